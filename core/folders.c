@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "core/files.h"
 #include "core/memory.h"
@@ -12,6 +13,14 @@ cz_status cz_join(const char *dir, const char *name, char **out, cz_error *err)
 {
     const bool needs_slash = dir[0] != '\0' && !cz_ends_with(dir, "/");
     return cz_format(out, err, "%s%s%s", dir, needs_slash ? "/" : "", name);
+}
+
+cz_path cz_path_in(const char *dir, const char *name)
+{
+    cz_path path;
+    if (snprintf(path.text, sizeof path.text, "%s/%s", dir, name) >= PATH_MAX)
+        path.text[0] = '\0';
+    return path;
 }
 
 cz_status cz_parent_folder(const char *path, char **out, cz_error *err)
@@ -60,6 +69,14 @@ bool cz_lies_in(const char *path, const char *dir)
         !cz_starts_with(real_path, real_dir))
         return false;
     return real_path[strlen(real_dir)] == '/' || strcmp(real_dir, "/") == 0;
+}
+
+bool cz_is_same_file(const char *a, const char *b)
+{
+    struct stat left;
+    struct stat right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
 }
 
 bool cz_is_file(const cz_fs *fs, const char *path)

@@ -2,11 +2,20 @@
 #ifndef CZ_CORE_FOLDERS_H
 #define CZ_CORE_FOLDERS_H
 
+#include <limits.h>
+
 #include "core/error.h"
 #include "core/fs.h"
 
 /* Leaves "dir/name" in `*out`, to be freed by the caller. */
 cz_status cz_join(const char *dir, const char *name, char **out, cz_error *err);
+
+typedef struct cz_path {
+    char text[PATH_MAX];
+} cz_path;
+
+/* "dir/name". One that is too long is empty, and so names no file. */
+cz_path cz_path_in(const char *dir, const char *name);
 
 /* Leaves the folder that holds `path` in `*out`, to be freed by the caller. */
 cz_status cz_parent_folder(const char *path, char **out, cz_error *err);
@@ -20,6 +29,9 @@ bool cz_is_plain_name(const char *name);
 
 /* Whether `path` is somewhere below the folder `dir` of the system, once links are followed. */
 bool cz_lies_in(const char *path, const char *dir);
+
+/* Whether two paths of the system lead to one file or folder, by whatever links. */
+bool cz_is_same_file(const char *a, const char *b);
 
 bool cz_is_file(const cz_fs *fs, const char *path);
 bool cz_is_folder(const cz_fs *fs, const char *path);

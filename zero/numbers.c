@@ -40,6 +40,12 @@ cz_status cz_engine_get_numbers(const cz_engine *engine, size_t group, cz_update
     return CZ_OK;
 }
 
+void cz_engine_move_schedule(cz_engine *engine, int64_t n_steps)
+{
+    const int64_t position = (int64_t)engine->n_updates + n_steps;
+    engine->n_updates = position > 0 ? (uint64_t)position : 0;
+}
+
 static bool is_within(double value, double limit)
 {
     return value >= 0 && value < limit;

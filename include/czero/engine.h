@@ -189,6 +189,10 @@ CZ_API cz_status cz_engine_get_numbers(const cz_engine *engine, size_t group,
 CZ_API cz_status cz_engine_set_numbers(cz_engine *engine, size_t group,
                                        const cz_update_numbers *numbers, cz_error *err);
 
+/* Moves the config's schedule on by `n_steps`, or back, but not before its start. Call it on all
+ * ranks alike, between steps. */
+CZ_API void cz_engine_move_schedule(cz_engine *engine, int64_t n_steps);
+
 typedef enum cz_step_outcome {
     CZ_STEP_APPLIED = 0,
     CZ_STEP_OVERFLOW, /* A gradient was not finite: the weights and the schedule stay. */

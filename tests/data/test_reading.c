@@ -37,6 +37,15 @@ static void rows_of_text_are_packed_or_cut(void **state)
                     "1 of 5 rows were truncated to 6 tokens (--max_seq_length), first on line 4");
 }
 
+static void no_row_is_lost_as_a_header(void **state)
+{
+    (void)state;
+    const char *const rows = "What did you see there?,2024\nabcde,1\n";
+    assert_fails(load("a.csv", rows, &err), CZ_ERR_FORMAT, "line 1: this looks like a row");
+    options.text_column = "What did you see there?";
+    assert_string_equal(rows_of("a.csv", rows), "abcde$|");
+}
+
 static void the_text_column_is_found_or_named(void **state)
 {
     (void)state;
@@ -268,6 +277,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_text_is_cut_into_blocks, start_loading),
         cmocka_unit_test_setup(rows_of_text_are_packed_or_cut, start_loading),
+        cmocka_unit_test_setup(no_row_is_lost_as_a_header, start_loading),
         cmocka_unit_test_setup(the_text_column_is_found_or_named, start_loading),
         cmocka_unit_test_setup(tokenized_rows_need_no_tokenizer, start_loading),
         cmocka_unit_test_setup(a_file_reads_the_same_however_it_was_saved, start_loading),

@@ -98,7 +98,6 @@ static void what_is_passed_over_is_reported(void **state)
     assert_contains(heard->text, "1 row of empty cells, first on line 5");
     assert_contains(heard->text, "1 row equal to the header, first on line 7");
     expect("a.csv", "a,1\nb,2\n", "{'a':'b','1':'2'}\n");
-    assert_contains(heard->text, "line 1 is taken for the header");
     expect("a.txt", "text\tlabel\r\na\tb\r", "text\tlabel\na\tb\n");
     assert_contains(heard->text, "looks like a table");
     expect("a.txt", CLEAN, CLEAN);

@@ -58,9 +58,14 @@ static void a_resumed_run_remembers_its_best(void **state)
 
     const command other = WITH(keeping_the_worst(out), "--resume_from_checkpoint", "auto",
                                "--greater_is_better", "false", "--max_steps", "9");
-    assert_contains(run_command(other, 0).err, "by the highest loss, so only later steps count");
+    assert_contains(run_command(other, 1).err, "by the highest loss, not by the lowest loss");
     assert_contains(run_command(WITH(other, "--metric_for_best_model", "f1"), 1).err,
                     "give one of \"loss\", \"perplexity\"");
+
+    const char *alone = copy_of(in(out, "global_step8"));
+    const command lost = WITH(keeping_the_worst(scratch_folder()), "--resume_from_checkpoint",
+                              alone, "--max_steps", "9");
+    assert_contains(run_command(lost, 1).err, "of step 3, is not beside the checkpoint");
 }
 
 static void a_tag_of_only_the_model_has_its_weights_and_cannot_resume(void **state)
@@ -107,6 +112,49 @@ static void an_evaluation_may_come_first(void **state)
     cJSON_Delete(lines);
 }
 
+static void an_evaluation_scores_the_folders_model_or_none(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const char *other = scratch_folder();
+    run_command(keeping_the_worst(out), 0);
+    run_command(from_scratch(other), 0);
+    const double loss = result_of(out, "eval_results.json", "eval_loss");
+    const command c = COMMAND("zero_train", "--validation_file", text_file(), "--output_dir", out);
+    const command resumed = WITH(keeping_the_worst(out), "--do_eval", "--resume_from_checkpoint");
+
+    const command meant[] = {WITH(c, "--model_name_or_path", out), WITH(resumed, "auto"),
+                             WITH(c, "--model_name_or_path", copy_of(out)), WITH(resumed, out)};
+    for (size_t i = 0; i < CZ_LENGTH(meant); i++) {
+        run_command(meant[i], 0);
+        assert_near(result_of(out, "eval_results.json", "step"), 3, 0);
+        assert_near(result_of(out, "eval_results.json", "eval_loss"), loss, 0);
+    }
+    const command others[] = {WITH(c, "--model_name_or_path", other),
+                              WITH(keeping_the_worst(out), "--do_eval"),
+                              WITH(resumed, in(out, "global_step8"))};
+    for (size_t i = 0; i < CZ_LENGTH(others); i++)
+        assert_contains(run_command(others[i], 1).err, "holds another model");
+    assert_near(result_of(out, "eval_results.json", "eval_loss"), loss, 0);
+
+    const char *empty = scratch_folder();
+    run_command(WITH(resumed, "auto", "--output_dir", empty), 1);
+    run_command(WITH(resumed, out, "--output_dir", empty), 0);
+    assert_near(result_of(empty, "eval_results.json", "eval_loss"), loss, 0);
+}
+
+static void the_results_of_an_earlier_model_go_with_it(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const command c = WITH(from_scratch(out), "--resume_from_checkpoint", "auto");
+    run_command(WITH(c, "--validation_file", text_file(), "--test_file", text_file()), 0);
+    run_command(c, 0);
+    assert_int_equal(count_occurrences(list_folder(out), "_results.json"), 2);
+    run_command(WITH(c, "--max_steps", "9"), 0);
+    assert_int_equal(count_occurrences(list_folder(out), "_results.json"), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -115,6 +163,8 @@ int main(void)
         cmocka_unit_test(a_tag_of_only_the_model_has_its_weights_and_cannot_resume),
         cmocka_unit_test(dropping_the_last_rows_shortens_the_epoch),
         cmocka_unit_test(an_evaluation_may_come_first),
+        cmocka_unit_test(an_evaluation_scores_the_folders_model_or_none),
+        cmocka_unit_test(the_results_of_an_earlier_model_go_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,8 +20,7 @@ static command resume(const char *from, const char *out)
     return WITH(train(CASE_DIR "/model", out), "--resume_from_checkpoint", from);
 }
 
-/* With other batches than the Trainer's, only the steps and their rates can be the same. */
-static void assert_goes_on_as_trainer(const char *out, bool same_batches)
+static void assert_goes_on_as_trainer(const char *out)
 {
     cJSON *ours = read_lines(out, "metrics.jsonl");
     cJSON *theirs = read_lines(TRAINER_DIR, "metrics.jsonl");
@@ -29,8 +28,6 @@ static void assert_goes_on_as_trainer(const char *out, bool same_batches)
     for (const cJSON *a = ours->child, *b = theirs->child; a; a = a->next, b = b->next) {
         assert_near(number_in(a, "step"), number_in(b, "step"), 0);
         assert_near(number_in(a, "learning_rate"), number_in(b, "learning_rate"), 1e-12);
-        if (!same_batches)
-            continue;
         assert_near(number_in(a, "epoch"), number_in(b, "epoch"), 1e-5);
         assert_near(number_in(a, "loss"), number_in(b, "loss"), 1e-4);
     }
@@ -44,7 +41,7 @@ static void the_trainers_run_goes_on_with_no_flag_repeated(void **state)
     const char *out = scratch_folder();
     const outcome result = run_command(WITH(resume(TRAINER_DIR "/run", out), "--nproc", "2"), 0);
     assert_contains(result.err, "--learning_rate 0.003");
-    assert_goes_on_as_trainer(out, true);
+    assert_goes_on_as_trainer(out);
 }
 
 static void it_goes_on_with_other_ranks_and_another_stage(void **state)
@@ -54,11 +51,19 @@ static void it_goes_on_with_other_ranks_and_another_stage(void **state)
     run_command(WITH(resume(TRAINER_DIR "/run/checkpoint-7", same), "--nproc", "3", "--zero_stage",
                      "3", "--per_device_train_batch_size", "2"),
                 0);
-    assert_goes_on_as_trainer(same, true);
+    assert_goes_on_as_trainer(same);
 
     const char *halved = scratch_folder();
     run_command(WITH(resume(TRAINER_DIR "/run", halved), "--num_train_epochs", "3"), 0);
-    assert_goes_on_as_trainer(halved, false);
+    cJSON *ours = read_lines(halved, "metrics.jsonl");
+    cJSON *theirs = read_lines(TRAINER_DIR, "metrics.jsonl");
+    assert_int_equal(cJSON_GetArraySize(ours), 2 * cJSON_GetArraySize(theirs));
+    for (const cJSON *a = ours->child, *b = theirs->child; a; a = a->next->next, b = b->next) {
+        assert_near(number_in(a->next, "epoch"), number_in(b, "epoch"), 1e-5);
+        assert_near(number_in(a, "learning_rate"), number_in(b, "learning_rate"), 1e-12);
+    }
+    cJSON_Delete(ours);
+    cJSON_Delete(theirs);
 }
 
 static void later_checkpoints_hand_the_trainers_arguments_on(void **state)
@@ -68,7 +73,7 @@ static void later_checkpoints_hand_the_trainers_arguments_on(void **state)
     run_command(WITH(resume(TRAINER_DIR "/run", out), "--nproc", "2", "--save_steps", "10"), 0);
     write_file(scratch_format("%s/latest", out), "global_step10", 13);
     assert_contains(run_command(WITH(resume("auto", out), "--nproc", "2"), 0).err, "after step 10");
-    assert_goes_on_as_trainer(out, true);
+    assert_goes_on_as_trainer(out);
 }
 
 static void flags_win_over_the_trainers_arguments(void **state)
@@ -131,17 +136,18 @@ static void the_trainers_folder_counts_as_another_run(void **state)
     const char *out = copy_of(TRAINER_DIR "/run");
     assert_contains(run_command(train(CASE_DIR "/model", out), 1).err, "holds checkpoint-7");
     run_command(WITH(resume("auto", out), "--nproc", "2"), 0);
-    assert_goes_on_as_trainer(out, true);
+    assert_goes_on_as_trainer(out);
 }
 
-static void a_forgotten_freeze_gets_a_warning(void **state)
+static void a_forgotten_freeze_is_refused(void **state)
 {
     (void)state;
     const command c =
         COMMAND("zero_train", "--model_name_or_path", in(CASE_DIR, "model"), "--train_file",
                 in(CASE_DIR, "train.jsonl"), "--output_dir", scratch_folder(), "--device", "cpu",
                 "--resume_from_checkpoint", in(TRAINER_DIR, "run"));
-    assert_contains(run_command(c, 0).err, "trained from now on: \"transformer.wte.weight\";");
+    assert_contains(run_command(c, 1).err, "with \"transformer.wte.weight\" frozen");
+    assert_contains(run_command(WITH(c, "--train_only", "*"), 0).err, "trained from now on");
 }
 
 static const char *trained_from(const char *model)
@@ -171,6 +177,25 @@ static void a_model_trains_the_same_from_every_form(void **state)
     }
 }
 
+static void the_trainers_frozen_weights_tell_another_base(void **state)
+{
+    (void)state;
+    const char *other = scratch_folder();
+    run_command(COMMAND("zero_train", "--config_name", in(CASE_DIR, "model"), "--train_file",
+                        in(CASE_DIR, "train.jsonl"), "--max_steps", "1", "--output_dir", other),
+                0);
+    const command c =
+        WITH(resume(TRAINER_DIR "/run", scratch_folder()), "--model_name_or_path", other);
+    assert_contains(run_command(c, 1).err, "other values in \"transformer.wte.weight\";");
+}
+
+static void a_finished_run_of_the_trainers_has_nothing_to_resume(void **state)
+{
+    (void)state;
+    const command c = WITH(resume(TRAINER_DIR "/run", scratch_folder()), "--max_steps", "7");
+    assert_contains(run_command(c, 1).err, "no step is left");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,8 +206,10 @@ int main(void)
         cmocka_unit_test(no_schedule_is_exchanged_unasked),
         cmocka_unit_test(the_trainers_count_wins_where_deepspeed_fell_behind),
         cmocka_unit_test(the_trainers_folder_counts_as_another_run),
-        cmocka_unit_test(a_forgotten_freeze_gets_a_warning),
+        cmocka_unit_test(a_forgotten_freeze_is_refused),
         cmocka_unit_test(a_model_trains_the_same_from_every_form),
+        cmocka_unit_test(the_trainers_frozen_weights_tell_another_base),
+        cmocka_unit_test(a_finished_run_of_the_trainers_has_nothing_to_resume),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -31,21 +31,25 @@ static void lora_needs_a_base_that_has_the_head(void **state)
     run_command(WITH(tune(base, data, scratch_folder()), "--lora_r", "2"), 0);
 }
 
-static void a_new_classifier_that_is_frozen_gets_a_warning(void **state)
+static void a_new_classifier_must_train(void **state)
 {
     (void)state;
     const command c = WITH(tune(MASKED_LM "/model", rows_with("no", "yes"), scratch_folder()),
                            "--overwrite_output_dir", "--train_only", "*.layer.2.*");
-    assert_contains(run_command(c, 0).err, "classifier starts frozen");
-    assert_null(
-        strstr(run_command(WITH(c, "--train_only", "classifier.*"), 0).err, "starts frozen"));
+    assert_contains(run_command(c, 1).err, "has no trained \"classifier.dense.weight\"");
+    run_command(WITH(c, "--unfreeze_at", "1:classifier.*"), 1);
+    run_command(WITH(c, "--unfreeze_at", "1:classifier.*", "--max_steps", "2"), 0);
+    run_command(WITH(c, "--train_only", "classifier.*"), 0);
 }
 
-static void a_classifier_that_is_kept_for_other_labels_gets_a_warning(void **state)
+static void a_classifier_for_other_labels_must_train(void **state)
 {
     (void)state;
     const char *out = scratch_folder();
     run_command(tune(MASKED_LM "/model", rows_with("no", "yes"), out), 0);
+    const command frozen =
+        WITH(tune(out, rows_with("up", "down"), scratch_folder()), "--freeze", "classifier.*");
+    assert_contains(run_command(frozen, 1).err, "has no trained \"classifier.out_proj.weight\"");
     assert_contains(run_command(tune(out, rows_with("up", "down"), scratch_folder()), 0).err,
                     "what was \"no\" is now \"down\"");
     assert_null(strstr(run_command(tune(out, rows_with("yes", "no"), scratch_folder()), 0).err,
@@ -69,14 +73,32 @@ static void lora_flags_of_other_scripts_are_refused_with_a_remedy(void **state)
     run_command(WITH(c, "--use_peft_lora", "False"), 0);
 }
 
+static void nothing_is_scored_with_a_random_head(void **state)
+{
+    (void)state;
+    static const char *const flags[] = {"--validation_file", "--test_file"};
+    const char *out = scratch_folder();
+    const command c = COMMAND("zero_train", "--output_dir", out, "--model_name_or_path");
+    for (size_t i = 0; i < CZ_LENGTH(flags); i++) {
+        const command classifying = WITH(c, in(MASKED_LM, "model"), flags[i], rows_with("a", "b"),
+                                         "--task", "sequence-classification");
+        assert_contains(run_command(classifying, 1).err, "the results would be random");
+        const command masking = WITH(c, in(BARE_ENCODER, "model"), flags[i],
+                                     in(MASKED_LM, "train.jsonl"), "--task", "masked-lm");
+        assert_contains(run_command(masking, 1).err, "has no trained \"lm_head.dense.weight\"");
+    }
+    assert_string_equal(list_folder(out), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lora_needs_a_base_that_has_the_head),
-        cmocka_unit_test(a_new_classifier_that_is_frozen_gets_a_warning),
-        cmocka_unit_test(a_classifier_that_is_kept_for_other_labels_gets_a_warning),
+        cmocka_unit_test(a_new_classifier_must_train),
+        cmocka_unit_test(a_classifier_for_other_labels_must_train),
         cmocka_unit_test(a_sentence_encoder_cannot_train_its_pooler_alone),
         cmocka_unit_test(lora_flags_of_other_scripts_are_refused_with_a_remedy),
+        cmocka_unit_test(nothing_is_scored_with_a_random_head),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,5 @@
 /* Resuming zero_train: on the same layout, on others, and with other flags. */
+#include <math.h>
 #include <string.h>
 
 #include "core/folders.h"
@@ -248,10 +249,11 @@ static void the_only_copy_of_frozen_weights_is_not_pruned_away(void **state)
 {
     (void)state;
     const char *out = scratch_folder();
-    run_command(from_model(new_model("1"), out), 0);
+    const char *model = new_model("1");
+    run_command(from_model(model, out), 0);
     const command c =
-        WITH(from_model(new_model("2"), out), "--resume_from_checkpoint", "auto", "--max_steps",
-             "6", "--save_total_limit", "1", "--exclude_frozen_parameters");
+        WITH(from_model(model, out), "--resume_from_checkpoint", "auto", "--max_steps", "6",
+             "--save_total_limit", "1", "--exclude_frozen_parameters");
     assert_contains(run_command(c, 0).err, "--exclude_frozen_parameters has no effect");
     assert_contains(list_folder(tag_of(out, 6)), "frozen-");
     consolidate(out);
@@ -276,6 +278,126 @@ static void weights_that_trained_before_they_froze_are_never_left_out(void **sta
     }
 }
 
+static double last_logged(const char *dir, const char *key)
+{
+    cJSON *lines = read_lines(dir, "metrics.jsonl");
+    const double value = number_in(cJSON_GetArrayItem(lines, cJSON_GetArraySize(lines) - 1), key);
+    cJSON_Delete(lines);
+    return value;
+}
+
+/* Two epochs of 21 rows, in 6 steps each. */
+static command two_epochs(const char *out)
+{
+    return WITH(from_scratch(out), "--max_steps", "-1", "--num_train_epochs", "2", "--warmup_steps",
+                "4", "--logging_steps", "1", "--save_steps", "1");
+}
+
+/* Each step must have the rate that its first row had in the `whole` run. */
+static void assert_follows_schedule(const char *out, const char *whole, double first_epoch)
+{
+    cJSON *lines = read_lines(out, "metrics.jsonl");
+    long row = lround(first_epoch * 21);
+    for (const cJSON *line = lines->child; line; line = line->next) {
+        const int step = (int)(row / 21 * 6 + row % 21 / 4 + 1);
+        assert_near(number_in(line, "learning_rate"), logged(whole, step, "learning_rate"), 0);
+        row = lround(number_in(line, "epoch") * 21);
+    }
+    assert_int_equal(row, 42);
+    cJSON_Delete(lines);
+}
+
+static void any_batch_ends_with_the_same_epoch_on_the_same_schedule(void **state)
+{
+    (void)state;
+    static const char *const batches[] = {"1", "3", "8", "30"};
+    const char *whole = scratch_folder();
+    run_command(two_epochs(whole), 0);
+    for (size_t i = 0; i < CZ_LENGTH(batches); i++) {
+        const char *first = scratch_folder();
+        const char *second = scratch_folder();
+        run_command(WITH(two_epochs(first), "--resume_from_checkpoint", tag_of(whole, 2),
+                         "--per_device_train_batch_size", batches[i]),
+                    0);
+        assert_follows_schedule(first, whole, 8.0 / 21);
+        run_command(WITH(two_epochs(second), "--resume_from_checkpoint", tag_of(first, 3),
+                         "--nproc", "2", "--per_device_train_batch_size", "1"),
+                    0);
+        assert_follows_schedule(second, whole, logged(first, 3, "epoch"));
+    }
+
+    const char *out = scratch_folder();
+    run_command(WITH(two_epochs(out), "--resume_from_checkpoint", tag_of(whole, 2),
+                     "--per_device_train_batch_size", "7", "--logging_strategy", "epoch"),
+                0);
+    assert_near(logged(out, 4, "epoch"), 1, 0);
+    assert_near(logged(out, 7, "epoch"), 2, 0);
+}
+
+static void other_data_gets_the_share_of_the_run_that_is_left(void **state)
+{
+    (void)state;
+    const char *whole = scratch_folder();
+    const char *out = scratch_folder();
+    run_command(WITH(two_epochs(whole), "--warmup_steps", "0"), 0);
+    run_command(WITH(two_epochs(out), "--warmup_steps", "0", "--resume_from_checkpoint",
+                     tag_of(whole, 6), "--max_train_samples", "8", "--ignore_data_skip"),
+                0);
+    assert_near(logged(out, 7, "learning_rate"), logged(whole, 7, "learning_rate"), 0);
+    assert_near(last_logged(out, "step"), 8, 0);
+    assert_near(last_logged(out, "epoch"), 2, 0);
+}
+
+static void a_finished_run_refuses_what_it_has_no_step_for(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const command c = WITH(two_epochs(out), "--resume_from_checkpoint", "auto");
+    const command requests[] = {
+        COMMAND("--learning_rate", "1e-4"),
+        COMMAND("--lr_scheduler_type", "constant"),
+        COMMAND("--max_train_samples", "8", "--ignore_data_skip"),
+        COMMAND("--max_seq_length", "4", "--ignore_data_skip"),
+        COMMAND("--num_train_epochs", "1"),
+        COMMAND("--freeze", "*.wpe.*"),
+    };
+    run_command(c, 0);
+    const char *before = list_folder(out);
+    for (size_t i = 0; i < CZ_LENGTH(requests); i++)
+        assert_contains(run_command(concat(c, requests[i]), 1).err, "no step is left to take with");
+    run_command(WITH(c, "--nproc", "2"), 0);
+    assert_string_equal(list_folder(out), before);
+    run_command(WITH(c, "--learning_rate", "1e-4", "--num_train_epochs", "3"), 0);
+    assert_near(last_logged(out, "epoch"), 3, 0);
+}
+
+static void another_base_is_refused_but_not_the_runs_own_output(void **state)
+{
+    (void)state;
+    const char *model = new_model("1");
+    const char *other = new_model("2");
+    const char *out = scratch_folder();
+    const command full = COMMAND("zero_train", "--train_file", text_file(), "--max_steps", "4",
+                                 "--save_steps", "2", "--model_name_or_path");
+    run_command(WITH(full, model, "--output_dir", out), 0);
+    const char *exported = in(scratch_folder(), "model");
+    run_command(COMMAND("zero_to_fp32", tag_of(out, 2), exported, "--dtype", "fp16"), 0);
+
+    const char *const bases[] = {other, model, copy_of(model), out, exported, tag_of(out, 2)};
+    for (size_t i = 0; i < CZ_LENGTH(bases); i++) {
+        const command resume = WITH(full, bases[i], "--resume_from_checkpoint", tag_of(out, 2),
+                                    "--output_dir", scratch_folder());
+        const outcome result = run_command(resume, bases[i] == other);
+        assert_int_equal(count_occurrences(result.err, "did not begin with"), bases[i] == other);
+    }
+
+    const command lora = COMMAND("--lora_r", "2", "--resume_from_checkpoint", "auto",
+                                 "--output_dir", scratch_folder());
+    run_command(concat(WITH(full, model), lora), 0);
+    assert_contains(run_command(concat(WITH(full, other, "--max_steps", "6"), lora), 1).err,
+                    "did not begin with");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -290,6 +412,10 @@ int main(void)
         cmocka_unit_test(a_tag_without_frozen_weights_needs_their_model_and_no_other),
         cmocka_unit_test(the_only_copy_of_frozen_weights_is_not_pruned_away),
         cmocka_unit_test(weights_that_trained_before_they_froze_are_never_left_out),
+        cmocka_unit_test(any_batch_ends_with_the_same_epoch_on_the_same_schedule),
+        cmocka_unit_test(other_data_gets_the_share_of_the_run_that_is_left),
+        cmocka_unit_test(a_finished_run_refuses_what_it_has_no_step_for),
+        cmocka_unit_test(another_base_is_refused_but_not_the_runs_own_output),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

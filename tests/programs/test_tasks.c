@@ -378,6 +378,11 @@ static void an_adapter_holds_its_frozen_parts_and_refuses_misuse(void **state)
 
     const command resume = COMMAND("--resume_from_checkpoint", out);
     const command again = concat(adapt(decoder(), labelled(), out), resume);
+    const command scoring = WITH(adapt(decoder(), labelled(), out), "--do_eval");
+    const double loss = eval_loss(out);
+    assert_contains(run_command(scoring, 2).err, "a new adapter would score as its base");
+    run_command(concat(scoring, resume), 0);
+    assert_near(eval_loss(out), loss, 1e-6);
     assert_contains(run_command(WITH(again, "--lora_alpha", "8"), 1).err, "--lora_alpha 6");
     assert_contains(run_command(concat(tune(decoder(), labelled(), out), resume), 1).err,
                     "--lora_r 2");
@@ -391,8 +396,8 @@ static void a_frozen_tensor_from_the_seed_is_never_left_out(void **state)
 {
     (void)state;
     const char *out = scratch_folder();
-    const command c = WITH(tune(decoder(), labelled(), out), "--freeze", "score.*",
-                           "--exclude_frozen_parameters");
+    const command c = WITH(tune(decoder(), labelled(), out), "--freeze", "score.*", "--unfreeze_at",
+                           "3:score.*", "--exclude_frozen_parameters");
     assert_contains(run_command(c, 0).err, "--exclude_frozen_parameters has no effect");
     assert_near(evaluate(export_model(out), labelled()), eval_loss(out), 0);
 }

@@ -60,7 +60,7 @@ static void without_a_file_the_defaults_are_the_trainers(void **state)
     assert_true(s->beta1 == 0.9 && s->beta2 == 0.999 && s->eps == 1e-8 && s->weight_decay == 0);
     assert_true(s->max_grad_norm == 1 && s->schedule.peak_rate == 5e-5);
     assert_true(s->schedule.type == CZ_SCHEDULE_LINEAR && s->schedule.total_steps == 9);
-    assert_true(r.steps_per_epoch == 3 && r.total_steps == 9 && r.n_epochs == 3);
+    assert_true(r.steps_per_epoch == 3 && r.total_steps == 9);
     assert_true(r.log_interval == 500 && r.save_interval == 500 && r.eval_interval == 0);
     assert_string_equal(warnings, "");
 }
@@ -250,7 +250,6 @@ static void what_has_no_effect_gets_a_warning(void **state)
 {
     (void)state;
     static const char *const cases[][3] = {
-        {RANGE_TEST, "--learning_rate 1", "rate has no effect"},
         {RANGE_TEST, "--warmup_steps 1", "steps has no effect"},
         {"{scheduler: {type: WarmupLR}}", "--lr_scheduler_kwargs {}", "kwargs has no effect"},
         {"{scheduler: {type: WarmupLR}}", "--lr_scheduler_type cosine", "type has no effect"},
@@ -285,13 +284,13 @@ static void intervals_come_from_steps_shares_and_epochs(void **state)
                             "--num_train_epochs 2.1 --logging_steps 0.3 --logging_first_step "
                             "--save_strategy epoch --validation_file v --eval_strategy steps",
                             64);
-    assert_true(r.steps_per_epoch == 4 && r.n_epochs == 3);
+    assert_true(r.steps_per_epoch == 4 && r.total_steps == 9);
     assert_string_equal(steps_due(&r, cz_recipe_logs_at), "x.x..x..x");
     assert_string_equal(steps_due(&r, cz_recipe_saves_at), "...x...xx");
     assert_string_equal(steps_due(&r, cz_recipe_evaluates_at), "..x..x..x");
 
     r = recipe_of(NULL, "--max_steps 5 --logging_steps 2 --save_strategy no", 1);
-    assert_true(r.steps_per_epoch == 1 && r.n_epochs == 5);
+    assert_true(r.steps_per_epoch == 1 && r.total_steps == 5);
     assert_string_equal(steps_due(&r, cz_recipe_logs_at), ".x.xx");
     assert_string_equal(steps_due(&r, cz_recipe_saves_at), ".....");
     assert_string_equal(steps_due(&r, cz_recipe_evaluates_at), ".....");
@@ -307,6 +306,8 @@ static void a_run_must_be_possible(void **state)
     assert_fails(make(NULL, "--num_train_epochs 1e300", 9, &r, &err), CZ_ERR_CONFIG, "limit");
     assert_fails(make(NULL, "--gradient_accumulation_steps 1e9", 9, &r, &err), CZ_ERR_CONFIG,
                  "limit");
+    assert_fails(make(RANGE_TEST, "--learning_rate 1", 9, &r, &err), CZ_ERR_CONFIG,
+                 "--learning_rate is 1, but");
     assert_fails(make(NULL, "--adam_epsilon 0", 9, &r, &err), CZ_ERR_CONFIG, "--adam_epsilon");
     assert_fails(
         make("{scheduler: {params: {total_num_steps: 9}}}", "--num_train_epochs 1", 16, &r, &err),

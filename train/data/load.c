@@ -32,9 +32,24 @@ static cz_status no_rows(const cz_loader *l, cz_error *err)
     return cz_fail(err, CZ_ERR_FORMAT, "%s has no rows, or no text to speak of; add some", l->path);
 }
 
+/* A flag that names a column vouches for the header. */
+static cz_status check_header(const cz_loader *l, cz_error *err)
+{
+    const cz_dataset_options *options = l->options;
+    const size_t line = cz_data_doubtful_header(l->reader);
+    if (line == 0 || options->text_column || options->text_columns || options->label_column)
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_FORMAT,
+                   "%s, line %zu: this looks like a row and not like a header; start the file with "
+                   "a header, such as `text,label`, or if it is one, name a column with "
+                   "--text_columns",
+                   l->path, line);
+}
+
 static cz_status choose_columns(cz_loader *l, size_t first_line, cz_error *err)
 {
     cJSON *typical;
+    CZ_TRY(check_header(l, err));
     cz_status status = cz_survey_rows(l->path, &typical, err);
     if (status == CZ_OK && !typical)
         status = no_rows(l, err);

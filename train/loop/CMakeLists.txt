@@ -1,5 +1,6 @@
 target_sources(czero_train PRIVATE
     attachments.c
+    base.c
     best.c
     changes.c
     device.c
@@ -20,7 +21,9 @@ target_sources(czero_train PRIVATE
     phases.c
     position.c
     product.c
+    progress.c
     saving.c
+    scoring.c
     sentence.c
     split.c
     summary.c

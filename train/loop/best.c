@@ -40,25 +40,32 @@ static cz_status open_best(const cz_run *run, cz_ckpt **out, cz_error *err)
     return status;
 }
 
-/* What a resumed run knows of its best counts only for the same metric, and if the tag is there. */
-static void check_inherited(cz_run *run)
+/* The steps before a resume count too, so their best must be by the same metric, and be there. */
+static cz_status check_inherited(const cz_run *run, cz_error *err)
 {
-    cz_best *best = &run->position.best;
+    const cz_best *best = &run->position.best;
+    if (best->step == 0)
+        return CZ_OK;
+    if (strcmp(best->metric.text, run->best_metric.text) != 0)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "the saved run chose its best model by %s, not by %s; keep its "
+                       "--metric_for_best_model and --greater_is_better, or start a new run",
+                       best->metric.text, run->best_metric.text);
     cz_ckpt *ckpt = NULL;
     cz_error fault;
-    if (best->step > 0 && strcmp(best->metric.text, run->best_metric.text) != 0) {
-        cz_log_message(run->log, CZ_LOG_WARNING,
-                       "the saved run chose its best model by %s, so only later steps count",
-                       best->metric.text);
-        *best = (cz_best){0};
-    }
-    if (best->step > 0 && open_best(run, &ckpt, &fault) != CZ_OK) {
-        cz_log_message(run->log, CZ_LOG_WARNING,
-                       "the best model so far is lost, so only later steps count: %s",
-                       fault.message);
-        *best = (cz_best){0};
-    }
+    const cz_status status = open_best(run, &ckpt, &fault);
     cz_ckpt_close(ckpt);
+    if (status == CZ_OK)
+        return CZ_OK;
+    return cz_fail(err, status,
+                   "the best model so far, of step %" PRIu64 ", is not beside the checkpoint: %s. "
+                   "Put it there, or drop --load_best_model_at_end",
+                   best->step, fault.message);
+}
+
+static bool is_better(const cz_run *run, double value, const cz_best *best)
+{
+    return best->step == 0 || (is_greater_better(run) ? value > best->value : value < best->value);
 }
 
 cz_status cz_run_prepare_best(cz_run *run, cz_error *err)
@@ -78,8 +85,7 @@ cz_status cz_run_prepare_best(cz_run *run, cz_error *err)
     }
     snprintf(run->best_metric.text, sizeof run->best_metric.text, "the %s %s",
              is_greater_better(run) ? "highest" : "lowest", metric->name);
-    check_inherited(run);
-    return CZ_OK;
+    return check_inherited(run, err);
 }
 
 cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
@@ -92,8 +98,7 @@ cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
     /* A save that is in flight may fail, and take the best with it. */
     CZ_TRY(cz_run_follow_save(run, true, err));
     const double value = cz_metrics_find(&run->result.eval, metric_name(run))->value;
-    const bool is_better = is_greater_better(run) ? value > best->value : value < best->value;
-    *is_best = !isnan(value) && (best->step == 0 || is_better);
+    *is_best = !isnan(value) && is_better(run, value, best);
     if (*is_best) {
         run->saves.best_before = *best;
         *best = (cz_best){step, cz_run_epochs_done(run), value, run->best_metric};
@@ -101,10 +106,40 @@ cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
     return CZ_OK;
 }
 
+void cz_run_lose_best(cz_run *run)
+{
+    cz_best *best = &run->position.best;
+    if (is_better(run, best->value, &run->saves.lost_best))
+        run->saves.lost_best = *best;
+    *best = run->saves.best_before;
+}
+
+static cz_status check_kept(const cz_run *run, cz_error *err)
+{
+    const cz_best *best = &run->position.best;
+    const cz_best *lost = &run->saves.lost_best;
+    if (lost->step > 0 && is_better(run, lost->value, best))
+        return cz_fail(err, CZ_ERR_IO,
+                       "step %" PRIu64 " had %s, but was not saved, so no model is written; "
+                       "resuming writes the best of the saved steps",
+                       lost->step, lost->metric.text);
+    if (best->step > 0)
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_NUMERIC,
+                   "no evaluation gave a value for %s, so there is no best model; to write the "
+                   "last one, resume without --load_best_model_at_end",
+                   metric_name(run));
+}
+
 cz_status cz_run_load_best(cz_run *run, cz_error *err)
 {
     const cz_best *best = &run->position.best;
-    if (!is_wanted(run) || best->step == 0)
+    if (!is_wanted(run))
+        return CZ_OK;
+    /* If the last save has failed, so has the run, and any model is better than none. */
+    if (run->saves.failure.status == CZ_OK)
+        CZ_TRY(check_kept(run, err));
+    if (best->step == 0)
         return CZ_OK;
     cz_log_message(run->log, CZ_LOG_INFO, "step %" PRIu64 " had %s, %.4f", best->step,
                    best->metric.text, best->value);
@@ -113,16 +148,12 @@ cz_status cz_run_load_best(cz_run *run, cz_error *err)
 
     cz_ckpt *ckpt = NULL;
     cz_status status = cz_comm_agree(run->comm, open_best(run, &ckpt, err), err);
-    if (status != CZ_OK || !ckpt) {
-        cz_ckpt_close(ckpt);
-        cz_log_message(run->log, CZ_LOG_WARNING, "the model stays that of the last step: %s",
-                       err->message);
-        return cz_comm_is_broken(run->comm) ? status : CZ_OK;
+    if (status == CZ_OK && ckpt) {
+        cz_load_options options = CZ_LOAD_OPTIONS_INIT;
+        options.weights = ckpt->table;
+        options.partial = ckpt->missing.count > 0;
+        status = cz_engine_load(run->model.engine, &options, err);
     }
-    cz_load_options options = CZ_LOAD_OPTIONS_INIT;
-    options.weights = ckpt->table;
-    options.partial = ckpt->missing.count > 0;
-    status = cz_engine_load(run->model.engine, &options, err);
     cz_ckpt_close(ckpt);
     cz_error_prefix(status, err, "--load_best_model_at_end");
     CZ_TRY(status);

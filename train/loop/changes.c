@@ -1,4 +1,5 @@
 /* What a resumed run does otherwise than the run that saved. Today's flags win, so say which. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "train/loop/run.h"
 
 #define MAX_DEPTH 8
+#define LENGTH_KEY "the number of steps"
 
 typedef struct choice {
     const char *name;
@@ -26,7 +28,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
     const cz_train_options *options = run->options;
     const cz_label n_ranks = cz_count_text(run->n_ranks);
     const cz_label n_stages = cz_count_text(options->pipeline_stages);
-    const cz_label n_steps = cz_count_text(run->recipe.total_steps);
+    const cz_label n_steps = cz_count_text(run->recipe.length);
     const cz_label seed = cz_count_text(options->seed);
     const cz_label length = cz_count_text(options->max_seq_length);
     const cz_label masked = cz_double_text(options->mlm_probability);
@@ -35,7 +37,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         {"the number of ranks", n_ranks.text},
         {"--pipeline_stages", n_stages.text},
         {"the device", run->gpu ? "cuda" : "cpu"},
-        {"the number of steps", n_steps.text},
+        {LENGTH_KEY, n_steps.text},
         {"--train_file", options->train_file ? options->train_file : ""},
         {"--max_seq_length", options->max_seq_length ? length.text : "unset"},
         {"--packing", yes_or_no(options->packing)},
@@ -82,50 +84,45 @@ static bool is_incidental(const char *key)
     return false;
 }
 
-static void compare_objects(const cz_log *log, const char *prefix, size_t depth,
+/* These two log each difference, and return whether there is any. */
+static bool compare_objects(const cz_log *log, const char *prefix, size_t depth,
                             const cJSON *before, const cJSON *now);
 
-static void compare_member(const cz_log *log, const char *prefix, size_t depth, const char *key,
+static bool compare_member(const cz_log *log, const char *prefix, size_t depth, const char *key,
                            const cJSON *before, const cJSON *now)
 {
     phrase path;
     if (is_incidental(key))
-        return;
+        return false;
     if (cJSON_IsObject(before) && cJSON_IsObject(now) && depth < MAX_DEPTH) {
         snprintf(path.text, sizeof path.text, "%s%s.", prefix, key);
-        compare_objects(log, path.text, depth + 1, before, now);
-    } else if (!cJSON_Compare(before, now, true)) {
-        cz_log_message(log, CZ_LOG_INFO, "changed: %s%s, from %s to %s", prefix, key,
-                       value_text(before).text, value_text(now).text);
+        return compare_objects(log, path.text, depth + 1, before, now);
     }
+    if (cJSON_Compare(before, now, true))
+        return false;
+    cz_log_message(log, CZ_LOG_INFO, "changed: %s%s, from %s to %s", prefix, key,
+                   value_text(before).text, value_text(now).text);
+    return true;
 }
 
-static void compare_objects(const cz_log *log, const char *prefix, size_t depth,
+static bool compare_objects(const cz_log *log, const char *prefix, size_t depth,
                             const cJSON *before, const cJSON *now)
 {
+    bool differ = false;
     if (!cJSON_IsObject(before) || !cJSON_IsObject(now))
-        return;
+        return false;
     for (const cJSON *member = now->child; member; member = member->next)
-        compare_member(log, prefix, depth, member->string, cz_json_get(before, member->string),
-                       member);
+        differ |= compare_member(log, prefix, depth, member->string,
+                                 cz_json_get(before, member->string), member);
     for (const cJSON *member = before->child; member; member = member->next) {
         if (!cz_json_get(now, member->string))
-            compare_member(log, prefix, depth, member->string, member, NULL);
+            differ |= compare_member(log, prefix, depth, member->string, member, NULL);
     }
-}
-
-static cz_status compare_with_text(const cz_run *run, const char *prefix, const cJSON *before,
-                                   const char *now_text, cz_error *err)
-{
-    cJSON *now = NULL;
-    CZ_TRY(cz_json_parse(now_text, strlen(now_text), "this run's settings", 1, &now, err));
-    compare_objects(run->log, prefix, 0, before, now);
-    cJSON_Delete(now);
-    return CZ_OK;
+    return differ;
 }
 
 /* The same tensors, cut into other heads, would be another model. */
-static cz_status compare_models(const cz_run *run, cz_error *err)
+static cz_status compare_models(const cz_run *run, bool *differ, cz_error *err)
 {
     const cz_fs *fs = cz_system_fs();
     const cz_model_config *config = &run->inputs.config;
@@ -143,7 +140,7 @@ static cz_status compare_models(const cz_run *run, cz_error *err)
     CZ_TRY_CLEANUP(cz_format(&text, err, "%s", (const char *)own->data));
     cz_json_mask_non_finite(text);
     CZ_TRY_CLEANUP(cz_json_parse(text, strlen(text), run->inputs.config_path, 1, &now, err));
-    compare_objects(run->log, "the model's ", 0, before, now);
+    *differ = compare_objects(run->log, "the model's ", 0, before, now);
     if (saved.n_heads != config->n_heads)
         status = cz_fail(err, CZ_ERR_FORMAT,
                          "%s is of another model: it has %zu attention heads, not %zu; resume "
@@ -159,8 +156,9 @@ cleanup:
 }
 
 /* With the frozen set of the last step done, since a change that is due next is no difference. */
-static void compare_frozen_sets(const cz_run *run)
+static cz_status compare_frozen_sets(const cz_run *run, bool *differ, cz_error *err)
 {
+    const cz_train_options *options = run->options;
     const cz_inputs *inputs = &run->inputs;
     const uint64_t last_step = cz_max(cz_ckpt_step(run->resumed), 1) - 1;
     const bool *frozen =
@@ -174,26 +172,103 @@ static void compare_frozen_sets(const cz_run *run)
         if (frozen[i] != was_frozen)
             cz_listing_add(frozen[i] ? &now_frozen : &now_trained, name);
     }
+    const bool names_any =
+        options->freeze || options->train_only || options->freeze_at || options->unfreeze_at;
+    if (now_trained.count > 0 && !names_any)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s was saved with %s frozen, and no flag says what is frozen now; repeat "
+                       "the run's --freeze, or train everything with --train_only '*'",
+                       run->resumed->dir, cz_listing_text(&now_trained).text);
     if (now_frozen.count > 0)
         cz_log_message(run->log, CZ_LOG_INFO, "changed: frozen from now on: %s",
                        cz_listing_text(&now_frozen).text);
     if (now_trained.count > 0)
-        cz_log_message(run->log, CZ_LOG_WARNING,
-                       "frozen in the saved run, but trained from now on: %s; add --freeze to keep "
-                       "them as they are",
+        cz_log_message(run->log, CZ_LOG_INFO, "changed: trained from now on: %s",
                        cz_listing_text(&now_trained).text);
+    *differ = now_frozen.count + now_trained.count > 0;
+    return CZ_OK;
+}
+
+/* The first of the keys, which end in NULL, that has another value now. Or NULL. */
+static const char *find_change(const cJSON *before, const cJSON *now, const char *const *keys)
+{
+    for (; *keys; keys++) {
+        const cJSON *old = cz_json_get(before, *keys);
+        if (old && !cJSON_Compare(old, cz_json_get(now, *keys), true))
+            return *keys;
+    }
+    return NULL;
+}
+
+/* This run's settings, beside the saved ones. */
+typedef struct comparison {
+    cJSON *choices;
+    cJSON *config;
+    bool has_other_frozen;
+    bool has_other_model;
+} comparison;
+
+/* What this run asks of steps that are all done, or NULL. A shorter run has another schedule, and
+ * is fine if it ends with the checkpoint. */
+static const char *find_late_request(const cz_run *run, const comparison *now)
+{
+    static const char *const length_key[] = {LENGTH_KEY, NULL};
+    static const char *const choice_keys[] = {"--mlm_probability", "--lora_dropout", "--seed",
+                                              NULL};
+    static const char *const config_keys[] = {"scheduler", "optimizer", "gradient_clipping", NULL};
+    const cz_position *position = &run->position;
+    const size_t n_done =
+        run->recipe.is_nominal ? position->n_nominal_steps : cz_ckpt_step(run->resumed);
+    const bool has_other_length = find_change(position->saved_choices, now->choices, length_key);
+    if (run->has_other_rows)
+        return "other rows";
+    if (has_other_length && n_done > run->recipe.length)
+        return "a shorter run";
+    if (now->has_other_frozen)
+        return "other frozen tensors";
+    if (now->has_other_model)
+        return "another config.json";
+    const char *key = find_change(position->saved_choices, now->choices, choice_keys);
+    return key ? key
+               : find_change(run->resumed->config, now->config, config_keys + has_other_length);
+}
+
+static cz_status refuse_late(const cz_run *run, const char *request, cz_error *err)
+{
+    return cz_fail(err, CZ_ERR_CONFIG,
+                   "%s is of step %" PRIu64 ", and no step is left to take%s%s%s; raise "
+                   "--max_steps or --num_train_epochs, or start a new run from its model",
+                   run->resumed->dir, cz_ckpt_step(run->resumed),
+                   request ? " with what has changed (" : "", request ? request : "",
+                   request ? ")" : "");
+}
+
+static cz_status parse_own(const char *text, cJSON **out, cz_error *err)
+{
+    return cz_json_parse(text, strlen(text), "this run's settings", 1, out, err);
 }
 
 cz_status cz_run_report_changes(const cz_run *run, cz_error *err)
 {
     if (!run->resumed || !run->options->do_train)
         return CZ_OK;
-    compare_frozen_sets(run);
+    const bool is_finished = cz_ckpt_step(run->resumed) >= run->recipe.total_steps;
+    comparison now = {0};
+    cz_status status;
+
+    CZ_TRY(compare_frozen_sets(run, &now.has_other_frozen, err));
     if (run->position.is_foreign)
-        return CZ_OK;
-    CZ_TRY(
-        compare_with_text(run, "", run->position.saved_choices, run->position.choices.data, err));
-    CZ_TRY(compare_with_text(run, "the config's ", run->resumed->config,
-                             cz_run_engine_info(run).config, err));
-    return compare_models(run, err);
+        return is_finished ? refuse_late(run, NULL, err) : CZ_OK;
+    CZ_TRY(parse_own(run->position.choices.data, &now.choices, err));
+    CZ_TRY_CLEANUP(parse_own(cz_run_engine_info(run).config, &now.config, err));
+    compare_objects(run->log, "", 0, run->position.saved_choices, now.choices);
+    compare_objects(run->log, "the config's ", 0, run->resumed->config, now.config);
+    CZ_TRY_CLEANUP(compare_models(run, &now.has_other_model, err));
+    const char *request = is_finished ? find_late_request(run, &now) : NULL;
+    status = request ? refuse_late(run, request, err) : CZ_OK;
+
+cleanup:
+    cJSON_Delete(now.config);
+    cJSON_Delete(now.choices);
+    return status;
 }

@@ -167,20 +167,18 @@ static cz_status evaluate(evaluation *e, uint64_t step, double epoch, bool is_ne
     run->result.eval = e->metrics;
     run->has_eval_diverged = e->n_targets > 0 && !isfinite(e->loss);
 
-    cz_string line = {0};
-    status = describe(e, step, epoch, &line, err);
+    run->eval_line.length = 0;
+    status = describe(e, step, epoch, &run->eval_line, err);
     if (status == CZ_OK && run->rank == 0 && is_new)
-        status = cz_output_evaluation(&run->output, line.data, err);
-    if (status == CZ_OK && run->rank == 0)
-        status = cz_output_eval_result(&run->output, line.data, err);
-    free(line.data);
+        status = cz_output_evaluation(&run->output, run->eval_line.data, err);
     return cz_comm_agree(run->comm, status, err);
 }
 
 cz_status cz_run_evaluate(cz_run *run, cz_interlude interlude, cz_error *err)
 {
     evaluation e = {run, run->inputs.eval_data, "eval", .interlude = interlude};
-    return evaluate(&e, cz_run_engine_info(run).n_steps, cz_run_epochs_done(run), true, err);
+    const cz_moment now = cz_run_moment(run);
+    return evaluate(&e, now.step, now.epoch, true, err);
 }
 
 cz_status cz_run_evaluate_again(cz_run *run, cz_error *err)

@@ -115,7 +115,7 @@ cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *e
 }
 
 /* A head of the right shape is loaded, whatever its outputs stood for. */
-static void report_renamed_labels(const cz_inputs *inputs, const cz_names *labels)
+static void report_renamed_labels(cz_inputs *inputs, const cz_names *labels)
 {
     const cz_names *old = &inputs->labels;
     if (inputs->resumed || old->count != labels->count)
@@ -123,8 +123,9 @@ static void report_renamed_labels(const cz_inputs *inputs, const cz_names *label
     for (size_t i = 0; i < labels->count; i++) {
         if (strcmp(old->names[i], labels->names[i]) == 0)
             continue;
-        cz_log_message(inputs->log, CZ_LOG_WARNING,
-                       "the model's classifier is kept for other labels: what was \"%s\" is now "
+        inputs->has_other_labels = true;
+        cz_log_message(inputs->log, CZ_LOG_INFO,
+                       "the model's classifier is trained for other labels: what was \"%s\" is now "
                        "\"%s\"",
                        old->names[i], labels->names[i]);
         return;

@@ -1,10 +1,8 @@
 /* Before the first step: a run stops if it would cost an input, or a file that czero did not write.
  * The folder itself tells what is czero's, so this holds for runs of any version. */
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "ckpt/ckpt.h"
 #include "ckpt/native/belongings.h"
@@ -28,33 +26,12 @@ typedef struct guard {
     cz_manifest *manifests; /* Of the tags. */
 } guard;
 
-typedef struct path {
-    char text[PATH_MAX];
-} path;
-
-/* A path that is too long names no file. */
-static path path_in(const char *dir, const char *name)
-{
-    path result;
-    if (snprintf(result.text, sizeof result.text, "%s/%s", dir, name) >= PATH_MAX)
-        result.text[0] = '\0';
-    return result;
-}
-
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat left;
-    struct stat right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
-
 /* The inputs. */
 
 static cz_status add_inputs_in(guard *g, const char *dir, const char *const *names, cz_error *err)
 {
     for (; dir && *names; names++)
-        CZ_TRY(cz_names_add(&g->inputs, path_in(dir, *names).text, err));
+        CZ_TRY(cz_names_add(&g->inputs, cz_path_in(dir, *names).text, err));
     return CZ_OK;
 }
 
@@ -75,14 +52,14 @@ static cz_status list_inputs(guard *g, cz_error *err)
                          cz_tokenizer_file_names(), err));
     if (!run->resumed || run->output.continues)
         return CZ_OK;
-    return cz_names_add(&g->inputs, path_in(run->resumed->dir, CZ_MANIFEST_NAME).text, err);
+    return cz_names_add(&g->inputs, cz_path_in(run->resumed->dir, CZ_MANIFEST_NAME).text, err);
 }
 
 /* The one of the first `n_inputs` that is this file, by whatever links, or NULL. */
 static const char *find_input(const guard *g, size_t n_inputs, const char *file)
 {
     for (size_t i = 0; i < n_inputs; i++) {
-        if (is_same_file(g->inputs.names[i], file))
+        if (cz_is_same_file(g->inputs.names[i], file))
             return g->inputs.names[i];
     }
     return NULL;
@@ -102,7 +79,7 @@ static cz_status refuse_input(const guard *g, const char *input, cz_error *err)
  * that continues it. */
 static cz_status check_file(const guard *g, const char *name, bool is_czeros, cz_error *err)
 {
-    const path file = path_in(g->dir, name);
+    const cz_path file = cz_path_in(g->dir, name);
     const size_t n_inputs = g->run->output.continues ? g->n_given : g->inputs.count;
     const char *input = find_input(g, n_inputs, file.text);
     bool exists = false;
@@ -120,9 +97,10 @@ static cz_status check_file(const guard *g, const char *name, bool is_czeros, cz
 static bool has_bytes(const guard *g, const char *name, const void *bytes, size_t nbytes)
 {
     cz_string found = {0};
-    const bool is_same =
-        cz_read_bytes(cz_system_fs(), path_in(g->dir, name).text, nbytes, &found, NULL) == CZ_OK &&
-        found.length == nbytes && (nbytes == 0 || memcmp(found.data, bytes, nbytes) == 0);
+    const bool is_same = cz_read_bytes(cz_system_fs(), cz_path_in(g->dir, name).text, nbytes,
+                                       &found, NULL) == CZ_OK &&
+                         found.length == nbytes &&
+                         (nbytes == 0 || memcmp(found.data, bytes, nbytes) == 0);
     free(found.data);
     return is_same;
 }
@@ -132,7 +110,7 @@ static cz_status check_record(const guard *g, const char *name, const char *open
 {
     cz_file *file = NULL;
     cz_label start = {""};
-    if (cz_file_open(cz_system_fs(), path_in(g->dir, name).text, &file, NULL) != CZ_OK)
+    if (cz_file_open(cz_system_fs(), cz_path_in(g->dir, name).text, &file, NULL) != CZ_OK)
         return check_file(g, name, false, err);
     const size_t nbytes = cz_min(strlen(opening), cz_file_nbytes(file));
     const cz_status status = cz_file_read(file, 0, start.text, nbytes, err);
@@ -150,7 +128,9 @@ static cz_status check_records(const guard *g, cz_error *err)
     CZ_TRY(check_record(g, CZ_EVAL_METRICS_NAME, STEP_OPENING, err));
     if (options->do_eval || overwrites)
         CZ_TRY(check_record(g, CZ_EVAL_RESULTS_NAME, STEP_OPENING, err));
-    if (!options->do_predict && !overwrites)
+    const bool has_predicted =
+        options->do_train && cz_output_read_result(g->dir, CZ_PREDICT_RESULTS_NAME).is_known;
+    if (!options->do_predict && !overwrites && !has_predicted)
         return CZ_OK;
     CZ_TRY(check_record(g, CZ_PREDICT_RESULTS_NAME, STEP_OPENING, err));
     return check_record(g, CZ_PREDICTIONS_NAME, PREDICTION_OPENING, err);
@@ -193,7 +173,7 @@ static bool is_czeros_attachment(const guard *g, const char *name)
         return holds_a_run(g);
     cz_string bytes = {0};
     bool is_known = false;
-    cz_read_bytes(cz_system_fs(), path_in(g->dir, name).text, MAX_FILE_NBYTES, &bytes, NULL);
+    cz_read_bytes(cz_system_fs(), cz_path_in(g->dir, name).text, MAX_FILE_NBYTES, &bytes, NULL);
     for (size_t i = 0; i < g->tags.count && bytes.data; i++)
         is_known |= has_twin(&g->manifests[i], name, &bytes);
     free(bytes.data);
@@ -220,7 +200,7 @@ static cz_status check_model(const guard *g, cz_error *err)
 {
     const cz_run *run = g->run;
     const char *base = run->options->model_name_or_path;
-    if (base && !run->output.continues && is_same_file(base, g->dir))
+    if (base && !run->output.continues && cz_is_same_file(base, g->dir))
         return refuse_input(g, base, err);
     if (run->output.overwrites)
         CZ_TRY(check_file(g, CZ_TEMPLATES_FOLDER, false, err));
@@ -237,11 +217,11 @@ static cz_status check_model(const guard *g, cz_error *err)
 static const char *find_input_in_tag(const guard *g, size_t index)
 {
     const cz_manifest *manifest = &g->manifests[index];
-    const path folder = path_in(g->dir, g->tags.tags[index].name);
+    const cz_path folder = cz_path_in(g->dir, g->tags.tags[index].name);
     const size_t n_inputs = g->inputs.count;
-    const char *input = find_input(g, n_inputs, path_in(folder.text, CZ_MANIFEST_NAME).text);
+    const char *input = find_input(g, n_inputs, cz_path_in(folder.text, CZ_MANIFEST_NAME).text);
     for (size_t i = 0; i < manifest->n_files && !input; i++)
-        input = find_input(g, n_inputs, path_in(folder.text, manifest->files[i].name).text);
+        input = find_input(g, n_inputs, cz_path_in(folder.text, manifest->files[i].name).text);
     return input;
 }
 

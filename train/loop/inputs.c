@@ -204,6 +204,20 @@ cz_status cz_inputs_open_weights(cz_inputs *inputs, cz_ckpt *foreign, cz_error *
     return in_turn(inputs, open_weights, err);
 }
 
+cz_status cz_inputs_open_base(cz_inputs *inputs, cz_table **out, cz_error *err)
+{
+    const cz_train_options *options = inputs->options;
+    const char *path = NULL;
+    *out = NULL;
+    CZ_TRY(find_weights(inputs, &path, err));
+    /* An adapter names its base. */
+    if (!path && !(options->lora_r > 0 && options->do_train))
+        return CZ_OK;
+    cz_table *file = NULL;
+    CZ_TRY(open_model_file(inputs, &file, err));
+    return cz_model_adapt_weights(&inputs->tensors, file, NULL, options->seed, NULL, out, err);
+}
+
 void cz_inputs_clear(cz_inputs *inputs)
 {
     cz_table_close(inputs->weights);

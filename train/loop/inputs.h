@@ -35,6 +35,7 @@ typedef struct cz_inputs {
     cz_sentence_model sentence;
     cz_names labels;          /* Of classification, by number. */
     bool labels_are_fixed;    /* The data cannot replace them. */
+    bool has_other_labels;    /* Than the model's classifier, and as many. */
     cz_names lora_targets;    /* With a NULL after the last. */
     cz_model_tensors tensors; /* Frozen as in the phase that was entered last. */
     cz_freezing freezing;
@@ -56,6 +57,9 @@ cz_status cz_inputs_load_model(cz_inputs *inputs, cz_error *err);
 cz_status cz_inputs_load(cz_inputs *inputs, cz_ckpt *resumed, cz_error *err);
 /* The table of a `foreign` checkpoint, unless NULL, gets the model's names and what it lacks. */
 cz_status cz_inputs_open_weights(cz_inputs *inputs, cz_ckpt *foreign, cz_error *err);
+/* On rank 0 of a resumed run: the weights of --model_name_or_path, under the model's names, or NULL
+ * if it has none and needs none. */
+cz_status cz_inputs_open_base(cz_inputs *inputs, cz_table **out, cz_error *err);
 void cz_inputs_clear(cz_inputs *inputs);
 
 void cz_inputs_enter_phase(cz_inputs *inputs, size_t phase);

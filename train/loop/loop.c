@@ -134,26 +134,6 @@ static cz_status evaluate(loop *l, cz_error *err)
     return check_health(l, NULL) == CZ_OK ? cz_run_weigh_best(l->run, &l->is_best, err) : CZ_OK;
 }
 
-/* The rows of the next step: an epoch's last step takes those that are left. */
-static cz_row_range take_rows(cz_run *run)
-{
-    cz_position *position = &run->position;
-    const size_t n_rows = run->recipe.epoch_rows;
-    /* A run that was resumed with --dataloader_drop_last may stand among the dropped rows. */
-    if (position->n_rows_done >= n_rows) {
-        position->epoch++;
-        position->n_rows_done = 0;
-    }
-    const cz_row_range rows = {
-        .epoch = {run->options->seed, position->epoch, run->options->shuffle},
-        .begin = position->n_rows_done,
-        .end = cz_min(position->n_rows_done + run->recipe.step_rows, n_rows),
-    };
-    position->epoch += rows.end == n_rows;
-    position->n_rows_done = rows.end % n_rows;
-    return rows;
-}
-
 static void report_outcome(const loop *l)
 {
     const uint64_t step = cz_run_engine_info(l->run).n_steps;
@@ -186,7 +166,7 @@ static cz_status take_step(loop *l, cz_error *err)
 {
     cz_run *run = l->run;
     const double start = cz_seconds();
-    const cz_row_range rows = take_rows(run);
+    const cz_row_range rows = cz_run_next_rows(run);
     const cz_row_totals totals = cz_dataset_count(run->inputs.train_data, rows);
     const double n_targets = (double)cz_max(totals.n_targets, 1);
     double loss = 0;
@@ -201,6 +181,7 @@ static cz_status take_step(loop *l, cz_error *err)
     };
     CZ_TRY(cz_run_pass(run, &pass, err));
     CZ_TRY(cz_engine_step(run->model.engine, &l->step, err));
+    cz_run_advance(run, rows, l->step.outcome == CZ_STEP_APPLIED);
     /* The step has waited for the norm, and its update may still run: this does not wait again. */
     CZ_TRY(cz_run_add_loss(run, &loss, err));
     CZ_TRY(sum_and_listen(l, &loss, err));

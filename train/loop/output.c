@@ -1,7 +1,6 @@
 #include "train/loop/output.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +13,7 @@
 #include "ckpt/native/reader.h"
 #include "ckpt/weights/adapter.h"
 #include "core/folders.h"
+#include "core/json.h"
 #include "core/numbers.h"
 #include "train/loop/tensorboard.h"
 #include "train/loop/trainer.h"
@@ -33,16 +33,10 @@
 
 static const char *const log_names[] = {CZ_METRICS_NAME, CZ_EVAL_METRICS_NAME};
 
-typedef struct path {
-    char text[PATH_MAX];
-} path;
-
 /* cz_run_take_folder() has made sure that there is room. */
-static path path_of(const cz_output *output, const char *name)
+static cz_path path_of(const cz_output *output, const char *name)
 {
-    path result;
-    snprintf(result.text, sizeof result.text, "%s/%s", output->dir, name);
-    return result;
+    return cz_path_in(output->dir, name);
 }
 
 /* Something of value in the folder that training would replace, or NULL. */
@@ -162,9 +156,9 @@ cleanup:
     return status;
 }
 
-static path log_path(const cz_output *output, size_t index, const char *suffix)
+static cz_path log_path(const cz_output *output, size_t index, const char *suffix)
 {
-    path result;
+    cz_path result;
     snprintf(result.text, sizeof result.text, "%s/%s%s", output->dir, log_names[index], suffix);
     return result;
 }
@@ -174,7 +168,7 @@ static cz_status move_previous_logs(const cz_output *output, const char *suffix,
 {
     const cz_fs *fs = cz_system_fs();
     for (size_t i = 0; i < CZ_LENGTH(log_names); i++) {
-        const path previous = log_path(output, i, CZ_JOURNAL_PREVIOUS);
+        const cz_path previous = log_path(output, i, CZ_JOURNAL_PREVIOUS);
         if (!suffix)
             CZ_TRY(cz_remove_tree(fs, previous.text, err));
         else if (cz_is_file(fs, previous.text))
@@ -187,7 +181,7 @@ static cz_status move_previous_logs(const cz_output *output, const char *suffix,
 static cz_status finish_claim(const cz_output *output, bool overwrites, cz_error *err)
 {
     const cz_fs *fs = cz_system_fs();
-    const path mark = path_of(output, UNCLAIMED_NAME);
+    const cz_path mark = path_of(output, UNCLAIMED_NAME);
     CZ_TRY(move_previous_logs(output, overwrites ? OVERWRITTEN_SUFFIX : NULL, err));
     return overwrites ? cz_rename(fs, mark.text, path_of(output, OVERWRITTEN_NAME).text, err)
                       : cz_remove_tree(fs, mark.text, err);
@@ -261,7 +255,7 @@ cz_status cz_output_recover(const cz_output *output, cz_error *err)
 
 static cz_status open_board(cz_output *output, const char *dir, uint64_t first_step, cz_error *err)
 {
-    const path usual = path_of(output, BOARD_FOLDER_NAME);
+    const cz_path usual = path_of(output, BOARD_FOLDER_NAME);
     return cz_board_open(dir ? dir : usual.text, first_step, &output->board, err);
 }
 
@@ -297,8 +291,6 @@ cz_status cz_output_close(cz_output *output, cz_error *err)
 {
     const cz_status board_status = cz_board_close(output->board, err);
     output->board = NULL;
-    free(output->held_evaluation);
-    output->held_evaluation = NULL;
     cz_status status = cz_journal_close(&output->metrics, err);
     status = status != CZ_OK ? status : board_status;
     const cz_status eval_status = cz_journal_close(&output->eval_metrics, err);
@@ -311,8 +303,6 @@ static cz_status remove_listed_run(const cz_output *output, const char *mark, co
     const cz_fs *fs = cz_system_fs();
     if (!has_new_tag(mark, tags))
         CZ_TRY(cz_remove_tree(fs, path_of(output, CZ_LATEST_NAME).text, err));
-    CZ_TRY(cz_remove_tree(fs, path_of(output, CZ_PREDICT_RESULTS_NAME).text, err));
-    CZ_TRY(cz_remove_tree(fs, path_of(output, CZ_PREDICTIONS_NAME).text, err));
     for (size_t i = 0; i < CZ_LENGTH(log_names); i++)
         CZ_TRY(cz_remove_tree(fs, log_path(output, i, OVERWRITTEN_SUFFIX).text, err));
     for (size_t i = 0; i < tags->count; i++) {
@@ -347,10 +337,6 @@ static cz_status write_resolved_config(const cz_output *output, cz_error *err)
 static cz_status claim(cz_output *output, cz_error *err)
 {
     output->is_claimed = true;
-    if (output->held_evaluation)
-        CZ_TRY(cz_output_result(output, CZ_EVAL_RESULTS_NAME, output->held_evaluation, err));
-    else if (output->overwrites)
-        CZ_TRY(cz_remove_tree(cz_system_fs(), path_of(output, CZ_EVAL_RESULTS_NAME).text, err));
     CZ_TRY(write_resolved_config(output, err));
     CZ_TRY(cz_output_sync(output, err));
     return finish_claim(output, output->overwrites, err);
@@ -375,13 +361,33 @@ cz_status cz_output_evaluation(cz_output *output, const char *line, cz_error *er
     return cz_board_add(output->board, "eval", line, err);
 }
 
-cz_status cz_output_eval_result(cz_output *output, const char *line, cz_error *err)
+cz_moment cz_output_read_result(const char *dir, const char *name)
 {
-    if (!output->overwrites || output->is_claimed)
-        return cz_output_result(output, CZ_EVAL_RESULTS_NAME, line, err);
-    free(output->held_evaluation);
-    output->held_evaluation = NULL;
-    return cz_format(&output->held_evaluation, err, "%s", line);
+    cJSON *result = NULL;
+    cz_moment moment = {0};
+    cz_json_load(cz_system_fs(), cz_path_in(dir, name).text, CZ_MAX_CONFIG_NBYTES, &result, NULL);
+    moment.is_known = cz_json_size(cz_json_get(result, "step"), &moment.step);
+    const cJSON *epoch = cz_json_get(result, "epoch");
+    moment.epoch = cJSON_IsNumber(epoch) ? epoch->valuedouble : 0;
+    cJSON_Delete(result);
+    return moment;
+}
+
+static cz_status drop_result(const cz_output *output, const char *name, uint64_t kept_step,
+                             const char *companion, cz_error *err)
+{
+    const cz_moment moment = cz_output_read_result(output->dir, name);
+    if (!moment.is_known || moment.step == kept_step)
+        return CZ_OK;
+    if (companion)
+        CZ_TRY(cz_remove_tree(cz_system_fs(), path_of(output, companion).text, err));
+    return cz_remove_tree(cz_system_fs(), path_of(output, name).text, err);
+}
+
+cz_status cz_output_drop_results(const cz_output *output, uint64_t kept_step, cz_error *err)
+{
+    CZ_TRY(drop_result(output, CZ_EVAL_RESULTS_NAME, kept_step, NULL, err));
+    return drop_result(output, CZ_PREDICT_RESULTS_NAME, kept_step, CZ_PREDICTIONS_NAME, err);
 }
 
 cz_status cz_output_result(const cz_output *output, const char *name, const char *line,

@@ -23,7 +23,6 @@ typedef struct cz_output {
     bool overwrites;             /* It holds another. */
     bool has_overwritten;        /* It still holds what is left of one. */
     bool is_claimed;             /* This run has committed something to it. */
-    char *held_evaluation;       /* A result that waits for that, or NULL. */
     cz_journal metrics;
     cz_journal eval_metrics;
     cz_file *board; /* TensorBoard's events, or NULL. */
@@ -53,8 +52,18 @@ cz_status cz_output_claim(cz_output *output, const char *tag, cz_error *err);
 /* These append a line of JSON to the steps' log or the evaluations'. */
 cz_status cz_output_metrics(cz_output *output, const char *line, cz_error *err);
 cz_status cz_output_evaluation(cz_output *output, const char *line, cz_error *err);
-/* Replaces the last evaluation's result, but that of another run only with the claim. */
-cz_status cz_output_eval_result(cz_output *output, const char *line, cz_error *err);
+
+/* When a model had its weights. */
+typedef struct cz_moment {
+    bool is_known;
+    size_t step;
+    double epoch;
+} cz_moment;
+
+/* What the result of that name in any folder says of its model, if czero wrote it. */
+cz_moment cz_output_read_result(const char *dir, const char *name);
+/* Removes the results and predictions of the folder's earlier model, unless of `kept_step`. */
+cz_status cz_output_drop_results(const cz_output *output, uint64_t kept_step, cz_error *err);
 /* Replaces the file of that name. */
 cz_status cz_output_result(const cz_output *output, const char *name, const char *line,
                            cz_error *err);
@@ -62,8 +71,9 @@ cz_status cz_output_result(const cz_output *output, const char *name, const char
 /* product.c. Lists every file that a run may write as part of its model or adapter. */
 cz_status cz_output_model_names(cz_names *out, cz_error *err);
 /* product.c. Writes what from_pretrained() needs: the model, or under LoRA the adapter. The other
- * ranks serve it from cz_engine_end_pass(). */
+ * ranks serve it from cz_engine_end_pass(). The folder's results go, unless they are of
+ * `kept_step`. */
 cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine *engine,
-                          cz_dtype dtype, cz_error *err);
+                          cz_dtype dtype, uint64_t kept_step, cz_error *err);
 
 #endif

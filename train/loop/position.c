@@ -51,7 +51,30 @@ static void read_best(const cJSON *json, cz_best *out)
     snprintf(out->metric.text, sizeof out->metric.text, "%s", metric);
 }
 
-/* The hash and the loss are strings, since a JSON number holds neither 64 bits nor a NaN. */
+static cz_status append_progress(const cz_position *position, cz_string *json, cz_error *err)
+{
+    return cz_string_format(json, err,
+                            ", \"base\": \"%016" PRIx64 "\", \"nominal_rows\": %zu, "
+                            "\"nominal_epoch_steps\": %zu, \"nominal_steps\": %zu, "
+                            "\"is_nominal\": %s",
+                            position->base, position->nominal_rows, position->nominal_epoch_steps,
+                            position->n_nominal_steps, position->is_nominal ? "true" : "false");
+}
+
+/* A tag without these keys is of a run that counted every step as one. */
+static void read_progress(const cz_ckpt *ckpt, const cJSON *json, cz_position *out)
+{
+    const char *base = cJSON_GetStringValue(cz_json_get(json, "base"));
+    out->base = base ? strtoull(base, NULL, 16) : 0;
+    if (!cz_json_size(cz_json_get(json, "nominal_rows"), &out->nominal_rows))
+        cz_json_size(cz_json_get(ckpt->config, "train_batch_size"), &out->nominal_rows);
+    cz_json_size(cz_json_get(json, "nominal_epoch_steps"), &out->nominal_epoch_steps);
+    if (!cz_json_size(cz_json_get(json, "nominal_steps"), &out->n_nominal_steps))
+        out->n_nominal_steps = ckpt->run.n_steps;
+    out->is_nominal = cJSON_IsTrue(cz_json_get(json, "is_nominal"));
+}
+
+/* The hashes and the loss are strings, since a JSON number holds neither 64 bits nor a NaN. */
 cz_status cz_position_to_json(const cz_position *position, char **out, cz_error *err)
 {
     cz_string json = {0};
@@ -64,6 +87,8 @@ cz_status cz_position_to_json(const cz_position *position, char **out, cz_error 
         cz_dtype_name(position->source_dtype));
     if (status == CZ_OK)
         status = cz_json_quote(&json, position->heritage.data ? position->heritage.data : "", err);
+    if (status == CZ_OK)
+        status = append_progress(position, &json, err);
     if (status == CZ_OK)
         status = append_best(&position->best, &json, err);
     if (status == CZ_OK)
@@ -96,6 +121,7 @@ static cz_status read_own(const cz_ckpt *ckpt, cz_position *out, cz_error *err)
     cz_json_parse(text, strlen(text), "", 1, &json, NULL);
     const char *heritage = cJSON_GetStringValue(cz_json_get(json, "heritage"));
     out->saved_choices = cJSON_DetachItemFromObjectCaseSensitive(json, "choices");
+    read_progress(ckpt, json, out);
     cz_status status;
     if (heritage && read_fields(json, out))
         status = cz_string_format(&out->heritage, err, "%s", heritage);
@@ -141,14 +167,19 @@ static cz_status read_trainer_state(const cJSON *state, const char *path, cz_ckp
     run->n_skipped = cz_min(run->n_skipped, n_steps);
     run->n_updates = cz_min(run->n_updates, n_steps);
 
+    size_t n_batches = 0;
+    size_t n_accumulated = 0;
+    CZ_TRY(cz_heritage_from_trainer(ckpt->files_dir, state, &out->heritage, err));
+    CZ_TRY(cz_heritage_batch(out->heritage.data, ckpt->n_ranks, &n_batches, &n_accumulated, err));
     const double n_epochs = cJSON_GetNumberValue(cz_json_get(state, "epoch"));
     size_t batch_rows = 0;
     if (n_epochs >= 0 && n_epochs <= MAX_EPOCHS &&
         cz_json_size(cz_json_get(state, "train_batch_size"), &batch_rows)) {
         out->n_foreign_epochs = n_epochs;
-        out->foreign_batch_rows = cz_min(batch_rows, MAX_BATCH_ROWS) * ckpt->n_ranks;
+        out->foreign_batch_rows = cz_min(batch_rows, MAX_BATCH_ROWS) * n_batches;
+        out->nominal_rows = out->foreign_batch_rows * cz_min(n_accumulated, MAX_BATCH_ROWS);
     }
-    return cz_heritage_from_trainer(ckpt->files_dir, state, &out->heritage, err);
+    return CZ_OK;
 }
 
 static cz_status read_foreign(cz_ckpt *ckpt, cz_position *out, cz_error *err)
@@ -177,6 +208,7 @@ cz_status cz_position_from_ckpt(cz_ckpt *ckpt, cz_position *out, cz_error *err)
 
 void cz_position_settle(cz_position *position, uint64_t n_steps, size_t n_rows, size_t step_rows)
 {
+    position->n_nominal_steps = n_steps;
     const size_t batch_rows =
         position->foreign_batch_rows ? position->foreign_batch_rows : step_rows;
     const size_t batches_per_epoch = cz_divide_up(n_rows, batch_rows);

@@ -19,6 +19,12 @@ typedef struct cz_position {
     size_t epoch;
     size_t n_rows_done;  /* Of this epoch. */
     uint64_t data_order; /* Changes with the training rows, and with their order. */
+    /* See cz_recipe. The first two are 0 where a checkpoint does not say. */
+    size_t nominal_rows;
+    size_t nominal_epoch_steps;
+    size_t n_nominal_steps;
+    bool is_nominal;
+    uint64_t base; /* A fingerprint of the model that the run began with, or 0 if unknown. */
     /* Of the steps since the last logged one. */
     double loss_sum;
     size_t n_losses;

@@ -143,11 +143,12 @@ static cz_status remove_other_model(const product *p, cz_error *err)
 }
 
 cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine *engine,
-                          cz_dtype dtype, cz_error *err)
+                          cz_dtype dtype, uint64_t kept_step, cz_error *err)
 {
     const product p = {output, &inputs->files, inputs->config.lora.rank > 0, dtype};
     bool replaces = false;
     CZ_TRY(write_weights(&p, engine, err));
+    CZ_TRY(cz_output_drop_results(output, kept_step, err));
     CZ_TRY(find_other_model(&p, &replaces, err));
     for (size_t i = 0; i < p.files->count; i++)
         CZ_TRY(write_file(&p, &p.files->files[i], err));

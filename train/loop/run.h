@@ -7,12 +7,14 @@
  *     saving.c   its checkpoints                  changes.c   how it differs from a resumed run
  *     folder.c   its lock, and who shares it      best.c      the best model
  *     evaluation.c  metrics and predictions       passes.c    micro-batches through the model
- *     guard.c    what it must not replace */
+ *     guard.c    what it must not replace         progress.c  the rows and the schedule
+ *     base.c     the model that it begins with    scoring.c   the model that it only evaluates */
 #ifndef CZ_TRAIN_LOOP_RUN_H
 #define CZ_TRAIN_LOOP_RUN_H
 
 #include <czero/engine.h>
 
+#include "ckpt/ckpt.h"
 #include "core/lock.h"
 #include "core/numbers.h"
 #include "train/loop/fit.h"
@@ -37,6 +39,7 @@ typedef struct cz_run_saves {
     double waited_seconds;
     cz_error failure;
     cz_best best_before; /* Stands again if the best step's save fails. */
+    cz_best lost_best;   /* The best step whose save has failed. */
 } cz_run_saves;
 
 typedef struct cz_run {
@@ -56,6 +59,7 @@ typedef struct cz_run {
     cz_output output; /* Only rank 0's is used. */
     cz_ckpt *resumed;
     cz_position position;
+    bool has_other_rows; /* Than the resumed run, or another order of them. */
 
     cz_gpu *gpu; /* NULL on the CPU. */
     cz_ops ops;
@@ -67,7 +71,9 @@ typedef struct cz_run {
     cz_run_saves saves;
 
     bool has_eval_diverged; /* The last evaluation had targets, and no finite loss. */
+    cz_string eval_line;    /* Its result, which goes into the folder with the model. */
     cz_label best_metric;
+    cz_moment scored;   /* On rank 0: when the model of a run that only scores it was trained. */
     double model_epoch; /* At the result's `model_step`. */
     cz_train_result result;
 } cz_run;
@@ -84,6 +90,12 @@ static inline double cz_run_epochs_done(const cz_run *run)
     const size_t n_rows = run->recipe.epoch_rows;
     const double part = n_rows > 0 ? (double)run->position.n_rows_done / (double)n_rows : 0;
     return (double)run->position.epoch + part;
+}
+
+static inline cz_moment cz_run_moment(const cz_run *run)
+{
+    const cz_moment now = {true, cz_run_engine_info(run).n_steps, cz_run_epochs_done(run)};
+    return run->scored.is_known ? run->scored : now;
 }
 
 /* saving.c. The name of a step's tag. */
@@ -132,6 +144,27 @@ cz_status cz_run_pass(cz_run *run, const cz_rows_pass *pass, cz_error *err);
  * failure has stopped the engine. */
 cz_status cz_run_add_loss(cz_run *run, double *loss, cz_error *err);
 
+/* progress.c. Finishes the recipe, and finds where a resumed run stands in it. */
+cz_status cz_run_find_progress(cz_run *run, cz_error *err);
+/* progress.c. The rows of the next step. An epoch's last step takes those that are left. */
+cz_row_range cz_run_next_rows(const cz_run *run);
+/* progress.c. Moves past the rows of a step, in the data and in the schedule. */
+void cz_run_advance(cz_run *run, cz_row_range rows, bool has_updated);
+
+/* base.c. Collective, once the weights are open: notes the model that a new run begins with, and
+ * refuses to resume with another. */
+cz_status cz_run_check_base(cz_run *run, cz_error *err);
+/* base.c. Fails if random weights would be used, and never trained. */
+cz_status cz_run_check_new_weights(const cz_run *run, cz_error *err);
+
+/* scoring.c. Opens a checkpoint for a run that does not train. A run's folder stands for the step
+ * of its model, which may be the best one. */
+cz_status cz_open_scored_tag(const char *dir, const cz_ckpt_options *options, cz_ckpt **out,
+                             cz_error *err);
+/* scoring.c. On rank 0 of such a run, once the weights are open: fails if the output folder holds
+ * another model. */
+cz_status cz_run_check_scored(cz_run *run, cz_error *err);
+
 /* phases.c. Collective: changes the frozen set if the next step is due another. */
 cz_status cz_run_follow_freezing(cz_run *run, cz_error *err);
 /* phases.c. Warns of a change that the run will not reach. */
@@ -164,12 +197,15 @@ cz_status cz_run_loop(cz_run *run, cz_error *err);
 cz_status cz_run_prepare_best(cz_run *run, cz_error *err);
 /* best.c. Collective, after an evaluation. If it is the best so far, its step needs a tag. */
 cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err);
+/* best.c. After the save of the best step has failed. */
+void cz_run_lose_best(cz_run *run);
 /* best.c. Collective, once all is saved: brings the best weights back, and evaluates them. */
 cz_status cz_run_load_best(cz_run *run, cz_error *err);
 
 /* changes.c. Appends what a checkpoint keeps of the flags, beside the config, as a JSON object. */
 cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *err);
-/* changes.c. Logs how a resumed run differs from the saved one. Another model is refused. */
+/* changes.c. Logs how a resumed run differs from the saved one. Another model is refused, and so
+ * is a change for which no step is left. */
 cz_status cz_run_report_changes(const cz_run *run, cz_error *err);
 
 /* summary.c. Logs what trains, what is frozen, the bytes a rank, and the threads and kernels. */

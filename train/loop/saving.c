@@ -52,8 +52,8 @@ static cz_status note_end(cz_run *run, const cz_save_result *result, cz_status s
             cz_log_message(run->log, CZ_LOG_WARNING, "%s", fault->message);
         return note_commit(run, result, err);
     }
-    if (run->position.best.step == saves->step)
-        run->position.best = saves->best_before;
+    if (saves->step > 0 && run->position.best.step == saves->step)
+        cz_run_lose_best(run);
     cz_error_set(&saves->failure, status, "step %" PRIu64 " was not saved: %s", saves->step,
                  fault->message);
     if (!saves->is_awaited && saves->step < run->recipe.total_steps)

@@ -20,10 +20,12 @@ static cz_status open_resumed(cz_run *run, cz_error *err)
         return CZ_OK;
     const bool is_auto = strcmp(dir, "auto") == 0;
     const cz_ckpt_options reading = {.names_last_good = run->rank == 0};
+    const bool trains = run->options->do_train;
+    dir = is_auto ? run->options->output_dir : dir;
     const cz_status status =
-        cz_ckpt_open_with(cz_system_fs(), is_auto ? run->options->output_dir : dir, NULL, &reading,
-                          &run->resumed, err);
-    if (is_auto && status == CZ_ERR_NOT_FOUND)
+        trains ? cz_ckpt_open_with(cz_system_fs(), dir, NULL, &reading, &run->resumed, err)
+               : cz_open_scored_tag(dir, &reading, &run->resumed, err);
+    if (is_auto && trains && status == CZ_ERR_NOT_FOUND)
         return CZ_OK;
     cz_error_prefix(status, err, "--resume_from_checkpoint");
     CZ_TRY(status);
@@ -44,43 +46,12 @@ static cz_status check_request(cz_run *run, cz_error *err)
     return heritage->length > 0 ? cz_heritage_check(heritage->data, &run->recipe, err) : CZ_OK;
 }
 
-static cz_status find_place_in_data(cz_run *run, cz_error *err)
-{
-    const cz_train_options *options = run->options;
-    const cz_dataset_info *data = cz_dataset_describe(run->inputs.train_data);
-    const uint64_t order = cz_mix(data->fingerprint, options->shuffle ? options->seed + 1 : 0);
-    cz_position *position = &run->position;
-    if (position->is_foreign) {
-        cz_position_settle(position, cz_ckpt_step(run->resumed), data->n_rows,
-                           run->recipe.step_rows);
-        position->data_order = order;
-        if (options->shuffle)
-            cz_log_message(run->log, CZ_LOG_INFO,
-                           "DeepSpeed's run shuffled in its own way, so the rest of this epoch may "
-                           "repeat rows of its start");
-    }
-    const bool fits = position->data_order == order && position->n_rows_done < data->n_rows;
-    if (run->resumed && !fits && !options->ignore_data_skip)
-        return cz_fail(err, CZ_ERR_CONFIG,
-                       "%s was trained on other rows than %s gives, or in another order; use the "
-                       "same file, --max_seq_length, --shuffle and --seed, or start at the first "
-                       "row with --ignore_data_skip",
-                       cz_ckpt_dir(run->resumed), options->train_file);
-    if (options->ignore_data_skip)
-        position->n_rows_done = 0;
-    position->data_order = order;
-    return CZ_OK;
-}
-
 static cz_status finish_recipe(cz_run *run, cz_error *err)
 {
-    const cz_dataset *data = run->inputs.train_data;
-    CZ_TRY(cz_recipe_finish(&run->recipe, data ? cz_dataset_describe(data)->n_rows : 0, run->log,
-                            err));
+    CZ_TRY(cz_run_find_progress(run, err));
     cz_run_check_phases(run);
     CZ_TRY(cz_run_prepare_best(run, err));
-    CZ_TRY(cz_run_record_choices(run, &run->position.choices, err));
-    return data ? find_place_in_data(run, err) : CZ_OK;
+    return cz_run_record_choices(run, &run->position.choices, err);
 }
 
 /* Whether the checkpoint has only checksums of its frozen weights, which the model supplies. */
@@ -112,6 +83,13 @@ static cz_status start_engine(cz_run *run, cz_error *err)
     cz_load_options load = CZ_LOAD_OPTIONS_INIT;
     load.resume = run->resumed;
     return cz_engine_load(run->model.engine, &load, err);
+}
+
+static cz_status check_weights(cz_run *run, cz_error *err)
+{
+    if (run->rank == 0 && !run->options->do_train)
+        CZ_TRY(cz_run_check_scored(run, err));
+    return cz_run_check_new_weights(run, err);
 }
 
 static cz_status open_output(cz_run *run, cz_error *err)
@@ -156,7 +134,9 @@ static cz_status set_up(cz_run *run, cz_error *err)
     }
     if (resumes_onto_model(run))
         CZ_TRY(cz_inputs_open_weights(&run->inputs, NULL, err));
+    CZ_TRY(cz_comm_agree(comm, check_weights(run, err), err));
     CZ_TRY(start_engine(run, err));
+    CZ_TRY(cz_run_check_base(run, err));
     return cz_comm_agree(comm, leads ? open_output(run, err) : CZ_OK, err);
 }
 
@@ -165,8 +145,11 @@ static cz_status write_model(cz_run *run, cz_error *err)
 {
     cz_engine *engine = run->model.engine;
     const cz_dtype dtype = cz_run_output_dtype(run);
-    const cz_status status =
-        run->rank == 0 ? cz_output_model(&run->output, &run->inputs, engine, dtype, err) : CZ_OK;
+    const bool is_old = run->output.continues && run->result.n_steps == cz_ckpt_step(run->resumed);
+    const uint64_t kept_step = is_old ? run->result.model_step : UINT64_MAX;
+    cz_status status = CZ_OK;
+    if (run->rank == 0)
+        status = cz_output_model(&run->output, &run->inputs, engine, dtype, kept_step, err);
     return status == CZ_OK ? cz_engine_end_pass(engine, err) : cz_engine_abort(engine, status, err);
 }
 
@@ -187,12 +170,23 @@ static cz_status measure_peak(cz_run *run, cz_error *err)
 }
 
 /* Collective. */
+static cz_status write_eval_result(cz_run *run, cz_error *err)
+{
+    cz_status status = CZ_OK;
+    if (run->rank == 0 && run->eval_line.length > 0)
+        status = cz_output_result(&run->output, CZ_EVAL_RESULTS_NAME, run->eval_line.data, err);
+    return cz_comm_agree(run->comm, status, err);
+}
+
+/* Collective. */
 static cz_status deliver(cz_run *run, cz_error *err)
 {
     CZ_TRY(cz_run_check_last_save(run, err));
     CZ_TRY(cz_run_load_best(run, err));
-    if (run->options->do_train)
-        CZ_TRY(cz_run_judge_last_save(run, write_model(run, err), err));
+    cz_status status = run->options->do_train ? write_model(run, err) : CZ_OK;
+    if (status == CZ_OK)
+        status = write_eval_result(run, err);
+    CZ_TRY(cz_run_judge_last_save(run, status, err));
     return run->options->do_predict ? cz_run_predict(run, err) : CZ_OK;
 }
 
@@ -200,8 +194,8 @@ static cz_status carry_out(cz_run *run, cz_error *err)
 {
     CZ_TRY(set_up(run, err));
     CZ_TRY(cz_run_finish_saving(run, cz_run_loop(run, err), err));
-    run->result.n_steps = run->result.model_step = cz_run_engine_info(run).n_steps;
-    run->model_epoch = cz_run_epochs_done(run);
+    run->result.n_steps = run->result.model_step = cz_run_moment(run).step;
+    run->model_epoch = cz_run_moment(run).epoch;
     if (run->result.stopped_by == CZ_REQUEST_NONE)
         CZ_TRY(deliver(run, err));
     CZ_TRY(measure_peak(run, err));
@@ -233,6 +227,7 @@ cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log 
     cz_run_leave_folder(&run);
     for (size_t i = 0; i < CZ_LENGTH(run.slots); i++)
         cz_slot_destroy(run.slots[i]);
+    free(run.eval_line.data);
     cz_batch_clear(&run.batch);
     cz_params_destroy(run.params);
     cz_ops_destroy(&run.ops);

@@ -9,6 +9,7 @@ target_sources(czero_train PRIVATE
     pass.c
     random_weights.c
     rotary.c
+    sample.c
     slot.c
     staging.c
     steps.c

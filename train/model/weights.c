@@ -206,6 +206,29 @@ static cz_status adapt_tensor(file_index *index, const cz_model_tensor *tensor, 
     return show_tensor(view, file, entry, tensor, NULL, err);
 }
 
+/* What has been trained and has no place in the model would be lost. */
+static cz_status check_unused(const file_index *index, cz_error *err)
+{
+    cz_listing lost = {0};
+    for (size_t i = 0; i < cz_table_n_entries(index->file); i++) {
+        const cz_entry *entry = cz_table_entry(index->file, i);
+        const char *bare = index->bare_names[i];
+        if (!bare || index->used[i])
+            continue;
+        const bool has_trained = index->is_checkpoint && entry->kind == CZ_KIND_TRAINABLE &&
+                                 find_module(bare, body_modules) == bare;
+        if (has_trained || strstr(bare, ".lora_"))
+            cz_listing_add(&lost, entry->name);
+    }
+    if (lost.count == 0)
+        return CZ_OK;
+    return cz_fail(
+        err, CZ_ERR_FORMAT,
+        "the model has no place for %s, whose training would be lost; use the "
+        "config.json and the --lora flags of these weights, or merge their adapter first",
+        cz_listing_text(&lost).text);
+}
+
 static void report_unused(const file_index *index, const cz_log *log)
 {
     cz_listing heads = {0};
@@ -259,6 +282,8 @@ static cz_status take_from(adapted *a, cz_table *file, bool is_checkpoint, const
             status = adapt_tensor(&index, &a->tensors->items[i], a->view, err);
     }
     if (status == CZ_OK)
+        status = check_unused(&index, err);
+    if (status == CZ_OK)
         report_unused(&index, log);
     clear_index(&index);
     cz_error_prefix(status, err, "%s", cz_table_name(file));
@@ -290,7 +315,6 @@ static cz_status check_missing(const adapted *a, const cz_table *file, bool is_c
 static cz_status draw_missing(adapted *a, uint64_t seed, const cz_log *log, cz_error *err)
 {
     cz_listing announced = {0};
-    bool freezes_classifier = false;
     cz_table *drawn = NULL;
     CZ_TRY(cz_model_random_weights(a->tensors, seed, &drawn, err));
     CZ_TRY(cz_view_attach(a->view, drawn, true, err));
@@ -302,17 +326,11 @@ static cz_status draw_missing(adapted *a, uint64_t seed, const cz_log *log, cz_e
                            tensor, from_seed, err));
         if (tensor->novelty != CZ_NEW_ADAPTER)
             cz_listing_add(&announced, cz_adapter_unwrap(tensor->name).text);
-        freezes_classifier |=
-            tensor->frozen && tensor->novelty == CZ_NEW_IF_MISFIT && !tensor->no_decay;
     }
     if (announced.count > 0)
         cz_log_message(log, CZ_LOG_WARNING,
                        "new, from the seed, as the model's file has none of this shape: %s",
                        cz_listing_text(&announced).text);
-    if (freezes_classifier)
-        cz_log_message(log, CZ_LOG_WARNING,
-                       "the new classifier starts frozen, at its random values; to train it, add "
-                       "it to --train_only, or narrow --freeze");
     return CZ_OK;
 }
 

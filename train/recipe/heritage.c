@@ -107,6 +107,10 @@ static cz_status append_arguments(const cz_value *arguments, cz_string *json, cz
         if (cz_value_number(cz_value_get(arguments, name), &number) && is_sane(number))
             CZ_TRY(cz_string_format(json, err, ", \"%s\": %s", name, cz_double_text(number).text));
     }
+    const cz_value *accelerator = cz_value_get(arguments, "accelerator_config");
+    double splits = 0;
+    if (cz_value_number(cz_value_get(accelerator, "split_batches"), &splits) && splits != 0)
+        CZ_TRY(cz_string_format(json, err, ", \"split_batches\": true"));
     const char *deepspeed_schedule = find_deepspeed_schedule(arguments);
     if (deepspeed_schedule)
         return append_text("deepspeed_schedule", deepspeed_schedule, json, err);
@@ -139,7 +143,7 @@ cleanup:
     return status;
 }
 
-/* The Trainer's count of steps holds on any number of ranks, unless a flag asks for another. */
+/* The Trainer's run keeps its length, unless a flag asks for another. */
 static cz_status inherit_length(const cJSON *heritage, cz_train_options *options, cz_string *taken,
                                 cz_error *err)
 {
@@ -151,6 +155,7 @@ static cz_status inherit_length(const cJSON *heritage, cz_train_options *options
     if (max_steps == 0 || options->max_steps > 0 || has_other_epochs)
         return CZ_OK;
     options->max_steps = (int64_t)max_steps;
+    options->inherits_max_steps = true;
     options->given.num_train_epochs = false;
     return cz_string_format(taken, err, " --max_steps %zu", max_steps);
 }
@@ -178,6 +183,17 @@ static cz_status inherit_number(const cJSON *heritage, const number_option *opti
     else
         *(double *)field = number;
     return cz_string_format(taken, err, " --%s %s", option->name, cz_double_text(number).text);
+}
+
+/* It belongs to the Trainer's batch size. */
+static cz_status inherit_split_batches(const cJSON *heritage, cz_train_options *options,
+                                       cz_string *taken, cz_error *err)
+{
+    if (!cJSON_IsTrue(cz_json_get(heritage, "split_batches")) ||
+        options->given.per_device_train_batch_size)
+        return CZ_OK;
+    options->split_batches = true;
+    return cz_string_format(taken, err, " --split_batches");
 }
 
 static cz_status inherit_schedule(const cJSON *heritage, cz_train_options *options,
@@ -223,6 +239,18 @@ static cz_status parse(const char *json, cJSON **out, cz_error *err)
     return cz_json_parse(json, strlen(json), "the Trainer's arguments", 1, out, err);
 }
 
+cz_status cz_heritage_batch(const char *json, size_t n_ranks, size_t *n_batches,
+                            size_t *n_accumulated, cz_error *err)
+{
+    cJSON *heritage = NULL;
+    CZ_TRY(parse(json, &heritage, err));
+    *n_batches = cJSON_IsTrue(cz_json_get(heritage, "split_batches")) ? 1 : n_ranks;
+    *n_accumulated = 0;
+    cz_json_size(cz_json_get(heritage, "gradient_accumulation_steps"), n_accumulated);
+    cJSON_Delete(heritage);
+    return CZ_OK;
+}
+
 cz_status cz_heritage_apply(const char *json, cz_train_options *options, const cz_log *log,
                             cz_error *err)
 {
@@ -234,6 +262,7 @@ cz_status cz_heritage_apply(const char *json, cz_train_options *options, const c
     CZ_TRY_CLEANUP(inherit_length(heritage, options, &taken, err));
     for (size_t i = 0; i < CZ_LENGTH(number_options); i++)
         CZ_TRY_CLEANUP(inherit_number(heritage, &number_options[i], options, &taken, err));
+    CZ_TRY_CLEANUP(inherit_split_batches(heritage, options, &taken, err));
     CZ_TRY_CLEANUP(inherit_schedule(heritage, options, &taken, err));
     CZ_TRY_CLEANUP(inherit_keywords(heritage, options, &taken, err));
     if (taken.length > 0)

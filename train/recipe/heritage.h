@@ -11,6 +11,11 @@
 cz_status cz_heritage_from_trainer(const char *dir, const cJSON *state, cz_string *json,
                                    cz_error *err);
 
+/* The batches that the Trainer's `n_ranks` took at a time, and how often in a step: 0 if unknown.
+ */
+cz_status cz_heritage_batch(const char *json, size_t n_ranks, size_t *n_batches,
+                            size_t *n_accumulated, cz_error *err);
+
 /* Changes the options that were not given, and logs which. */
 cz_status cz_heritage_apply(const char *json, cz_train_options *options, const cz_log *log,
                             cz_error *err);

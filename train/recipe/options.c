@@ -146,6 +146,9 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
             "--use_cpu and --device cuda exclude each other; drop one of them");
     require(faults, options->lora_r > 0 || !options->given.lora_settings,
             "the --lora_ flags need a rank; add --lora_r, such as 8");
+    require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
+            "without training, a new adapter would score as its base does; give the adapter's run "
+            "as --resume_from_checkpoint, or drop --lora_r");
     require(faults, options->lora_dropout < 1, "--lora_dropout is 1; give less, such as 0.05");
     require(faults, options->lora_alpha > 0, "--lora_alpha is 0; give more, such as the rank");
 }

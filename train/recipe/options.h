@@ -130,7 +130,8 @@ typedef struct cz_train_options {
     double warmup_steps;
     double warmup_ratio;
     double num_train_epochs;
-    int64_t max_steps; /* -1: go by the epochs. */
+    int64_t max_steps;       /* -1: go by the epochs. */
+    bool inherits_max_steps; /* From a Trainer's run, and so counts steps of that run's batch. */
 
     const char *output_dir;
     const char *resume_from_checkpoint; /* A folder, or "auto". */

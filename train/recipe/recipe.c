@@ -47,8 +47,6 @@ static void warn_of_overruled_flags(const cz_recipe *recipe, const cz_log *log)
     warn_if_overruled(recipe, log, options->lr_scheduler_kwargs != NULL, "--lr_scheduler_kwargs");
     if (cz_schedule_takes(schedule->type, CZ_KEY_WARMUP_STEPS))
         return;
-    const bool is_top = options->learning_rate == schedule->high.values[0];
-    warn_if_overruled(recipe, log, given->learning_rate && !is_top, "--learning_rate");
     warn_if_overruled(recipe, log, given->warmup_steps, "--warmup_steps");
     warn_if_overruled(recipe, log, given->warmup_ratio, "--warmup_ratio");
     warn_if_overruled(recipe, log, given->adam_beta1 && schedule->cycle.moves_betas,
@@ -109,6 +107,24 @@ static cz_status check_full_eval(const cz_recipe *recipe, bool is_asked, cz_dtyp
                    name, cz_dtype_name(recipe->settings.weight_dtype), name);
 }
 
+/* OneCycle and LRRangeTest have rates of their own, which the flag does not fill. */
+static cz_status check_rate(const cz_recipe *recipe, cz_error *err)
+{
+    const cz_train_options *options = recipe->options;
+    const cz_schedule *schedule = &recipe->settings.schedule;
+    const bool is_cycle = schedule->type == CZ_SCHEDULE_ONE_CYCLE;
+    const double rate = is_cycle ? schedule->high.values[0] : schedule->low.values[0];
+    if ((!is_cycle && schedule->type != CZ_SCHEDULE_RANGE_TEST) || !options->do_train ||
+        !options->given.learning_rate || options->learning_rate == rate)
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_CONFIG,
+                   "--learning_rate is %s, but %s, which has the rate %s; drop the flag, or remove "
+                   "the scheduler block",
+                   cz_double_text(options->learning_rate).text,
+                   cz_config_describe(recipe->config, CZ_KEY_SCHEDULER_TYPE).text,
+                   cz_double_text(rate).text);
+}
+
 /* Flags that are accepted only where they ask for what the run does anyway. */
 static cz_status check_fixed_flags(const cz_recipe *recipe, cz_error *err)
 {
@@ -118,6 +134,7 @@ static cz_status check_fixed_flags(const cz_recipe *recipe, cz_error *err)
                        "--average_tokens_across_devices is false, but a step's loss is always the "
                        "mean over the targets of all %zu ranks; drop the flag",
                        recipe->n_ranks);
+    CZ_TRY(check_rate(recipe, err));
     CZ_TRY(check_full_eval(recipe, options->bf16_full_eval, CZ_BF16, err));
     return check_full_eval(recipe, options->fp16_full_eval, CZ_FP16, err);
 }
@@ -142,7 +159,7 @@ static cz_status start(cz_recipe *recipe, cz_error *err)
                        "a step would take %zu x %zu x %zu rows, and the limit is 1e9; lower the "
                        "batch size or the accumulation",
                        micro, accumulation, recipe->n_ranks);
-    recipe->step_rows = micro * accumulation * recipe->n_ranks;
+    recipe->step_rows = recipe->nominal_rows = micro * accumulation * recipe->n_ranks;
     return CZ_OK;
 }
 
@@ -166,6 +183,15 @@ static size_t interval_of(const cz_recipe *recipe, cz_strategy strategy, double 
     if (strategy == CZ_STRATEGY_STEPS)
         return cz_steps_of(steps, recipe->total_steps);
     return strategy == CZ_STRATEGY_EPOCH ? recipe->steps_per_epoch : 0;
+}
+
+static void set_total_steps(cz_recipe *recipe, size_t total_steps)
+{
+    const cz_train_options *options = recipe->options;
+    recipe->total_steps = total_steps;
+    recipe->log_interval = interval_of(recipe, options->logging_strategy, options->logging_steps);
+    recipe->save_interval = interval_of(recipe, options->save_strategy, options->save_steps);
+    recipe->eval_interval = interval_of(recipe, options->eval_strategy, options->eval_steps);
 }
 
 static cz_status count_epoch_rows(cz_recipe *recipe, size_t n_rows, const cz_log *log,
@@ -195,19 +221,19 @@ static cz_status count_steps(cz_recipe *recipe, size_t n_rows, cz_error *err)
                        "%s gives no row to train on; add data, or lower --max_seq_length",
                        options->train_file);
     recipe->steps_per_epoch = cz_divide_up(n_rows, recipe->step_rows);
-    const double total = options->max_steps > 0
-                             ? (double)options->max_steps
-                             : ceil(options->num_train_epochs * (double)recipe->steps_per_epoch);
+    recipe->nominal_epoch_steps = cz_divide_up(n_rows, recipe->nominal_rows);
+    recipe->is_nominal = options->max_steps <= 0 || options->inherits_max_steps;
+    const double total =
+        options->max_steps > 0
+            ? (double)options->max_steps
+            : ceil(options->num_train_epochs * (double)recipe->nominal_epoch_steps);
     if (total > MAX_STEPS)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "the run would take %s steps, and the limit is 1e15; lower "
                        "--num_train_epochs",
                        cz_double_text(total).text);
-    recipe->total_steps = (size_t)total;
-    recipe->n_epochs = cz_divide_up(recipe->total_steps, recipe->steps_per_epoch);
-    recipe->log_interval = interval_of(recipe, options->logging_strategy, options->logging_steps);
-    recipe->save_interval = interval_of(recipe, options->save_strategy, options->save_steps);
-    recipe->eval_interval = interval_of(recipe, options->eval_strategy, options->eval_steps);
+    recipe->length = (size_t)total;
+    set_total_steps(recipe, recipe->length);
     return CZ_OK;
 }
 
@@ -241,30 +267,66 @@ cz_status cz_recipe_finish(cz_recipe *recipe, size_t n_train_rows, const cz_log 
     return CZ_OK;
 }
 
+size_t cz_recipe_nominal_step(const cz_recipe *recipe, size_t epoch, size_t n_rows_done)
+{
+    return epoch * recipe->nominal_epoch_steps + n_rows_done / recipe->nominal_rows;
+}
+
+/* Today's steps between two rows of one epoch. */
+static size_t steps_between(const cz_recipe *recipe, size_t begin, size_t end)
+{
+    return end > begin ? cz_divide_up(end - begin, recipe->step_rows) : 0;
+}
+
+static size_t count_steps_left(const cz_recipe *recipe, cz_resume_point from)
+{
+    if (from.n_nominal_steps >= recipe->length)
+        return 0;
+    const size_t end =
+        cz_recipe_nominal_step(recipe, 0, from.n_rows_done) + recipe->length - from.n_nominal_steps;
+    const size_t n_epoch_ends = end / recipe->nominal_epoch_steps;
+    const size_t end_row = end % recipe->nominal_epoch_steps * recipe->nominal_rows;
+    if (n_epoch_ends == 0)
+        return steps_between(recipe, from.n_rows_done, end_row);
+    return steps_between(recipe, from.n_rows_done, recipe->epoch_rows) +
+           (n_epoch_ends - 1) * recipe->steps_per_epoch + steps_between(recipe, 0, end_row);
+}
+
+void cz_recipe_resume(cz_recipe *recipe, cz_resume_point from)
+{
+    const size_t epoch_end =
+        from.n_steps + steps_between(recipe, from.n_rows_done, recipe->epoch_rows);
+    recipe->epoch_phase = epoch_end % recipe->steps_per_epoch;
+    if (recipe->is_nominal)
+        set_total_steps(recipe, from.n_steps + count_steps_left(recipe, from));
+}
+
 void cz_recipe_clear(cz_recipe *recipe)
 {
     cz_config_destroy(recipe->config);
     *recipe = (cz_recipe){0};
 }
 
-static bool is_due(const cz_recipe *recipe, size_t interval, size_t step)
+static bool is_due(const cz_recipe *recipe, cz_strategy strategy, size_t interval, size_t step)
 {
-    return step == recipe->total_steps || (interval > 0 && step % interval == 0);
+    const size_t phase = strategy == CZ_STRATEGY_EPOCH ? recipe->epoch_phase : 0;
+    return step == recipe->total_steps || (interval > 0 && step % interval == phase);
 }
 
 bool cz_recipe_logs_at(const cz_recipe *recipe, size_t step)
 {
-    return is_due(recipe, recipe->log_interval, step) ||
+    return is_due(recipe, recipe->options->logging_strategy, recipe->log_interval, step) ||
            (step == 1 && recipe->options->logging_first_step);
 }
 
 bool cz_recipe_saves_at(const cz_recipe *recipe, size_t step)
 {
-    return recipe->options->save_strategy != CZ_STRATEGY_NO &&
-           is_due(recipe, recipe->save_interval, step);
+    const cz_strategy strategy = recipe->options->save_strategy;
+    return strategy != CZ_STRATEGY_NO && is_due(recipe, strategy, recipe->save_interval, step);
 }
 
 bool cz_recipe_evaluates_at(const cz_recipe *recipe, size_t step)
 {
-    return recipe->options->do_eval && is_due(recipe, recipe->eval_interval, step);
+    return recipe->options->do_eval &&
+           is_due(recipe, recipe->options->eval_strategy, recipe->eval_interval, step);
 }

@@ -15,13 +15,21 @@ typedef struct cz_recipe {
     cz_config *config;    /* For the engine, once the recipe is finished. */
     cz_settings settings; /* Only the schedule's numbers of steps change after the start. */
     size_t step_rows;     /* Micro-batch rows x accumulation x ranks. */
-    bool decay_all;       /* False: biases and norm weights are exempt from weight decay. */
+    /* The step_rows that the run began with. A resumed run sets it before cz_recipe_finish(). A
+     * step of so many rows is a *nominal* one. */
+    size_t nominal_rows;
+    bool decay_all; /* False: biases and norm weights are exempt from weight decay. */
 
     /* From cz_recipe_finish(). */
     size_t epoch_rows;      /* All, unless --dataloader_drop_last leaves some out. */
     size_t steps_per_epoch; /* The last of them takes the rows that are left. */
-    size_t total_steps;
-    size_t n_epochs;     /* That the run begins. */
+    size_t nominal_epoch_steps;
+    /* Unless --max_steps counts the steps themselves, the length and the schedule are in nominal
+     * steps. So a row is learnt as often, and at the same rate, whatever batch a resume has. */
+    bool is_nominal;
+    size_t length;
+    size_t total_steps;  /* The number of the last step. */
+    size_t epoch_phase;  /* An epoch ends with the steps that leave this remainder. */
     size_t log_interval; /* These three are in steps. 0: never on the way. */
     size_t save_interval;
     size_t eval_interval;
@@ -35,6 +43,18 @@ cz_status cz_recipe_start(const cz_train_options *options, size_t n_ranks, const
 /* Call it once. A run that does not train has no steps, whatever `n_train_rows` is. */
 cz_status cz_recipe_finish(cz_recipe *recipe, size_t n_train_rows, const cz_log *log,
                            cz_error *err);
+
+/* The nominal steps from the start of the first epoch to a place in the data. */
+size_t cz_recipe_nominal_step(const cz_recipe *recipe, size_t epoch, size_t n_rows_done);
+
+typedef struct cz_resume_point {
+    size_t n_steps;
+    size_t n_nominal_steps;
+    size_t n_rows_done; /* Of the present epoch, and fewer than it has. */
+} cz_resume_point;
+
+/* After cz_recipe_finish(): counts the steps that are left of a resumed run, with today's batch. */
+void cz_recipe_resume(cz_recipe *recipe, cz_resume_point from);
 
 void cz_recipe_clear(cz_recipe *recipe); /* Accepts a zeroed one. */
 

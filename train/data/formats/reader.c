@@ -123,6 +123,11 @@ void cz_data_close(cz_data_reader *reader)
     free(reader);
 }
 
+size_t cz_data_doubtful_header(const cz_data_reader *reader)
+{
+    return reader->table.header_may_be_row ? reader->table.header_line : 0;
+}
+
 bool cz_data_has_rows(const cz_data_reader *reader)
 {
     return reader->format != FORMAT_TEXT;

@@ -19,6 +19,9 @@ cz_status cz_data_open_on(const cz_fs *fs, size_t piece_nbytes, const char *path
 
 bool cz_data_has_rows(const cz_data_reader *reader);
 
+/* The line of a table's header that looks like a row, or else 0. */
+size_t cz_data_doubtful_header(const cz_data_reader *reader);
+
 /* From 0 to 1: how much of the file has been read. */
 double cz_data_share_read(const cz_data_reader *reader);
 

@@ -100,11 +100,7 @@ cz_status cz_data_table_open(cz_data_table *table, cz_stream *stream, const cz_l
     }
     CZ_TRY(read_header(table, err));
     /* Of several columns, one may well be named by a year or a survey's question. */
-    if (layout.n_cells > 1 && !layout.has_names && layout.n_usual == 0)
-        cz_log_message(log, CZ_LOG_WARNING,
-                       "%s: line %zu is taken for the header, but looks like a row; if it is one, "
-                       "start the file with a header, such as `text,label`",
-                       stream->path, table->header_line);
+    table->header_may_be_row = layout.n_cells > 1 && !layout.has_names && layout.n_usual == 0;
     if (layout.n_cells == 1 && !layout.has_names)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s, line %zu: this looks like a row and not like a header; start the file "

@@ -20,6 +20,7 @@ typedef struct cz_data_table {
     bool knows_quotes;
     cz_record header;
     size_t header_line;
+    bool header_may_be_row;
     cz_record record;
     cz_passed_over empty_rows;
     cz_passed_over repeated_headers;
