@@ -409,6 +409,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_engine_abort": _fallible(handle, c_int),
     "cz_engine_get_numbers": _fallible(handle, c_size_t, POINTER(cz_update_numbers)),
     "cz_engine_set_numbers": _fallible(handle, c_size_t, POINTER(cz_update_numbers)),
+    "cz_engine_move_schedule": (None, handle, ctypes.c_int64),
     "cz_engine_step": _fallible(handle, POINTER(cz_step_result)),
     "cz_engine_save": _fallible(handle, POINTER(cz_save_options)),
     "cz_engine_poll_save": _fallible(handle, c_bool, POINTER(cz_save_result)),

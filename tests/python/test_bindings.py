@@ -24,6 +24,7 @@ SCALARS = {
     "int": ctypes.c_int,
     "double": ctypes.c_double,
     "size_t": ctypes.c_size_t,
+    "int64_t": ctypes.c_int64,
     "uint64_t": ctypes.c_uint64,
     **dict.fromkeys(ENUMS, ctypes.c_int),
 }
