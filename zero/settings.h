@@ -15,6 +15,7 @@ typedef struct cz_settings {
 
     size_t micro_batch_rows; /* 0 if the config gives no batch size: the engine needs none. */
     size_t accumulation_steps;
+    bool drop_last; /* For whoever loads the rows. */
 
     cz_dtype weight_dtype;
     cz_dtype sum_dtype; /* In which micro-batches' gradients are summed. */

@@ -180,14 +180,27 @@ static void every_honoured_key_refuses_nonsense(void **state)
     }
 }
 
+static void a_misspelt_key_that_would_count_is_an_error(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{Zero_Optimization: {stage: 2}}", "did you mean zero_optimization?"},
+        {"{gradient_acumulation_step: 4}", "did you mean gradient_accumulation_steps?"},
+        {"{optimiser: {params: {lr: 1}}}", "did you mean optimizer?"},
+        {"{'bf16.enabled': true}", "unknown key \"bf16.enabled\""},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++)
+        assert_fails(check_text(cases[i][0], &err), CZ_ERR_CONFIG, cases[i][1]);
+    assert_contains(warnings_of("{fp8: true}"), "has no effect");
+}
+
 static void what_has_no_effect_gets_a_warning(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"{\nZero_Optimization: {}}", "line 2: unknown key \"Zero_Optimization\" has no effect; "
-                                      "did you mean zero_optimization?"},
+        {"{\nsteps_per_prnt: 1}", "line 2: unknown key \"steps_per_prnt\" has no effect; "
+                                  "did you mean steps_per_print?"},
         {"{stage: 2}", "did you mean zero_optimization.stage?"},
-        {"{'bf16.enabled': true}", "unknown key \"bf16.enabled\""},
         {"{zero_optimization: {stage: 2, offload_param: {device: cpu}}}", "only stage 3"},
         {"{zero_optimization: {cpu_offload: true}}", "stage 0 offloads nothing"},
         {"{zero_optimization: {load_from_fp32_weights: false}}", "fp32 masters"},
@@ -264,6 +277,7 @@ int main(void)
         cmocka_unit_test(old_names_still_count),
         cmocka_unit_test(every_feature_is_refused_by_name_unless_off),
         cmocka_unit_test(every_honoured_key_refuses_nonsense),
+        cmocka_unit_test(a_misspelt_key_that_would_count_is_an_error),
         cmocka_unit_test(what_has_no_effect_gets_a_warning),
         cmocka_unit_test(a_damaged_config_is_read_or_refused_with_its_name),
         cmocka_unit_test(the_manual_names_every_key),

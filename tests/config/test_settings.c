@@ -210,6 +210,7 @@ static cz_settings random_settings(test_rng *rng)
     s.skip_overflow = s.weight_dtype == CZ_FP16 || rng_chance(rng, 0.5);
     s.allow_unused = rng_chance(rng, 0.5);
     s.gather_on_save = rng_chance(rng, 0.5);
+    s.drop_last = rng_chance(rng, 0.5);
     s.spare_biases = rng_chance(rng, 0.5);
     s.schedule = random_schedule(rng);
     if (s.weight_dtype == CZ_FP16)
@@ -242,7 +243,8 @@ static bool same_settings(const cz_settings *a, const cz_settings *b)
            a->bias_correction == b->bias_correction && a->l2_decay == b->l2_decay &&
            a->max_grad_norm == b->max_grad_norm && a->skip_overflow == b->skip_overflow &&
            a->allow_unused == b->allow_unused && a->gather_on_save == b->gather_on_save &&
-           a->spare_biases == b->spare_biases && same_schedule(&a->schedule, &b->schedule) &&
+           a->drop_last == b->drop_last && a->spare_biases == b->spare_biases &&
+           same_schedule(&a->schedule, &b->schedule) &&
            same_loss_scale(&a->loss_scale, &b->loss_scale);
 }
 

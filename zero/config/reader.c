@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/numbers.h"
+#include "core/text.h"
 #include "zero/config/syntax.h"
 
 /* Past this many, unknown keys get no suggestion, so that a wrong file is dealt with quickly. */
@@ -32,10 +34,21 @@ __attribute__((format(printf, 4, 5))) static void note(reader *r, cz_status stat
                  "%s, line %zu: %s", r->config->name, cz_member_line(member), text);
 }
 
-static void note_unknown(reader *r, const cJSON *member, const char *block, bool open)
+/* Scripts keep settings of their own in a config, but not under a name this close to a key that
+ * czero honours. Going on would train with that key's default. */
+static bool is_misspelt(const char *name, const cz_key *meant)
+{
+    const bool is_honoured = meant->id != CZ_KEY_NONE || meant->kind == CZ_RULE_BLOCK;
+    const size_t length = strlen(meant->path);
+    const size_t most_edits = cz_min(2, length / 5);
+    return is_honoured && cz_edit_distance(name, meant->path) <= most_edits;
+}
+
+static void note_unknown(reader *r, const cJSON *member, const char *block, bool is_open_block)
 {
     const cz_key *meant =
         r->n_unknown++ < MAX_SUGGESTIONS ? cz_key_nearest(block, member->string) : NULL;
+    const bool open = is_open_block && !(meant && is_misspelt(member->string, meant));
     cz_phrase remedy = {"remove it"};
     if (meant)
         snprintf(remedy.text, sizeof remedy.text, "did you mean %s?", meant->path);

@@ -134,6 +134,7 @@ cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings
         .offload_param = stage == 3 && cz_config_is_on(config, CZ_KEY_OFFLOAD_PARAM),
         .max_grad_norm = cz_config_number(config, CZ_KEY_CLIPPING),
         .allow_unused = cz_config_is_on(config, CZ_KEY_IGNORE_UNUSED),
+        .drop_last = cz_config_is_on(config, CZ_KEY_DROP_LAST),
         .gather_on_save = cz_config_is_on(config, CZ_KEY_GATHER_ON_SAVE),
         .spare_biases = !cz_config_decays_all(config),
         .loss_scale = resolve_loss_scale(config),

@@ -19,6 +19,8 @@ static cz_status write_batch(cz_string *json, const cz_settings *settings, cz_er
     if (settings->micro_batch_rows > 0)
         CZ_TRY(cz_string_format(json, err, "  \"train_micro_batch_size_per_gpu\": %zu,\n",
                                 settings->micro_batch_rows));
+    if (settings->drop_last)
+        CZ_TRY(cz_string_format(json, err, "  \"dataloader_drop_last\": true,\n"));
     return cz_string_format(json, err,
                             "  \"gradient_accumulation_steps\": %zu,\n"
                             "  \"gradient_clipping\": %s,\n",
