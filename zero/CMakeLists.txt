@@ -31,4 +31,5 @@ target_sources(czero_objects PRIVATE
     slots.c
     snapshot.c
     step.c
-    streams.c)
+    streams.c
+    sums.c)

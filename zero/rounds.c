@@ -219,6 +219,7 @@ cz_status cz_meet(cz_engine *engine, cz_meeting meeting)
         [CZ_MEETING_POLL_SAVE] = "cz_engine_poll_save",
         [CZ_MEETING_PIPELINE] = "cz_engine_run_pipeline",
         [CZ_MEETING_DISCARD] = "cz_engine_discard",
+        [CZ_MEETING_OPEN_SUM] = "cz_engine_open_sum",
     };
     const cz_request request = {.kind = CZ_REQUEST_WAIT, .index = meeting};
     do

@@ -38,6 +38,7 @@ typedef enum cz_meeting {
     CZ_MEETING_LOAD,
     CZ_MEETING_PIPELINE,
     CZ_MEETING_DISCARD,
+    CZ_MEETING_OPEN_SUM,
 } cz_meeting;
 
 /* These three report into `engine->failure`. */

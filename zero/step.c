@@ -4,6 +4,7 @@
 #include "zero/notice.h"
 #include "zero/numbers.h"
 #include "zero/pass.h"
+#include "zero/sums.h"
 
 /* PyTorch's clip_grad_norm_ adds this to the norm, and so does DeepSpeed. */
 #define CLIP_EPSILON 1e-6
@@ -27,39 +28,6 @@ static cz_status agree_on_use(cz_engine *engine, bool *any_used, cz_error *err)
                        "\"%s\" got no gradient, and zero_optimization.ignore_unused_parameters is "
                        "false; freeze the tensor, or remove that key",
                        cz_tensor_name(unused));
-    return CZ_OK;
-}
-
-/* Adds up the sums that each rank has kept whole, for every position that it will update. */
-static cz_status reduce_whole_sums(cz_engine *engine, cz_error *err)
-{
-    const cz_plan *plan = &engine->plan;
-    const cz_streams *streams = &engine->streams;
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        if (!cz_is_span_used(engine, i) || (plan->n_ranks == 1 && !cz_is_span_shared(engine, i)))
-            continue;
-        CZ_TRY(cz_zero_gaps(engine, i, &engine->spans[i].sum));
-        CZ_TRY(cz_watch(engine, i, &engine->spans[i].sum, err));
-    }
-    if (plan->n_ranks == 1)
-        return CZ_OK;
-    CZ_TRY(cz_meet(engine, CZ_MEETING_STEP));
-    CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        if (!cz_is_span_used(engine, i))
-            continue;
-        const cz_slab *sum = &engine->spans[i].sum;
-        const cz_reduction reduction = {
-            .whole = sum->buffer.data,
-            .whole_dtype = sum->dtype,
-            .share = cz_slab_at(sum, cz_engine_share(engine, i).begin),
-            .share_dtype = sum->dtype,
-            .share_numel = plan->spans[i].share_numel,
-        };
-        CZ_TRY(cz_reduce_scatter(engine, &reduction, err));
-        if (!plan->shards_state)
-            CZ_TRY(cz_spread_shares(engine, i, sum, err));
-    }
     return CZ_OK;
 }
 
@@ -167,10 +135,7 @@ static cz_status update(cz_engine *engine, const cz_step_result *result, cz_erro
 static cz_status apply_sum(cz_engine *engine, cz_step_result *result, cz_error *err)
 {
     const cz_settings *settings = &engine->settings;
-    if (!engine->plan.shards_sums)
-        CZ_TRY(reduce_whole_sums(engine, err));
-    CZ_TRY(cz_offload_finish(engine, err));
-    CZ_TRY(cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err));
+    CZ_TRY(cz_finish_sums(engine, CZ_MEETING_STEP, err));
     CZ_TRY(cz_sum_shared(engine, err));
     CZ_TRY(measure_norm(engine, &result->grad_norm, err));
 

@@ -154,6 +154,19 @@ CZ_API cz_status cz_engine_reduce(cz_engine *engine, size_t unit, cz_error *err)
 CZ_API cz_status cz_engine_discard(cz_engine *engine, const size_t *tensors, size_t n_tensors,
                                    bool as_zeros, cz_error *err);
 
+/* The elements of a tensor's summed gradient that one rank holds. They carry the loss scale. */
+typedef struct cz_sum_part {
+    void *data; /* NULL if there are none, as for a tensor that no rank has used. */
+    size_t numel;
+    cz_dtype dtype;
+    bool on_host; /* Or else on the GPU. */
+} cz_sum_part;
+
+/* Collective, and not in a pipeline. Ends the pass, sums the gradients so far over the ranks, and
+ * fills in a part for each declared tensor. Each element is in one rank's part. The caller may read
+ * and change them until it next gives a gradient or steps, which goes on from their values. */
+CZ_API cz_status cz_engine_open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err);
+
 /* Collective. Reduces the gradients that are left, and serves the other ranks until all have
  * ended their pass. Every unit must have been released. A step and a save begin with this, so it
  * is needed only before other communication, or after a pass without a step. */

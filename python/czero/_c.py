@@ -250,6 +250,10 @@ class cz_gradient(Struct):
     _fields_ = _fields(data=handle, add=c_bool)
 
 
+class cz_sum_part(Struct):
+    _fields_ = _fields(data=handle, numel=c_size_t, dtype=c_int, on_host=c_bool)
+
+
 class cz_update_numbers(Struct):
     _fields_ = _fields(
         size=c_size_t,
@@ -403,6 +407,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_engine_gradient": _fallible(handle, c_size_t, POINTER(cz_gradient)),
     "cz_engine_reduce": _fallible(handle, c_size_t),
     "cz_engine_discard": _fallible(handle, POINTER(c_size_t), c_size_t, c_bool),
+    "cz_engine_open_sum": _fallible(handle, POINTER(cz_sum_part)),
     "cz_engine_end_pass": _fallible(handle),
     "cz_engine_run_pipeline": _fallible(handle, POINTER(cz_pipeline_pass)),
     "cz_engine_serve": _fallible(handle),

@@ -45,6 +45,9 @@ class Gradients:
         try:
             if loss.requires_grad:
                 loss.backward(retain_graph=retain_graph)
+        except BaseException:
+            self._awaited.clear()  # The engine reduces what is left when the pass ends.
+            raise
         finally:
             self._sum.is_collecting = False
         for unit in list(self._awaited):

@@ -88,6 +88,8 @@ def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         if name in _EXPORTS:
             args = (args[0].clone(), *args[1:])
         result = function(*args, **kwargs)
+    if name in _EXPORTS and hasattr(result, "setflags"):
+        result.setflags(write=False)  # A write into the copy would be lost.
     for output in _tensors([result]):
         _follow_up(output, links, function is not _embedding)
     return result

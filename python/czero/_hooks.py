@@ -7,12 +7,11 @@ from collections.abc import Callable
 class Hook:
     """A deep copy or a pickle of the model, which has plain parameters, gets one that is idle."""
 
-    def __init__(self, function: Callable[..., None] | None = None, *first: object) -> None:
+    def __init__(self, function: Callable[..., object] | None = None, *first: object) -> None:
         self._function = functools.partial(function, *first) if function else None
 
-    def __call__(self, *arguments: object) -> None:
-        if self._function:
-            self._function(*arguments)
+    def __call__(self, *arguments: object) -> object:
+        return self._function(*arguments) if self._function else None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Hook, ()

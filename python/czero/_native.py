@@ -116,7 +116,8 @@ class Native:
         try:
             # After a crash the others may wait for this rank elsewhere, until it has gone.
             has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-            all_end = self.ranks.announce("exit", _CRASH_SECONDS if has_crashed else 0)
+            patience = _CRASH_SECONDS if has_crashed else 0
+            all_end = self.ranks.announce("exit", lambda waited: waited < patience)
             if has_crashed and not all_end:
                 raise ArgumentError("this rank has crashed, and the others have not ended")
             self.finish_save()

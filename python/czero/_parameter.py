@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
+from czero._gradient_values import refusal
+from czero._held_gradient import HeldGradient
 from czero._inventory import Weight
-from czero._sum import HeldGradient, refusal
 from czero.errors import ArgumentError
 
 if TYPE_CHECKING:

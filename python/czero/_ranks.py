@@ -4,7 +4,8 @@ import contextlib
 import ctypes
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from czero._memory import host_view
 _BUCKET_NBYTES = 1 << 24
 # Each of gloo's messages waits for its worker threads, so small ones waste half of the time.
 _CHUNK_NBYTES = 1 << 23
-_POLL_SECONDS = 0.05
+_SHORTEST_POLL_SECONDS = 0.0005
+_LONGEST_POLL_SECONDS = 0.05
 
 
 def _buckets(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
@@ -40,8 +42,12 @@ class Ranks:
         self.rank: int = dist.get_rank() if dist.is_initialized() else 0
         self.count: int = dist.get_world_size() if dist.is_initialized() else 1
         self._group: Any = dist.new_group(backend="gloo") if self.count > 1 else None
-        # Kept, because it cannot be looked up after destroy_process_group().
-        self._store: Any = self.store() if self.count > 1 else None
+        # Keys that the ranks share. It cannot be looked up after destroy_process_group().
+        self.store: Any = None
+        if self.count > 1:
+            store = dist.distributed_c10d._get_process_group_store(self._group)
+            self.store = dist.PrefixStore("czero", store)
+        self._n_announced: Counter[str] = Counter()
         self._others = [rank for rank in range(self.count) if rank != self.rank]
         self.lock = threading.RLock()  # For the communicator, and so for the engine.
         self.n_exchanges = 0  # Finished all-gathers, which all ranks count alike.
@@ -101,28 +107,36 @@ class Ranks:
         with self.lock:
             _c.share(lib.cz_comm_agree, self.comm, failure)
 
+    def add_up(self, *values: int) -> list[int]:
+        """Collective, outside a pass. Each value's sum over the ranks, which must be below 2^53."""
+        sums = (ctypes.c_double * len(values))(*values)
+        with self.lock:
+            _c.call(lib.cz_comm_sum, self.comm, sums, len(sums))
+        return [int(total) for total in sums]
+
     def are_same(self, value: int) -> bool:
         """Collective, outside a pass. Compares 16 bits, so that their squares add up exactly."""
         low = value & 0xFFFF
-        sums = (ctypes.c_double * 2)(low, low * low)
-        with self.lock:
-            _c.call(lib.cz_comm_sum, self.comm, sums, len(sums))
-        return int(sums[0]) ** 2 == self.count * int(sums[1])
+        total, squares = self.add_up(low, low * low)
+        return total**2 == self.count * squares
 
-    def store(self) -> dist.Store:
-        """Keys that the ranks of this group share."""
-        return dist.distributed_c10d._get_process_group_store(self._group)
+    def announce(self, event: str, keeps_waiting: Callable[[float], bool]) -> bool:
+        """Whether all ranks announce the event as often as this one, before that gives up.
 
-    def announce(self, event: str, seconds: float) -> bool:
-        """Once a rank and event. Whether all ranks have announced it within that time."""
+        `keeps_waiting` gets the seconds that have passed.
+        """
         if self.count == 1:
             return True
-        deadline = time.monotonic() + seconds
-        n_ranks = self._store.add(event, 1)
-        while n_ranks < self.count and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            n_ranks = self._store.add(event, 0)
-        return bool(n_ranks == self.count)
+        self._n_announced[event] += 1
+        began = time.monotonic()
+        n_announced = self.store.add(event, 1)
+        while n_announced < self._n_announced[event] * self.count:
+            waited = time.monotonic() - began
+            if not keeps_waiting(waited):
+                return False
+            time.sleep(min(_LONGEST_POLL_SECONDS, _SHORTEST_POLL_SECONDS + waited / 10))
+            n_announced = self.store.add(event, 0)
+        return True
 
     def collect(self, value: Any) -> list[Any]:  # noqa: ANN401
         """Collective. Every rank's value."""

@@ -8,6 +8,7 @@ import pickle
 import warnings
 from collections.abc import Iterator
 from ctypes import c_void_p
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,23 @@ from czero.errors import ArgumentError, FormatError, NotFoundError
 PathLike = str | os.PathLike[str]
 
 _STATE_FILE = "torch_state.pt"
+# What training leaves in a folder, whether or not it can be resumed.
+_TRAINED_FILES = (
+    "latest",
+    "*.safetensors",
+    "pytorch_model*.bin",
+    "*/manifest.json",
+    "*/*_model_states.pt",
+    "checkpoint-*/trainer_state.json",
+)
+
+
+def holds_training(place: PathLike) -> bool:
+    """Whether whoever loads from there expects more than a fresh start."""
+    folder = Path(place)
+    found = (path for pattern in _TRAINED_FILES for path in folder.glob(pattern))
+    is_committed = (not path.relative_to(folder).parts[0].startswith(".") for path in found)
+    return folder.is_file() or any(is_committed)
 
 
 def _pickle(state: dict[str, Any]) -> bytes:

@@ -1,7 +1,6 @@
 """Which units are gathered, where weights are sharded."""
 
 import contextlib
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,7 +38,7 @@ class ShardedWeights(Weights):
         self._in_graphs: set[int] = set()  # Nodes of a second derivative, which have no hooks.
         self._copies: weakref.WeakValueDictionary[tuple[int, int], torch.Tensor]
         self._copies = weakref.WeakValueDictionary()
-        self._witnesses: list[tuple[str, torch.Tensor]] = []  # Count the writes into those copies.
+        self._witnesses: list[tuple[Weight, torch.Tensor]] = []  # Count writes into those copies.
 
         self._hooks = []
         for unit in inventory.units:
@@ -154,23 +153,25 @@ class ShardedWeights(Weights):
             self._leave(self._running[-1])
         self._in_backward, self._in_graphs = set(), set()
         self._release_idle()
-        self._warn_of_lost_writes()
+        self._refuse_lost_writes()
 
-    def _warn_of_lost_writes(self) -> None:
+    def _refuse_lost_writes(self) -> None:
+        """A copy that was changed and then loaded has had its effect."""
         witnesses, self._witnesses = self._witnesses, []
-        if name := next((name for name, witness in witnesses if witness._version), None):
-            warnings.warn(
-                f'the state dict\'s "{name}" was changed in place, but in stage 3 that is a copy; '
-                "to change the model, write into the parameter, or call load_state_dict()",
-                stacklevel=1,
-            )
+        for weight, witness in witnesses:
+            if witness._version and weight.index not in self._written:
+                raise ArgumentError(
+                    f'the state dict\'s "{weight.name}" was changed in place, but in stage 3 that '
+                    "is a copy; to change the model, call load_state_dict() with it, and "
+                    "otherwise clone() it first"
+                )
 
     def _copy(self, link: Link) -> torch.Tensor:
         with self.using(link), torch.inference_mode(False):
             copy = link.data.to("cpu", copy=True)
             witness = copy.detach()
             witness.data = copy.new_empty(0)  # It keeps the counter, and not the memory.
-        self._witnesses.append((link.weight.name, witness))
+        self._witnesses.append((link.weight, witness))
         return copy
 
     def check_idle(self, action: str) -> None:

@@ -13,8 +13,6 @@ import time
 import warnings
 from collections.abc import Iterator
 
-import torch.distributed as dist
-
 from czero._native import Native
 from czero.errors import ArgumentError
 
@@ -32,12 +30,10 @@ class Standby:
         self._ranks = native.ranks
         self._waiting_in: int | None = None  # The exchange, by its number.
         self._last_need = -math.inf
-        self._n_meetings = 0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="czero standby", daemon=True)
         if self._ranks.count > 1:
-            self._store = dist.PrefixStore("czero", self._ranks.store())
-            self._store.add("waiting", 0)
+            self._ranks.store.add("waiting", 0)
             self._thread.start()
             atexit.register(self._linger)
 
@@ -51,10 +47,7 @@ class Standby:
         """Scripts often end with rank 0 saving the model, so the others wait while it asks."""
         self._last_need = time.monotonic()
         with contextlib.suppress(RuntimeError):  # The store has gone with rank 0.
-            n_ended = self._store.add("ended", 1)
-            while n_ended < self._ranks.count and self._quiet_seconds() < _LINGER_SECONDS:
-                time.sleep(_SLOW_SECONDS / 10)
-                n_ended = self._store.add("ended", 0)
+            self._ranks.announce("ended", lambda _: self._quiet_seconds() < _LINGER_SECONDS)
         self.stop()
 
     def _quiet_seconds(self) -> float:
@@ -78,9 +71,9 @@ class Standby:
             while not self._stopping.wait(pause):
                 waiting_in = self._waiting_in
                 if waiting_in == last_seen == self._ranks.n_exchanges + 1:
-                    self._store.set("waiting", str(waiting_in))
+                    self._ranks.store.set("waiting", str(waiting_in))
                     self._last_need = time.monotonic()
-                elif self._serve(self._store.add("waiting", 0)):
+                elif self._serve(self._ranks.store.add("waiting", 0)):
                     self._last_need = time.monotonic()
                 last_seen = waiting_in
                 is_recent = self._quiet_seconds() < 2 * _SLOW_SECONDS
@@ -100,21 +93,18 @@ class Standby:
 
     def meet_after_write(self, name: str) -> None:
         """Waits until all ranks have made a write, lest this one gather their old shares."""
-        self._n_meetings += 1
-        if self._ranks.count == 1:
-            return
         problem = (
             f'rank {self._ranks.rank} wrote into "{name}", and the others have not; write on all '
             "ranks, or inside GatheredParameters(parameters, modifier_rank=...)"
         )
-        began, has_warned = time.monotonic(), False
-        n_writes = self._store.add("writes", 1)
-        while n_writes < self._n_meetings * self._ranks.count:
-            waited = time.monotonic() - began
-            if waited > _LIMIT_SECONDS:
-                raise ArgumentError(problem)
+        has_warned = False
+
+        def keeps_waiting(waited: float) -> bool:
+            nonlocal has_warned
             if waited > _WARNING_SECONDS and not has_warned:
                 has_warned = True
                 warnings.warn(f"waiting, because {problem}", stacklevel=1)
-            time.sleep(min(_SLOW_SECONDS, _FAST_SECONDS + waited / 10))
-            n_writes = self._store.add("writes", 0)
+            return waited <= _LIMIT_SECONDS
+
+        if not self._ranks.announce("writes", keeps_waiting):
+            raise ArgumentError(problem)

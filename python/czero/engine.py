@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from czero import _c, _saving, _tables
+from czero import _base, _c, _outset, _saving, _tables
 from czero._c import lib
 from czero._freezing import Freezing
+from czero._gradient_values import GradientValues
 from czero._gradients import Gradients
 from czero._hooks import Hook
+from czero._roll_call import Place, RollCall
 from czero._saving import PathLike
 from czero._settings import Settings
 from czero._weights import Weights
@@ -45,6 +47,11 @@ class Engine(Settings, nn.Module):
         self._sum = weights.sum
         self._gradients = Gradients(weights.native, weights.inventory, weights.sum)
         self._freezing = Freezing(weights)
+        self._roll_call = RollCall(weights, self._give_up_step)
+        n_tensors = len(weights.inventory.weights)
+        self._sum.values = GradientValues(weights.native, n_tensors, self._meet_for_gradients)
+        self._outset = _outset.describe(optimizer, lr_scheduler)
+        self._n_accumulated = 0  # Of micro_steps, since the last update.
         self._boundary: bool | None = None
         self._has_graph = False  # The model was called with gradients since the last backward().
         self._has_backward = False  # Since the last step().
@@ -102,21 +109,32 @@ class Engine(Settings, nn.Module):
         self._has_graph = False
         self._has_backward = True
         self._sum.begin_micro_batch()
-        # A rank that is alone keeps nobody waiting, so it can still save, or drop the batch.
-        with native.stopping_on_failure() if self.world_size > 1 else contextlib.nullcontext():
+        try:
             self._gradients.backward(loss.float() * scale, retain_graph)
+        except BaseException as failure:
+            if self.world_size > 1:
+                self._roll_call.attend(Place.BACKWARD, failure)
+            raise
         if self.zero_optimization_partition_gradients() or self.zero_cpu_offload():
-            self.end_pass()
+            self._roll_call.attend(Place.BACKWARD)
         return loss / n_micro_batches
 
     def end_pass(self) -> None:
         """Waits for all ranks, and releases the weights that are still gathered."""
-        self._settle("end a pass")
-        self._native.call(lib.cz_engine_end_pass)
+        self._weights.check_idle("end a pass")
+        self._roll_call.attend(Place.OUTSIDE)
 
-    def _settle(self, action: str) -> None:
-        self._weights.check_idle(action)
-        self._weights.settle()
+    def _meet_for_gradients(self) -> None:
+        self._weights.check_idle("use the values of .grad")
+        self._roll_call.attend(Place.GRADIENTS)
+        self._sum.tell_engine()
+
+    def _give_up_step(self) -> None:
+        """The ranks may have got to different micro-batches, so all go back to the last update."""
+        self._sum.give_up()
+        self.micro_steps -= self._n_accumulated
+        self._n_accumulated = 0
+        self._has_graph = self._has_backward = False
 
     def is_gradient_accumulation_boundary(self) -> bool:
         """Whether the next step() updates the weights."""
@@ -142,6 +160,7 @@ class Engine(Settings, nn.Module):
             self._update()
         else:
             self._sum.end_micro_batch()
+            self._n_accumulated += 1
         self._has_backward = False
         self.micro_steps += 1
         if self._was_applied and self.lr_scheduler is not None:
@@ -149,7 +168,8 @@ class Engine(Settings, nn.Module):
 
     def _update(self) -> None:
         native, inventory = self._native, self._weights.inventory
-        self._settle("step")
+        self._weights.check_idle("step")
+        self._roll_call.attend(Place.UPDATE)
         self._sum.tell_engine()
         with native.stopping_on_failure():
             inventory.check_unchanged()
@@ -157,6 +177,7 @@ class Engine(Settings, nn.Module):
         result = _c.cz_step_result()
         was_cut = self._sum.was_cut
         self._has_graph = False
+        self._n_accumulated = 0
         self._sum.clear()
         native.call(lib.cz_engine_step, result)
         self._weights.await_values()
@@ -242,6 +263,8 @@ class Engine(Settings, nn.Module):
             "client_state": dict(client_state or {}),
             "groups": self.optimizer.group_settings(),
             "scheduler": scheduler.state_dict() if hasattr(scheduler, "state_dict") else None,
+            "outset": self._outset,
+            "base": _base.name_of(self.module),
             "global_samples": self.global_samples,
             "extra_state": {name: module.get_extra_state() for name, module in modules.items()},
         }
@@ -276,7 +299,7 @@ class Engine(Settings, nn.Module):
     ) -> tuple[str | None, dict[str, Any] | None]:
         """Returns the tag's folder and its client_state.
 
-        If no tag is named and the folder has none, warns and returns (None, None).
+        If no tag is named and nothing was ever saved there, warns and returns (None, None).
         """
         if custom_load_fn is not None:
             raise UnsupportedError("czero has no custom_load_fn; use the model's load_state_dict()")
@@ -291,10 +314,13 @@ class Engine(Settings, nn.Module):
                     state = checkpoint.state()
                     buffers = checkpoint.read_buffers(self._weights, load_module_strict)
             except NotFoundError as error:
-                if tag is not None or (Path(load_dir) / "latest").exists():
+                if tag is not None or _saving.holds_training(load_dir):
                     raise
                 warnings.warn(f"nothing was loaded: {error}", stacklevel=2)
                 return None, None
+            self._check_base(checkpoint, state.get("base"), load_module_only)
+            if load_lr_scheduler_states and not load_module_only:
+                self._check_scheduler(state, checkpoint.path)
             options = _c.cz_load_options(partial=not load_module_strict)
             if load_module_only:
                 options.weights = checkpoint.table
@@ -312,6 +338,26 @@ class Engine(Settings, nn.Module):
             self._resume(state, load_optimizer_states, load_lr_scheduler_states)
         return checkpoint.path, state.get("client_state", {})
 
+    def _check_base(
+        self, checkpoint: _saving.Checkpoint, saved_name: str | None, weights_only: bool
+    ) -> None:
+        replaces_base = weights_only and not _base.adapters_of(self.module)
+        if not replaces_base and _base.is_in_doubt(self.module, saved_name):
+            table, path = checkpoint.table, checkpoint.path
+            self._on_rank_0(lambda: _base.check(self._weights, table, saved_name, path))
+
+    def _check_scheduler(self, state: dict[str, Any], path: str) -> None:
+        if self.lr_scheduler is None or isinstance(self.lr_scheduler, ConfigScheduler):
+            return
+        remedy = "pass load_lr_scheduler_states=False, and the scheduler stays where it is"
+        if not state.get("scheduler"):
+            raise NotFoundError(
+                f"{path} has no state for a scheduler of the script's own; resume with the "
+                f"schedule that the run had, or {remedy}"
+            )
+        saved = state.get("outset", self._outset)["scheduler"]
+        _outset.check_same_scheduler(self._outset["scheduler"], saved, remedy)
+
     def _load(
         self, options: _c.cz_load_options, checkpoint: _saving.Checkpoint, with_moments: bool
     ) -> None:
@@ -327,19 +373,16 @@ class Engine(Settings, nn.Module):
 
     def _resume(self, state: dict[str, Any], with_optimizer: bool, with_schedule: bool) -> None:
         self.micro_steps = self.global_steps * self.gradient_accumulation_steps()
+        self._n_accumulated = 0
         self.global_samples = state.get("global_samples", 0)
-        groups, saved_groups = self.optimizer.param_groups, state.get("groups", [])
         scheduler = self.lr_scheduler
         restores_rates = with_optimizer if scheduler is None else with_schedule
-        if restores_rates and len(saved_groups) == len(groups):
-            for group, saved in zip(groups, saved_groups, strict=True):
-                group.update(saved)
+        if restores_rates:
+            _outset.restore_groups(self.optimizer.param_groups, self._outset, state)
         if isinstance(scheduler, ConfigScheduler):
             scheduler.step()
-        elif with_schedule and scheduler is not None and state.get("scheduler"):
-            scheduler.load_state_dict(state["scheduler"])
-        elif with_schedule and scheduler is not None and self.global_rank == 0:
-            warnings.warn("the checkpoint has no state for the scheduler", stacklevel=3)
+        elif with_schedule and scheduler is not None:
+            _outset.restore_scheduler(scheduler, state["scheduler"])
 
     def _on_rank_0(self, read: Callable[[], T]) -> T | None:
         """Runs `read` while the others serve it. They all hear of its failure."""
@@ -379,6 +422,16 @@ class Engine(Settings, nn.Module):
         values = read()
         self.end_pass()
         return values
+
+    def load_exact_parameters(self, values: Mapping[torch.Tensor, torch.Tensor]) -> None:
+        """The reverse of exact_parameters(), alike on all ranks. The moments stay."""
+        self._between_steps("load weights")
+        self.wait_for_checkpoint()
+        weights = filter(None, map(self._weights.inventory.find, values))
+        items = {weight.name: _tables.tensor_item(values[weight.parameter]) for weight in weights}
+        with _tables.make("the values", items) as table:
+            self._native.call(lib.cz_engine_load, _c.cz_load_options(weights=table, partial=True))
+        self._weights.await_values()
 
     def _zero3_consolidated_16bit_state_dict(
         self, exclude_frozen_parameters: bool = False

@@ -81,27 +81,82 @@ def test_dropping_on_one_rank_is_an_error(ranks):
     ranks(2).run(drop_on_one_rank)
 
 
+def halve_the_last_bias(model):
+    model[4].bias.grad /= 2
+    return model[4].bias.grad.data.norm(1)
+
+
+CLIPS = [
+    lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.05),
+    lambda model: nn.utils.clip_grad_norm_(model[2].parameters(), 0.01, "inf", foreach=True),
+    lambda model: nn.utils.clip_grad_value_(model.parameters(), 0.01),
+    halve_the_last_bias,
+]
+
+
+def clip_by_hand(stage, settings):
+    pair = Pair(build("mlp"), row_loss, stage, accumulation=2, **settings)
+    for clip in CLIPS:
+        for seed in range(2):
+            backward(pair, seed)
+            assert_close(*map(clip, pair.models))
+            if seed == 0:
+                pair.engine.step()
+        norm = nn.utils.get_total_norm([p.grad for p in pair.twin.parameters()])
+        update(pair)
+        assert_close(pair.engine.get_global_grad_norm(), norm.item())
+
+
+@pytest.mark.parametrize(
+    ("n_ranks", "stage", "settings"),
+    [
+        *((*layout, {}) for layout in LAYOUTS),
+        (3, 0, {}),
+        (2, 2, {"zero": {"offload_optimizer": {"device": "cpu"}}}),
+    ],
+)
+def test_clipping_by_hand_has_pytorchs_result(ranks, n_ranks, stage, settings):
+    ranks(n_ranks).run(clip_by_hand, stage, settings)
+
+
+def clip_in_fp16():
+    engine = start(build("mlp"), 2, fp16={"enabled": True, "loss_scale": 512})
+    engine.backward(row_loss(engine, 0))
+    nn.utils.clip_grad_value_(engine.parameters(), 0.01)
+    largest = nn.utils.clip_grad_norm_(engine.parameters(), 1, "inf")
+    assert largest.item() == pytest.approx(0.01, rel=1e-3)
+    engine.step()
+    engine.backward(row_loss(engine, 0) * 1e6)
+    nn.utils.clip_grad_value_(engine.parameters(), 0.01)
+    engine.step()
+    assert engine.skipped_steps == 1
+
+
+def test_clipping_sees_no_loss_scale_and_hides_no_overflow(ranks):
+    ranks(2).run(clip_in_fp16)
+
+
 def uses_of_gradients(stage):
     pair = Pair(build("mlp"), row_loss, stage)
     weight = pair.model[0].weight
     backward(pair, 0)
     pair.model.to(pair.engine.device)
     for use in (
-        lambda: nn.utils.clip_grad_norm_(pair.model.parameters(), 0.1),
-        lambda: nn.utils.clip_grad_value_(pair.model.parameters(), 0.1),
-        lambda: weight.grad.data.mul_(2),
-        lambda: weight.grad.detach().norm(),
+        lambda: weight.grad.data.add_(2),
+        lambda: weight.grad.mul_(torch.ones_like(weight)),
+        lambda: weight.grad.detach().norm(dim=0),
+        lambda: weight.grad.clamp_(1, 2),
         lambda: weight.grad.T,
         lambda: setattr(weight, "grad", torch.ones_like(weight)),
     ):
-        with pytest.raises(czero.Error, match="gradient_clipping"):
+        with pytest.raises(czero.Error, match="register_hook"):
             use()
     update(pair)
     assert weight.grad is None
 
 
 @pytest.mark.parametrize("stage", [0, 3])
-def test_the_values_of_grad_are_refused(ranks, stage):
+def test_other_uses_of_grad_are_refused(ranks, stage):
     ranks(1).run(uses_of_gradients, stage)
 
 
@@ -193,3 +248,38 @@ def fail_in_backward(stage, kind, folder):
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, torch.OutOfMemoryError])
 def test_one_rank_saves_and_goes_on_after_a_failed_backward(ranks, tmp_path, stage, kind):
     ranks(1).run(fail_in_backward, stage, kind, tmp_path)
+
+
+def fail_on_one_rank(stage, place, folder):
+    def fail(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    pair = Pair(build("mlp"), row_loss, stage, accumulation=2).train(1)
+    layer, is_failing = pair.model[2], dist.get_rank() == 1
+    attach = layer.bias.register_hook if place == "backward" else layer.register_forward_hook
+    kind = torch.OutOfMemoryError if is_failing else czero.Error
+    with attach(fail if is_failing else lambda *_: None), pytest.raises(kind):
+        train(pair.engine, row_loss, 1)
+    pair.engine.save_checkpoint(folder)
+    other = start(build("mlp", seed=1), 2)
+    other.load_checkpoint(folder)
+    assert_close(whole_state(other.module), pair.twin.state_dict())
+    pair.train(1)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+@pytest.mark.parametrize("place", ["forward", "backward"])
+def test_all_ranks_save_and_go_on_after_one_has_failed(ranks, tmp_path, stage, place):
+    ranks(2).run(fail_on_one_rank, stage, place, tmp_path)
+
+
+def read_a_norm_alone():
+    pair = Pair(build("mlp"), row_loss, 1)
+    pair.engine.backward(row_loss(pair.model, 0))
+    with pytest.raises(czero.Error, match=r"rank 0 uses the values of \.grad while rank 1"):
+        (pair.model[0].bias.grad.norm if dist.get_rank() == 0 else pair.engine.step)()
+    pair.train(1)
+
+
+def test_a_norm_on_one_rank_is_an_error(ranks):
+    ranks(2).run(read_a_norm_alone)

@@ -158,8 +158,15 @@ def write_into_a_state_dict():
     state["0.bias"].sum()
     state["2.weight"][0].zero_()
     del state
-    with pytest.warns(match='"2.weight" was changed in place'):
+    with pytest.raises(czero.Error, match=r'"2\.weight" was changed in place'):
         train(engine, row_loss, 1)
+    state = engine.module.state_dict()
+    state["2.weight"].zero_()
+    engine.module.load_state_dict(state)
+    train(engine, row_loss, 1)
+    if engine.device.type == "cpu":
+        with pytest.raises(ValueError, match="read-only"):
+            engine.module[0].bias.detach().numpy()[0] = 1
 
 
 def test_a_write_into_a_copy_is_noticed(ranks):

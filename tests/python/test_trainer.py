@@ -143,13 +143,66 @@ def predict_labels_in_bf16(problem_type):
     trainer = make_trainer(2, model, parts, max_steps=1, bf16=True)
     trainer.train()
     assert trainer.predict(rows).label_ids.tolist() == labels.tolist()
-    with pytest.raises(czero.Error, match="set max_grad_norm"):
-        trainer.accelerator.clip_grad_norm_(model.parameters(), 0.01)
 
 
 @pytest.mark.parametrize("problem_type", ["regression", "multi_label_classification"])
 def test_16_bits_do_not_round_labels(ranks, problem_type):
     ranks(1).run(predict_labels_in_bf16, problem_type)
+
+
+class Scorer(torch.nn.Module):
+    """Its floats have names that tell nothing of their use."""
+
+    def __init__(self):
+        super().__init__()
+        self.net, self.side, self.seen = make_model("mlp"), torch.nn.Linear(2, 3), []
+
+    def forward(self, x, extra, scores):
+        self.seen += scores.tolist()
+        return {"loss": (self.net(x) + self.side(extra) - scores).square().mean()}
+
+
+def score_in_bf16(stage):
+    model = Scorer()
+    rows = [{"x": row[:5], "extra": row[5:7], "scores": row[7:]} for row in torch.randn(6, 10)]
+    train(stage, model, {"train_dataset": rows, "data_collator": None}, max_steps=1, bf16=True)
+    assert sorted(model.seen) == sorted(row["scores"].tolist() for row in rows)
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_16_bits_round_only_what_enters_a_layer(ranks, stage):
+    ranks(1).run(score_in_bf16, stage)
+
+
+class Clipper(transformers.TrainerCallback):
+    def __init__(self):
+        self.norms = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        norm = self.accelerator.clip_grad_norm_(model.transformer.h.parameters(), 0.05)
+        self.norms.append(norm.item())
+
+
+def train_with_clipper(stage):
+    clipper = Clipper()
+    trainer = make_trainer(stage, parts={"callbacks": [clipper]}, max_steps=3)
+    clipper.accelerator = trainer.accelerator
+    trainer.train()
+    return {**outcome(trainer), "norms": clipper.norms}
+
+
+def test_a_callback_clips_as_under_the_plain_trainer(ranks):
+    (expected,) = ranks(1).run(train_with_clipper, None)
+    assert_same(ranks(2).run(train_with_clipper, 1)[0], expected)
+
+
+def skip_every_step():
+    with pytest.raises(czero.Error, match="all 2 steps were skipped"):
+        train(2, max_steps=2, fp16=True, config={"fp16": {"initial_scale_power": 40}})
+
+
+def test_a_run_without_an_update_is_an_error(ranks):
+    ranks(1).run(skip_every_step)
 
 
 class Recorder(transformers.TrainerCallback):

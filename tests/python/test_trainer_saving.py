@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from test_trainer import OPTIMIZER, SCHEDULER
 from trainers import assert_same, make_model, make_trainer, pad, train
 
@@ -170,19 +171,25 @@ def test_load_best_model_at_end(ranks, tmp_path, stage, kind, only_model):
     assert [path.name for path in folder.iterdir()] == ["checkpoint-3"]
 
 
-def resume_badly(folder):
-    with pytest.raises(czero.Error, match=r"optimizer\.pt"):
-        train(2, resume=str(folder))
-    (folder / "optimizer.pt").unlink()
-    with pytest.warns(UserWarning, match="only weights"):
-        return train(2, resume=str(folder))
+def train_for_best_in_bf16(folder, **changes):
+    scores = iter([1, 2, 5, 3])
+    parts = {"compute_metrics": lambda _: {"score": next(scores)}}
+    changes |= {"load_best_model_at_end": True, "metric_for_best_model": "score", "max_steps": 4}
+    changes |= {"eval_strategy": "steps", "eval_steps": 1, "save_steps": 2, "bf16": True}
+    trainer = make_trainer(2, parts=parts, output_dir=str(folder), save_strategy="steps", **changes)
+    trainer.train()
+    trainer.save_model()
+    trainer.compute_metrics = None
+    trainer.accelerator.wait_for_everyone()
+    best, final = (load_file(f / "model.safetensors") for f in (folder / "checkpoint-3", folder))
+    torch.testing.assert_close(final, best, rtol=0, atol=0)
+    losses = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
+    assert trainer.evaluate()["eval_loss"] == losses[2]
 
 
-def test_plain_trainers_moments_are_not_dropped_silently(ranks, tmp_path):
-    (whole,) = ranks(1).run(train, None, output_dir=str(tmp_path), **SAVING)
-    (resumed,) = ranks(1).run(resume_badly, tmp_path / "checkpoint-3")
-    assert resumed["learning_rate"] == whole["learning_rate"]
-    assert resumed["loss"][3] == pytest.approx(whole["loss"][3])
+@pytest.mark.parametrize("only_model", [False, True])
+def test_the_best_model_is_the_one_saved_and_evaluated(ranks, tmp_path, only_model):
+    ranks(2).run(train_for_best_in_bf16, tmp_path, save_only_model=only_model)
 
 
 def train_from_files(folder):

@@ -4,7 +4,7 @@
 # ruff: noqa: ANN401
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from accelerate.optimizer import AcceleratedOptimizer
 from torch import nn
 
 from czero.engine import Engine
-from czero.errors import ArgumentError, UnsupportedError
+from czero.errors import ArgumentError
 
 
 class EngineOptimizer(AcceleratedOptimizer):
@@ -68,13 +68,9 @@ class EngineAccelerator(Accelerator):
         self.engine.backward(loss, retain_graph, scale_wrt_gas=False)
 
     def clip_grad_norm_(
-        self, parameters: object, max_norm: float, norm_type: float = 2
+        self, parameters: Iterable[torch.Tensor], max_norm: float, norm_type: float = 2
     ) -> torch.Tensor:
-        """The step clips, by the config. The result has its value once the step is made."""
-        limit = self.engine.gradient_clipping() if self.engine else 0
-        if norm_type != 2 or not (max_norm == math.inf or math.isclose(max_norm, limit)):
-            raise UnsupportedError(
-                f"cannot clip the {norm_type}-norm to {max_norm}: the engine clips the 2-norm of "
-                f"all gradients at its step, to {limit or math.inf}; set max_grad_norm instead"
-            )
-        return self._optimizers[0].grad_norm
+        if max_norm != math.inf:
+            return nn.utils.clip_grad_norm_(parameters, max_norm, norm_type)
+        listed = [parameters] if isinstance(parameters, torch.Tensor) else parameters
+        return nn.utils.get_total_norm([p.grad for p in listed if p.grad is not None], norm_type)

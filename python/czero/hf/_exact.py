@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from czero._base import adapters_of
 from czero.engine import Engine
 
 Values = dict[torch.Tensor, torch.Tensor]
@@ -20,7 +21,7 @@ def is_16_bit(engine: Engine) -> bool:
 
 def saved_parameters(model: nn.Module) -> list[nn.Parameter]:
     """What save_pretrained needs: of a PEFT model, not the frozen base."""
-    adapters = set(getattr(model, "peft_config", ()))
+    adapters = adapters_of(model)
     if not adapters:
         return list(model.parameters())
     # PEFT also saves adapters that are switched off, and embeddings that were resized.
@@ -57,6 +58,22 @@ def in_state_dicts(model: nn.Module, values: Values) -> Iterator[None]:
         for module in model.modules():
             stack.enter_context(module._register_state_dict_hook(replace))
         yield
+
+
+@contextlib.contextmanager
+def noting_loads(model: nn.Module) -> Iterator[Values]:
+    """Collects what load_state_dict() gives each parameter in the block, before any rounding."""
+    values: Values = {}
+
+    def note(module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+        for name, parameter in module._parameters.items():
+            if parameter is not None and prefix + name in state:
+                values[parameter] = state[prefix + name]
+
+    with contextlib.ExitStack() as stack:
+        for module in model.modules():
+            stack.enter_context(module.register_load_state_dict_pre_hook(note))
+        yield values
 
 
 def correct_config(folder: Path, model: nn.Module, values: Values) -> None:

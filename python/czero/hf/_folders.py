@@ -2,24 +2,26 @@
 
 # ruff: noqa: ANN401
 
-import warnings
+import contextlib
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
+from transformers.trainer_callback import TrainerState
 
+from czero import _outset
+from czero._base import adapters_of
+from czero._saving import Checkpoint
 from czero.engine import Engine
 from czero.errors import NotFoundError, UnsupportedError
+from czero.hf._course import Course
 from czero.optimizer import ConfigScheduler
 
 
-def _adapters(engine: Engine) -> set[str]:
-    return set(getattr(engine.module, "peft_config", ()))
-
-
-def save(engine: Engine, scheduler: Any, folder: Path) -> None:
-    engine.save_checkpoint(folder)
+def save(engine: Engine, scheduler: Any, folder: Path, course: Course, outset: Any) -> None:
+    """`outset` describes the scheduler as it began."""
+    engine.save_checkpoint(folder, client_state={"course": course._asdict(), "scheduler": outset})
     if engine.global_rank == 0:
         torch.save(scheduler.state_dict(), folder / SCHEDULER_NAME)
 
@@ -28,34 +30,60 @@ def has_tag(folder: Path) -> bool:
     return (folder / "latest").exists() or any(folder.glob("global_step*"))
 
 
-def check_weights_only(folder: Path) -> None:
+def check_resumable(folder: Path) -> None:
+    if has_tag(folder):
+        return
+    remedy = "to train on with new moments, load its model with from_pretrained, and do not resume"
     if (folder / OPTIMIZER_NAME).exists():
         raise UnsupportedError(
             f"{folder} is from a Trainer without ZeRO, and czero cannot read the moments in its "
-            f"{OPTIMIZER_NAME}; to resume with new ones, move that file away"
+            f"{OPTIMIZER_NAME}; {remedy}"
         )
+    if not (folder / TRAINER_STATE_NAME).exists():
+        raise NotFoundError(f"{folder} is not a checkpoint-N folder of the Trainer; give one")
+    raise NotFoundError(f"{folder} has only weights, as with save_only_model; {remedy}")
 
 
-def load_tag(engine: Engine, folder: Path, weights_only: bool = False) -> None:
+def read_course(folder: Path) -> Course | None:
+    """None if czero's Trainer did not note one."""
+    with contextlib.ExitStack() as stack:
+        course = Checkpoint(folder, None, stack).state().get("client_state", {}).get("course")
+    return Course(**course) if course else None
+
+
+def find_best(folder: Path) -> str | None:
+    """The best checkpoint up to that of `folder`. The run may have been moved since."""
+    noted = TrainerState.load_from_json(folder / TRAINER_STATE_NAME).best_model_checkpoint
+    if noted is None:
+        return None
+    for place in (folder.parent / Path(noted).name, Path(noted)):
+        if place.is_dir():
+            return str(place)
+    raise NotFoundError(
+        f"the run's best checkpoint, {noted}, is gone, so load_best_model_at_end could end on a "
+        f"worse model; put it beside {folder}, or resume without that argument"
+    )
+
+
+def load_tag(engine: Engine, folder: Path, weights_only: bool = False) -> dict[str, Any]:
+    """Returns its client_state."""
     # DeepSpeed's tags leave out a PEFT model's base.
-    is_whole = not _adapters(engine) or any(folder.glob("*/manifest.json"))
-    path, _ = engine.load_checkpoint(
+    is_whole = not adapters_of(engine.module) or any(folder.glob("*/manifest.json"))
+    _, client_state = engine.load_checkpoint(
         folder, load_module_strict=is_whole, load_module_only=weights_only
     )
-    if path is None:
+    if client_state is None:
         raise NotFoundError(f"{folder} has no `latest` that names its tag; use an earlier folder")
+    return client_state
 
 
-def resume(engine: Engine, scheduler: Any, folder: Path) -> None:
-    if has_tag(folder):
-        load_tag(engine, folder)
-    elif engine.global_rank == 0:
-        warnings.warn(f"{folder} has only weights, so the optimizer starts anew", stacklevel=2)
-
+def resume(engine: Engine, scheduler: Any, folder: Path, outset: Any) -> None:
+    saved_outset = load_tag(engine, folder).get("scheduler")
     if isinstance(scheduler, ConfigScheduler):
         scheduler.step()
-    elif has_tag(folder) or (folder / SCHEDULER_NAME).exists():
-        _resume_scheduler(engine, scheduler, folder / SCHEDULER_NAME)
+        return
+    _outset.check_same_scheduler(outset, saved_outset, "start a new run from that folder's model")
+    _resume_scheduler(engine, scheduler, folder / SCHEDULER_NAME)
 
 
 def _resume_scheduler(engine: Engine, scheduler: Any, file: Path) -> None:
@@ -70,6 +98,6 @@ def _resume_scheduler(engine: Engine, scheduler: Any, file: Path) -> None:
     for key in ("base_lrs", "_last_lr", "lr_lambdas"):
         if state.get(key) and len(state[key]) < len(groups):
             state[key] += state[key][-1:] * (len(groups) - len(state[key]))
-    scheduler.load_state_dict(state)
     for group, rate in zip(groups, state.get("_last_lr", ()), strict=False):
         group["lr"] = rate
+    _outset.restore_scheduler(scheduler, state)

@@ -7,8 +7,7 @@ The loop stays transformers' own: it reaches the engine through the accelerator 
 # ruff: noqa: ANN401
 
 import contextlib
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +15,14 @@ import torch
 import transformers
 from torch import nn
 
+from czero import _outset
 from czero._initialize import initialize
 from czero.engine import Engine
-from czero.errors import ArgumentError
-from czero.hf import _exact, _folders
+from czero.errors import ArgumentError, FormatError, NumericError
+from czero.hf import _course, _exact, _folders
 from czero.hf._accelerator import EngineAccelerator, EngineOptimizer
 from czero.hf._fill import make_config
+from czero.hf._floats import Floats
 from czero.hf.arguments import TrainingArguments, TrainingArgumentsMixin
 from czero.zero import GatheredParameters
 
@@ -32,6 +33,7 @@ else:
 
 # Checkpoints have no public hooks. If one of these went, they would silently lose their state.
 _PRIVATE_HOOKS = (
+    "_init_training_state",
     "_load_best_model",
     "_load_from_checkpoint",
     "_load_optimizer_and_scheduler",
@@ -45,23 +47,14 @@ if _gone := [name for name in _PRIVATE_HOOKS if not hasattr(transformers.Trainer
         "czero.hf needs; install transformers 5.27"
     )
 
-_FOR_LOSS = re.compile(r"(^|_)labels?($|_)|^(targets?|(sample_|loss_)weights?)$")
-
-
-def _convert_floats(data: Any, dtype: torch.dtype) -> Any:
-    if isinstance(data, Mapping):
-        kind: Any = type(data)
-        return kind({key: _convert_floats(value, dtype) for key, value in data.items()})
-    if isinstance(data, tuple | list):
-        return type(data)(_convert_floats(value, dtype) for value in data)
-    return data.to(dtype) if torch.is_tensor(data) and data.is_floating_point() else data
-
 
 class TrainerMixin(_Trainer):
     """Goes before a subclass of transformers.Trainer among a class's bases."""
 
     optimizer: Any
     lr_scheduler: Any
+    _course: _course.Course
+    _scheduler_outset: dict[str, Any] | None
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
         args = args or TrainingArguments(output_dir="tmp_trainer")
@@ -70,7 +63,7 @@ class TrainerMixin(_Trainer):
                 f"args is a {type(args).__module__}.{type(args).__name__}; use "
                 "czero.hf.TrainingArguments, or a class with czero.hf.TrainingArgumentsMixin"
             )
-        self._n_steps = 0
+        self._floats: Floats | None = None  # In a 16-bit run.
         self._own_optimizer: torch.optim.Optimizer | None = None  # Not one from the user's code.
         self._given_optimizers: tuple[Any, Any] = (None, None)
         super().__init__(model, args, *others, **named)
@@ -94,14 +87,52 @@ class TrainerMixin(_Trainer):
                 _exact.destroy_keeping_weights(self.engine)
             self.engine.destroy()
             self.accelerator.engine = None
+        if self._floats is not None:
+            self._floats.remove_hooks()
+            self._floats = None
         if isinstance(self.optimizer, EngineOptimizer):
             self.optimizer, self.lr_scheduler = self._given_optimizers
-        return super().train(*arguments, **named)
+        output = super().train(*arguments, **named)
+        if self.engine is not None and 0 < self.engine.global_steps == self.engine.skipped_steps:
+            raise NumericError(
+                f"all {self.engine.global_steps} steps were skipped, since their gradients were "
+                "not finite, so the model has not trained; look for the cause in the data, or in "
+                "fp16 lower fp16.initial_scale_power"
+            )
+        return output
 
     def set_initial_training_values(self, *arguments: Any, **named: Any) -> Any:
         values = super().set_initial_training_values(*arguments, **named)
-        self._n_steps = values[-1]
+        _, steps_per_epoch, _, _, batch_rows, _, n_steps = values
+        args = self.args
+        self._course = _course.Course(
+            n_steps,
+            steps_per_epoch,
+            batch_rows,
+            *_course.describe_rows(self.train_dataset),
+            data_seed=args.seed if args.data_seed is None else args.data_seed,
+            learning_rate=float(args.learning_rate),
+        )
         return values
+
+    def _init_training_state(
+        self, n_steps: int, steps_per_epoch: int, n_epochs: int, folder: str | None, trial: Any
+    ) -> Any:
+        """Returns the epochs and the batches to skip."""
+        place = super()._init_training_state(n_steps, steps_per_epoch, n_epochs, folder, trial)
+        if folder is None:
+            return place
+        saved = _folders.read_course(Path(folder))
+        _course.check_resume(self._course, saved, self.state, self.args, folder)
+        if self.args.load_best_model_at_end:
+            self.state.best_model_checkpoint = _folders.find_best(Path(folder))
+        # Within an epoch, transformers would make one more step before it saw the end.
+        return (n_epochs, 0) if self.state.global_step == n_steps else place
+
+    def create_scheduler(self, *arguments: Any, **named: Any) -> Any:
+        scheduler = super().create_scheduler(*arguments, **named)
+        self._scheduler_outset = _outset.describe_scheduler(self.lr_scheduler)
+        return scheduler
 
     def create_optimizer(self, *arguments: Any, **named: Any) -> Any:
         is_own = self.optimizer is None and self.optimizer_cls_and_kwargs is None
@@ -111,7 +142,7 @@ class TrainerMixin(_Trainer):
         return optimizer
 
     def _start(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> Engine:
-        config = make_config(self.args, self._n_steps)
+        config = make_config(self.args, self._course.n_steps)
         # The config's blocks win over the Trainer's defaults, and the user's objects over both.
         is_own = optimizer is self._own_optimizer and self.lr_scheduler is None
         self._given_optimizers = (None if is_own else optimizer, self.lr_scheduler)
@@ -135,20 +166,25 @@ class TrainerMixin(_Trainer):
         # The Trainer moves the schedule, and calls step() only when it has accumulated enough.
         engine.lr_scheduler = None
         engine.set_gradient_accumulation_boundary(True)
+        if _exact.is_16_bit(engine):
+            dtype = torch.bfloat16 if engine.bfloat16_enabled() else torch.float16
+            self._floats = Floats(model, dtype, self.label_names)
         return engine
 
     def _prepare_inputs(self, inputs: Any) -> Any:
-        """Floats get the model's type, except for what only the loss reads."""
         inputs = super()._prepare_inputs(inputs)
-        if self.engine is None or not _exact.is_16_bit(self.engine):
-            return inputs
-        dtype = torch.bfloat16 if self.engine.bfloat16_enabled() else torch.float16
-        if not isinstance(inputs, Mapping):
-            return _convert_floats(inputs, dtype)
-        kept = {key for key in inputs if key in self.label_names or _FOR_LOSS.search(str(key))}
-        converted = {k: v if k in kept else _convert_floats(v, dtype) for k, v in inputs.items()}
-        kind: Any = type(inputs)
-        return kind(converted)
+        return self._floats.prepare(inputs) if self._floats else inputs
+
+    def _clip_grad_norm(self, model: nn.Module) -> Any:
+        """The step clips at no cost, and then fills in the norm. A callback cannot wait so long."""
+        idle = transformers.TrainerCallback.on_pre_optimizer_step
+        hooks = (getattr(type(c), idle.__name__, idle) for c in self.callback_handler.callbacks)
+        if all(hook is idle for hook in hooks):
+            return self.optimizer.grad_norm
+        return super()._clip_grad_norm(model)
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> Any:
+        return self.optimizer.grad_norm if grad_norm is None else grad_norm
 
     def _sharding_engine(self) -> Engine | None:
         engine = self.engine
@@ -182,18 +218,26 @@ class TrainerMixin(_Trainer):
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         assert self.engine is not None
-        _folders.save(self.engine, self.lr_scheduler, Path(output_dir))
+        folder = Path(output_dir)
+        _folders.save(self.engine, self.lr_scheduler, folder, self._course, self._scheduler_outset)
 
     def _load_from_checkpoint(self, folder: str, *arguments: Any, **named: Any) -> None:
-        """Runs before there is an engine. A tag waits for that, and has the exact weights."""
-        if not _folders.has_tag(Path(folder)):
-            _folders.check_weights_only(Path(folder))
-            super()._load_from_checkpoint(folder, *arguments, **named)
+        """Runs before there is an engine. The tag waits for that, and has the exact weights."""
+        _folders.check_resumable(Path(folder))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint is not None:
             assert self.engine is not None
-            _folders.resume(self.engine, self.lr_scheduler, Path(checkpoint))
+            _folders.resume(
+                self.engine, self.lr_scheduler, Path(checkpoint), self._scheduler_outset
+            )
+
+    def _determine_best_metric(self, *arguments: Any, **named: Any) -> Any:
+        """The best model can only be loaded if it is saved, also between two `save_steps`."""
+        is_best = super()._determine_best_metric(*arguments, **named)
+        if is_best and self.args.load_best_model_at_end:
+            self.control.should_save = True
+        return is_best
 
     def _load_best_model(self) -> None:
         assert self.engine is not None
@@ -201,9 +245,17 @@ class TrainerMixin(_Trainer):
         self.accelerator.wait_for_everyone()  # Rank 0 may still be writing it.
         if _folders.has_tag(folder):
             _folders.load_tag(self.engine, folder, weights_only=True)
-        else:
-            with GatheredParameters(self.model.parameters()):
-                super()._load_best_model()
+            return
+        with GatheredParameters(self.model.parameters()), _exact.noting_loads(self.model) as values:
+            super()._load_best_model()
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad and parameter not in values:
+                raise FormatError(
+                    f'{folder} has no tensor called "{name}", so the model would be partly the '
+                    "best and partly the last; load that folder with from_pretrained"
+                )
+        if _exact.is_16_bit(self.engine):
+            self.engine.load_exact_parameters(values)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):

@@ -1,0 +1,90 @@
+"""The optimizer's and the scheduler's numbers as a script set them up, before any step.
+
+A resume restores what has changed since. Comparing its outset with the checkpoint's tells that from
+what the script now asks for anew, which the checkpoint must not undo.
+"""
+
+# ruff: noqa: ANN401
+
+import copy
+from typing import Any
+
+from torch.optim.lr_scheduler import LambdaLR
+
+from czero.errors import ConfigError
+from czero.optimizer import ConfigScheduler, Group, Optimizer
+
+Outset = dict[str, Any]
+
+_POSITIONS = ("last_epoch", "last_batch_iteration")
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return type(value) in (bool, int, float, str, type(None))
+
+
+def _initial_rate(group: Group) -> float:
+    """A warmup changes "lr" before the first step."""
+    return float(group["initial_lr" if "initial_lr" in group else "lr"])
+
+
+def describe_scheduler(scheduler: Any) -> dict[str, Any] | None:
+    """The settings that load_state_dict() would replace. Call it before the first step."""
+    if isinstance(scheduler, ConfigScheduler) or not hasattr(scheduler, "state_dict"):
+        return None
+    state = {} if isinstance(scheduler, LambdaLR) else scheduler.state_dict()
+    settings = {
+        key: copy.deepcopy(value)
+        for key, value in state.items()
+        if _is_plain(value) and not key.startswith("_") and key not in _POSITIONS
+    }
+    if not isinstance(scheduler, LambdaLR) and hasattr(scheduler, "optimizer"):
+        groups = scheduler.optimizer.param_groups
+        settings["lr"] = [_initial_rate(group) for group in groups]
+    return {"type": type(scheduler).__name__, **settings}
+
+
+def describe(optimizer: Optimizer, scheduler: Any) -> Outset:
+    groups = []
+    for group in optimizer.group_settings():
+        rate = _initial_rate(group)
+        settings = {key: value for key, value in group.items() if _is_plain(value)}
+        groups.append(settings | {"lr": rate, "initial_lr": rate})
+    return {"groups": groups, "scheduler": describe_scheduler(scheduler)}
+
+
+def check_same_scheduler(
+    now: dict[str, Any] | None, saved: dict[str, Any] | None, remedy: str
+) -> None:
+    if now is None or saved is None:
+        return
+    for key, value in now.items():
+        if saved.get(key, value) != value:
+            raise ConfigError(
+                f"the scheduler's {key} is {value}, but the checkpoint's state would make it "
+                f"{saved[key]} again; resume with that, or {remedy}"
+            )
+
+
+def restore_groups(groups: list[Group], now: Outset, state: dict[str, Any]) -> None:
+    """From a checkpoint's state, but for the numbers that the script has changed."""
+    if len(state.get("groups", ())) != len(groups):
+        return
+    saved = state.get("outset", now)["groups"]
+    for group, new, old, last in zip(groups, now["groups"], saved, state["groups"], strict=True):
+        group.update({key: value for key, value in last.items() if new.get(key) == old.get(key)})
+
+
+def restore_scheduler(scheduler: Any, state: dict[str, Any]) -> None:
+    """A LambdaLR takes only its position, since its rates and its length may be new."""
+    if not isinstance(scheduler, LambdaLR):
+        scheduler.load_state_dict(state)
+        return
+    scheduler.load_state_dict(state | {"base_lrs": scheduler.base_lrs})
+    for group, base, factor in zip(
+        scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
+    ):
+        group["initial_lr"], group["lr"] = base, base * factor(scheduler.last_epoch)
+    scheduler._last_lr = [group["lr"] for group in scheduler.optimizer.param_groups]

@@ -1,0 +1,164 @@
+"""A resume that is asked for something new does it, or fails."""
+
+import shutil
+
+import peft
+import pytest
+import torch
+from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
+from trainers import make_rows, train
+
+import czero
+import training
+from training import assert_equal, build, row_loss, start, token_loss, whole_state
+
+SAVING = {"save_strategy": "steps", "save_steps": 2}
+
+
+def start_with(scheduler=None, **numbers):
+    model = build("mlp")
+    optimizer = torch.optim.AdamW(model.parameters(), **training.ADAM | numbers)
+    return czero.initialize(None, model, optimizer, lr_scheduler=scheduler, config={})[0]
+
+
+def saved(engine, folder, loss=row_loss, **options):
+    training.train(engine, loss, 2)
+    engine.save_checkpoint(folder, **options)
+    return engine
+
+
+def resumed_group(folder, scheduler=None, **numbers):
+    engine = start_with(scheduler, **numbers)
+    engine.load_checkpoint(folder)
+    return engine.optimizer.param_groups[0]
+
+
+def resume_with_new_numbers(folder):
+    first = start_with()
+    first.optimizer.param_groups[0]["lr"] = 0.003
+    saved(first, folder)
+    group = resumed_group(folder, weight_decay=0.5)
+    assert (group["lr"], group["weight_decay"]) == (0.003, 0.5)
+    assert resumed_group(folder, lr=0.02)["lr"] == 0.02
+
+    saved(start_with(lambda o: LambdaLR(o, lambda step: 1 - step / 2)), folder / "lambda")
+    longer = resumed_group(folder / "lambda", lambda o: LambdaLR(o, lambda s: 1 - s / 4), lr=0.5)
+    assert longer["lr"] == 0.25
+
+
+def test_new_numbers_hold_and_the_others_are_restored(ranks, tmp_path):
+    ranks(1).run(resume_with_new_numbers, tmp_path)
+
+
+def resume_another_schedule(folder):
+    saved(start_with(), folder / "none")
+    saved(start_with(lambda o: ExponentialLR(o, 0.5)), folder / "half")
+    for name, gamma, rate, message in (
+        ("none", 0.5, 0.01, "no state for a scheduler"),
+        ("half", 0.9, 0.01, "gamma is 0.9"),
+        ("half", 0.5, 0.02, r"lrs is \[0.02\]"),
+    ):
+        engine = start_with(lambda o, gamma=gamma: ExponentialLR(o, gamma), lr=rate)
+        with pytest.raises(czero.Error, match=message):
+            engine.load_checkpoint(folder / name)
+        assert engine.global_steps == 0
+        engine.load_checkpoint(folder / name, load_lr_scheduler_states=False)
+        assert (engine.global_steps, engine.get_lr()) == (2, [rate])
+
+
+def test_a_schedule_that_cannot_go_on_is_an_error(ranks, tmp_path):
+    ranks(2).run(resume_another_schedule, tmp_path)
+
+
+def load_a_model_as_a_checkpoint(folder):
+    engine = start_with()
+    engine.save_16bit_model(folder)
+    for place in (folder, folder / "pytorch_model.bin"):
+        with pytest.raises(czero.Error):
+            engine.load_checkpoint(place)
+
+
+def test_a_folder_of_weights_is_no_fresh_start(ranks, tmp_path):
+    ranks(1).run(load_a_model_as_a_checkpoint, tmp_path)
+
+
+def resume_on_bases(stage, has_adapter, folder):
+    def start_on(name, seed, dtype=torch.float32):
+        model = build("llama", seed).to(dtype)
+        model.name_or_path = name
+        model.model.layers.requires_grad_(False)
+        model = peft.get_peft_model(model, peft.LoraConfig(r=2)) if has_adapter else model
+        return start(model, stage, bf16={"enabled": True})
+
+    first = saved(start_on("base", 0), folder, token_loss)
+    for name in ["other", "base"] if has_adapter else ["other"]:
+        other = start_on(name, 1)
+        before = whole_state(other)
+        with pytest.raises(czero.Error, match=r"another base.* start from base"):
+            other.load_checkpoint(folder)
+        assert_equal(whole_state(other), before)
+    moved = start_on("copy of base", 0, torch.bfloat16)
+    moved.load_checkpoint(folder)
+    assert_equal(whole_state(moved), whole_state(first))
+
+
+@pytest.mark.parametrize(("stage", "has_adapter"), [(3, True), (1, False)])
+def test_another_base_is_an_error(ranks, tmp_path, stage, has_adapter):
+    ranks(2).run(resume_on_bases, stage, has_adapter, tmp_path)
+
+
+def refuses(message, folder, **changes):
+    with pytest.raises(czero.Error, match=message):
+        train(2, resume=str(folder), **changes)
+
+
+def resume_the_trainer(run):
+    whole = train(2, output_dir=str(run), **SAVING)
+    middle, end = run / "checkpoint-2", run / "checkpoint-6"
+    new_rows = {"train_dataset": make_rows(seed=5)}
+    refuses("took 12 rows, and now takes 6", middle, gradient_accumulation_steps=1)
+    refuses("had 30 rows, and now has 12", middle, parts={"train_dataset": make_rows(12)})
+    refuses("other rows", middle, parts=new_rows)
+    refuses("seed 42", middle, seed=1)
+    refuses("none would follow", end, learning_rate=0.5)
+    refuses("none would follow", end, num_train_epochs=1)
+    refuses("none would follow", end, parts=new_rows, ignore_data_skip=True)
+
+    assert train(2, resume=str(end)) == whole
+    assert len(train(2, resume=str(middle), max_steps=2)["loss"]) == 2
+    anew = train(2, resume=str(end), parts=new_rows, ignore_data_skip=True, max_steps=7)
+    assert len(anew["loss"]) == 7
+    longer = {"num_train_epochs": 3, "learning_rate": 0.05}
+    rates = train(2, resume=str(end), **longer)["learning_rate"]
+    assert rates[6:] == train(None, **longer)["learning_rate"][6:]
+
+
+def test_the_trainer_follows_new_settings_or_fails(ranks, tmp_path):
+    ranks(1).run(resume_the_trainer, tmp_path)
+
+
+def resume_without_moments(run):
+    train(None, output_dir=str(run / "plain"), max_steps=2, **SAVING)
+    refuses(r"optimizer\.pt", run / "plain" / "checkpoint-2")
+    train(2, output_dir=str(run), max_steps=2, save_only_model=True, **SAVING)
+    refuses("only weights", run / "checkpoint-2")
+
+
+def test_the_trainer_drops_no_moments(ranks, tmp_path):
+    ranks(1).run(resume_without_moments, tmp_path)
+
+
+def resume_a_moved_run(folder):
+    best = {"load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 2, **SAVING}
+    best |= {"metric_for_best_model": "score"}
+    scores = iter([3, 2, 1, 1])
+    best["parts"] = {"compute_metrics": lambda _: {"score": next(scores)}}
+    whole = train(2, output_dir=str(folder / "run"), **best)
+    run = (folder / "run").rename(folder / "moved")
+    assert train(2, resume=str(run / "checkpoint-4"), output_dir=str(run), **best) == whole
+    shutil.rmtree(run / "checkpoint-2")
+    refuses("best checkpoint", run / "checkpoint-4", output_dir=str(run), **best)
+
+
+def test_the_best_model_survives_a_resume(ranks, tmp_path):
+    ranks(1).run(resume_a_moved_run, tmp_path)
