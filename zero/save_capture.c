@@ -1,5 +1,3 @@
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -180,10 +178,9 @@ cz_status cz_save_capture(cz_save *save, const cz_save_options *given, cz_error 
 {
     const cz_engine *engine = save->engine;
     cz_save_options *options = &save->options;
-    char default_tag[32];
-    snprintf(default_tag, sizeof default_tag, "global_step%" PRIu64, engine->n_steps);
+    const cz_label default_tag = cz_step_tag(engine->n_steps);
     *options = *given;
-    options->tag = given->tag ? given->tag : default_tag;
+    options->tag = given->tag ? given->tag : default_tag.text;
     options->user_state = given->user_state ? given->user_state : "";
     options->n_attachments = 0;
     options->buffers = NULL;

@@ -1,6 +1,5 @@
 #include "ckpt/native/prune.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,8 +82,7 @@ static bool is_in_place(const char *dir, const char *name, const cz_manifest *ma
 {
     char real_dir[PATH_MAX];
     char real_tag[PATH_MAX];
-    cz_label usual; /* For a manifest that does not name its tag. */
-    snprintf(usual.text, sizeof usual.text, "global_step%" PRIu64, manifest->run.n_steps);
+    const cz_label usual = cz_step_tag(manifest->run.n_steps); /* If the manifest names no tag. */
     if (strcmp(manifest->tag ? manifest->tag : usual.text, name) != 0)
         return false;
     if (!realpath(dir, real_dir) || !resolve(dir, name, real_tag))
@@ -100,32 +98,51 @@ bool cz_tag_is_kept(const char *dir, const cz_tags *tags, const cz_tag *tag,
     return !is_in_place(dir, tag->name, manifest) || has_alias(dir, tags, tag);
 }
 
-/* `*room` is how many more tags may stay. NULL vacates the tag. */
+/* One of a folder's tags, as it is considered for removal. Start it zeroed. */
+typedef struct candidate {
+    char *path;
+    cz_manifest manifest;
+    bool may_go;
+} candidate;
+
+static cz_status examine(const cz_fs *fs, const char *dir, const cz_tags *tags, const cz_tag *tag,
+                         candidate *out, cz_error *err)
+{
+    CZ_TRY(cz_join(dir, tag->name, &out->path, err));
+    CZ_TRY(cz_manifest_read(fs, out->path, &out->manifest, err));
+    out->may_go = !cz_tag_is_kept(dir, tags, tag, &out->manifest);
+    return CZ_OK;
+}
+
+static void clear_candidate(candidate *c)
+{
+    cz_manifest_clear(&c->manifest);
+    free(c->path);
+}
+
+/* `*room` is how many more tags may stay. */
 static cz_status prune_tag(const cz_fs *fs, const char *dir, const cz_tags *tags, const cz_tag *tag,
                            size_t *room, cz_error *err)
 {
-    char *path = NULL;
-    cz_manifest manifest = {0};
-    cz_status status;
-    CZ_TRY(cz_join(dir, tag->name, &path, err));
-    CZ_TRY_CLEANUP(cz_manifest_read(fs, path, &manifest, err));
-    if (cz_tag_is_kept(dir, tags, tag, &manifest))
-        goto cleanup;
-    if (room && *room > 0)
+    candidate c = {0};
+    cz_status status = examine(fs, dir, tags, tag, &c, err);
+    if (c.may_go && *room > 0)
         (*room)--;
-    else
-        status = remove_own_files(fs, dir, tag->name, path, &manifest, !room, err);
-
-cleanup:
-    cz_manifest_clear(&manifest);
-    free(path);
+    else if (c.may_go)
+        status = remove_own_files(fs, dir, tag->name, c.path, &c.manifest, false, err);
+    clear_candidate(&c);
     return status;
 }
 
 cz_status cz_tag_vacate(const cz_fs *fs, const char *dir, const cz_tags *tags, const cz_tag *tag,
                         cz_error *err)
 {
-    return prune_tag(fs, dir, tags, tag, NULL, err);
+    candidate c = {0};
+    cz_status status = examine(fs, dir, tags, tag, &c, err);
+    if (c.may_go)
+        status = remove_own_files(fs, dir, tag->name, c.path, &c.manifest, true, err);
+    clear_candidate(&c);
+    return status;
 }
 
 cz_status cz_tags_prune(const cz_fs *fs, const char *dir, const cz_pruning *pruning, cz_error *err)

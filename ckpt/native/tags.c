@@ -1,6 +1,7 @@
 #include "ckpt/native/tags.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -67,6 +68,13 @@ static cz_status locate(const cz_fs *fs, const tag_paths *paths, const char **pl
         CZ_TRY(cz_path_exists(fs, paths->replaced, &is_aside, err));
     *place = is_aside ? paths->replaced : paths->committed;
     return CZ_OK;
+}
+
+cz_label cz_step_tag(uint64_t step)
+{
+    cz_label tag;
+    snprintf(tag.text, sizeof tag.text, "global_step%" PRIu64, step);
+    return tag;
 }
 
 cz_status cz_tag_path(const cz_fs *fs, const char *dir, const char *tag, char **out, cz_error *err)

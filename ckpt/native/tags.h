@@ -5,8 +5,12 @@
 
 #include "core/error.h"
 #include "core/fs.h"
+#include "core/text.h"
 
 #define CZ_LATEST_NAME "latest"
+
+/* The name of a save after that many steps, unless it is given another. */
+cz_label cz_step_tag(uint64_t step);
 
 /* Where the tag is, or would be: while it is saved again, the old one has a hidden name. Refuses a
  * name that cannot be a tag's. The caller frees `*out`. */

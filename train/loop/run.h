@@ -98,9 +98,6 @@ static inline cz_moment cz_run_moment(const cz_run *run)
     return run->scored.is_known ? run->scored : now;
 }
 
-/* saving.c. The name of a step's tag. */
-cz_label cz_step_tag(uint64_t step);
-
 /* PEFT keeps an adapter in fp32, whatever the type of its base. */
 static inline cz_dtype cz_run_output_dtype(const cz_run *run)
 {

@@ -1,7 +1,6 @@
 /* A run's checkpoints. One that fails is reported, and only the last one fails the run. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "ckpt/ckpt.h"
@@ -11,13 +10,6 @@
 #include "core/system.h"
 #include "train/loop/run.h"
 #include "train/model/weights.h"
-
-cz_label cz_step_tag(uint64_t step)
-{
-    cz_label tag;
-    snprintf(tag.text, sizeof tag.text, "global_step%" PRIu64, step);
-    return tag;
-}
 
 /* Collective. */
 static cz_status note_commit(cz_run *run, const cz_save_result *result, cz_error *err)
