@@ -1,5 +1,6 @@
 target_sources(czero_objects PRIVATE
     audit.c
+    best.c
     ckpt.c
     find.c
     hdf5_file.c

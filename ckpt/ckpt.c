@@ -10,9 +10,21 @@
 #include "core/memory.h"
 #include "core/text.h"
 
+static cz_status find_trainer_dir(cz_ckpt *ckpt, cz_error *err)
+{
+    char *parent = NULL;
+    CZ_TRY(cz_parent_folder(ckpt->dir, &parent, err));
+    if (cz_holds_file(ckpt->fs, parent, CZ_TRAINER_STATE))
+        ckpt->trainer_dir = parent;
+    else
+        free(parent);
+    return CZ_OK;
+}
+
 static cz_status read_tag(cz_ckpt *ckpt, cz_error *err)
 {
     bool has_manifest = false;
+    CZ_TRY(find_trainer_dir(ckpt, err));
     CZ_TRY(cz_name_exists(ckpt->fs, ckpt->dir, CZ_MANIFEST_NAME, &has_manifest, err));
     if (has_manifest) {
         ckpt->format = CZ_CKPT_NATIVE;
@@ -116,6 +128,7 @@ void cz_ckpt_close(cz_ckpt *ckpt)
     free(ckpt->missing_checksums);
     cz_table_close(ckpt->table);
     free(ckpt->attachment.data);
+    free(ckpt->trainer_dir);
     free(ckpt->files_dir);
     free(ckpt->dir);
     free(ckpt);

@@ -7,6 +7,8 @@
 #include "ckpt/table.h"
 #include "core/text.h"
 
+#define CZ_TRAINER_STATE "trainer_state.json"
+
 typedef enum cz_ckpt_format {
     CZ_CKPT_NATIVE,
     CZ_CKPT_DEEPSPEED,
@@ -43,6 +45,8 @@ struct cz_ckpt {
     /* Where the model's config and the like would be: `dir` itself for czero's checkpoints, and for
      * DeepSpeed's the folder that holds the tag, such as the Trainer's checkpoint-500. */
     char *files_dir;
+    /* NULL, or the Trainer's folder that holds the tag, such as checkpoint-500. */
+    char *trainer_dir;
     /* cz_ckpt_name_last_good(), for the engine, which so links without the readers. */
     void (*name_last_good)(const cz_ckpt *ckpt, cz_status status, cz_error *err);
 
@@ -55,6 +59,7 @@ struct cz_ckpt {
     uint32_t *missing_checksums;
     /* NULL, or a static text on why more may be missing that the files do not even name. */
     const char *doubt;
+    bool names_all; /* The table and `missing` are known to have every name of the model. */
     int stage;
     size_t n_ranks;
     size_t n_pipeline_stages; /* 0 unless the format is czero's. */

@@ -11,7 +11,6 @@
 #include "ckpt/native/tags.h"
 #include "core/files.h"
 
-#define TRAINER_PREFIX "checkpoint-"
 #define DEEPSPEED_PREFIX "global_step"
 
 static bool is_tag(const cz_fs *fs, const char *dir)
@@ -42,7 +41,7 @@ cz_status cz_list_tags(const cz_fs *fs, const char *dir, cz_names *out, cz_error
         char *path = NULL;
         CZ_TRY_CLEANUP(cz_join(dir, name, &path, err));
         const bool counts = name[0] != '.' && cz_is_folder(fs, path) &&
-                            (step_of(name, TRAINER_PREFIX) || is_tag(fs, path));
+                            (step_of(name, CZ_TRAINER_PREFIX) || is_tag(fs, path));
         free(path);
         if (counts)
             status = cz_names_add(out, name, err);
@@ -127,7 +126,7 @@ static cz_status follow_name(const cz_fs *fs, const char *dir, const char *tag, 
     const char *step = step_of(tag, DEEPSPEED_PREFIX);
     if (step && !cz_is_folder(fs, path)) {
         free(path);
-        CZ_TRY(cz_format(&path, err, "%s/" TRAINER_PREFIX "%s/%s", dir, step, tag));
+        CZ_TRY(cz_format(&path, err, "%s/" CZ_TRAINER_PREFIX "%s/%s", dir, step, tag));
     }
     if (is_tag(fs, path))
         status = cz_format(out, err, "%s", path);
@@ -161,7 +160,7 @@ static cz_status follow_listing(const cz_fs *fs, const char *dir, char **out, cz
     const char *highest = NULL;
     cz_status status = cz_list_tags(fs, dir, &tags, err);
     for (size_t i = 0; i < tags.count; i++) {
-        if (step_of(tags.names[i], TRAINER_PREFIX))
+        if (step_of(tags.names[i], CZ_TRAINER_PREFIX))
             highest = tags.names[i];
     }
     if (status == CZ_OK)

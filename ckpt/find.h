@@ -4,6 +4,8 @@
 
 #include "core/folders.h"
 
+#define CZ_TRAINER_PREFIX "checkpoint-"
+
 /* `dir` is a tag's folder; or a run's, which stands for `tag`, or else for what `latest` names, or
  * else for czero's last commit there; or the Hugging Face Trainer's output folder, which stands for
  * its highest checkpoint-N. CZ_ERR_NOT_FOUND if there is no such checkpoint. The caller frees

@@ -3,12 +3,21 @@
 #define CZ_CKPT_MODEL_CONFIG_H
 
 #include "core/fs.h"
+#include "core/json.h"
 #include "core/numbers.h"
 #include "core/text.h"
 
 #define CZ_MODEL_CONFIG_FILE "config.json"
 #define CZ_GENERATION_CONFIG_FILE "generation_config.json"
+#define CZ_WEIGHTS_KEY "transformers_weights"
 #define CZ_MAX_CONFIG_NBYTES (16 * CZ_MIB)
+
+/* Reads a folder's JSON file that Python wrote. `*out` is NULL if there is no such file. */
+cz_status cz_model_json_load(const cz_fs *fs, const char *dir, const char *name, cJSON **out,
+                             cz_error *err);
+
+/* That of the model, or else of its text part. 0 if the config, which may be NULL, has none. */
+size_t cz_config_vocab_size(const cJSON *config);
 
 /* A member of a config. Its key needs no escapes. */
 typedef struct cz_config_member {
@@ -29,7 +38,8 @@ typedef struct cz_config_changes {
     size_t vocab_size; /* 0 keeps it. */
 } cz_config_changes;
 
-/* The same for a Hugging Face config.json, with these changes. */
+/* The same for a Hugging Face config.json, with these changes, also in its `text_config`. It no
+ * longer names a file of weights. */
 cz_status cz_model_config_edit(const char *text, const char *path, const cz_config_changes *changes,
                                cz_string *out, cz_error *err);
 

@@ -2,7 +2,7 @@ add_subdirectory(cli)
 add_subdirectory(cuda)
 add_subdirectory(bench)
 
-add_executable(zero_to_fp32 overwrite.c zero_to_fp32.c)
+add_executable(zero_to_fp32 overwrite.c results.c zero_to_fp32.c)
 target_link_libraries(zero_to_fp32 PRIVATE czero_cli)
 add_subdirectory(zero_ckpt)
 install(TARGETS zero_to_fp32)

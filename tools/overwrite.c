@@ -127,9 +127,8 @@ static cz_status check_base(targets *t, const char *base, cz_error *err)
     char *path = NULL;
     cz_error absent;
     cz_status status = CZ_OK;
-    const char *name = cz_weights_in_folder(fs, base);
-    if (name) {
-        CZ_TRY(cz_join(base, name, &path, err));
+    CZ_TRY(cz_weights_find(fs, base, &path, err));
+    if (path) {
         status = check_weights(t, path, err);
     } else if (cz_find_tag(fs, base, NULL, &path, &absent) == CZ_OK) {
         status = for_files(t, path, is_tag_file, check_input, err);
@@ -172,7 +171,7 @@ cz_status cz_check_overwrite(const char *output, const cz_ckpt *ckpt, const char
     if (t.count == 0)
         goto cleanup;
     CZ_TRY_CLEANUP(for_files(&t, ckpt->dir, is_tag_file, check_input, err));
-    if (cz_holds_file(ckpt->fs, ckpt->files_dir, "trainer_state.json"))
+    if (cz_holds_file(ckpt->fs, ckpt->files_dir, CZ_TRAINER_STATE))
         CZ_TRY_CLEANUP(for_files(&t, ckpt->files_dir, is_trainers_file, check_input, err));
     if (assembly->adapter_path)
         CZ_TRY_CLEANUP(check_input(&t, assembly->adapter_path, err));

@@ -2,8 +2,10 @@
 #include <inttypes.h>
 #include <signal.h>
 
+#include "ckpt/best.h"
 #include "ckpt/export/export.h"
 #include "ckpt/weights/model_files.h"
+#include "ckpt/weights/sentence_model.h"
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "core/numbers.h"
@@ -12,6 +14,7 @@
 #include "tools/cli/help.h"
 #include "tools/cli/tally.h"
 #include "tools/overwrite.h"
+#include "tools/results.h"
 
 #define DEFAULT_SHARD_NBYTES 5000000000
 
@@ -47,11 +50,12 @@ static const cz_flag flags[] = {
     {"allow_mismatch", FIELD(allow_mismatch, CZ_FLAG_BOOLEAN),
      .help = "Take DeepSpeed's fp32 masters though they do not match the saved model, as after "
              "averaging, or though the ranks' settings differ; take a --base whose frozen "
-             "weights fail the checkpoint's checksums."},
+             "weights or layers are not the run's."},
     {"exclude_frozen_parameters", FIELD(weights.exclude_frozen, CZ_FLAG_BOOLEAN),
      .help = "Write only what trained, and the buffers."},
     {"merge_lora", FIELD(weights.merge_lora, CZ_FLAG_BOOLEAN),
-     .help = "Write --base with a LoRA checkpoint's adapter merged in, rather than the adapter."},
+     .help = "Write the model with a LoRA checkpoint's adapter merged in, rather than the "
+             "adapter."},
     {"strip_prefix", FIELD(weights.strip_prefix, CZ_FLAG_TEXT), .value_name = "PREFIX",
      .help = "Drop this from the names that start with it, such as _forward_module."},
 
@@ -75,7 +79,7 @@ static const cz_command command = {
     .examples = "  zero_to_fp32 out model.safetensors\n"
                 "  zero_to_fp32 out/checkpoint-500 model --safe_serialization --dtype bf16\n"
                 "  zero_to_fp32 out early.bin --tag global_step40 --base pretrained\n"
-                "  zero_to_fp32 lora-run merged --merge_lora --base pretrained\n",
+                "  zero_to_fp32 lora-run merged --merge_lora\n",
     .flags = flags,
     .n_flags = CZ_LENGTH(flags),
 };
@@ -143,6 +147,9 @@ static void print_summary(const job *j, const cz_export_report *report)
     else if (tally.n_ties > 0)
         printf(" (%zu tied)", tally.n_ties);
     printf(", from step %" PRIu64 "\n  ", cz_ckpt_step(j->ckpt));
+    const cz_best_tag best = cz_find_best_tag(j->ckpt->fs, j->options->checkpoint);
+    if (best.step > 0)
+        printf("the run's best is step %" PRIu64 ": --tag %s\n  ", best.step, best.name.text);
     cz_tally_print_origins(&tally, stdout);
     printf("\n  %s in %zu file%s", cz_bytes_text((double)report->nbytes).text, report->n_files,
            report->n_files == 1 ? "" : "s");
@@ -161,9 +168,10 @@ static cz_status gather_files(job *j, cz_error *err)
     if (base && !cz_is_folder(fs, base))
         base = NULL;
     CZ_TRY(cz_model_files_read(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
-    if (!cz_same_path(o->output, j->ckpt->files_dir))
-        return CZ_OK;
-    return cz_model_files_spare(j->ckpt, o->export.dtype, &j->assembly, &j->files, err);
+    CZ_TRY(cz_sentence_unpack(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
+    if (cz_same_path(o->output, j->ckpt->files_dir))
+        cz_model_files_spare(j->ckpt, &j->files);
+    return cz_model_files_check_kept(fs, o->output, o->export.dtype, &j->assembly, &j->files, err);
 }
 
 static cz_status prepare(job *j, cz_error *err)
@@ -181,6 +189,7 @@ static cz_status prepare(job *j, cz_error *err)
     CZ_TRY(cz_ckpt_open_with(fs, o->checkpoint, o->tag, &reading, &j->ckpt, err));
     CZ_TRY(cz_assemble(j->ckpt, &o->weights, true, &j->assembly, err));
     CZ_TRY(cz_check_overwrite(o->output, j->ckpt, o->weights.base, &j->assembly, err));
+    CZ_TRY(cz_check_results(o->output, j->ckpt, j->assembly.table, &o->weights, err));
     return cz_export_is_file(o->output) ? CZ_OK : gather_files(j, err);
 }
 
@@ -194,6 +203,7 @@ static cz_status write_output(job *j, cz_error *err)
 
     const cz_export_extras extras = {
         .is_adapter = j->assembly.is_adapter,
+        .refuses_overflow = true,
         .files = j->files.files,
         .n_files = j->files.count,
         .progress = show_progress,
@@ -206,7 +216,7 @@ static cz_status write_output(job *j, cz_error *err)
     cz_console_finish(j->console);
     if (report.n_overflows > 0)
         cz_console_message(j->console, CZ_LOG_WARNING,
-                           "too large for %s, and so infinite: %zu values in %zu tensors, first in "
+                           "too large for %s, and so infinite: %zu values in %zu buffers, first in "
                            "\"%s\"; use --dtype %s",
                            cz_dtype_name(o->export.dtype), report.n_overflows,
                            report.n_overflowed_tensors, report.first_overflowed,

@@ -232,6 +232,7 @@ static void describe_run(const opening *o, const cz_ds_layout *layout)
         cz_value_type_of(cz_value_get(model, key)) == CZ_VALUE_NONE)
         ckpt->doubt = "it was saved with exclude_frozen_parameters, which leaves out frozen "
                       "tensors and their names";
+    ckpt->names_all = ckpt->stage >= 2 && !ckpt->doubt;
 }
 
 static void describe_groups(cz_ds_layout *layout, const cz_ds_shard *lead)

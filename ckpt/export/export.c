@@ -94,13 +94,20 @@ static cz_status finish_file(job *j, cz_out_file *out, cz_error *err)
     return cz_file_commit(out->file, j->draft.syncs, err);
 }
 
-static void report_overflows(job *j)
+static cz_status report_overflows(job *j, cz_error *err)
 {
     for (size_t i = 0; i < j->plan.n_tensors; i++) {
         const cz_out_tensor *tensor = &j->plan.tensors[i];
-        if (tensor->has_overflowed && j->report.n_overflowed_tensors++ == 0)
+        if (!tensor->has_overflowed)
+            continue;
+        if (j->extras.refuses_overflow && tensor->entry->kind != CZ_KIND_BUFFER)
+            return cz_fail(err, CZ_ERR_ARGUMENT,
+                           "\"%s\" has values that are too large for %s; choose a wider --dtype",
+                           tensor->entry->name, cz_dtype_name(tensor->dtype));
+        if (j->report.n_overflowed_tensors++ == 0)
             j->report.first_overflowed = tensor->entry->name;
     }
+    return CZ_OK;
 }
 
 static cz_status run(job *j, cz_table *table, cz_error *err)
@@ -118,6 +125,7 @@ static cz_status run(job *j, cz_table *table, cz_error *err)
         CZ_TRY(lay_out_file(j, i, err));
     CZ_TRY(cz_export_copy(j->draft.fs, &j->plan, &j->extras, j->draft.syncs, &j->report.n_overflows,
                           err));
+    CZ_TRY(report_overflows(j, err));
     for (size_t i = 0; i < j->plan.n_files; i++)
         CZ_TRY(finish_file(j, &j->plan.files[i], err));
     if (j->is_folder) {
@@ -127,7 +135,6 @@ static cz_status run(job *j, cz_table *table, cz_error *err)
 
     j->report.n_files = j->plan.n_files;
     j->report.n_set_aside = j->folder.n_set_aside;
-    report_overflows(j);
     return CZ_OK;
 }
 

@@ -15,6 +15,8 @@ bool cz_export_is_file(const char *path);
 typedef struct cz_export_extras {
     /* A folder's weights go by PEFT's names, adapter_model.*, and are never cut into shards. */
     bool is_adapter;
+    /* Fail if narrowing makes a parameter infinite. A buffer may be a mask, which stays one. */
+    bool refuses_overflow;
     /* More files for a folder, written as they are, and together with the weights. A name has at
      * most one folder in it. */
     const cz_attachment *files;

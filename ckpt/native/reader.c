@@ -239,6 +239,7 @@ cz_status cz_native_read(cz_ckpt *ckpt, cz_error *err)
 
     const cz_manifest *manifest = &r->manifest;
     CZ_TRY(cz_manifest_read(r->fs, r->dir, &r->manifest, err));
+    ckpt->names_all = true;
     ckpt->stage = manifest->zero_stage;
     ckpt->n_pipeline_stages = manifest->n_stages;
     ckpt->n_ranks = manifest->n_ranks;

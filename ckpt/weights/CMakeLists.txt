@@ -1,15 +1,19 @@
 target_sources(czero_objects PRIVATE
     adapter.c
+    adapter_base.c
     assemble.c
     base.c
+    base_check.c
     complete.c
     index.c
-    left_out.c
     lora_alpha.c
     low_rank.c
     merge.c
     model_files.c
     names.c
     open.c
+    rivals.c
     sentence_files.c
-    tokenizer_files.c)
+    sentence_model.c
+    tokenizer_files.c
+    vocabulary.c)

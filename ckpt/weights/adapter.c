@@ -5,6 +5,7 @@
 
 #include "ckpt/model_config.h"
 #include "ckpt/view.h"
+#include "ckpt/weights/adapter_base.h"
 #include "ckpt/weights/open.h"
 #include "core/numbers.h"
 
@@ -54,6 +55,18 @@ static cz_status check_kind(const cz_adapter *adapter, cz_error *err)
         adapter->config_path, unknown);
 }
 
+static const char *start_of(const cz_adapter *adapter)
+{
+    return cJSON_GetStringValue(cz_json_get(adapter->config, "init_lora_weights"));
+}
+
+bool cz_adapter_changes_base(const cz_adapter *adapter)
+{
+    const char *start = start_of(adapter);
+    return start && strcmp(start, "gaussian") != 0 && strcmp(start, "eva") != 0 &&
+           strcmp(start, "orthogonal") != 0;
+}
+
 static cz_status check_mergeable(const cz_adapter *adapter, cz_error *err)
 {
     static const char *const variants[] = {
@@ -65,14 +78,11 @@ static cz_status check_mergeable(const cz_adapter *adapter, cz_error *err)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has %s, which czero does not merge; leave out --merge_lora, " USE_PEFT,
                        adapter->config_path, variant);
-    /* PiSSA and the like change the base's weights before the training. */
-    const char *start = cJSON_GetStringValue(cz_json_get(adapter->config, "init_lora_weights"));
-    if (start && strcmp(start, "gaussian") != 0 && strcmp(start, "eva") != 0 &&
-        strcmp(start, "orthogonal") != 0)
+    if (cz_adapter_changes_base(adapter))
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has init_lora_weights \"%s\", which czero does not merge; leave out "
                        "--merge_lora, " USE_PEFT,
-                       adapter->config_path, start);
+                       adapter->config_path, start_of(adapter));
     return CZ_OK;
 }
 
@@ -89,10 +99,14 @@ static const char *const holders[] = {
 
 cz_adapter_part cz_adapter_classify(const char *trained_name, cz_name *saved_name)
 {
-    /* What wraps the PEFT model, as Lightning does, is no part of the adapter. */
+    /* What wraps the PEFT model, as Lightning does, is no part of the adapter. A model that
+     * got its adapter from add_adapter() lacks the prefix, but PEFT's file has it. */
     const char *start = strstr(trained_name, CZ_PEFT_PREFIX);
-    const char *name = start ? start : trained_name;
-    *saved_name = cz_name_of("%s", name);
+    const cz_name whole =
+        cz_name_of(CZ_PEFT_PREFIX "%s",
+                   start ? start + strlen(CZ_PEFT_PREFIX) : cz_name_strip_sentence(trained_name));
+    const char *name = whole.text;
+    *saved_name = whole;
     for (size_t i = 0; i < CZ_LENGTH(holders); i++) {
         const char *holder = strstr(name, holders[i]);
         if (!holder)
@@ -118,11 +132,37 @@ cz_name cz_adapter_unwrap(const char *name)
 {
     cz_name saved;
     cz_adapter_classify(name, &saved);
-    const char *bare = cz_name_strip(saved.text, CZ_PEFT_PREFIX);
-    const char *wrapper = strstr(bare, ".base_layer.");
-    if (!wrapper)
-        return cz_name_of("%s", bare);
-    return cz_name_of("%.*s%s", (int)(wrapper - bare), bare, wrapper + strlen(".base_layer"));
+    static const char *const wrappers[] = {".base_layer.", ".original_module."};
+    cz_name bare = cz_name_of("%s", cz_name_strip(saved.text, CZ_PEFT_PREFIX));
+    for (size_t i = 0; i < CZ_LENGTH(wrappers); i++) {
+        const char *wrapper = strstr(bare.text, wrappers[i]);
+        if (wrapper)
+            bare = cz_name_of("%.*s.%s", (int)(wrapper - bare.text), bare.text,
+                              wrapper + strlen(wrappers[i]));
+    }
+    return bare;
+}
+
+/* The vocabulary of the model that the adapter will be loaded onto, or 0 if it is not at hand. */
+static size_t find_base_vocabulary(const cz_ckpt *ckpt, const cz_weights_options *options,
+                                   const cz_adapter *adapter)
+{
+    const cJSON *named = cz_json_get(adapter->config, "base_model_name_or_path");
+    const char *dir = options->base ? options->base : cJSON_GetStringValue(named);
+    cJSON *config = NULL;
+    if (dir && *dir)
+        cz_model_json_load(ckpt->fs, dir, CZ_MODEL_CONFIG_FILE, &config, NULL);
+    const size_t size = cz_config_vocab_size(config);
+    cJSON_Delete(config);
+    return size;
+}
+
+/* Whether it is an embedding or a head that no base has the rows of. PEFT saves those too. */
+static bool is_resized(const cz_entry *entry, size_t base_vocabulary)
+{
+    return base_vocabulary > 0 && entry->shape.dims[0] != base_vocabulary &&
+           !strstr(entry->name, ".original_module.") &&
+           cz_name_tie(cz_adapter_unwrap(entry->name).text) != CZ_TIE_NONE;
 }
 
 /* Besides its own tensors, an adapter takes whatever else trained, such as biases. */
@@ -131,6 +171,10 @@ static cz_status show_trained(cz_ckpt *ckpt, const cz_weights_options *options, 
 {
     cz_listing others = {0};
     size_t n_own = 0;
+    bool own_trains = false;
+    bool other_trains = false;
+    const size_t vocabulary =
+        options->merge_lora ? 0 : find_base_vocabulary(ckpt, options, adapter);
     CZ_TRY(cz_view_attach(view, ckpt->table, false, err));
     for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(ckpt->table, i);
@@ -142,21 +186,33 @@ static cz_status show_trained(cz_ckpt *ckpt, const cz_weights_options *options, 
             cz_adapter_classify(cz_name_strip(entry->name, options->strip_prefix), &name);
         const bool has_trained =
             entry->kind == CZ_KIND_TRAINABLE && !strstr(name.text, ".original_module.");
+        /* Such as running statistics, which move though the base is frozen. */
+        const bool is_merged_buffer = options->merge_lora && entry->kind == CZ_KIND_BUFFER &&
+                                      !cz_is_stale_buffer(entry) &&
+                                      !strstr(name.text, ".original_module.");
         if (kind == CZ_PART_OF_ANOTHER_ADAPTER)
             cz_listing_add(&others, entry->name);
-        else if (kind != CZ_PART_OF_MODEL || has_trained)
+        else if (kind != CZ_PART_OF_MODEL || has_trained || is_merged_buffer ||
+                 is_resized(entry, vocabulary))
             CZ_TRY(cz_view_show(view, entry, name.text, NULL, err));
         if (kind == CZ_PART_COPY) {
             const cz_entry *shown = cz_table_find(adapter->table, name.text, CZ_ROLE_WEIGHT);
             CZ_TRY(cz_name_map_put(&adapter->copies, shown->name, 0, err));
         }
         n_own += kind == CZ_PART_OF_ADAPTER;
+        own_trains |= has_trained && kind == CZ_PART_OF_ADAPTER;
+        other_trains |= has_trained && kind == CZ_PART_OF_ANOTHER_ADAPTER;
     }
     if (n_own == 0)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s holds no tensor of a LoRA adapter named \"" ADAPTER_NAME "\", yet there "
                        "is %s; move that file away to get the tensors as they are",
                        ckpt->dir, adapter->config_path);
+    if (other_trains && !own_trains)
+        return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                       "what trained in %s is not the adapter named \"" ADAPTER_NAME "\", but %s; "
+                       "move %s away to get the tensors as they are",
+                       ckpt->dir, cz_listing_text(&others).text, adapter->config_path);
     if (others.count == 0)
         return CZ_OK;
     return cz_warn(&notes->warnings, err, "left out, as they belong to other adapters: %s",
@@ -168,19 +224,22 @@ static cz_status show_trained(cz_ckpt *ckpt, const cz_weights_options *options, 
 static cz_status show_saved_embeddings(const cz_ckpt *ckpt, cz_view *view, cz_adapter *adapter,
                                        cz_assembly *notes, cz_error *err)
 {
+    const char *dir = ckpt->trainer_dir ? ckpt->trainer_dir : ckpt->files_dir;
     const char *file = CZ_ADAPTER_WEIGHTS;
-    if (!cz_holds_file(ckpt->fs, ckpt->files_dir, file))
+    if (!cz_holds_file(ckpt->fs, dir, file))
         file = "adapter_model.bin";
-    if (!cz_holds_file(ckpt->fs, ckpt->files_dir, file))
+    if (!cz_holds_file(ckpt->fs, dir, file))
         return CZ_OK;
     char *path = NULL;
     cz_table *saved = NULL;
     cz_error fault;
-    CZ_TRY(cz_join(ckpt->files_dir, file, &path, err));
+    CZ_TRY(cz_join(dir, file, &path, err));
     const cz_status status = cz_weights_open_file(ckpt->fs, path, &saved, &fault);
     free(path);
     if (status != CZ_OK)
-        return cz_warn(&notes->warnings, err, "any frozen embeddings that PEFT saved are lost: %s",
+        return cz_fail(err, status,
+                       "cannot tell whether PEFT saved frozen embeddings: %s; if none was resized, "
+                       "move that file away",
                        fault.message);
     CZ_TRY(cz_view_attach(view, saved, true, err));
     for (size_t i = 0; i < cz_table_n_entries(saved); i++) {
@@ -222,6 +281,7 @@ cz_status cz_adapter_open(cz_ckpt *ckpt, const cz_weights_options *options, cz_a
                           cz_assembly *notes, cz_error *err)
 {
     cz_view *view = NULL;
+    adapter->strip_prefix = options->strip_prefix;
     CZ_TRY(cz_join(ckpt->files_dir, CZ_ADAPTER_CONFIG, &adapter->config_path, err));
     CZ_TRY(
         cz_json_load(ckpt->fs, adapter->config_path, CZ_MAX_CONFIG_NBYTES, &adapter->config, err));
@@ -231,5 +291,7 @@ cz_status cz_adapter_open(cz_ckpt *ckpt, const cz_weights_options *options, cz_a
     CZ_TRY(check_missing(ckpt, options, notes, err));
     CZ_TRY(cz_view_create(ckpt->dir, &view, &adapter->table, err));
     CZ_TRY(show_trained(ckpt, options, view, adapter, notes, err));
+    if (options->merge_lora && cz_holds_base(ckpt))
+        return CZ_OK;
     return show_saved_embeddings(ckpt, view, adapter, notes, err);
 }

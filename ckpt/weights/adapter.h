@@ -20,6 +20,7 @@ typedef struct cz_adapter {
     cz_table *table;
     cJSON *config;
     char *config_path;
+    const char *strip_prefix; /* That of the options. */
     /* The tensors of modules_to_save. Each is a copy, so it is not tied as its original is. */
     cz_name_map copies;
 } cz_adapter;
@@ -38,6 +39,9 @@ cz_adapter_part cz_adapter_classify(const char *trained_name, cz_name *saved_nam
 /* A name of the training or of a saved adapter, without all that PEFT adds to those of the model:
  * "h.0.c_attn.weight", "h.0.c_attn.lora_A.weight". */
 cz_name cz_adapter_unwrap(const char *name);
+
+/* Whether its start, such as PiSSA, changed the base's weights before the training. */
+bool cz_adapter_changes_base(const cz_adapter *adapter);
 
 bool cz_has_adapter(const cz_ckpt *ckpt);
 

@@ -1,8 +1,10 @@
 #include "ckpt/weights/assemble.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-#include "ckpt/weights/adapter.h"
+#include "ckpt/best.h"
+#include "ckpt/weights/adapter_base.h"
 #include "ckpt/weights/complete.h"
 #include "ckpt/weights/merge.h"
 #include "ckpt/weights/names.h"
@@ -23,9 +25,6 @@ static cz_status check_prefix(const cz_ckpt *ckpt, const char *prefix, cz_error 
 
 cz_status cz_weights_options_check(const cz_weights_options *options, cz_error *err)
 {
-    if (options->merge_lora && !options->base)
-        return cz_fail(err, CZ_ERR_ARGUMENT,
-                       "--merge_lora needs the model to merge into; add --base MODEL");
     if (options->merge_lora && options->as_state_dict)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "a merged model has other names than the state dict; set only one of "
@@ -37,6 +36,18 @@ cz_status cz_weights_options_check(const cz_weights_options *options, cz_error *
     return CZ_OK;
 }
 
+/* An adapter takes only the tokenizer from it. */
+static cz_status check_given_base(const cz_ckpt *ckpt, const cz_adapter *adapter, const char *path,
+                                  cz_assembly *out, cz_error *err)
+{
+    if (!cz_base_has_weights(ckpt->fs, path))
+        return CZ_OK;
+    cz_base base = {0};
+    const cz_status status = cz_adapter_open_given_base(ckpt, adapter, path, &base, out, err);
+    cz_base_close(&base);
+    return status;
+}
+
 static cz_status assemble_lora(cz_ckpt *ckpt, const cz_weights_options *options, cz_assembly *out,
                                cz_error *err)
 {
@@ -45,6 +56,7 @@ static cz_status assemble_lora(cz_ckpt *ckpt, const cz_weights_options *options,
     if (status == CZ_OK && options->merge_lora) {
         status = cz_merge(ckpt, &adapter, options->base, out, err);
     } else if (status == CZ_OK) {
+        status = check_given_base(ckpt, &adapter, options->base, out, err);
         out->is_adapter = true;
         out->table = adapter.table;
         adapter.table = NULL;
@@ -79,6 +91,19 @@ void cz_assembly_clear(cz_assembly *assembly)
     *assembly = (cz_assembly){0};
 }
 
+/* For a caller who took whichever tag is the newest. */
+static cz_status note_best(const cz_ckpt *ckpt, cz_names *warnings, cz_error *err)
+{
+    const cz_best_tag best =
+        ckpt->is_named ? (cz_best_tag){0} : cz_find_best_tag(ckpt->fs, ckpt->dir);
+    if (best.step == 0 || best.step == cz_ckpt_step(ckpt))
+        return CZ_OK;
+    return cz_warn(warnings, err,
+                   "these are the weights of step %" PRIu64 "; the run's best is step %" PRIu64
+                   ", under the tag %s",
+                   cz_ckpt_step(ckpt), best.step, best.name.text);
+}
+
 cz_status cz_ckpt_weights(cz_ckpt *ckpt, const cz_weights_options *options, cz_table **out,
                           cz_error *err)
 {
@@ -87,7 +112,9 @@ cz_status cz_ckpt_weights(cz_ckpt *ckpt, const cz_weights_options *options, cz_t
     if (options)
         CZ_TRY(cz_sized_read(&own, options, "cz_weights_options", err));
     cz_assembly assembly;
-    const cz_status status = cz_assemble(ckpt, &own, false, &assembly, err);
+    cz_status status = cz_assemble(ckpt, &own, false, &assembly, err);
+    if (status == CZ_OK)
+        status = note_best(ckpt, &assembly.warnings, err);
     if (status == CZ_OK) {
         for (size_t i = 0; i < assembly.warnings.count && own.warn; i++)
             own.warn(own.context, assembly.warnings.names[i]);

@@ -4,6 +4,8 @@
 
 #include "ckpt/ckpt.h"
 
+#define CZ_ORIGIN_BASE "the base"
+
 typedef struct cz_assembly {
     cz_table *table;  /* It borrows the checkpoint. */
     bool is_borrowed; /* It is the checkpoint's own table, moments and all. */
@@ -11,7 +13,7 @@ typedef struct cz_assembly {
     bool is_adapter;
     /* NULL, or the path of PEFT's own file beside the checkpoint, if tensors come from it. */
     char *adapter_path;
-    /* Where a merge makes the base's config untrue. */
+    /* Where the training makes the base's config untrue. */
     bool unties_embeddings;
     size_t vocab_size; /* 0: it has not changed. */
 } cz_assembly;

@@ -12,6 +12,23 @@
 
 #define SAMPLE_NUMEL 256
 #define MAX_PREFIX_DEPTH 8
+#define AMBIGUOUS SIZE_MAX
+
+static bool fits_16_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & 0x1fff) == 0;
+}
+
+/* The bound leaves room for a rounding to fp16 and then one to bf16, and for fp16's subnormals. */
+bool cz_is_same_weight(float a, float b)
+{
+    if (a == b || (isnan(a) && isnan(b)))
+        return true;
+    return (fits_16_bits(a) || fits_16_bits(b)) &&
+           fabsf(a - b) <= 0x1.4p-8F * fminf(fabsf(a), fabsf(b)) + 0x1p-24F;
+}
 
 cz_status cz_begin_alike(cz_table *table_a, const cz_entry *a, cz_table *table_b, const cz_entry *b,
                          bool *out, cz_error *err)
@@ -24,17 +41,15 @@ cz_status cz_begin_alike(cz_table *table_a, const cz_entry *a, cz_table *table_b
     const size_t numel = cz_min(SAMPLE_NUMEL, cz_shape_numel(&a->shape));
     CZ_TRY(cz_table_read(table_a, a, 0, numel, CZ_FP32, left, err));
     CZ_TRY(cz_table_read(table_b, b, 0, numel, CZ_FP32, right, err));
-    for (size_t i = 0; i < numel; i++) {
-        if (fabsf(left[i] - right[i]) > 0x1p-7F * fabsf(left[i]) + 0x1p-24F)
-            *out = false;
-    }
+    for (size_t i = 0; i < numel; i++)
+        *out &= cz_is_same_weight(left[i], right[i]);
     return CZ_OK;
 }
 
 /* A tie holds unless the config denies it, or the file has two such tensors that differ. */
 static cz_status find_tie(cz_base *base, cz_tie tie, cz_error *err)
 {
-    if (cJSON_IsFalse(cz_json_get(base->config, "tie_word_embeddings")))
+    if (!base->is_own && cJSON_IsFalse(cz_json_get(base->config, "tie_word_embeddings")))
         return CZ_OK;
     const cz_entry *first = NULL;
     for (size_t i = 0; i < cz_table_n_entries(base->table); i++) {
@@ -42,7 +57,9 @@ static cz_status find_tie(cz_base *base, cz_tie tie, cz_error *err)
         if (entry->role != CZ_ROLE_WEIGHT || cz_name_tie(entry->name) != tie)
             continue;
         bool alike = !first || cz_shape_equal(&first->shape, &entry->shape);
-        if (first && alike)
+        if (first && base->is_own)
+            alike = cz_table_untie(base->table, entry) == first;
+        else if (first && alike)
             CZ_TRY(cz_begin_alike(base->table, first, base->table, entry, &alike, err));
         if (!alike)
             return CZ_OK;
@@ -53,27 +70,56 @@ static cz_status find_tie(cz_base *base, cz_tie tie, cz_error *err)
     return CZ_OK;
 }
 
+static cz_status survey(cz_base *base, cz_error *err)
+{
+    for (size_t i = 0; i < cz_table_n_entries(base->table); i++) {
+        const cz_entry *entry = cz_table_entry(base->table, i);
+        CZ_TRY(cz_name_check(entry->name, cz_table_name(base->table), err));
+        if (entry->role != CZ_ROLE_WEIGHT)
+            continue;
+        CZ_TRY(cz_names_add(&base->plain_names, cz_name_plain(entry->name).text, err));
+        const char *plain = base->plain_names.names[base->plain_names.count - 1];
+        const bool is_taken = cz_name_map_get(&base->by_plain_name, plain, NULL);
+        CZ_TRY(cz_name_map_put(&base->by_plain_name, plain, is_taken ? AMBIGUOUS : i, err));
+    }
+    CZ_TRY(find_tie(base, CZ_TIE_EMBEDDING, err));
+    return find_tie(base, CZ_TIE_HEAD_BIAS, err);
+}
+
+bool cz_base_has_weights(const cz_fs *fs, const char *path)
+{
+    char *weights = NULL;
+    if (!path)
+        return false;
+    const bool has = !cz_is_folder(fs, path) ||
+                     cz_weights_find(fs, path, &weights, NULL) != CZ_OK || weights != NULL;
+    free(weights);
+    return has;
+}
+
 cz_status cz_base_open(const cz_fs *fs, const char *path, cz_base *base, cz_error *err)
 {
     cz_status status = cz_weights_open(fs, path, &base->table, err);
-    if (status == CZ_OK && cz_holds_file(fs, path, CZ_MODEL_CONFIG_FILE)) {
-        char *config_path = NULL;
-        CZ_TRY(cz_join(path, CZ_MODEL_CONFIG_FILE, &config_path, err));
-        status = cz_json_load_masked(fs, config_path, CZ_MAX_CONFIG_NBYTES, &base->config, err);
-        free(config_path);
-    }
+    if (status == CZ_OK)
+        status = cz_model_json_load(fs, path, CZ_MODEL_CONFIG_FILE, &base->config, err);
     cz_error_prefix(status, err, "--base is a model's folder or file on this machine");
     CZ_TRY(status);
-    for (size_t i = 0; i < cz_table_n_entries(base->table); i++)
-        CZ_TRY(cz_name_check(cz_table_entry(base->table, i)->name, path, err));
-    CZ_TRY(find_tie(base, CZ_TIE_EMBEDDING, err));
-    return find_tie(base, CZ_TIE_HEAD_BIAS, err);
+    return survey(base, err);
+}
+
+cz_status cz_base_adopt(const cz_ckpt *ckpt, cz_base *base, cz_error *err)
+{
+    base->is_own = true;
+    CZ_TRY(cz_model_json_load(ckpt->fs, ckpt->files_dir, CZ_MODEL_CONFIG_FILE, &base->config, err));
+    return survey(base, err);
 }
 
 void cz_base_close(cz_base *base)
 {
     if (!base->is_attached)
         cz_table_close(base->table);
+    cz_name_map_clear(&base->by_plain_name);
+    cz_names_clear(&base->plain_names);
     cJSON_Delete(base->config);
 }
 
@@ -81,6 +127,51 @@ cz_status cz_base_attach(cz_base *base, cz_view *view, cz_error *err)
 {
     base->is_attached = true;
     return cz_view_attach(view, base->table, true, err);
+}
+
+/* Old BERT files have the second of each, which transformers renames as it loads them. */
+static const char *const norm_names[][2] = {{"LayerNorm.weight", "LayerNorm.gamma"},
+                                            {"LayerNorm.bias", "LayerNorm.beta"}};
+
+static cz_name rename_norm(const char *name, bool to_old)
+{
+    for (size_t i = 0; i < CZ_LENGTH(norm_names); i++) {
+        const char *from = norm_names[i][!to_old];
+        if (cz_name_ends(name, from))
+            return cz_name_of("%.*s%s", (int)(strlen(name) - strlen(from)), name,
+                              norm_names[i][to_old]);
+    }
+    return cz_name_of("%s", name);
+}
+
+/* A head lies outside the prefix of the model that it sits on. */
+static cz_name own_name(const cz_base *base, const char *name)
+{
+    return cz_name_of("%s%s", base->base_prefix.text, cz_name_strip(name, base->model_prefix.text));
+}
+
+static const cz_entry *find_exactly(const cz_base *base, const char *name)
+{
+    const cz_name own = own_name(base, name);
+    const cz_entry *entry = cz_table_find(base->table, own.text, CZ_ROLE_WEIGHT);
+    return entry ? entry
+                 : cz_table_find(base->table, rename_norm(own.text, true).text, CZ_ROLE_WEIGHT);
+}
+
+/* The prefix may be that of only a part of the model, such as its vision tower. */
+static const cz_entry *find_renamed(const cz_base *base, const char *name)
+{
+    size_t index = AMBIGUOUS;
+    if (!cz_name_map_get(&base->by_plain_name, cz_name_plain(own_name(base, name).text).text,
+                         &index))
+        cz_name_map_get(&base->by_plain_name, cz_name_plain(name).text, &index);
+    return index == AMBIGUOUS ? NULL : cz_table_entry(base->table, index);
+}
+
+const cz_entry *cz_base_find(const cz_base *base, const char *name)
+{
+    const cz_entry *entry = find_exactly(base, name);
+    return entry ? entry : find_renamed(base, name);
 }
 
 /* How many names match if one side drops each prefix. */
@@ -146,7 +237,7 @@ static cz_status settle(cz_base *base, const choice *best, const char *example, 
 {
     const char *path = cz_table_name(base->table);
     const cz_entry *first = cz_table_entry(base->table, 0);
-    if (best->n_votes == 0)
+    if (best->n_votes == 0 && !base->is_renamed)
         return cz_fail(
             err, CZ_ERR_FORMAT,
             "%s has no tensor in common with the checkpoint: its names are like \"%s\" "
@@ -161,6 +252,15 @@ static cz_status settle(cz_base *base, const choice *best, const char *example, 
     if (best->prefix)
         *best->side = cz_name_of("%s", best->prefix);
     return CZ_OK;
+}
+
+static bool has_renamed(const cz_base *base, const char *const *names, size_t n_names)
+{
+    for (size_t i = 0; i < n_names; i++) {
+        if (!find_exactly(base, names[i]) && find_renamed(base, names[i]))
+            return true;
+    }
+    return false;
 }
 
 cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names, cz_error *err)
@@ -184,7 +284,10 @@ cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names,
     }
     count_votes(&model_side, &base->model_prefix, &best);
     count_votes(&base_side, &base->base_prefix, &best);
-    status = settle(base, &best, n_names > 0 ? names[0] : "", err);
+    base->is_renamed = has_renamed(base, names, n_names);
+    CZ_TRY_CLEANUP(settle(base, &best, n_names > 0 ? names[0] : "", err));
+    /* Again, now that the prefixes are known. */
+    base->is_renamed = has_renamed(base, names, n_names);
 
 cleanup:
     cz_name_map_clear(&model);
@@ -193,35 +296,14 @@ cleanup:
     return status;
 }
 
-/* Old BERT files have the second of each, which transformers renames as it loads them. */
-static const char *const norm_names[][2] = {{"LayerNorm.weight", "LayerNorm.gamma"},
-                                            {"LayerNorm.bias", "LayerNorm.beta"}};
-
-static cz_name rename_norm(const char *name, bool to_old)
-{
-    for (size_t i = 0; i < CZ_LENGTH(norm_names); i++) {
-        const char *from = norm_names[i][!to_old];
-        if (cz_name_ends(name, from))
-            return cz_name_of("%.*s%s", (int)(strlen(name) - strlen(from)), name,
-                              norm_names[i][to_old]);
-    }
-    return cz_name_of("%s", name);
-}
-
-const cz_entry *cz_base_find(const cz_base *base, const char *name)
-{
-    /* A head lies outside the prefix of the model that it sits on. */
-    const cz_name own =
-        cz_name_of("%s%s", base->base_prefix.text, cz_name_strip(name, base->model_prefix.text));
-    const cz_entry *entry = cz_table_find(base->table, own.text, CZ_ROLE_WEIGHT);
-    return entry ? entry
-                 : cz_table_find(base->table, rename_norm(own.text, true).text, CZ_ROLE_WEIGHT);
-}
-
 cz_name cz_base_model_name(const cz_base *base, const cz_entry *entry)
 {
     if (!cz_starts_with(entry->name, base->base_prefix.text))
         return (cz_name){""};
+    /* transformers moves the parts of a model of text and images one by one. */
+    if (strcmp(base->model_prefix.text, "model.") == 0 &&
+        (base->is_renamed || cz_starts_with(entry->name, "language_model.")))
+        return cz_name_of("%s", entry->name);
     const cz_name rest = rename_norm(entry->name + strlen(base->base_prefix.text), false);
     return cz_name_of("%s%s", base->model_prefix.text, rest.text);
 }

@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "ckpt/model_config.h"
-#include "ckpt/weights/base.h"
-#include "ckpt/weights/left_out.h"
+#include "ckpt/weights/adapter_base.h"
 #include "ckpt/weights/lora_alpha.h"
 #include "ckpt/weights/low_rank.h"
+#include "ckpt/weights/rivals.h"
+#include "ckpt/weights/vocabulary.h"
 #include "core/dtype.h"
 #include "core/memory.h"
 
@@ -41,6 +42,7 @@ typedef struct merge {
     base_change *changes;
     /* A new head beside a base without a prefix loads only if the rest gets the prefix back. */
     bool keeps_model_names;
+    cz_name parted_head;
     cz_update *updates;
     size_t n_updates;
 } merge;
@@ -88,18 +90,28 @@ static cz_status add_module(merge *m, const cz_entry *a, bool is_embedding, cz_e
     return cz_format(&module->name, err, "%s", unwrap(a->name, length).text);
 }
 
+static bool is_unstored_buffer(const merge *m, const cz_entry *entry)
+{
+    return entry->kind == CZ_KIND_BUFFER &&
+           !cz_name_map_get(&m->adapter->copies, entry->name, NULL) &&
+           !cz_base_find(&m->base, cz_adapter_unwrap(entry->name).text);
+}
+
 static cz_status sort_tensors(merge *m, cz_error *err)
 {
     const size_t n_entries = cz_table_n_entries(m->trained);
     CZ_TRY(CZ_NEW(m->modules, n_entries, err));
     CZ_TRY(CZ_NEW(m->replacements, n_entries, err));
     size_t n_factors = 0;
+    size_t n_skipped = 0;
     for (size_t i = 0; i < n_entries; i++) {
         const cz_entry *entry = cz_table_entry(m->trained, i);
         const bool is_embedding = cz_ends_with(entry->name, ".lora_embedding_A");
         if (is_embedding || cz_ends_with(entry->name, ".lora_A.weight")) {
             CZ_TRY(add_module(m, entry, is_embedding, err));
             n_factors += m->modules[m->n_modules - 1].bias ? 3 : 2;
+        } else if (is_unstored_buffer(m, entry)) {
+            n_skipped++;
         } else if (!strstr(entry->name, ".lora_")) {
             replacement *r = &m->replacements[m->n_replacements++];
             r->entry = entry;
@@ -107,7 +119,7 @@ static cz_status sort_tensors(merge *m, cz_error *err)
             CZ_TRY(cz_format(&r->name, err, "%s", unwrap(entry->name, strlen(entry->name)).text));
         }
     }
-    if (n_factors + m->n_replacements != n_entries)
+    if (n_factors + m->n_replacements + n_skipped != n_entries)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has LoRA tensors other than pairs of A and B, which czero does not "
                        "merge; leave out --merge_lora, and merge the adapter with PEFT",
@@ -115,25 +127,20 @@ static cz_status sort_tensors(merge *m, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status align(merge *m, cz_error *err)
+/* A base that is given is checked, even where the checkpoint's own is merged. */
+static cz_status open_base(merge *m, const char *path, cz_error *err)
 {
-    cz_names names = {0};
-    cz_status status = CZ_OK;
-    for (size_t i = 0; i < m->n_modules && status == CZ_OK; i++)
-        status = cz_names_add(&names, cz_name_of("%s.weight", m->modules[i].name).text, err);
-    for (size_t i = 0; i < m->n_replacements && status == CZ_OK; i++)
-        status = cz_names_add(&names, m->replacements[i].name, err);
-    if (status == CZ_OK)
-        status = cz_base_align(&m->base, (const char *const *)names.names, names.count, err);
-    cz_names_clear(&names);
-    return status;
-}
-
-static const cz_entry *find_missing(const void *context, size_t index)
-{
-    const merge *m = context;
-    const char *name = m->ckpt->missing.names[index];
-    return cz_base_find(&m->base, unwrap(name, strlen(name)).text);
+    const bool holds_base = cz_holds_base(m->ckpt);
+    if (!holds_base && !path)
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "%s does not hold the model to merge into; add --base MODEL", m->ckpt->dir);
+    if (!holds_base || cz_base_has_weights(m->ckpt->fs, path))
+        CZ_TRY(cz_adapter_open_given_base(m->ckpt, m->adapter, path, &m->base, m->out, err));
+    if (!holds_base)
+        return CZ_OK;
+    cz_base_close(&m->base);
+    m->base = (cz_base){0};
+    return cz_adapter_open_own_base(m->ckpt, m->adapter, &m->base, err);
 }
 
 /* Choosing the weights that the updates are added to. */
@@ -162,14 +169,16 @@ static cz_status note_replacement(merge *m, const replacement *r, cz_error *err)
         change_of(m, cz_base_untie(&m->base, entry))->by_tensor = r->entry;
     if (!stored && (r->is_copy || !entry) && !cz_starts_with(r->name, m->base.model_prefix.text))
         m->keeps_model_names = true;
-    if (entry && cz_name_tie(r->name) == CZ_TIE_EMBEDDING &&
-        entry->shape.dims[0] != r->entry->shape.dims[0])
-        m->out->vocab_size = r->entry->shape.dims[0];
+    if (entry)
+        cz_note_resizing(entry, r->entry, m->out);
+    for (size_t i = 0; !entry && i < cz_table_n_entries(m->base.table); i++)
+        CZ_TRY(cz_refuse_rival(m->ckpt, m->base.table, cz_table_entry(m->base.table, i), r->entry,
+                               err));
     return CZ_OK;
 }
 
 /* Once the embedding or the head is a copy, the two are no longer tied, unless their copies are. */
-static cz_status note_untying(merge *m, bool *needs_head, cz_error *err)
+static void note_untying(merge *m, bool *needs_head)
 {
     size_t n_copies = 0;
     size_t n_tied = 0;
@@ -182,14 +191,53 @@ static cz_status note_untying(merge *m, bool *needs_head, cz_error *err)
         }
     }
     if (!m->base.tied[CZ_TIE_EMBEDDING] || n_copies == 0 || (n_tied > 0 && has_head))
-        return CZ_OK;
+        return;
     const char *task = cJSON_GetStringValue(cz_json_get(m->adapter->config, "task_type"));
     *needs_head = !has_head && task && cz_ends_with(task, "_LM");
     m->keeps_model_names |= *needs_head;
     m->out->unties_embeddings = true;
-    return cz_warn(&m->out->warnings, err,
-                   "the embedding and the head trained apart, so the merged model needs "
-                   "tie_word_embeddings set to false; a folder's config gets that");
+}
+
+/* An adapter of a tied embedding or head changed only that one, so the head needs a tensor of its
+ * own. Leaves its name in `parted_head`, unless the model has none. */
+static cz_status note_parting(merge *m, cz_error *err)
+{
+    const cz_lora_module *adapted = NULL;
+    cz_name head = {""};
+    for (const cz_lora_module *module = m->modules; module < m->modules + m->n_modules; module++) {
+        const cz_name name = cz_name_of("%s.weight", module->name);
+        if (cz_name_tie(name.text) != CZ_TIE_EMBEDDING)
+            continue;
+        adapted = module;
+        if (cz_name_is_head(name.text))
+            head = name;
+    }
+    if (!adapted || !m->base.tied[CZ_TIE_EMBEDDING] || m->out->unties_embeddings)
+        return CZ_OK;
+    size_t n_embeddings = 0;
+    for (size_t i = 0; i < cz_table_n_entries(m->base.table); i++) {
+        const cz_entry *entry = cz_table_entry(m->base.table, i);
+        if (cz_name_tie(entry->name) != CZ_TIE_EMBEDDING)
+            continue;
+        n_embeddings += !cz_name_is_head(entry->name);
+        if (cz_name_is_head(entry->name) && !*head.text)
+            head = cz_name_of("%s", entry->name);
+    }
+    const char *task = cJSON_GetStringValue(cz_json_get(m->adapter->config, "task_type"));
+    if (!*head.text && task && strcmp(task, "CAUSAL_LM") == 0)
+        head = cz_name_of(USUAL_HEAD);
+    const bool is_known = *head.text || m->base.is_own || (task && !cz_ends_with(task, "_LM"));
+    if (!is_known || n_embeddings > 1 ||
+        cJSON_IsTrue(cz_json_get(m->base.config, "is_encoder_decoder")))
+        return cz_fail(
+            err, CZ_ERR_UNSUPPORTED,
+            "the adapter changes \"%s\", but not the layers that are tied to it, which "
+            "czero cannot part in this model; leave out --merge_lora, and use the adapter",
+            adapted->name);
+    m->parted_head = head;
+    m->out->unties_embeddings = *head.text != '\0';
+    m->keeps_model_names |= m->out->unties_embeddings;
+    return CZ_OK;
 }
 
 static cz_name output_name(const merge *m, const cz_entry *stored)
@@ -249,16 +297,38 @@ static cz_status show_replacements(merge *m, cz_error *err)
 
 static cz_status show_base(merge *m, bool needs_head, cz_error *err)
 {
+    const char *origin = m->base.is_own ? NULL : CZ_ORIGIN_BASE;
     CZ_TRY(cz_base_attach(&m->base, m->view, err));
     for (size_t i = 0; i < cz_table_n_entries(m->base.table); i++) {
         const cz_entry *entry = cz_table_entry(m->base.table, i);
         if (is_wanted(entry) && !replacement_of(m, entry))
             CZ_TRY(cz_view_show(m->view, cz_base_untie(&m->base, entry), output_name(m, entry).text,
-                                "the base", err));
+                                origin, err));
     }
     if (!needs_head)
         return CZ_OK;
-    return cz_view_show(m->view, m->base.tied[CZ_TIE_EMBEDDING], USUAL_HEAD, "the base", err);
+    return cz_view_show(m->view, m->base.tied[CZ_TIE_EMBEDDING], USUAL_HEAD, origin, err);
+}
+
+/* A view ties the entries of one source, so the weights are attached twice. */
+static cz_status part_head(merge *m, cz_error *err)
+{
+    const cz_entry *stored = cz_base_find(&m->base, m->parted_head.text);
+    const cz_name head = stored ? output_name(m, stored) : m->parted_head;
+    const cz_name embedding = output_name(m, m->base.tied[CZ_TIE_EMBEDDING]);
+    cz_table *tied = m->weights;
+    cz_table *parted = NULL;
+    CZ_TRY(cz_view_create(cz_table_name(tied), &m->view, &parted, err));
+    m->weights = parted;
+    CZ_TRY(cz_view_attach(m->view, tied, true, err));
+    for (size_t i = 0; i < cz_table_n_entries(tied); i++) {
+        const cz_entry *entry = cz_table_entry(tied, i);
+        if (strcmp(entry->name, head.text) != 0)
+            CZ_TRY(cz_view_show(m->view, entry, entry->name, NULL, err));
+    }
+    CZ_TRY(cz_view_attach(m->view, tied, false, err));
+    return cz_view_show(m->view, cz_table_find(tied, embedding.text, CZ_ROLE_WEIGHT), head.text,
+                        NULL, err);
 }
 
 static cz_status choose_weights(merge *m, cz_error *err)
@@ -267,10 +337,16 @@ static cz_status choose_weights(merge *m, cz_error *err)
     CZ_TRY(CZ_NEW(m->changes, cz_table_n_entries(m->base.table), err));
     for (size_t i = 0; i < m->n_replacements; i++)
         CZ_TRY(note_replacement(m, &m->replacements[i], err));
-    CZ_TRY(note_untying(m, &needs_head, err));
+    note_untying(m, &needs_head);
+    CZ_TRY(note_parting(m, err));
+    if (m->out->unties_embeddings)
+        CZ_TRY(cz_warn(&m->out->warnings, err,
+                       "the embedding and the head trained apart, so the merged model needs "
+                       "tie_word_embeddings set to false; a folder's config gets that"));
     CZ_TRY(cz_view_create(cz_table_name(m->trained), &m->view, &m->weights, err));
     CZ_TRY(show_replacements(m, err));
-    return show_base(m, needs_head, err);
+    CZ_TRY(show_base(m, needs_head, err));
+    return *m->parted_head.text ? part_head(m, err) : CZ_OK;
 }
 
 /* Planning the updates. */
@@ -295,7 +371,7 @@ static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf, c
     *update = (cz_update){
         .target = cz_table_index(m->weights, *target),
         .scale = (float)module->scale,
-        .target_is_factors = !stored || replacement_of(m, stored),
+        .target_is_factors = m->base.is_own || !stored || replacement_of(m, stored),
     };
     return CZ_OK;
 }
@@ -359,19 +435,13 @@ static cz_status plan_bias(merge *m, const cz_lora_module *module, cz_error *err
 static cz_status plan_updates(merge *m, cz_error *err)
 {
     const bool transposes = has_transposed_layers(m);
-    bool changes_tie = false;
     CZ_TRY(CZ_NEW(m->updates, 2 * m->n_modules, err));
     for (const cz_lora_module *module = m->modules; module < m->modules + m->n_modules; module++) {
         CZ_TRY(plan_weight(m, module, transposes, err));
         if (module->bias)
             CZ_TRY(plan_bias(m, module, err));
-        changes_tie |= cz_name_tie(cz_name_of("%s.weight", module->name).text) != CZ_TIE_NONE;
     }
-    if (!changes_tie || !m->base.tied[CZ_TIE_EMBEDDING] || m->out->unties_embeddings)
-        return CZ_OK;
-    return cz_warn(&m->out->warnings, err,
-                   "the embedding and the head are tied, so an adapter of one changes both, as in "
-                   "PEFT's merge; the merged model may differ from the one that trained");
+    return CZ_OK;
 }
 
 cz_status cz_merge(const cz_ckpt *ckpt, cz_adapter *adapter, const char *base_path,
@@ -380,16 +450,16 @@ cz_status cz_merge(const cz_ckpt *ckpt, cz_adapter *adapter, const char *base_pa
     merge m = {.ckpt = ckpt, .adapter = adapter, .trained = adapter->table, .out = out};
     cz_status status;
 
+    CZ_TRY_CLEANUP(open_base(&m, base_path, err));
     CZ_TRY_CLEANUP(sort_tensors(&m, err));
     CZ_TRY_CLEANUP(cz_lora_set_scales(adapter, m.modules, m.n_modules, err));
-    CZ_TRY_CLEANUP(cz_base_open(ckpt->fs, base_path, &m.base, err));
-    CZ_TRY_CLEANUP(align(&m, err));
-    CZ_TRY_CLEANUP(cz_check_left_out(ckpt, m.base.table, find_missing, &m, &out->warnings, err));
     CZ_TRY_CLEANUP(choose_weights(&m, err));
     CZ_TRY_CLEANUP(plan_updates(&m, err));
     CZ_TRY_CLEANUP(cz_table_precheck(m.trained, 0, 1, err));
     status = cz_low_rank_open(m.weights, m.trained, m.updates, m.n_updates, &out->table, err);
     m.weights = NULL;
+    if (status == CZ_OK)
+        status = cz_check_vocabulary(ckpt, m.base.config, out, err);
 
 cleanup:
     free(m.updates);

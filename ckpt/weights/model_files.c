@@ -104,7 +104,7 @@ static cz_status check_file(const gathering *g, const char *dir, const char *nam
                             cz_error *err)
 {
     if (!stays_inside(dir, path))
-        return cz_fail(err, CZ_ERR_FORMAT, "%s is a link out of its folder; copy it yourself",
+        return cz_fail(err, CZ_ERR_FORMAT, "%s is a link out of its folder; put a copy there",
                        path);
     if (dir != g->ckpt->files_dir || g->ckpt->format != CZ_CKPT_NATIVE)
         return CZ_OK;
@@ -137,7 +137,9 @@ static bool is_expected(const gathering *g, const char *dir, const char *name)
         if (strcmp(g->ckpt->files[i].name, name) == 0)
             return true;
     }
-    return cz_holds_file(g->ckpt->fs, dir, name);
+    /* What else lies in one of czero's tags is no part of it. */
+    const bool is_in_tag = dir == g->ckpt->files_dir && g->ckpt->format == CZ_CKPT_NATIVE;
+    return !is_in_tag && cz_holds_file(g->ckpt->fs, dir, name);
 }
 
 const char *cz_name_in_folder(const char *name, bool is_adapter)
@@ -151,7 +153,8 @@ const char *cz_name_in_folder(const char *name, bool is_adapter)
     return name;
 }
 
-static cz_status add_file(gathering *g, const char *dir, const char *name, cz_error *err)
+static cz_status add_file_as(gathering *g, const char *dir, const char *name, const char *new_name,
+                             cz_error *err)
 {
     char *path = NULL;
     cz_string bytes = {0};
@@ -162,12 +165,17 @@ static cz_status add_file(gathering *g, const char *dir, const char *name, cz_er
         CZ_TRY_CLEANUP(cz_fail(err, CZ_ERR_FORMAT, "%s is missing" CZ_RESTORE_HINT, path));
     CZ_TRY_CLEANUP(check_file(g, dir, name, path, err));
     CZ_TRY_CLEANUP(read_file(g, name, path, &bytes, err));
-    status = cz_model_files_put(g->out, cz_name_in_folder(name, g->is_adapter), &bytes, err);
+    status = cz_model_files_put(g->out, new_name, &bytes, err);
 
 cleanup:
     free(bytes.data);
     free(path);
     return status;
+}
+
+static cz_status add_file(gathering *g, const char *dir, const char *name, cz_error *err)
+{
+    return add_file_as(g, dir, name, cz_name_in_folder(name, g->is_adapter), err);
 }
 
 static cz_status add_templates(gathering *g, const char *dir, cz_error *err)
@@ -188,27 +196,36 @@ static cz_status add_templates(gathering *g, const char *dir, cz_error *err)
     return status;
 }
 
-/* Files that belong together come from one folder, and all or none of them. */
-static cz_status add_group(gathering *g, const char *const *names, cz_error *err)
+/* Files that belong together come from one folder. `base` may be NULL. */
+static cz_status add_group(gathering *g, const char *const *names, const char *base, cz_error *err)
 {
     const size_t n_before = g->out->count;
-    const char *const dirs[] = {g->ckpt->files_dir, g->base};
-    for (size_t i = 0; i < CZ_LENGTH(dirs) && dirs[i] && g->out->count == n_before; i++) {
-        cz_error fault;
-        cz_status status = CZ_OK;
-        for (const char *const *name = names; *name && status == CZ_OK; name++) {
-            if (is_expected(g, dirs[i], *name))
-                status = add_file(g, dirs[i], *name, &fault);
-        }
-        if (status == CZ_OK && names == cz_tokenizer_file_names())
-            status = add_templates(g, dirs[i], &fault);
-        if (status == CZ_OK)
+    const char *const dirs[] = {g->ckpt->files_dir, g->ckpt->trainer_dir, base};
+    for (size_t i = 0; i < CZ_LENGTH(dirs) && g->out->count == n_before; i++) {
+        if (!dirs[i])
             continue;
-        truncate_files(g->out, n_before);
-        CZ_TRY(cz_warn(g->warnings, err, "%s not copied: %s",
-                       names[1] ? "the tokenizer is" : "a file is", fault.message));
+        for (const char *const *name = names; *name; name++) {
+            if (is_expected(g, dirs[i], *name))
+                CZ_TRY(add_file(g, dirs[i], *name, err));
+        }
+        if (names == cz_tokenizer_file_names() && g->out->count > n_before)
+            CZ_TRY(add_templates(g, dirs[i], err));
     }
     return CZ_OK;
+}
+
+static cz_status add_tokenizer(gathering *g, cz_error *err)
+{
+    const size_t n_before = g->out->count;
+    const bool is_resized = g->changes.vocab_size > 0;
+    CZ_TRY(add_group(g, cz_tokenizer_file_names(), is_resized ? NULL : g->base, err));
+    if (!is_resized || g->out->count > n_before)
+        return CZ_OK;
+    return cz_warn(
+        g->warnings, err,
+        "the embedding was resized to %zu tokens, so the base's tokenizer is not copied; "
+        "save the training's into the output",
+        g->changes.vocab_size);
 }
 
 /* Only czero's tags have these. The base's could be for another task. */
@@ -226,11 +243,53 @@ static cz_status add_own_files(gathering *g, cz_error *err)
     return CZ_OK;
 }
 
-cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
-                              cz_assembly *assembly, cz_model_files *out, cz_error *err)
+static cz_status add_all(gathering *g, cz_error *err)
 {
     static const char *const others[] = {CZ_GENERATION_CONFIG_FILE, "preprocessor_config.json",
                                          "processor_config.json"};
+    if (g->is_adapter) {
+        CZ_TRY(add_file(g, g->ckpt->files_dir, CZ_ADAPTER_CONFIG, err));
+        CZ_TRY(add_own_files(g, err));
+        return add_tokenizer(g, err);
+    }
+    CZ_TRY(add_group(g, (const char *const[]){CZ_MODEL_CONFIG_FILE, NULL}, g->base, err));
+    if (g->out->count == 0)
+        CZ_TRY(cz_warn(g->warnings, err,
+                       "there is no " CZ_MODEL_CONFIG_FILE " to go with the weights; if they are "
+                       "for from_pretrained(), give the model's folder as --base"));
+    for (size_t i = 0; i < CZ_LENGTH(others); i++)
+        CZ_TRY(add_group(g, (const char *const[]){others[i], NULL}, g->base, err));
+    CZ_TRY(add_own_files(g, err));
+    return add_tokenizer(g, err);
+}
+
+/* from_pretrained() would draw such weights anew. */
+static cz_status refuse_wrapper(const cz_assembly *assembly, cz_error *err)
+{
+    static const char *const wrappers[] = {"_forward_module.", "_orig_mod.", "module."};
+    const cz_entry *first = cz_table_entry(assembly->table, 0);
+    for (size_t i = 0; first && i < CZ_LENGTH(wrappers); i++) {
+        if (cz_starts_with(first->name, wrappers[i]))
+            return cz_fail(err, CZ_ERR_ARGUMENT,
+                           "the names are like \"%s\", which from_pretrained() does not load; drop "
+                           "their start with --strip_prefix, or write one file",
+                           first->name);
+    }
+    for (size_t i = 0; i < cz_table_n_entries(assembly->table); i++) {
+        const char *name = cz_table_entry(assembly->table, i)->name;
+        if (strstr(name, ".base_layer.") || cz_starts_with(name, CZ_PEFT_PREFIX))
+            return cz_fail(err, CZ_ERR_ARGUMENT,
+                           "\"%s\" is of a PEFT model, which from_pretrained() does not load, and "
+                           "the checkpoint has no " CZ_ADAPTER_CONFIG "; write one file, and give "
+                           "it to the model's load_state_dict()",
+                           name);
+    }
+    return CZ_OK;
+}
+
+cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
+                              cz_assembly *assembly, cz_model_files *out, cz_error *err)
+{
     gathering g = {
         .ckpt = ckpt,
         .base = base,
@@ -239,56 +298,68 @@ cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dt
         .warnings = &assembly->warnings,
         .out = out,
     };
-    if (assembly->is_adapter) {
-        CZ_TRY(add_file(&g, ckpt->files_dir, CZ_ADAPTER_CONFIG, err));
-        CZ_TRY(add_own_files(&g, err));
-        return add_group(&g, cz_tokenizer_file_names(), err);
-    }
-    CZ_TRY(add_group(&g, (const char *const[]){CZ_MODEL_CONFIG_FILE, NULL}, err));
-    if (out->count == 0)
-        CZ_TRY(cz_warn(g.warnings, err,
-                       "there is no " CZ_MODEL_CONFIG_FILE " to go with the weights; if they are "
-                       "for from_pretrained(), give the model's folder as --base"));
-    for (size_t i = 0; i < CZ_LENGTH(others); i++)
-        CZ_TRY(add_group(&g, (const char *const[]){others[i], NULL}, err));
-    CZ_TRY(add_own_files(&g, err));
-    return add_group(&g, cz_tokenizer_file_names(), err);
+    const cz_status status = add_all(&g, err);
+    cz_error_prefix(status, err, "only a single file, such as model.safetensors, can be written");
+    CZ_TRY(status);
+    const bool has_config = cz_model_files_find(out, CZ_MODEL_CONFIG_FILE) != NULL;
+    return has_config && assembly->table ? refuse_wrapper(assembly, err) : CZ_OK;
 }
 
-static cz_status check_kept_config(const cz_ckpt *ckpt, cz_dtype dtype, cz_assembly *assembly,
-                                   cz_error *err)
+cz_status cz_model_files_copy(const cz_ckpt *ckpt, const char *dir, const char *name,
+                              cz_model_files *files, cz_error *err)
 {
-    char *path = NULL;
+    gathering g = {.ckpt = ckpt, .out = files};
+    const cz_name in_tag = cz_sentence_name_in_tag(name);
+    const bool is_tag = dir == ckpt->files_dir && ckpt->format == CZ_CKPT_NATIVE;
+    const char *stored = is_tag ? in_tag.text : name;
+    return is_expected(&g, dir, stored) ? add_file_as(&g, dir, stored, name, err) : CZ_OK;
+}
+
+void cz_model_files_spare(const cz_ckpt *ckpt, cz_model_files *files)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        if (cz_holds_file(ckpt->fs, ckpt->files_dir, files->files[i].name))
+            release(&files->files[i]);
+        else
+            files->files[n_kept++] = files->files[i];
+    }
+    files->count = n_kept;
+}
+
+/* The key by which a config would load something other than the assembly, or NULL. */
+static const char *find_misfit(const cJSON *config, const cz_assembly *assembly)
+{
+    if (cJSON_IsString(cz_json_get(config, CZ_WEIGHTS_KEY)))
+        return CZ_WEIGHTS_KEY;
+    if (assembly->vocab_size > 0 && cz_config_vocab_size(config) != assembly->vocab_size)
+        return "vocab_size";
+    return NULL;
+}
+
+cz_status cz_model_files_check_kept(const cz_fs *fs, const char *dir, cz_dtype dtype,
+                                    cz_assembly *assembly, const cz_model_files *files,
+                                    cz_error *err)
+{
     cJSON *config = NULL;
-    CZ_TRY(cz_join(ckpt->files_dir, CZ_MODEL_CONFIG_FILE, &path, err));
-    cz_status status = cz_json_load_masked(ckpt->fs, path, CZ_MAX_CONFIG_NBYTES, &config, err);
+    if (assembly->is_adapter || cz_model_files_find(files, CZ_MODEL_CONFIG_FILE))
+        return CZ_OK;
+    CZ_TRY(cz_model_json_load(fs, dir, CZ_MODEL_CONFIG_FILE, &config, err));
+    const char *misfit = config ? find_misfit(config, assembly) : NULL;
     const char *said = cJSON_GetStringValue(cz_json_get(config, "dtype"));
     said = said ? said : cJSON_GetStringValue(cz_json_get(config, "torch_dtype"));
     const char *written = cz_model_config_dtype_name(dtype);
-    if (status == CZ_OK && said && strcmp(said, written) != 0)
+    cz_status status = CZ_OK;
+    if (misfit)
+        status = cz_fail(err, CZ_ERR_ARGUMENT,
+                         "the config in %s would stay, and its %s does not fit the output; choose "
+                         "another folder",
+                         dir, misfit);
+    else if (said && strcmp(said, written) != 0)
         status = cz_warn(&assembly->warnings, err,
-                         "%s is the checkpoint's own, so it still says %s; give from_pretrained() "
+                         "the config in %s stays, so it still says %s; give from_pretrained() "
                          "dtype=\"%s\", or write to another folder",
-                         path, said, written);
+                         dir, said, written);
     cJSON_Delete(config);
-    free(path);
     return status;
-}
-
-cz_status cz_model_files_spare(const cz_ckpt *ckpt, cz_dtype dtype, cz_assembly *assembly,
-                               cz_model_files *files, cz_error *err)
-{
-    size_t n_kept = 0;
-    bool spares_config = false;
-    for (size_t i = 0; i < files->count; i++) {
-        cz_attachment *file = &files->files[i];
-        if (!cz_holds_file(ckpt->fs, ckpt->files_dir, file->name)) {
-            files->files[n_kept++] = *file;
-            continue;
-        }
-        spares_config |= strcmp(file->name, CZ_MODEL_CONFIG_FILE) == 0;
-        release(file);
-    }
-    files->count = n_kept;
-    return spares_config ? check_kept_config(ckpt, dtype, assembly, err) : CZ_OK;
 }

@@ -28,15 +28,24 @@ cz_status cz_model_files_edit(cz_model_files *files, const char *name, const cha
 /* The name that a tag's file has in the folder of a model, or of an adapter. */
 const char *cz_name_in_folder(const char *name, bool is_adapter);
 
-/* Reads each from the checkpoint, or else from the folder `base`, which may be NULL. The config is
- * made to fit the assembly in `dtype`. What is absent or untrustworthy is added to the assembly's
- * warnings. Clear the files also after a failure. */
+/* Reads each from the checkpoint, the Trainer's folder around it, or else the folder `base`, which
+ * may be NULL. The config is made to fit the assembly in `dtype`. An absent one is added to the
+ * assembly's warnings, and a damaged one is a failure. Clear the files also after a failure. */
 cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
                               cz_assembly *assembly, cz_model_files *out, cz_error *err);
 
+/* Adds one more file, if `dir` has it. That is one of those folders. */
+cz_status cz_model_files_copy(const cz_ckpt *ckpt, const char *dir, const char *name,
+                              cz_model_files *files, cz_error *err);
+
 /* Drops those that the checkpoint's own folder has, for an output that goes there. */
-cz_status cz_model_files_spare(const cz_ckpt *ckpt, cz_dtype dtype, cz_assembly *assembly,
-                               cz_model_files *files, cz_error *err);
+void cz_model_files_spare(const cz_ckpt *ckpt, cz_model_files *files);
+
+/* Fails if the folder `dir` has a config that the files leave there, and that would not load the
+ * assembly. */
+cz_status cz_model_files_check_kept(const cz_fs *fs, const char *dir, cz_dtype dtype,
+                                    cz_assembly *assembly, const cz_model_files *files,
+                                    cz_error *err);
 
 void cz_model_files_clear(cz_model_files *files);
 

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/numbers.h"
@@ -72,7 +73,7 @@ cz_tie cz_name_tie(const char *name)
     return ends_in_any(name, token_biases) ? CZ_TIE_HEAD_BIAS : CZ_TIE_NONE;
 }
 
-bool cz_name_is_head(const char *name)
+bool cz_name_is_label_head(const char *name)
 {
     static const char *const label_heads[] = {
         "score.weight",
@@ -82,8 +83,56 @@ bool cz_name_is_head(const char *name)
         "classifier.out_proj.bias",
         NULL,
     };
+    return ends_in_any(name, label_heads);
+}
+
+bool cz_name_is_head(const char *name)
+{
     return ends_in_any(name, token_heads) || ends_in_any(name, token_biases) ||
-           ends_in_any(name, label_heads);
+           cz_name_is_label_head(name);
+}
+
+/* Whether the first component of `rest` is `word`. */
+static bool starts_with_part(const char *rest, const char *word)
+{
+    return strcspn(rest, ".") == strlen(word) && cz_starts_with(rest, word);
+}
+
+cz_name cz_name_plain(const char *name)
+{
+    static const char *const changes[][2] = {
+        {"model", ""},        {"language_model", ""},    {"text_model", ""},
+        {"vision_model", ""}, {"embed_out", "lm_head."}, {"block_sparse_moe", "mlp."},
+    };
+    cz_name plain = {""};
+    for (const char *dot = strchr(name, '.'); dot; name = dot + 1, dot = strchr(name, '.')) {
+        size_t i = 0;
+        while (i < CZ_LENGTH(changes) && !starts_with_part(name, changes[i][0]))
+            i++;
+        if (i < CZ_LENGTH(changes))
+            plain = cz_name_of("%s%s", plain.text, changes[i][1]);
+        else
+            plain = cz_name_of("%s%.*s", plain.text, (int)(dot + 1 - name), name);
+    }
+    return cz_name_of("%s%s", plain.text, name);
+}
+
+size_t cz_name_depth(const char *name)
+{
+    static const char *const lists[] = {"layers", "layer", "h", "blocks", "block"};
+    for (const char *dot = strchr(name, '.'); dot; name = dot + 1, dot = strchr(name, '.')) {
+        for (size_t i = 0; i < CZ_LENGTH(lists) && dot[1] >= '0' && dot[1] <= '9'; i++) {
+            if (starts_with_part(name, lists[i]))
+                return strtoul(dot + 1, NULL, 10) + 1;
+        }
+    }
+    return 0;
+}
+
+const char *cz_name_strip_sentence(const char *name)
+{
+    const char *rest = cz_name_strip(name, "0.auto_model.");
+    return rest != name ? rest : cz_name_strip(name, "0.model.");
 }
 
 bool cz_is_stale_buffer(const cz_entry *entry)

@@ -37,6 +37,19 @@ cz_tie cz_name_tie(const char *name);
 /* Whether it is of a last layer, whose rows are tokens or labels. */
 bool cz_name_is_head(const char *name);
 
+/* Whether it is of a classifier's last layer. */
+bool cz_name_is_label_head(const char *name);
+
+/* The name without what transformers renames as it loads a model: the modules that only wrap
+ * others, and the old words for some layers. */
+cz_name cz_name_plain(const char *name);
+
+/* One more than the number of the transformer block that it is in, or 0 if it is in none. */
+size_t cz_name_depth(const char *name);
+
+/* What follows the prefix under which a SentenceTransformer holds its transformer, or the whole. */
+const char *cz_name_strip_sentence(const char *name);
+
 /* Whether it is a constant, such as a causal mask, that only old releases saved. */
 bool cz_is_stale_buffer(const cz_entry *entry);
 

@@ -4,6 +4,7 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/hdf5_read.h"
+#include "ckpt/model_config.h"
 #include "ckpt/safetensors.h"
 #include "ckpt/torch/file.h"
 #include "ckpt/torch/table.h"
@@ -32,6 +33,45 @@ const char *cz_weights_in_folder(const cz_fs *fs, const char *dir)
     while (*name && !cz_holds_file(fs, dir, *name))
         name++;
     return *name;
+}
+
+cz_status cz_weights_named_in(const cJSON *config, const char *config_path, const char **out,
+                              cz_error *err)
+{
+    const cJSON *value = cz_json_get(config, CZ_WEIGHTS_KEY);
+    const char *name = *out = cJSON_GetStringValue(value);
+    if (!value || cJSON_IsNull(value))
+        return CZ_OK;
+    if (name && cz_is_plain_name(name) &&
+        (cz_ends_with(name, ".safetensors") || cz_ends_with(name, ".safetensors" CZ_INDEX_SUFFIX)))
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_FORMAT,
+                   CZ_WEIGHTS_KEY " in %s names no safetensors file or index beside it; put the "
+                                  "weights there and give their name, or remove the key",
+                   config_path);
+}
+
+cz_status cz_weights_find(const cz_fs *fs, const char *dir, char **out, cz_error *err)
+{
+    cJSON *config = NULL;
+    const char *name = NULL;
+    cz_status status;
+
+    *out = NULL;
+    CZ_TRY(cz_model_json_load(fs, dir, CZ_MODEL_CONFIG_FILE, &config, err));
+    CZ_TRY_CLEANUP(cz_weights_named_in(config, dir, &name, err));
+    if (name && !cz_holds_file(fs, dir, name))
+        CZ_TRY_CLEANUP(cz_fail(err, CZ_ERR_FORMAT,
+                               "%s has no %s, which its config names as " CZ_WEIGHTS_KEY
+                               "; put the file there, or remove the key",
+                               dir, name));
+    name = name ? name : cz_weights_in_folder(fs, dir);
+    if (name)
+        status = cz_join(dir, name, out, err);
+
+cleanup:
+    cJSON_Delete(config);
+    return status;
 }
 
 cz_status cz_weights_open_file(const cz_fs *fs, const char *path, cz_table **out, cz_error *err)
@@ -93,11 +133,10 @@ cz_status cz_weights_open(const cz_fs *fs, const char *path, cz_table **out, cz_
     *out = NULL;
     if (!cz_is_folder(fs, path))
         return open_file_or_index(fs, path, out, err);
-    const char *name = cz_weights_in_folder(fs, path);
-    if (!name)
-        return open_ckpt(fs, path, out, err);
     char *inner = NULL;
-    CZ_TRY(cz_join(path, name, &inner, err));
+    CZ_TRY(cz_weights_find(fs, path, &inner, err));
+    if (!inner)
+        return open_ckpt(fs, path, out, err);
     const cz_status status = open_file_or_index(fs, inner, out, err);
     free(inner);
     return status;

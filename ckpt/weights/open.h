@@ -4,12 +4,21 @@
 
 #include "ckpt/table.h"
 #include "core/fs.h"
+#include "core/json.h"
 
 /* The files that may stand for a model folder's weights, best first, and then NULL. */
 const char *const *cz_weights_file_names(void);
 
 /* The first of those that the folder holds, or NULL. */
 const char *cz_weights_in_folder(const cz_fs *fs, const char *dir);
+
+/* Leaves in `*out` the file that a model's config names as its weights, or NULL if it names none.
+ * As in transformers, no other file will do then. */
+cz_status cz_weights_named_in(const cJSON *config, const char *config_path, const char **out,
+                              cz_error *err);
+
+/* Leaves the path of a model folder's weights in `*out`, to be freed by the caller, or NULL. */
+cz_status cz_weights_find(const cz_fs *fs, const char *dir, char **out, cz_error *err);
 
 /* Adds the distinct files that an index, such as model.safetensors.index.json, names to an empty
  * list. Each is a plain name. Clear the list also after a failure. */

@@ -1,5 +1,7 @@
 #include "ckpt/weights/sentence_files.h"
 
+#include <string.h>
+
 #define AT_TOP(name) name, name
 #define CONFIG_IN(folder) folder "/config.json", folder ".config.json"
 
@@ -13,4 +15,13 @@ const cz_sentence_file *cz_sentence_files(void)
         [CZ_SENTENCE_NORMALIZE] = {CONFIG_IN(CZ_NORMALIZE_FOLDER)},
     };
     return files;
+}
+
+cz_name cz_sentence_name_in_tag(const char *name)
+{
+    cz_name flat = cz_name_of("%s", name);
+    char *slash = strchr(flat.text, '/');
+    if (slash)
+        *slash = '.';
+    return flat;
 }

@@ -2,6 +2,8 @@
 #ifndef CZ_CKPT_WEIGHTS_SENTENCE_FILES_H
 #define CZ_CKPT_WEIGHTS_SENTENCE_FILES_H
 
+#include "ckpt/weights/names.h"
+
 #define CZ_POOLING_FOLDER "1_Pooling"
 #define CZ_NORMALIZE_FOLDER "2_Normalize"
 
@@ -21,5 +23,8 @@ typedef struct cz_sentence_file {
 
 /* By role, and then one with NULL names. */
 const cz_sentence_file *cz_sentence_files(void);
+
+/* The `name_in_tag` of any module's file. */
+cz_name cz_sentence_name_in_tag(const char *name);
 
 #endif

@@ -45,9 +45,9 @@ typedef struct cz_weights_options {
     const char *strip_prefix; /* Dropped from the names that start with it. */
     bool exclude_frozen;
     bool allow_missing; /* Leave out what has no values, rather than fail. */
-    bool merge_lora;    /* Give `base` with the adapter merged into it. */
+    bool merge_lora;    /* Merge the adapter into the checkpoint's base, or else `base`. */
     bool as_state_dict; /* Give the state dict, under its own names, even if there is an adapter. */
-    /* Optional. Is told what the user should know, such as signs of a wrong base. */
+    /* Optional. Is told what the user should know, such as which step was the best. */
     void (*warn)(void *context, const char *message);
     void *context;
 } cz_weights_options;

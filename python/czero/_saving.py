@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _c, _state, _tables
+from czero import _c, _sentence_files, _state, _tables
 from czero._c import lib
 from czero._memory import DTYPES
 from czero._weights import Weights
@@ -63,6 +63,9 @@ def _address(data: bytes) -> c_void_p:
 def _model_files(model: nn.Module) -> dict[str, bytes]:
     """What makes zero_to_fp32's output a folder that transformers or PEFT loads."""
     files = {}
+    if _sentence_files.is_sentence_model(model):
+        files = _sentence_files.read(model)
+        model = getattr(model, "transformers_model", None) or model
     config = getattr(model, "config", None)
     if config is not None and hasattr(config, "to_json_string"):
         files["config.json"] = config.to_json_string().encode()

@@ -167,6 +167,9 @@ def test_loading_into_a_model():
     assert_same(model.state_dict(), expected_of(TIED))
     with pytest.raises(ValueError, match="none of the names"):
         load(torch.nn.Sequential(model), TIED / "checkpoint")
+    renamed = {name.replace("wte", "tokens"): value for name, value in expected_of(TIED).items()}
+    with pytest.raises(ValueError, match="would keep its own"):
+        load(module_of(renamed), TIED / "checkpoint")
     with pytest.raises(ValueError, match="meta"):
         load(model.to("meta"), TIED / "checkpoint")
     with pytest.warns(UserWarning) as caught:

@@ -1,6 +1,7 @@
 /* zero_to_fp32 against what PEFT saved and merged: see lora/README.md. */
 #include <string.h>
 
+#include "ckpt/weights/names.h"
 #include "tests/support/tables.h"
 #include "tests/tools/fixtures.h"
 
@@ -8,7 +9,7 @@ static const struct {
     const char *name;
     const char *head; /* Where the merge unties it. */
 } cases[] = {
-    {"gpt2-z2", NULL},
+    {"gpt2-z2", "lm_head.weight"},
     {"gpt2-copy-z2", "lm_head.weight"},
     {"llama-z3", NULL},
     {"llama-copy-z2", "lm_head.weight"},
@@ -31,17 +32,35 @@ static void the_adapter_is_the_one_that_peft_saved(void **state)
     }
 }
 
-static void assert_merged(const char *out, const char *expected_path, const char *head)
+/* PEFT adds the adapters of a tied embedding and head to their one tensor. Ours get one each. */
+static float *join_updates(cz_table *merged, const char *base_path)
+{
+    cz_table *base = NULL;
+    size_t numel = 0;
+    assert_ok(cz_table_open(base_path, &base, &err));
+    const float *before = read_weight(base, "wte.weight", &numel);
+    cz_table_close(base);
+    const float *head = read_weight(merged, "lm_head.weight", NULL);
+    float *sum = read_weight(merged, "transformer.wte.weight", NULL);
+    assert_memory_not_equal(head, sum, numel * sizeof *sum);
+    for (size_t i = 0; i < numel; i++)
+        sum[i] += head[i] - before[i];
+    return sum;
+}
+
+static void assert_merged(const char *out, const char *case_name, const char *head)
 {
     cz_table *actual = NULL;
     cz_table *expected = NULL;
     assert_ok(cz_table_open(out, &actual, &err));
-    assert_ok(cz_table_open(expected_path, &expected, &err));
+    assert_ok(cz_table_open(lora_case(case_name, "merged.safetensors"), &expected, &err));
     assert_int_equal(cz_table_n_entries(actual), cz_table_n_entries(expected) - !head);
     for (size_t i = 0; i < cz_table_n_entries(actual); i++) {
         const char *name = cz_table_entry(actual, i)->name;
         size_t numel = 0;
         const float *values = read_weight(actual, name, &numel);
+        if (strcmp(case_name, "gpt2-z2") == 0 && cz_name_tie(name) == CZ_TIE_EMBEDDING)
+            values = join_updates(actual, lora_case(case_name, "base"));
         if (!cz_table_find(expected, name, CZ_ROLE_WEIGHT) && !head)
             name = scratch_format("transformer.%s", name);
         const float *wanted = read_weight(expected, name, NULL);
@@ -63,7 +82,7 @@ static void the_merge_is_that_of_peft(void **state)
                     0);
         assert_string_equal(list_folder(out),
                             "config.json generation_config.json pytorch_model.bin");
-        assert_merged(out, lora_case(name, "merged.safetensors"), cases[i].head);
+        assert_merged(out, name, cases[i].head);
         assert_contains(read_file(in(out, "config.json"), NULL),
                         cases[i].head ? "\"tie_word_embeddings\": false"
                                       : "\"tie_word_embeddings\": true");
@@ -90,8 +109,9 @@ static void what_would_merge_wrongly_is_refused(void **state)
     assert_not_merged("\"alpha_pattern\": {\"(?!a)\": 1}", "llama-z3", "alpha_pattern");
     assert_not_merged("\"r\": 4", "llama-z3", "has rank 2");
     assert_not_merged("\"bias\": \"none\"", "gpt2-z2", "no tensor in common");
-    assert_contains(run_command(COMMAND("zero_to_fp32", "a", "b", "--merge_lora"), 2).err,
-                    "--base");
+    const command c =
+        COMMAND("zero_to_fp32", lora_case("llama-z3", "checkpoint-3"), scratch_folder());
+    assert_contains(run_command(WITH(c, "--merge_lora"), 1).err, "add --base");
 }
 
 static void a_damaged_adapter_is_not_merged(void **state)

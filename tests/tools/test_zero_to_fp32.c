@@ -44,8 +44,9 @@ static void what_is_missing_needs_a_flag(void **state)
     assert_contains(run_command(WITH(c, "--base", expected), 0).out, "2 from the base");
     assert_equal_weights(in(dir, "w.bin"), expected);
     assert_contains(run_command(WITH(c, "--base", "org/model"), 1).err, "no folder or file");
-    assert_contains(run_command(convert("z2-w2-bf16-exclude-frozen", in(dir, "w.bin")), 0).err,
-                    "may lack tensors");
+    const command excluded = convert("z2-w2-bf16-exclude-frozen", in(dir, "w.bin"));
+    assert_contains(run_command(excluded, 1).err, "may lack tensors");
+    run_command(WITH(excluded, "--allow_missing"), 0);
 }
 
 static void overflow_names_the_tensor(void **state)
@@ -63,8 +64,10 @@ static void overflow_names_the_tensor(void **state)
     memcpy(place, &(float){70000}, sizeof(float));
     write_file(base, bytes, nbytes);
 
-    const command c = WITH(convert(LACKING, in(scratch_folder(), "w.bin")), "--base", base);
-    assert_contains(run_command(WITH(c, "--dtype", "fp16"), 0).err, "first in \"blocks.1.bias\"");
+    const char *dir = scratch_folder();
+    const command c = WITH(convert(LACKING, in(dir, "w.bin")), "--base", base);
+    assert_contains(run_command(WITH(c, "--dtype", "fp16"), 1).err, "\"blocks.1.bias\" has values");
+    assert_string_equal(list_folder(dir), "");
     assert_null(strstr(run_command(WITH(c, "--dtype", "bf16"), 0).err, "warning"));
 }
 
@@ -147,6 +150,56 @@ static void an_adapters_config_loses_its_byte_order_mark(void **state)
     assert_string_equal(read_file(in(out, "adapter_config.json"), NULL), clean);
 }
 
+static void put(const char *dir, const char *name, const char *text)
+{
+    write_file(in(dir, name), text, strlen(text));
+}
+
+static void a_config_may_name_the_bases_weights(void **state)
+{
+    (void)state;
+    const char *expected = deepspeed_case(LACKING, "expected.safetensors");
+    const char *base = scratch_folder();
+    const char *out = scratch_folder();
+    copy_tree(deepspeed_case(WHOLE, "expected.safetensors"), in(base, "model.safetensors"));
+    put(base, "config.json", "{\"transformers_weights\": \"ema.safetensors\"}");
+    const command c = WITH(convert(LACKING, out), "--base", base);
+    assert_contains(run_command(c, 1).err, "has no ema.safetensors");
+    copy_tree(expected, in(base, "ema.safetensors"));
+    run_command(c, 0);
+    assert_equal_weights(out, expected);
+    assert_null(strstr(read_file(in(out, "config.json"), NULL), "transformers_weights"));
+    run_command(WITH(convert(LACKING, in(base, "ema.safetensors")), "--base", base), 1);
+    assert_contains(run_command(convert(WHOLE, base), 1).err, "transformers_weights does not fit");
+}
+
+static void a_runs_folder_keeps_the_model_of_its_results(void **state)
+{
+    (void)state;
+    const char *run = scratch_folder();
+    const char *best = in(run, "checkpoint-3");
+    const char *last = in(run, "checkpoint-7");
+    copy_tree(TEST_SOURCE_DIR "/tests/programs/trainer/run/checkpoint-7", last);
+    copy_tree(deepspeed_case(WHOLE, "checkpoint"), best);
+    put(last, "trainer_state.json", "{\"best_model_checkpoint\": \"moved/checkpoint-3\"}");
+    const command c = COMMAND("zero_to_fp32", run, run, "--safe_serialization");
+    assert_contains(run_command(WITH(c, "--tag", "checkpoint-3"), 0).out,
+                    "best is step 3: --tag checkpoint-3");
+    assert_contains(run_command(c, 1).err, "checkpoint-3");
+    run_command(COMMAND("zero_to_fp32", run, in(run, "model.safetensors")), 1);
+    run_command(COMMAND("zero_to_fp32", run, in(run, "last.safetensors")), 0);
+    run_command(WITH(c, "--tag", "checkpoint-3", "--exclude_frozen_parameters"), 1);
+    for (int i = 0; i < 2; i++)
+        run_command(COMMAND("zero_to_fp32", last, last), 0);
+    run_command(COMMAND("zero_to_fp32", best, last), 1);
+
+    put(run, "eval_results.json", "{\"step\": 7}");
+    run_command(WITH(c, "--tag", "checkpoint-3"), 1);
+    run_command(c, 0);
+    put(run, "eval_results.json", "{\"step\": 5}");
+    assert_contains(run_command(c, 1).err, "has no checkpoint there");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +211,8 @@ int main(void)
         cmocka_unit_test(the_output_may_go_into_the_checkpoint),
         cmocka_unit_test(a_config_keeps_pythons_words_for_floats),
         cmocka_unit_test(an_adapters_config_loses_its_byte_order_mark),
+        cmocka_unit_test(a_config_may_name_the_bases_weights),
+        cmocka_unit_test(a_runs_folder_keeps_the_model_of_its_results),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

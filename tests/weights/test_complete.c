@@ -1,9 +1,11 @@
 /* Checkpoints and bases are given as words: NAME has the key 1, and NAME:K the key K. A tensor is
  * [2, 2], unless its name ends in a mark: + for a third row, # for four dimensions. In a checkpoint
- * a first mark means: * frozen, ? missing, = missing and tied to the one before. */
+ * a first mark means: * frozen, ? missing, = missing and tied to the one before. The word ! says
+ * that it has all of the model's names. */
+#include <math.h>
 #include <string.h>
 
-#include "ckpt/ckpt.h"
+#include "ckpt/weights/base.h"
 #include "core/text.h"
 #include "tests/support/support.h"
 #include "tests/support/tables.h"
@@ -11,6 +13,10 @@
 static void add_word(cz_ckpt *ckpt, char *word)
 {
     const char mark = *word;
+    if (mark == '!') {
+        ckpt->names_all = true;
+        return;
+    }
     word += strchr("*?=", mark) != NULL;
     if (mark == '?' || mark == '=') {
         cz_names *firsts = &ckpt->missing_firsts;
@@ -140,8 +146,47 @@ static void a_wrong_base_is_never_silent(void **state)
     assert_contains(with_base("a ?b", "a+ b"), "failed: \"a\" is [2, 2] in the checkpoint");
     assert_contains(with_base("x.a y.a", "a"), "as well under \"x.\" as under \"y.\"");
     assert_contains(with_base("a b", "a"), "[the base lacks \"b\"");
-    assert_contains(with_base("*a ?b", "a:2 b"), "[the base has other values in the frozen \"a\"");
-    assert_contains(with_base("wte.weight+", "wte.weight"), "[the base has another number of rows");
+    assert_contains(with_base("*a *b *c *d *e *f *g *h *i *j", "a b c d e f g h i j:2"), "failed");
+    assert_contains(with_base("*wte.weight+", "wte.weight:2"), "has other values in \"wte.weight");
+    assert_string_equal(with_base("*wte.weight+", "wte.weight"), "wte.weight:1");
+    assert_contains(
+        assemble("a *b", (cz_weights_options){.base = base_of("a b:2"), .exclude_frozen = true}),
+        "failed");
+}
+
+static void only_rounding_to_16_bits_is_forgiven(void **state)
+{
+    (void)state;
+    assert_true(cz_is_same_weight(0.1F, 0.10009765625F));   /* bf16 */
+    assert_true(cz_is_same_weight(0.0999755859375F, 0.1F)); /* fp16 */
+    assert_true(cz_is_same_weight(1e-9F, 0));
+    assert_false(cz_is_same_weight(0.1F, 0.1001F));
+    assert_false(cz_is_same_weight(0.10009765625F, 0.1011F));
+    assert_false(cz_is_same_weight(NAN, 1));
+}
+
+static void an_untrained_copy_never_joins_the_trained_tensor(void **state)
+{
+    (void)state;
+    assert_string_equal(with_base("a lm_head.weight", "a embed_out.weight:2 b:3"),
+                        "a:1 lm_head.weight:1 b:3 [the base also supplies \"b\", which the "
+                        "checkpoint does not mention]");
+    assert_string_equal(with_base("model.language_model.a ?model.language_model.b ?lm_head.weight",
+                                  "language_model.model.a language_model.model.b:2 "
+                                  "language_model.lm_head.weight:3"),
+                        "model.language_model.a:1 model.language_model.b:2 lm_head.weight:3");
+    assert_null(strstr(with_base("! a h.0.new", "a h.0.old:2 b:2"), ":2"));
+    assert_null(strstr(with_base("a h.0.new", "a h.0.old:2"), ":2"));
+    assert_contains(with_base("a h.0.new", "a h.0.old:2 b:2"), "may be the untrained copy");
+    assert_contains(with_base("a h.0.experts.up", "a h.0.experts.0.w1:2 h.0.q:3"),
+                    "a:1 h.0.experts.up:1 h.0.q:3 [");
+    assert_contains(with_base("a head", "a pooler:2 b:3"), "a:1 head:1 pooler:2 b:3 [");
+}
+
+static void a_resized_embedding_has_no_head_of_the_old_size(void **state)
+{
+    (void)state;
+    assert_contains(with_base("wte.weight+", "wte.weight lm_head.weight:2"), "had 3 tokens");
 }
 
 int main(void)
@@ -152,6 +197,9 @@ int main(void)
         cmocka_unit_test(names_may_differ_by_a_prefix),
         cmocka_unit_test(a_trained_tensor_keeps_its_ties),
         cmocka_unit_test(a_wrong_base_is_never_silent),
+        cmocka_unit_test(only_rounding_to_16_bits_is_forgiven),
+        cmocka_unit_test(an_untrained_copy_never_joins_the_trained_tensor),
+        cmocka_unit_test(a_resized_embedding_has_no_head_of_the_old_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,13 +19,18 @@ static cz_ckpt new_ckpt(cz_ckpt_format format)
     return (cz_ckpt){.fs = cz_system_fs(), .format = format, .dir = dir, .files_dir = dir};
 }
 
-/* Each file with its text, and then the warnings. */
+/* Each file with its text, and then the warnings. Or else the error. */
 static const char *gather(const cz_ckpt *ckpt, const char *base)
 {
     cz_assembly assembly = {0};
     cz_model_files files = {0};
-    assert_ok(cz_model_files_read(ckpt, base, CZ_BF16, &assembly, &files, &err));
+    cz_error err;
     const char *text = "";
+    if (cz_model_files_read(ckpt, base, CZ_BF16, &assembly, &files, &err) != CZ_OK) {
+        cz_model_files_clear(&files);
+        cz_assembly_clear(&assembly);
+        return scratch_format("failed: %s", err.message);
+    }
     for (const cz_attachment *file = files.files; file && file < files.files + files.count; file++)
         text = scratch_format("%s%s=%s;", text, file->name, (const char *)file->data);
     for (size_t i = 0; i < assembly.warnings.count; i++)
@@ -65,9 +70,10 @@ static void only_what_verifies_is_copied(void **state)
     assert_contains(gather(&ckpt, NULL), "vocab.json=v;merges.txt=m;");
     put(ckpt.dir, "merges.txt", "n");
     assert_contains(gather(&ckpt, NULL), "merges.txt is missing or damaged");
-    assert_null(strchr(gather(&ckpt, NULL), '='));
+    assert_contains(gather(&ckpt, NULL), "failed");
+    put(ckpt.dir, "merges.txt", "m");
     put(ckpt.dir, "config.json", "{}");
-    assert_contains(gather(&ckpt, NULL), "config.json was not saved with the checkpoint");
+    assert_contains(gather(&ckpt, NULL), "[there is no config.json");
 }
 
 static void links_lead_only_into_a_hub_cache(void **state)
@@ -83,7 +89,7 @@ static void links_lead_only_into_a_hub_cache(void **state)
     assert_contains(gather(&ckpt, snapshot), "vocab.txt=v;");
     assert_int_equal(symlink(blob, scratch_format("%s/vocab.txt", ckpt.dir)), 0);
     assert_contains(gather(&ckpt, NULL), "vocab.txt is a link out of its folder");
-    assert_null(strchr(gather(&ckpt, NULL), '='));
+    assert_contains(gather(&ckpt, NULL), "failed");
 }
 
 int main(void)

@@ -106,31 +106,18 @@ cz_status cz_inputs_load(cz_inputs *inputs, cz_ckpt *resumed, cz_error *err)
     return cz_comm_agree(inputs->comm, finish_loading(inputs, err), err);
 }
 
-static cz_status require_named_weights(const cz_inputs *inputs, const char *name, const char **path,
-                                       cz_error *err)
-{
-    const bool is_safetensors = name && (cz_ends_with(name, ".safetensors") ||
-                                         cz_ends_with(name, ".safetensors" CZ_INDEX_SUFFIX));
-    if (!is_safetensors || strchr(name, '/'))
-        return cz_fail(err, CZ_ERR_FORMAT,
-                       "transformers_weights in %s names no safetensors file or index beside it; "
-                       "put the weights there and give their name, or remove the key",
-                       inputs->config_path);
-    const cz_status status = cz_repo_require(inputs->model_repo, name, path, err);
-    cz_error_prefix(status, err, "transformers_weights in %s", inputs->config_path);
-    return status;
-}
-
 /* As in transformers, the config may name the file, and then no other will do. */
 static cz_status find_named_weights(const cz_inputs *inputs, const char **path, cz_error *err)
 {
     cJSON *config = NULL;
     CZ_TRY(cz_json_load_masked(cz_system_fs(), inputs->config_path, CZ_MAX_CONFIG_NBYTES, &config,
                                err));
-    const cJSON *name = cz_json_get(config, "transformers_weights");
-    cz_status status = CZ_OK;
-    if (name && !cJSON_IsNull(name))
-        status = require_named_weights(inputs, cJSON_GetStringValue(name), path, err);
+    const char *name = NULL;
+    cz_status status = cz_weights_named_in(config, inputs->config_path, &name, err);
+    if (status == CZ_OK && name) {
+        status = cz_repo_require(inputs->model_repo, name, path, err);
+        cz_error_prefix(status, err, CZ_WEIGHTS_KEY " in %s", inputs->config_path);
+    }
     cJSON_Delete(config);
     return status;
 }

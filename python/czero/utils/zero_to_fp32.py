@@ -110,12 +110,20 @@ def load_state_dict_from_zero_checkpoint(
             "the model is on the meta device, so it cannot take values; call "
             'model.to_empty(device="cpu") first'
         )
-    result = model.cpu().load_state_dict(state, strict=False)
-    if len(result.unexpected_keys) == len(state):
+    own = model.state_dict().keys()
+    homeless, unfilled = sorted(state.keys() - own), sorted(own - state.keys())
+    if len(homeless) == len(state):
         raise errors.ArgumentError(
             f"the model has none of the names in {checkpoint_dir}, which are {_some(list(state))}; "
             "give the module that was trained, with any wrapper that it had"
         )
+    if homeless and unfilled:
+        raise errors.ArgumentError(
+            f"the model has no {_some(homeless)}, and would keep its own {_some(unfilled)}; give "
+            "the model that was trained, or choose among the names that "
+            "get_fp32_state_dict_from_zero_checkpoint() gives"
+        )
+    result = model.cpu().load_state_dict(state, strict=False)
     if result.missing_keys:
         warnings.warn(f"not loaded, so as they were: {_some(result.missing_keys)}", stacklevel=2)
     if result.unexpected_keys:
@@ -134,7 +142,10 @@ def convert_zero_checkpoint_to_fp32_state_dict(
     base: StrPath | None = None,
     allow_missing: bool = False,
 ) -> None:
-    """Runs the zero_to_fp32 program, which needs little memory and no PyTorch."""
+    """Runs the zero_to_fp32 program, which needs little memory and no PyTorch.
+
+    It prints the program's summary, which says which step was taken, and which was the best.
+    """
     program = _load.program_path("zero_to_fp32")
     if fault := _load.find_fault(program):
         raise errors.NotFoundError(fault)
@@ -162,3 +173,4 @@ def convert_zero_checkpoint_to_fp32_state_dict(
             warnings.warn(line.removeprefix(label), stacklevel=2)
     if run.returncode != 0:
         raise errors.Error(failure.strip() or f"{program} ended with status {run.returncode}")
+    print(os.fsdecode(run.stdout), end="")
