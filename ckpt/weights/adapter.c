@@ -12,6 +12,9 @@
 /* PEFT saves the adapter of this name at the top of a folder, and any other in a folder below. */
 #define ADAPTER_NAME "default"
 
+/* The Python package saves the config of a base from the hub under this name. */
+#define PRETRAINED_CONFIG "pretrained_config.json"
+
 #define USE_PEFT "load the adapter with PEFT, and call merge_and_unload()"
 
 bool cz_has_adapter(const cz_ckpt *ckpt)
@@ -152,6 +155,8 @@ static size_t find_base_vocabulary(const cz_ckpt *ckpt, const cz_weights_options
     cJSON *config = NULL;
     if (dir && *dir)
         cz_model_json_load(ckpt->fs, dir, CZ_MODEL_CONFIG_FILE, &config, NULL);
+    if (!config)
+        cz_model_json_load(ckpt->fs, ckpt->files_dir, PRETRAINED_CONFIG, &config, NULL);
     const size_t size = cz_config_vocab_size(config);
     cJSON_Delete(config);
     return size;

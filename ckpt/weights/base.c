@@ -215,6 +215,17 @@ static cz_status vote_by_name(ballot *b, const char *name, const cz_table *table
     return CZ_OK;
 }
 
+static cz_status vote_by_base(ballot *b, const cz_base *base, const cz_name_map *model,
+                              cz_error *err)
+{
+    for (size_t i = 0; i < cz_table_n_entries(base->table); i++) {
+        const cz_entry *entry = cz_table_entry(base->table, i);
+        if (entry->role == CZ_ROLE_WEIGHT)
+            CZ_TRY(vote_by_name(b, entry->name, NULL, model, err));
+    }
+    return CZ_OK;
+}
+
 /* The best way of matching so far. */
 typedef struct choice {
     size_t n_votes;
@@ -268,21 +279,29 @@ cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names,
     ballot model_side = {0};
     ballot base_side = {0};
     cz_name_map model = {0};
+    cz_name_map unwrapped = {0};
+    cz_name wrapper = {""};
     choice best = {0};
     cz_status status;
 
     for (size_t i = 0; i < n_names; i++) {
         CZ_TRY_CLEANUP(cz_name_check(names[i], "the checkpoint", err));
         CZ_TRY_CLEANUP(cz_name_map_put(&model, names[i], i, err));
+        const char *inner = cz_name_strip_sentence(names[i]);
+        if (inner != names[i]) {
+            wrapper = cz_name_of("%.*s", (int)(inner - names[i]), names[i]);
+            CZ_TRY_CLEANUP(cz_name_map_put(&unwrapped, inner, i, err));
+        }
         CZ_TRY_CLEANUP(vote_by_name(&model_side, names[i], base->table, NULL, err));
         best.n_votes += cz_table_find(base->table, names[i], CZ_ROLE_WEIGHT) != NULL;
     }
-    for (size_t i = 0; i < cz_table_n_entries(base->table); i++) {
-        const cz_entry *entry = cz_table_entry(base->table, i);
-        if (entry->role == CZ_ROLE_WEIGHT)
-            CZ_TRY_CLEANUP(vote_by_name(&base_side, entry->name, NULL, &model, err));
-    }
+    CZ_TRY_CLEANUP(vote_by_base(&base_side, base, &model, err));
     count_votes(&model_side, &base->model_prefix, &best);
+    /* A SentenceTransformer may be made from a model with a head. Then both have a prefix. */
+    if (best.n_votes == 0 && base_side.prefixes.count == 0) {
+        base->model_prefix = wrapper;
+        CZ_TRY_CLEANUP(vote_by_base(&base_side, base, &unwrapped, err));
+    }
     count_votes(&base_side, &base->base_prefix, &best);
     base->is_renamed = has_renamed(base, names, n_names);
     CZ_TRY_CLEANUP(settle(base, &best, n_names > 0 ? names[0] : "", err));
@@ -290,6 +309,7 @@ cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names,
     base->is_renamed = has_renamed(base, names, n_names);
 
 cleanup:
+    cz_name_map_clear(&unwrapped);
     cz_name_map_clear(&model);
     clear_ballot(&base_side);
     clear_ballot(&model_side);

@@ -60,6 +60,17 @@ def _address(data: bytes) -> c_void_p:
     return ctypes.cast(ctypes.c_char_p(data), c_void_p)
 
 
+def _cached_config(name: str | None) -> bytes | None:
+    """That of a hub's model, from which zero_to_fp32 sees whether the embedding was resized."""
+    import huggingface_hub
+
+    try:
+        path = huggingface_hub.try_to_load_from_cache(name or "", "config.json")
+    except ValueError:  # It is no name of the hub's.
+        return None
+    return Path(path).read_bytes() if isinstance(path, str) else None
+
+
 def _model_files(model: nn.Module) -> dict[str, bytes]:
     """What makes zero_to_fp32's output a folder that transformers or PEFT loads."""
     files = {}
@@ -75,6 +86,8 @@ def _model_files(model: nn.Module) -> dict[str, bytes]:
         files["adapter_config.json"] = json.dumps(
             adapter.to_dict(), indent=2, default=sorted
         ).encode()
+        if pretrained := _cached_config(adapter.base_model_name_or_path):
+            files["pretrained_config.json"] = pretrained
     return files
 
 

@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+from unittest import mock
 
+import huggingface_hub
 import peft
 import pytest
 import torch
@@ -173,6 +175,24 @@ def train_in_wrapper(folder, family):
     torch.save(logits_of(model), folder / "logits.pt")
 
 
+def train_from_the_hub(folder):
+    model = make_model("llama")
+    repository = folder / "models--org--llama"
+    model.config.save_pretrained(repository / "snapshots/main")
+    model.name_or_path = "org/llama"
+    model.resize_token_embeddings(70, mean_resizing=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2))
+    with mock.patch.object(huggingface_hub.constants, "HF_HUB_CACHE", str(folder)):
+        fit(model, folder, lambda engine: engine(input_ids=IDS, labels=IDS).loss)
+
+
+def test_an_adapter_has_the_resized_embedding_of_a_hubs_model(ranks, tmp_path):
+    ranks(1).run(train_from_the_hub, tmp_path)
+    export(tmp_path)
+    adapter = load_file(tmp_path / "out/adapter_model.safetensors")
+    assert len(adapter["base_model.model.model.embed_tokens.weight"]) == 70
+
+
 def train_two_adapters(folder):
     model = peft.get_peft_model(make_model("llama"), peft.LoraConfig(r=2))
     model.add_adapter("second", peft.LoraConfig(r=2))
@@ -185,7 +205,8 @@ def test_no_folder_is_written_whose_names_would_not_load(ranks, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def train_sentences(folder, with_lora):
+def train_sentences(folder, with_lora, is_bare=False):
+    """A bare model saves no files of its own, as with DeepSpeed."""
     first = modules.Transformer(str(make_base("bert", folder / "base")))
     width = first.get_embedding_dimension()
     parts = [first, modules.Pooling(width, "cls"), modules.Dense(width, 4), modules.Normalize()]
@@ -193,17 +214,31 @@ def train_sentences(folder, with_lora):
     if with_lora:
         model.add_adapter(peft.LoraConfig(r=2, target_modules=["value"]))
     batch = model.preprocess(TEXTS)
-    fit(model, folder, lambda engine: engine(batch)["sentence_embedding"][:, 0].sum())
+    if is_bare:
+        model.save(str(folder / "sentences"), create_model_card=False)
+    trained = torch.nn.Sequential(*parts) if is_bare else model
+    fit(trained, folder, lambda engine: engine(batch)["sentence_embedding"][:, 0].sum())
     (folder / "embeddings.json").write_text(json.dumps(model.encode(TEXTS).tolist()))
+
+
+def assert_embeds(folder):
+    model = SentenceTransformer(str(folder / "out"), device="cpu")
+    expected = json.loads((folder / "embeddings.json").read_text())
+    torch.testing.assert_close(torch.tensor(model.encode(TEXTS)), torch.tensor(expected))
 
 
 @pytest.mark.parametrize(("lora", "flags"), [(False, []), (True, []), (True, ["--merge_lora"])])
 def test_a_sentence_transformer_loads_with_all_its_modules(ranks, tmp_path, lora, flags):
     ranks(1).run(train_sentences, tmp_path, lora)
     export(tmp_path, *flags)
-    model = SentenceTransformer(str(tmp_path / "out"), device="cpu")
-    expected = json.loads((tmp_path / "embeddings.json").read_text())
-    torch.testing.assert_close(torch.tensor(model.encode(TEXTS)), torch.tensor(expected))
+    assert_embeds(tmp_path)
+
+
+def test_a_sentence_transformers_modules_may_come_from_the_base(ranks, tmp_path):
+    ranks(1).run(train_sentences, tmp_path, False, is_bare=True)
+    assert "has no modules.json" in export(tmp_path, "--base", tmp_path / "base", status=1)
+    export(tmp_path, "--base", tmp_path / "sentences")
+    assert_embeds(tmp_path)
 
 
 def train_with_statistics(folder):

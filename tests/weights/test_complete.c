@@ -5,7 +5,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ckpt/weights/base.h"
+#include "ckpt/weights/adapter_base.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "tests/support/support.h"
 #include "tests/support/tables.h"
@@ -119,6 +120,7 @@ static void names_may_differ_by_a_prefix(void **state)
 {
     (void)state;
     assert_string_equal(with_base("m.t.a ?m.t.b =m.head", "a:2 b:3"), "m.t.a:1 m.t.b:3 m.head:3");
+    assert_string_equal(with_base("0.model.a ?0.model.b", "r.a r.b:3"), "0.model.a:1 0.model.b:3");
     assert_string_equal(with_base("a ?b", "r.a:2 r.b:3 head:4"), "a:1 b:3");
     assert_string_equal(with_base("a ?LayerNorm.weight", "a LayerNorm.gamma:3"),
                         "a:1 LayerNorm.weight:3");
@@ -189,6 +191,21 @@ static void a_resized_embedding_has_no_head_of_the_old_size(void **state)
     assert_contains(with_base("wte.weight+", "wte.weight lm_head.weight:2"), "had 3 tokens");
 }
 
+static void a_tied_head_is_not_the_whole_base(void **state)
+{
+    (void)state;
+    const char *const cases[] = {
+        "q.lora_A.weight *q.base_layer.weight *lm_head.weight",
+        "q.lora_A.weight *lm_head.weight",
+        "lm_head.lora_A.weight *lm_head.base_layer.weight",
+    };
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
+        cz_ckpt *ckpt = ckpt_of(cases[i]);
+        assert_int_equal(cz_holds_base(ckpt), i == 0);
+        cz_ckpt_close(ckpt);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -200,6 +217,7 @@ int main(void)
         cmocka_unit_test(only_rounding_to_16_bits_is_forgiven),
         cmocka_unit_test(an_untrained_copy_never_joins_the_trained_tensor),
         cmocka_unit_test(a_resized_embedding_has_no_head_of_the_old_size),
+        cmocka_unit_test(a_tied_head_is_not_the_whole_base),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
