@@ -171,25 +171,28 @@ def test_load_best_model_at_end(ranks, tmp_path, stage, kind, only_model):
     assert [path.name for path in folder.iterdir()] == ["checkpoint-3"]
 
 
-def train_for_best_in_bf16(folder, **changes):
+def train_for_best_in_bf16(kind, folder, **changes):
     scores = iter([1, 2, 5, 3])
     parts = {"compute_metrics": lambda _: {"score": next(scores)}}
     changes |= {"load_best_model_at_end": True, "metric_for_best_model": "score", "max_steps": 4}
     changes |= {"eval_strategy": "steps", "eval_steps": 1, "save_steps": 2, "bf16": True}
-    trainer = make_trainer(2, parts=parts, output_dir=str(folder), save_strategy="steps", **changes)
+    trainer = make_trainer(2, kind, parts, output_dir=str(folder), save_strategy="steps", **changes)
     trainer.train()
     trainer.save_model()
     trainer.compute_metrics = None
     trainer.accelerator.wait_for_everyone()
-    best, final = (load_file(f / "model.safetensors") for f in (folder / "checkpoint-3", folder))
+    file = "adapter_model.safetensors" if kind == "lora" else "model.safetensors"
+    best, final = (load_file(place / file) for place in (folder / "checkpoint-3", folder))
     torch.testing.assert_close(final, best, rtol=0, atol=0)
     losses = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry]
     assert trainer.evaluate()["eval_loss"] == losses[2]
 
 
-@pytest.mark.parametrize("only_model", [False, True])
-def test_the_best_model_is_the_one_saved_and_evaluated(ranks, tmp_path, only_model):
-    ranks(2).run(train_for_best_in_bf16, tmp_path, save_only_model=only_model)
+@pytest.mark.parametrize(
+    ("kind", "only_model"), [("gpt2", False), ("gpt2", True), ("lora", True), ("neox", True)]
+)
+def test_the_best_model_is_the_one_saved_and_evaluated(ranks, tmp_path, kind, only_model):
+    ranks(2).run(train_for_best_in_bf16, kind, tmp_path, save_only_model=only_model)
 
 
 def train_from_files(folder):

@@ -31,6 +31,8 @@ def build(kind, seed=0):
     if kind == "llama":
         config = t.LlamaConfig(intermediate_size=23, num_key_value_heads=1, **layers)
         return t.LlamaForCausalLM(config)
+    if kind == "neox":  # transformers renames its head on saving.
+        return t.GPTNeoXForCausalLM(t.GPTNeoXConfig(intermediate_size=23, **layers))
     if kind in ("roberta", "encoder"):
         no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         config = t.RobertaConfig(intermediate_size=23, **layers, **no_dropout)

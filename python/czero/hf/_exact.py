@@ -60,22 +60,6 @@ def in_state_dicts(model: nn.Module, values: Values) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def noting_loads(model: nn.Module) -> Iterator[Values]:
-    """Collects what load_state_dict() gives each parameter in the block, before any rounding."""
-    values: Values = {}
-
-    def note(module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
-        for name, parameter in module._parameters.items():
-            if parameter is not None and prefix + name in state:
-                values[parameter] = state[prefix + name]
-
-    with contextlib.ExitStack() as stack:
-        for module in model.modules():
-            stack.enter_context(module.register_load_state_dict_pre_hook(note))
-        yield values
-
-
 def correct_config(folder: Path, model: nn.Module, values: Values) -> None:
     """save_pretrained notes the live model's type, to which from_pretrained would round."""
     file = folder / "config.json"

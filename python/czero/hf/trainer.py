@@ -18,8 +18,8 @@ from torch import nn
 from czero import _outset
 from czero._initialize import initialize
 from czero.engine import Engine
-from czero.errors import ArgumentError, FormatError, NumericError
-from czero.hf import _course, _exact, _folders
+from czero.errors import ArgumentError, NumericError
+from czero.hf import _best, _course, _exact, _folders
 from czero.hf._accelerator import EngineAccelerator, EngineOptimizer
 from czero.hf._fill import make_config
 from czero.hf._floats import Floats
@@ -245,17 +245,8 @@ class TrainerMixin(_Trainer):
         self.accelerator.wait_for_everyone()  # Rank 0 may still be writing it.
         if _folders.has_tag(folder):
             _folders.load_tag(self.engine, folder, weights_only=True)
-            return
-        with GatheredParameters(self.model.parameters()), _exact.noting_loads(self.model) as values:
-            super()._load_best_model()
-        for name, parameter in self.model.named_parameters():
-            if parameter.requires_grad and parameter not in values:
-                raise FormatError(
-                    f'{folder} has no tensor called "{name}", so the model would be partly the '
-                    "best and partly the last; load that folder with from_pretrained"
-                )
-        if _exact.is_16_bit(self.engine):
-            self.engine.load_exact_parameters(values)
+        else:
+            _best.load_weights(self.engine, folder, super()._load_best_model)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):
