@@ -77,14 +77,33 @@ def restore_groups(groups: list[Group], now: Outset, state: dict[str, Any]) -> N
         group.update({key: value for key, value in last.items() if new.get(key) == old.get(key)})
 
 
-def restore_scheduler(scheduler: Any, state: dict[str, Any]) -> None:
+def fits_scheduler(scheduler: Any, state: Any) -> bool:
+    """load_state_dict() would take any keys, and leave the scheduler at its start."""
+    if not isinstance(state, dict) or not hasattr(scheduler, "state_dict"):
+        return False
+    return all(key in state for key in _POSITIONS if key in scheduler.state_dict())
+
+
+def restore_scheduler(scheduler: Any, groups: list[Group], saved: dict[str, Any]) -> None:
     """A LambdaLR takes only its position, since its rates and its length may be new."""
-    if not isinstance(scheduler, LambdaLR):
+    state = dict(saved)
+    # DeepSpeed drops empty groups, and with them the last of these lists' entries.
+    for key in ("base_lrs", "_last_lr", "lr_lambdas"):
+        if state.get(key):
+            state[key] = [*state[key], *state[key][-1:] * (len(groups) - len(state[key]))]
+    if isinstance(scheduler, LambdaLR):
+        position, bases = state["last_epoch"], scheduler.base_lrs
+        state.setdefault("lr_lambdas", [None] * len(groups))
+        scheduler.load_state_dict(state | {"base_lrs": bases})
+        for group, base, factor in zip(groups, bases, scheduler.lr_lambdas, strict=True):
+            group["initial_lr"], group["lr"] = base, base * factor(position)
+        scheduler._last_lr = [group["lr"] for group in groups]
+    else:
         scheduler.load_state_dict(state)
-        return
-    scheduler.load_state_dict(state | {"base_lrs": scheduler.base_lrs})
-    for group, base, factor in zip(
-        scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True
-    ):
-        group["initial_lr"], group["lr"] = base, base * factor(scheduler.last_epoch)
-    scheduler._last_lr = [group["lr"] for group in scheduler.optimizer.param_groups]
+
+
+def restore_rates(groups: list[Group], scheduler_state: dict[str, Any]) -> None:
+    """For a checkpoint that has the groups' rates only in its scheduler, as DeepSpeed's."""
+    rates = scheduler_state.get("_last_lr") or ()
+    for index, group in enumerate(groups if rates else ()):
+        group["lr"] = rates[min(index, len(rates) - 1)]

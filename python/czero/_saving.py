@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _c, _sentence_files, _state, _tables
+from czero import _c, _deepspeed_state, _sentence_files, _state, _tables
 from czero._c import lib
 from czero._memory import DTYPES
 from czero._weights import Weights
@@ -139,13 +139,13 @@ class Checkpoint:
         self.path = _c.decode(lib.cz_ckpt_dir(self.handle))
 
     def state(self) -> dict[str, Any]:
-        """What save() was given, or nothing if another program saved it."""
+        """What save() was given, or as much of that as another program has saved."""
         attachment = _c.cz_attachment()
         try:
             _c.call(lib.cz_ckpt_attachment, self.handle, _STATE_FILE.encode(), attachment)
             return _state.loads(ctypes.string_at(attachment.data, attachment.nbytes))
         except NotFoundError:
-            return {}
+            return _deepspeed_state.read(Path(self.path))
         except pickle.UnpicklingError as error:
             raise FormatError(
                 f"{self.path}/{_STATE_FILE} holds objects that could run code when loaded; if you "

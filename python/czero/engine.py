@@ -350,9 +350,9 @@ class Engine(Settings, nn.Module):
         if self.lr_scheduler is None or isinstance(self.lr_scheduler, ConfigScheduler):
             return
         remedy = "pass load_lr_scheduler_states=False, and the scheduler stays where it is"
-        if not state.get("scheduler"):
+        if not _outset.fits_scheduler(self.lr_scheduler, state.get("scheduler")):
             raise NotFoundError(
-                f"{path} has no state for a scheduler of the script's own; resume with the "
+                f"{path} has no state for a scheduler of this kind; resume with the "
                 f"schedule that the run had, or {remedy}"
             )
         saved = state.get("outset", self._outset)["scheduler"]
@@ -376,13 +376,16 @@ class Engine(Settings, nn.Module):
         self._n_accumulated = 0
         self.global_samples = state.get("global_samples", 0)
         scheduler = self.lr_scheduler
+        groups = self.optimizer.param_groups
         restores_rates = with_optimizer if scheduler is None else with_schedule
         if restores_rates:
-            _outset.restore_groups(self.optimizer.param_groups, self._outset, state)
+            _outset.restore_groups(groups, self._outset, state)
         if isinstance(scheduler, ConfigScheduler):
             scheduler.step()
         elif with_schedule and scheduler is not None:
-            _outset.restore_scheduler(scheduler, state["scheduler"])
+            if "groups" not in state:
+                _outset.restore_rates(groups, state["scheduler"])
+            _outset.restore_scheduler(scheduler, groups, state["scheduler"])
 
     def _on_rank_0(self, read: Callable[[], T]) -> T | None:
         """Runs `read` while the others serve it. They all hear of its failure."""

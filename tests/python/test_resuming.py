@@ -1,10 +1,12 @@
 """A resume that is asked for something new does it, or fails."""
 
 import shutil
+from pathlib import Path
 
 import peft
 import pytest
 import torch
+import transformers
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
 from trainers import make_rows, train
 
@@ -68,6 +70,31 @@ def resume_another_schedule(folder):
 
 def test_a_schedule_that_cannot_go_on_is_an_error(ranks, tmp_path):
     ranks(2).run(resume_another_schedule, tmp_path)
+
+
+def resume_from_deepspeed(folder):
+    trained = Path(__file__).parent.parent / "programs"
+    shutil.copytree(trained / "trainer" / "run" / "checkpoint-7", folder)
+    file = folder / "global_step7" / "mp_rank_00_model_states.pt"
+    schedule = {"gamma": 0.5, "base_lrs": [0.01], "last_epoch": 7, "_last_lr": [0.01 / 128]}
+    extra = {"lr_scheduler": schedule, "epoch": 2, "best": torch.ones(1)}
+    torch.save(torch.load(file, weights_only=True) | extra, file)
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        trained / "reference" / "gpt2-frozen-embedding" / "model"
+    )
+    engine, *_ = czero.initialize(
+        model=model, lr_scheduler=lambda o: ExponentialLR(o, 0.5), config=training.config(2)
+    )
+    _, client_state = engine.load_checkpoint(folder)
+    assert (engine.lr_scheduler.last_epoch, engine.get_lr()) == (7, [0.01 / 128])
+    assert client_state["epoch"] == 2
+    with pytest.raises(czero.Error, match="only plain data"):
+        float(client_state["best"])
+
+
+def test_deepspeeds_scheduler_and_client_state_are_restored(ranks, tmp_path):
+    ranks(1).run(resume_from_deepspeed, tmp_path / "copy")
 
 
 def load_a_model_as_a_checkpoint(folder):

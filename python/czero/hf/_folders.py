@@ -93,11 +93,5 @@ def _resume_scheduler(engine: Engine, scheduler: Any, file: Path) -> None:
             f"{file} is missing or empty, so the run followed its config's `scheduler` block; "
             "resume with that block"
         )
-    groups = engine.optimizer.param_groups
-    # DeepSpeed drops empty groups, and with them the last of these lists' entries.
-    for key in ("base_lrs", "_last_lr", "lr_lambdas"):
-        if state.get(key) and len(state[key]) < len(groups):
-            state[key] += state[key][-1:] * (len(groups) - len(state[key]))
-    for group, rate in zip(groups, state.get("_last_lr", ()), strict=False):
-        group["lr"] = rate
-    _outset.restore_scheduler(scheduler, state)
+    _outset.restore_rates(engine.optimizer.param_groups, state)
+    _outset.restore_scheduler(scheduler, engine.optimizer.param_groups, state)
