@@ -1,10 +1,14 @@
 """Whether a model stands on the base that a checkpoint was trained on.
 
-A checkpoint's frozen weights replace the model's. On another base, that would ignore the base that
-was asked for, and an adapter would go on to name a base that it never saw.
+A checkpoint's weights replace the model's. On another base, that would ignore the base that was
+asked for, and an adapter would go on to name a base that it never saw.
 """
 
+import math
+from collections.abc import Mapping
 from ctypes import c_void_p
+from pathlib import Path
+from typing import TypedDict
 
 import torch
 from torch import nn
@@ -15,6 +19,14 @@ from czero._weights import Weights
 from czero.errors import FormatError
 
 _CHUNK_NUMEL = 1 << 22
+_SAMPLE_NUMEL = 16
+
+
+class Base(TypedDict):
+    """What a run began with. A resumed run keeps that of its checkpoint."""
+
+    name: str
+    samples: dict[str, list[float]]  # The first elements of each matrix, if there is a name.
 
 
 def name_of(model: nn.Module) -> str:
@@ -24,6 +36,20 @@ def name_of(model: nn.Module) -> str:
 
 def adapters_of(model: nn.Module) -> set[str]:
     return set(getattr(model, "peft_config", ()))
+
+
+def _sample(item: _tables.Item) -> list[float]:
+    values = torch.empty(min(_SAMPLE_NUMEL, math.prod(item.shape)), dtype=item.dtype, device="cpu")
+    if len(values) > 0:
+        item.read(0, len(values), values.data_ptr())
+    samples: list[float] = values.float().tolist()
+    return samples
+
+
+def describe(model: nn.Module, starting_values: Mapping[str, _tables.Item]) -> Base:
+    name = name_of(model)
+    matrices = {key: item for key, item in starting_values.items() if name and len(item.shape) > 1}
+    return Base(name=name, samples={key: _sample(item) for key, item in matrices.items()})
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -62,25 +88,55 @@ def _base_weights(weights: Weights, saved: c_void_p) -> list[Weight]:
     ]
 
 
-def is_in_doubt(model: nn.Module, saved_name: str | None) -> bool:
-    """A model that names no base and has no adapter is just a place for a checkpoint's values."""
-    return bool(adapters_of(model)) or name_of(model) not in ("", saved_name)
-
-
-def check(weights: Weights, saved: c_void_p, saved_name: str | None, path: str) -> None:
-    """Reading is a part of a pass."""
-    name = name_of(weights.inventory.model)
+def _find_other_frozen(weights: Weights, saved: c_void_p, has_same_name: bool) -> str | None:
     compared = _base_weights(weights, saved)
     # Under the same name, a few tensors may be drawn anew at each start, as added tokens are.
-    n_allowed = len(compared) // 2 if name and name == saved_name else 0
+    n_allowed = len(compared) // 2 if has_same_name else 0
     differing: list[str] = []
     with weights.native.table() as live:
         for weight in compared:
             if _differs(weight, live, saved):
                 differing.append(weight.name)
             if len(differing) > n_allowed:
-                raise FormatError(
-                    f"{path} was trained on another base: this model has other frozen weights, "
-                    f'such as "{differing[0]}"; start from {saved_name or "the one it had"}, with '
-                    "the values that it had then, or start a new run"
-                )
+                return differing[0]
+    return None
+
+
+def _is_own_output(name: str, tag: Path) -> bool:
+    run = tag.resolve().parent
+    run = run.parent if run.name.startswith("checkpoint-") else run  # The Trainer's layout.
+    return Path(name).exists() and Path(name).resolve().is_relative_to(run)
+
+
+def _find_other_start(now: Base, before: Base, saved: c_void_p) -> str | None:
+    """Most matrices must be those that the run began with, or has now. A new head is neither."""
+    differing = []
+    for name, sample in now["samples"].items():
+        known = [before["samples"].get(name, [])]
+        if entry := _tables.find(saved, name):
+            known.append(_sample(_tables.entry_item(saved, entry, torch.float32)))
+        candidates = (torch.tensor(other) for other in known if len(other) == len(sample))
+        if not any(_are_alike(torch.tensor(sample), other) for other in candidates):
+            differing.append(name)
+    return differing[0] if 2 * len(differing) > len(now["samples"]) else None
+
+
+def check(weights: Weights, now: Base, before: Base | None, saved: c_void_p, tag: str) -> None:
+    """Reading is a part of a pass.
+
+    A model that names no base and has no adapter is just a place for a checkpoint's values.
+    """
+    name, saved_name = now["name"], before["name"] if before else ""
+    is_renamed = name not in ("", saved_name)
+    has_adapter = bool(adapters_of(weights.inventory.model))
+    odd = None
+    if is_renamed or has_adapter:
+        odd = _find_other_frozen(weights, saved, has_same_name=bool(name) and not is_renamed)
+    is_stranger = is_renamed and not has_adapter and not _is_own_output(name, Path(tag))
+    if not odd and is_stranger and before and saved_name:
+        odd = _find_other_start(now, before, saved)
+    if odd:
+        raise FormatError(
+            f'{tag} was trained on another base: this model has other values, as in "{odd}"; '
+            f"start from {saved_name or 'the one that it had'}, as it was then, or start a new run"
+        )

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _c, _tables, distributed
+from czero import _base, _c, _tables, distributed
 from czero import optimizer as optim
 from czero._blocks import Blocks
 from czero._c import lib
@@ -161,6 +161,8 @@ def initialize(
         if gpu is not None:
             native.open_gpu(gpu)
         start.share(native.ranks)
+        with native.ranks.together():
+            base = _base.describe(model, start.items())
         held = _start_engine(native, inventory, groups, settings, start)
         held.bind(inventory.units)
         on_failure.pop_all()
@@ -171,7 +173,7 @@ def initialize(
         for line in (*settings.warnings(), *_c.decode(native.info().warning or b"").splitlines()):
             warnings.warn(line, stacklevel=2)
     facade = optim.Optimizer(native, groups, optimizer)
-    engine = Engine(held, facade, _choose_scheduler(native, facade, lr_scheduler, settings))
+    engine = Engine(held, facade, _choose_scheduler(native, facade, lr_scheduler, settings), base)
     if training_data is not None:
         drop_last = bool(settings.get("dataloader_drop_last"))
         engine.training_dataloader = make_loader(engine, training_data, collate_fn, drop_last)

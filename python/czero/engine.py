@@ -32,7 +32,9 @@ T = TypeVar("T")
 class Engine(Settings, nn.Module):
     """Calls the model, and has its attributes. Methods are collective unless they only ask."""
 
-    def __init__(self, weights: Weights, optimizer: Optimizer, lr_scheduler: Any) -> None:
+    def __init__(
+        self, weights: Weights, optimizer: Optimizer, lr_scheduler: Any, base: _base.Base
+    ) -> None:
         nn.Module.__init__(self)
         Settings.__init__(self, weights.native)
         self.module = weights.inventory.model
@@ -50,6 +52,7 @@ class Engine(Settings, nn.Module):
         self._roll_call = RollCall(weights, self._give_up_step)
         n_tensors = len(weights.inventory.weights)
         self._sum.values = GradientValues(weights.native, n_tensors, self._meet_for_gradients)
+        self._own_base = self._run_base = base  # They part when a run is resumed.
         self._outset = _outset.describe(optimizer, lr_scheduler)
         self._n_accumulated = 0  # Of micro_steps, since the last update.
         self._boundary: bool | None = None
@@ -264,7 +267,7 @@ class Engine(Settings, nn.Module):
             "groups": self.optimizer.group_settings(),
             "scheduler": scheduler.state_dict() if hasattr(scheduler, "state_dict") else None,
             "outset": self._outset,
-            "base": _base.name_of(self.module),
+            "base": self._run_base,
             "global_samples": self.global_samples,
             "extra_state": {name: module.get_extra_state() for name, module in modules.items()},
         }
@@ -318,7 +321,8 @@ class Engine(Settings, nn.Module):
                     raise
                 warnings.warn(f"nothing was loaded: {error}", stacklevel=2)
                 return None, None
-            self._check_base(checkpoint, state.get("base"), load_module_only)
+            if not load_module_only or _base.adapters_of(self.module):
+                self._check_base(checkpoint, state.get("base"))
             if load_lr_scheduler_states and not load_module_only:
                 self._check_scheduler(state, checkpoint.path)
             options = _c.cz_load_options(partial=not load_module_strict)
@@ -338,13 +342,9 @@ class Engine(Settings, nn.Module):
             self._resume(state, load_optimizer_states, load_lr_scheduler_states)
         return checkpoint.path, state.get("client_state", {})
 
-    def _check_base(
-        self, checkpoint: _saving.Checkpoint, saved_name: str | None, weights_only: bool
-    ) -> None:
-        replaces_base = weights_only and not _base.adapters_of(self.module)
-        if not replaces_base and _base.is_in_doubt(self.module, saved_name):
-            table, path = checkpoint.table, checkpoint.path
-            self._on_rank_0(lambda: _base.check(self._weights, table, saved_name, path))
+    def _check_base(self, checkpoint: _saving.Checkpoint, saved: _base.Base | None) -> None:
+        table, path = checkpoint.table, checkpoint.path
+        self._on_rank_0(lambda: _base.check(self._weights, self._own_base, saved, table, path))
 
     def _check_scheduler(self, state: dict[str, Any], path: str) -> None:
         if self.lr_scheduler is None or isinstance(self.lr_scheduler, ConfigScheduler):
@@ -374,6 +374,7 @@ class Engine(Settings, nn.Module):
     def _resume(self, state: dict[str, Any], with_optimizer: bool, with_schedule: bool) -> None:
         self.micro_steps = self.global_steps * self.gradient_accumulation_steps()
         self._n_accumulated = 0
+        self._run_base = state.get("base", self._own_base)
         self.global_samples = state.get("global_samples", 0)
         scheduler = self.lr_scheduler
         groups = self.optimizer.param_groups

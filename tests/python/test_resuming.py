@@ -134,6 +134,28 @@ def test_another_base_is_an_error(ranks, tmp_path, stage, has_adapter):
     ranks(2).run(resume_on_bases, stage, has_adapter, tmp_path)
 
 
+def resume_with_nothing_frozen(folder):
+    def start_from(name):
+        return start(transformers.AutoModelForCausalLM.from_pretrained(folder / name), 2)
+
+    for name, seed in (("base", 0), ("copy", 0), ("other", 1)):
+        build("llama", seed).save_pretrained(folder / name)
+    first = start_from("base")
+    training.train(first, token_loss, 1)
+    first.save_pretrained(folder / "run" / "earlier")
+    saved(first, folder / "run", token_loss).save_pretrained(folder / "export")
+    for name in ("run/earlier", "export", "copy"):
+        engine = start_from(name)
+        engine.load_checkpoint(folder / "run")
+        engine.save_checkpoint(folder / "run")
+    with pytest.raises(czero.Error, match=r"another base.* start from .*/base,"):
+        start_from("other").load_checkpoint(folder / "run")
+
+
+def test_a_runs_own_output_is_not_another_base(ranks, tmp_path):
+    ranks(1).run(resume_with_nothing_frozen, tmp_path)
+
+
 def refuses(message, folder, **changes):
     with pytest.raises(czero.Error, match=message):
         train(2, resume=str(folder), **changes)
