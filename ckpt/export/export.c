@@ -102,7 +102,7 @@ static cz_status report_overflows(job *j, cz_error *err)
             continue;
         if (j->extras.refuses_overflow && tensor->entry->kind != CZ_KIND_BUFFER)
             return cz_fail(err, CZ_ERR_ARGUMENT,
-                           "\"%s\" has values that are too large for %s; choose a wider --dtype",
+                           "\"%s\" has values that are too large for %s; choose a wider dtype",
                            tensor->entry->name, cz_dtype_name(tensor->dtype));
         if (j->report.n_overflowed_tensors++ == 0)
             j->report.first_overflowed = tensor->entry->name;

@@ -37,9 +37,10 @@ static const char *chat_with(const char *marks)
 static void a_mark_says_whether_a_turn_is_learnt(void **state)
 {
     (void)state;
-    const char *const unlearnt[] = {"\"weight\": 0",    "\"loss_weight\": 0.0", "\"train\": false",
-                                    "\"training\": 0",  "\"loss\": false",      "\"masked\": true",
-                                    "\"Weight\": \"0\""};
+    const char *const unlearnt[] = {
+        "\"weight\": 0",   "\"loss_weight\": 0.0", "\"train\": false",  "\"training\": 0",
+        "\"loss\": false", "\"masked\": true",     "\"Weight\": \"0\"", "\"loss_mask\": 0",
+        "\"mask\": true",  "\"trainable\": false"};
     for (size_t i = 0; i < CZ_LENGTH(unlearnt); i++) {
         assert_string_equal(learnt_of(chat_with(unlearnt[i])), "a>|");
         assert_contains(shown_tokens(), "assistant\nx>");
@@ -179,6 +180,14 @@ static void an_answer_is_not_left_out_unasked(void **state)
                  "\"input\" would be left out");
     assert_fails(load("a.csv", "text,sentiment\nq,good\n", &err), CZ_ERR_CONFIG,
                  "--label_column sentiment");
+    assert_fails(load("a.csv", "text,answer\nA) x B) y,B\n", &err), CZ_ERR_CONFIG,
+                 "--text_columns text,answer");
+    assert_fails(load("a.jsonl", "{\"text\": \"ab\", \"completion_mask\": [0, 1]}", &err),
+                 CZ_ERR_UNSUPPORTED, "\"completion_mask\" marks tokens");
+    const char *targets = "input,target\n";
+    for (int i = 0; i < 30; i++)
+        targets = scratch_format("%sq,answer %d\n", targets, i);
+    assert_fails(load("a.csv", targets, &err), CZ_ERR_CONFIG, "most rows have a \"target\"");
     assert_string_equal(rows_of("a.csv", "instruction,output,text\nq,a,q:a\n"), "^q:a$|");
     assert_fails(
         load("a.jsonl", "{\"messages\": [" ANSWER "," QUESTION "], \"answer\": \"b\"}", &err),

@@ -56,6 +56,15 @@ static void a_resumed_run_remembers_its_best(void **state)
     assert_near(result_of(out, "eval_results.json", "step"), 3, 0);
     assert_same_file(in(out, "model.safetensors"), in(fork, "model.safetensors"));
 
+    run_command(
+        WITH(keeping_the_worst(fork), "--resume_from_checkpoint", "auto", "--max_steps", "9"), 0);
+    assert_same_file(in(out, "model.safetensors"), in(fork, "model.safetensors"));
+    assert_contains(run_command(WITH(keeping_the_worst(out), "--resume_from_checkpoint", "auto",
+                                     "--max_eval_samples", "3", "--max_steps", "9"),
+                                1)
+                        .err,
+                    "chose its best model on other rows");
+
     const command other = WITH(keeping_the_worst(out), "--resume_from_checkpoint", "auto",
                                "--greater_is_better", "false", "--max_steps", "9");
     assert_contains(run_command(other, 1).err, "by the highest loss, not by the lowest loss");
@@ -141,6 +150,12 @@ static void an_evaluation_scores_the_folders_model_or_none(void **state)
     run_command(WITH(resumed, "auto", "--output_dir", empty), 1);
     run_command(WITH(resumed, out, "--output_dir", empty), 0);
     assert_near(result_of(empty, "eval_results.json", "eval_loss"), loss, 0);
+
+    run_command(WITH(from_scratch(other), "--resume_from_checkpoint", "auto", "--max_steps", "9",
+                     "--save_strategy", "no"),
+                0);
+    assert_contains(run_command(WITH(resumed, other, "--output_dir", empty), 1).err,
+                    "is not that of");
 }
 
 static void the_results_of_an_earlier_model_go_with_it(void **state)

@@ -196,6 +196,17 @@ static void a_finished_run_of_the_trainers_has_nothing_to_resume(void **state)
     assert_contains(run_command(c, 1).err, "no step is left");
 }
 
+static void the_trainers_best_model_is_not_forgotten(void **state)
+{
+    (void)state;
+    static const char text[] = "{\"global_step\": 7, \"best_model_checkpoint\": \"checkpoint-7\"}";
+    const char *dir = copy_of(TRAINER_DIR "/run/checkpoint-7");
+    write_file(in(dir, "trainer_state.json"), text, strlen(text));
+    const command c = WITH(resume(dir, scratch_folder()), "--load_best_model_at_end",
+                           "--eval_steps", "2", "--validation_file", in(CASE_DIR, "train.jsonl"));
+    assert_contains(run_command(c, 1).err, "has a best model");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -210,6 +221,7 @@ int main(void)
         cmocka_unit_test(a_model_trains_the_same_from_every_form),
         cmocka_unit_test(the_trainers_frozen_weights_tell_another_base),
         cmocka_unit_test(a_finished_run_of_the_trainers_has_nothing_to_resume),
+        cmocka_unit_test(the_trainers_best_model_is_not_forgotten),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -141,7 +141,7 @@ static void the_old_run_goes_only_when_the_new_one_has_succeeded(void **state)
     const char *out = good_run();
     const char *before = copy(out, in(scratch_folder(), "before"));
     const command c = WITH(overwriting(out), "--seed", "1", "--save_steps", "1");
-    run_command(WITH(c, "--learning_rate", "1e30", "--max_steps", "6"), 1);
+    run_command(WITH(c, "--learning_rate", "1e30", "--warmup_steps", "1", "--max_steps", "6"), 1);
     assert_same_file(consolidate(in(out, "global_step4")), consolidate(before));
     assert_same_file(in(out, "model.safetensors"), in(before, "model.safetensors"));
     assert_same_file(in(out, "metrics.jsonl.overwritten"), in(before, "metrics.jsonl"));

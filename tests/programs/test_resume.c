@@ -398,6 +398,51 @@ static void another_base_is_refused_but_not_the_runs_own_output(void **state)
                     "did not begin with");
 }
 
+static void a_tensor_unfreezes_at_its_row_with_any_batch(void **state)
+{
+    (void)state;
+    const char *whole = scratch_folder();
+    const command flags = COMMAND("--freeze", "*.wte.*", "--unfreeze_at", "9:*.wte.*");
+    run_command(concat(two_epochs(whole), flags), 0);
+    const command c = WITH(concat(two_epochs(scratch_folder()), flags), "--resume_from_checkpoint",
+                           tag_of(whole, 6), "--per_device_train_batch_size", "12");
+    assert_contains(run_command(c, 0).err, "after step 7: froze 0 and unfroze 1");
+}
+
+static void an_extension_that_ruins_or_skips_its_steps_costs_nothing(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    run_command(from_scratch(out), 0);
+    const char *before = copy_of(out);
+    const char *config =
+        scratch_file("ds.json", "{\"fp16\": {\"enabled\": true, \"initial_scale_power\": 32}}");
+    const command c = WITH(from_scratch(out), "--resume_from_checkpoint", tag_of(out, 8),
+                           "--max_steps", "9", "--save_total_limit", "1");
+    assert_contains(run_command(WITH(c, "--deepspeed", config), 1).err, "nothing was learnt");
+    assert_contains(run_command(WITH(c, "--learning_rate", "1e30"), 1).err, "after the update");
+    assert_contains(list_folder(out), "config.json global_step8 latest");
+    const command narrow =
+        WITH(c, "--learning_rate", "1e6", "--save_dtype", "fp16", "--save_strategy", "no");
+    assert_contains(run_command(narrow, 1).err, "too large for fp16");
+    assert_same_file(in(out, "model.safetensors"), in(before, "model.safetensors"));
+}
+
+static void a_resume_keeps_the_users_files(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const command c = WITH(from_scratch(out), "--resume_from_checkpoint", "auto");
+    run_command(c, 0);
+    write_file(in(out, "generation_config.json"), "{}", 2);
+    run_command(WITH(c, "--save_dtype", "bf16"), 0);
+    assert_string_equal(read_file(in(out, "generation_config.json"), NULL), "{}");
+
+    const char *edited = scratch_format("%s ", read_file(in(out, "config.json"), NULL));
+    write_file(in(out, "config.json"), edited, strlen(edited));
+    assert_contains(run_command(c, 1).err, "config.json, which is not known as the work of");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -416,6 +461,9 @@ int main(void)
         cmocka_unit_test(other_data_gets_the_share_of_the_run_that_is_left),
         cmocka_unit_test(a_finished_run_refuses_what_it_has_no_step_for),
         cmocka_unit_test(another_base_is_refused_but_not_the_runs_own_output),
+        cmocka_unit_test(a_tensor_unfreezes_at_its_row_with_any_batch),
+        cmocka_unit_test(an_extension_that_ruins_or_skips_its_steps_costs_nothing),
+        cmocka_unit_test(a_resume_keeps_the_users_files),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

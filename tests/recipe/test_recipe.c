@@ -253,7 +253,7 @@ static void what_has_no_effect_gets_a_warning(void **state)
         {RANGE_TEST, "--warmup_steps 1", "steps has no effect"},
         {"{scheduler: {type: WarmupLR}}", "--lr_scheduler_kwargs {}", "kwargs has no effect"},
         {"{scheduler: {type: WarmupLR}}", "--lr_scheduler_type cosine", "type has no effect"},
-        {"{scheduler: {params: {total_num_steps: 9}}}", "", "but the run has 30 steps"},
+        {"{scheduler: {params: {total_num_steps: 99}}}", "", "but the run has 30 steps"},
         {"{a: 1, b: 2}", "", "unknown key \"b\""},
         {NULL, "--lr_scheduler_type constant --warmup_ratio 0.1", "ignores the warmup"},
         {NULL, "--warmup_steps 2 --warmup_ratio 0.1", "--warmup_ratio has no effect"},
@@ -306,6 +306,8 @@ static void a_run_must_be_possible(void **state)
     assert_fails(make(NULL, "--num_train_epochs 1e300", 9, &r, &err), CZ_ERR_CONFIG, "limit");
     assert_fails(make(NULL, "--gradient_accumulation_steps 1e9", 9, &r, &err), CZ_ERR_CONFIG,
                  "limit");
+    assert_fails(make("{scheduler: {params: {total_num_steps: 9}}}", "", 160, &r, &err),
+                 CZ_ERR_CONFIG, "past its schedule");
     assert_fails(make(RANGE_TEST, "--learning_rate 1", 9, &r, &err), CZ_ERR_CONFIG,
                  "--learning_rate is 1, but");
     assert_fails(make(NULL, "--adam_epsilon 0", 9, &r, &err), CZ_ERR_CONFIG, "--adam_epsilon");

@@ -137,6 +137,7 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     if (c->n_messages > first) {
         CZ_TRY(prepend_system(c, row, "system", first, err));
         CZ_TRY(prepend_system(c, row, "system_prompt", first, err));
+        CZ_TRY(prepend_system(c, row, "system_message", first, err));
     }
     if (c->n_messages > first || !cz_loader_skips(l, &l->untaught, line))
         c->rows[c->n_rows++] = (waiting_row){line, first, c->n_messages - first};

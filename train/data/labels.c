@@ -222,7 +222,7 @@ static cz_status check_likely_mistakes(cz_labels *labels, size_t n_rows, cz_erro
                        "%s: -1 could be a label, or mark rows that have none; give that label "
                        "another name, or leave those cells empty",
                        labels->path);
-    if (labels->count > 20 && labels->count > n_rows / 2)
+    if (cz_labels_are_sparse(labels, n_rows))
         cz_log_message(log, CZ_LOG_WARNING,
                        "%s: %s rows have %s labels; check --label_column and --task", labels->path,
                        cz_count_text(n_rows).text, cz_count_text(labels->count).text);

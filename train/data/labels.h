@@ -27,4 +27,10 @@ cz_status cz_labels_read(cz_labels *labels, const cz_data_reader *reader, const 
 cz_status cz_labels_finish(cz_labels *labels, cz_dataset *dataset, cz_error *err);
 void cz_labels_clear(cz_labels *labels);
 
+/* Whether there are too many for the rows to be examples of them. */
+static inline bool cz_labels_are_sparse(const cz_labels *labels, size_t n_rows)
+{
+    return labels->count > 20 && labels->count > n_rows / 2;
+}
+
 #endif

@@ -1,4 +1,6 @@
 /* Loading a data file from start to end, and saying what came of it. */
+#include <strings.h>
+
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/data/kinds.h"
@@ -308,6 +310,20 @@ static cz_status choose_by_first_rows(cz_loader *l, cz_error *err)
     return status;
 }
 
+/* "target" names a label as often as it does the text to be learnt. */
+static cz_status finish_labels(cz_loader *l, cz_error *err)
+{
+    const cz_dataset_options *options = l->options;
+    if (!options->label_column && !options->labels_are_fixed && l->columns.answer &&
+        strcasecmp(l->columns.answer, "target") == 0 &&
+        cz_labels_are_sparse(&l->labels, l->n_file_rows))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s: most rows have a \"%s\" of their own; to learn it as text, give --task "
+                       "causal-lm and --text_columns, or if it is a label, --label_column",
+                       l->path, l->columns.answer);
+    return cz_labels_finish(&l->labels, l->dataset, err);
+}
+
 cz_status cz_dataset_find_task(const char *path, const cz_dataset_options *options,
                                cz_train_task *out, cz_error *err)
 {
@@ -336,7 +352,7 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
     cz_loader_show_progress(&l, true);
     CZ_TRY_CLEANUP(check_enough(&l, err));
     if (l.columns.task == CZ_TASK_CLASSIFICATION)
-        CZ_TRY_CLEANUP(cz_labels_finish(&l.labels, l.dataset, err));
+        CZ_TRY_CLEANUP(finish_labels(&l, err));
     CZ_TRY_CLEANUP(name_file(&l, cz_dataset_seal(l.dataset, options->log, path, err), err));
     report(&l);
     *out = l.dataset;

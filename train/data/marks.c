@@ -45,7 +45,7 @@ static cz_status add_mark(const cz_loader *l, const cJSON *value, double learnt_
 
 cz_status cz_read_row_marks(const cz_loader *l, const cJSON *row, bool *is_learnt, cz_error *err)
 {
-    static const char *const weights[] = {"weight", "loss_weight", "sample_weight"};
+    static const char *const weights[] = {"weight", "loss_weight", "sample_weight", "kto_tag"};
     if (l->options->use == CZ_DATA_TO_PREDICT)
         return CZ_OK;
     verdict v = {.is_learnt = *is_learnt};
@@ -66,8 +66,10 @@ cz_status cz_read_row_marks(const cz_loader *l, const cJSON *row, bool *is_learn
 
 cz_status cz_read_turn_marks(const cz_loader *l, const cJSON *turn, bool *is_learnt, cz_error *err)
 {
-    static const char *const weights[] = {"weight", "loss_weight", "loss_scale",    "loss",
-                                          "train",  "training",    "step_loss_mask"};
+    static const char *const weights[] = {"weight",    "loss_weight", "loss_scale",
+                                          "loss",      "train",       "training",
+                                          "trainable", "loss_mask",   "step_loss_mask"};
+    static const char *const masks[] = {"masked", "mask"};
     static const char *const spans[] = {"train_detail", "training_detail"};
     verdict v = {.is_learnt = *is_learnt};
     const cJSON *value;
@@ -83,8 +85,10 @@ cz_status cz_read_turn_marks(const cz_loader *l, const cJSON *turn, bool *is_lea
         CZ_TRY(cz_data_column(turn, weights[i], &value, err));
         CZ_TRY(add_mark(l, value, 1, &v, err));
     }
-    CZ_TRY(cz_data_column(turn, "masked", &value, err));
-    CZ_TRY(add_mark(l, value, 0, &v, err));
+    for (size_t i = 0; i < CZ_LENGTH(masks); i++) {
+        CZ_TRY(cz_data_column(turn, masks[i], &value, err));
+        CZ_TRY(add_mark(l, value, 0, &v, err));
+    }
     *is_learnt = v.is_learnt;
     return CZ_OK;
 }

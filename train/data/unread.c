@@ -5,20 +5,45 @@
 #include "train/data/preview.h"
 #include "train/data/survey.h"
 
-static const char *const answer_names[] = {"answer", "answers",  "response", "completion", "output",
-                                           "reply",  "solution", "summary",  "chosen",     NULL};
+static const char *const answer_names[] = {
+    "answer",      "answers", "answer_text", "response",     "responses", "completion",
+    "completions", "output",  "outputs",     "reply",        "solution",  "summary",
+    "highlights",  "chosen",  "target_text", "ground_truth", NULL,
+};
 static const char *const prompt_names[] = {"prompt",  "question", "instruction", "input",
                                            "context", "history",  NULL};
-static const char *const system_names[] = {"system", "system_prompt", NULL};
-static const char *const foreign_token_names[] = {"cu_seqlens", "cu_seq_lens", "shift_labels",
-                                                  NULL};
+static const char *const system_names[] = {"system", "system_prompt", "system_message", NULL};
+static const char *const foreign_token_names[] = {"cu_seqlens", "cu_seq_lens", "seq_lens",
+                                                  "shift_labels", NULL};
+static const char *const token_mask_names[] = {"completion_mask",
+                                               "assistant_masks",
+                                               "assistant_mask",
+                                               "loss_mask",
+                                               "loss_weights",
+                                               "weights",
+                                               NULL};
+
+/* Whether only punctuation and a special token, such as "</s>", follow the part. A short answer
+ * may well occur earlier by chance, or among the choices. */
+static bool ends_in(const char *text, const char *part)
+{
+    for (const char *found = text; (found = strstr(found, part)); found++) {
+        const char *rest = found + strlen(part);
+        rest += strspn(rest, " \t\r\n.\"'");
+        if (!*rest || strchr("<[#", *rest))
+            return true;
+    }
+    return false;
+}
 
 /* Datasets often keep the parts beside the text that was made of them. */
-static bool is_within_inputs(const cz_loader *l, const cJSON *row, const cJSON *value)
+static bool is_within_inputs(const cz_loader *l, const cJSON *row, const cJSON *value,
+                             bool is_answer)
 {
     for (size_t i = 0; i < 2 && l->columns.inputs[i] && cJSON_IsString(value); i++) {
         const char *text = cJSON_GetStringValue(cJSON_GetObjectItem(row, l->columns.inputs[i]));
-        if (text && strstr(text, value->valuestring))
+        if (text && (is_answer ? ends_in(text, value->valuestring)
+                               : strstr(text, value->valuestring) != NULL))
             return true;
     }
     return false;
@@ -27,10 +52,11 @@ static bool is_within_inputs(const cz_loader *l, const cJSON *row, const cJSON *
 /* The first column with one of the names whose value would be lost, or NULL. */
 static const char *find_lost(const cz_loader *l, const cJSON *row, const char *const *names)
 {
+    const bool is_answer = names == answer_names;
     for (; *names; names++) {
         const cJSON *value = cJSON_GetObjectItem(row, *names);
         if (!cz_is_empty_value(value) && !cz_columns_include(&l->columns, value->string) &&
-            !is_within_inputs(l, row, value))
+            !is_within_inputs(l, row, value, is_answer))
             return value->string;
     }
     return NULL;
@@ -113,6 +139,14 @@ cz_status cz_check_unread_columns(const cz_loader *l, const cJSON *row, cz_error
         CZ_TRY(check_guess(l, row, err));
     if (!cz_task_predicts_tokens(l->columns.task))
         return CZ_OK;
+    const bool has_text =
+        l->columns.kind == CZ_ROWS_OF_TEXT || l->columns.kind == CZ_ROWS_OF_MESSAGES;
+    const char *mask = has_text ? find_lost(l, row, token_mask_names) : NULL;
+    if (mask)
+        return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                       "\"%s\" marks tokens, but the row has none yet; give it with \"input_ids\", "
+                       "mark whole turns with \"train\", or remove it",
+                       mask);
     if (l->columns.kind == CZ_ROWS_OF_TEXT)
         return check_text(l, row, err);
     return l->columns.kind == CZ_ROWS_OF_MESSAGES ? check_chat(l, row, err)

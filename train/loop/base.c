@@ -126,8 +126,7 @@ static bool ever_trains(const cz_run *run, size_t tensor)
 {
     const cz_freezing *freezing = &run->inputs.freezing;
     for (size_t phase = 0; phase < freezing->n_phases; phase++) {
-        if (freezing->steps[phase] < run->recipe.total_steps &&
-            !cz_frozen_in(freezing, phase)[tensor])
+        if (freezing->steps[phase] < run->recipe.length && !cz_frozen_in(freezing, phase)[tensor])
             return true;
     }
     return false;

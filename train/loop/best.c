@@ -27,24 +27,62 @@ static bool is_greater_better(const cz_run *run)
     return !cz_ends_with(name, "loss") && !cz_ends_with(name, "perplexity");
 }
 
-/* The tag is in the output folder, or else beside the one that was resumed. */
-static cz_status open_best(const cz_run *run, cz_ckpt **out, cz_error *err)
+static uint64_t data_fingerprint(const cz_run *run)
 {
-    const cz_best *best = &run->position.best;
-    const bool is_earlier = run->resumed && best->step <= cz_ckpt_step(run->resumed);
-    char *dir = NULL;
-    if (is_earlier)
-        CZ_TRY(cz_parent_folder(run->resumed->dir, &dir, err));
-    const cz_status status =
-        cz_ckpt_open(dir ? dir : run->options->output_dir, cz_step_tag(best->step).text, out, err);
-    free(dir);
-    return status;
+    return cz_dataset_describe(run->inputs.eval_data)->fingerprint;
 }
 
-/* The steps before a resume count too, so their best must be by the same metric, and be there. */
-static cz_status check_inherited(const cz_run *run, cz_error *err)
+static cz_status open_best_in(const cz_run *run, const char *dir, cz_ckpt **out, cz_error *err)
+{
+    return cz_ckpt_open(dir, cz_step_tag(run->position.best.step).text, out, err);
+}
+
+/* A tag that this process has not saved is where check_inherited() has found it. */
+static cz_status open_best(const cz_run *run, cz_ckpt **out, cz_error *err)
+{
+    const cz_position *position = &run->position;
+    const bool is_earlier = run->resumed && position->best.step <= cz_ckpt_step(run->resumed);
+    const bool is_elsewhere = is_earlier && position->best_dir.length > 0;
+    return open_best_in(run, is_elsewhere ? position->best_dir.data : run->options->output_dir, out,
+                        err);
+}
+
+static bool holds_best(const cz_run *run, const char *dir)
+{
+    cz_ckpt *ckpt = NULL;
+    const bool holds = dir && open_best_in(run, dir, &ckpt, NULL) == CZ_OK &&
+                       ckpt->run.run_id == run->resumed->run.run_id;
+    cz_ckpt_close(ckpt);
+    return holds;
+}
+
+/* It is beside the resumed tag, or where an earlier resume has found it. */
+static cz_status locate_best(cz_run *run, cz_error *err)
+{
+    cz_string *best_dir = &run->position.best_dir;
+    char beside[PATH_MAX];
+    if (realpath(cz_path_in(run->resumed->dir, "..").text, beside) && holds_best(run, beside)) {
+        best_dir->length = 0;
+        return cz_is_same_file(beside, run->options->output_dir)
+                   ? CZ_OK
+                   : cz_string_format(best_dir, err, "%s", beside);
+    }
+    if (holds_best(run, best_dir->data))
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_NOT_FOUND,
+                   "the best model so far, of step %" PRIu64 ", is not beside the checkpoint; put "
+                   "its tag there, or drop --load_best_model_at_end",
+                   run->position.best.step);
+}
+
+/* The steps before a resume count too, so their best must be by the same measure, and be there. */
+static cz_status check_inherited(cz_run *run, cz_error *err)
 {
     const cz_best *best = &run->position.best;
+    if (run->position.has_foreign_best)
+        return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                       "the Trainer's run has a best model, which czero cannot weigh against its "
+                       "own; drop --load_best_model_at_end, or start a new run from that model");
     if (best->step == 0)
         return CZ_OK;
     if (strcmp(best->metric.text, run->best_metric.text) != 0)
@@ -52,16 +90,12 @@ static cz_status check_inherited(const cz_run *run, cz_error *err)
                        "the saved run chose its best model by %s, not by %s; keep its "
                        "--metric_for_best_model and --greater_is_better, or start a new run",
                        best->metric.text, run->best_metric.text);
-    cz_ckpt *ckpt = NULL;
-    cz_error fault;
-    const cz_status status = open_best(run, &ckpt, &fault);
-    cz_ckpt_close(ckpt);
-    if (status == CZ_OK)
-        return CZ_OK;
-    return cz_fail(err, status,
-                   "the best model so far, of step %" PRIu64 ", is not beside the checkpoint: %s. "
-                   "Put it there, or drop --load_best_model_at_end",
-                   best->step, fault.message);
+    if (best->data != 0 && best->data != data_fingerprint(run))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "the saved run chose its best model on other rows than %s gives; keep its "
+                       "--validation_file, or start a new run",
+                       run->options->validation_file);
+    return locate_best(run, err);
 }
 
 static bool is_better(const cz_run *run, double value, const cz_best *best)
@@ -102,7 +136,8 @@ cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
     *is_best = !isnan(value) && is_better(run, value, best);
     if (*is_best) {
         run->saves.best_before = *best;
-        *best = (cz_best){step, cz_run_epochs_done(run), value, run->best_metric};
+        *best = (cz_best){step, cz_run_epochs_done(run), value, run->best_metric,
+                          data_fingerprint(run)};
     }
     return CZ_OK;
 }

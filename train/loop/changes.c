@@ -45,6 +45,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         {"--lora_dropout", lora_dropout.text},
         {"--shuffle", yes_or_no(options->shuffle)},
         {"--seed", seed.text},
+        {"--load_best_model_at_end", yes_or_no(options->load_best_model_at_end)},
         {"--gradient_checkpointing", yes_or_no(options->gradient_checkpointing)},
     };
     for (size_t i = 0; i < CZ_LENGTH(choices); i++) {
@@ -52,6 +53,13 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         CZ_TRY(cz_json_quote(json, choices[i].value, err));
     }
     return cz_string_format(json, err, "}");
+}
+
+bool cz_run_asks_anew(const cz_run *run)
+{
+    const char *length = cJSON_GetStringValue(cz_json_get(run->position.saved_choices, LENGTH_KEY));
+    return !length || strcmp(length, cz_count_text(run->recipe.length).text) != 0 ||
+           run->resumed->run.weight_dtype != run->recipe.settings.weight_dtype;
 }
 
 /* Room for a key's path or its value. What is longer is cut. */
@@ -160,7 +168,7 @@ static cz_status compare_frozen_sets(const cz_run *run, bool *differ, cz_error *
 {
     const cz_train_options *options = run->options;
     const cz_inputs *inputs = &run->inputs;
-    const uint64_t last_step = cz_max(cz_ckpt_step(run->resumed), 1) - 1;
+    const uint64_t last_step = cz_max(cz_run_counted_steps(run), 1) - 1;
     const bool *frozen =
         cz_frozen_in(&inputs->freezing, cz_phase_after(&inputs->freezing, last_step));
     cz_listing now_frozen = {0};
@@ -217,12 +225,10 @@ static const char *find_late_request(const cz_run *run, const comparison *now)
                                               NULL};
     static const char *const config_keys[] = {"scheduler", "optimizer", "gradient_clipping", NULL};
     const cz_position *position = &run->position;
-    const size_t n_done =
-        run->recipe.is_nominal ? position->n_nominal_steps : cz_ckpt_step(run->resumed);
     const bool has_other_length = find_change(position->saved_choices, now->choices, length_key);
     if (run->has_other_rows)
         return "other rows";
-    if (has_other_length && n_done > run->recipe.length)
+    if (has_other_length && cz_run_counted_steps(run) > run->recipe.length)
         return "a shorter run";
     if (now->has_other_frozen)
         return "other frozen tensors";
@@ -243,6 +249,16 @@ static cz_status refuse_late(const cz_run *run, const char *request, cz_error *e
                    request ? ")" : "");
 }
 
+/* A tag may know fewer than today's. */
+static void compare_choices(const cz_run *run, const cJSON *now)
+{
+    for (const cJSON *member = now->child; member; member = member->next) {
+        const cJSON *saved = cz_json_get(run->position.saved_choices, member->string);
+        if (saved)
+            compare_member(run->log, "", 0, member->string, saved, member);
+    }
+}
+
 static cz_status parse_own(const char *text, cJSON **out, cz_error *err)
 {
     return cz_json_parse(text, strlen(text), "this run's settings", 1, out, err);
@@ -261,7 +277,7 @@ cz_status cz_run_report_changes(const cz_run *run, cz_error *err)
         return is_finished ? refuse_late(run, NULL, err) : CZ_OK;
     CZ_TRY(parse_own(run->position.choices.data, &now.choices, err));
     CZ_TRY_CLEANUP(parse_own(cz_run_engine_info(run).config, &now.config, err));
-    compare_objects(run->log, "", 0, run->position.saved_choices, now.choices);
+    compare_choices(run, now.choices);
     compare_objects(run->log, "the config's ", 0, run->resumed->config, now.config);
     CZ_TRY_CLEANUP(compare_models(run, &now.has_other_model, err));
     const char *request = is_finished ? find_late_request(run, &now) : NULL;

@@ -59,7 +59,7 @@ cz_workload cz_run_workload(const cz_run *run)
         .inputs = &run->inputs,
         .params = run->params,
         .settings = *settings,
-        .n_steps = run->recipe.total_steps,
+        .n_steps = run->recipe.length,
         .stage = cz_comm_stage(run->comm),
         .n_ranks = run->n_replicas,
         .n_threads = cz_thread_count(),

@@ -153,15 +153,40 @@ static bool holds_a_run(const guard *g)
     return g->tags.count > 0 || cz_holds_file(cz_system_fs(), g->dir, CZ_RESOLVED_CONFIG_NAME);
 }
 
-/* Whether the tag has this file of the model's folder. A model's config differs in its dtype. */
-static bool has_twin(const cz_manifest *manifest, const char *name, const cz_string *bytes)
+/* A model's config is its tag's, with the type in which the model was written. */
+static bool is_config_of_tag(const guard *g, size_t index, const cz_string *bytes)
 {
+    static const cz_dtype dtypes[] = {CZ_FP32, CZ_BF16, CZ_FP16};
+    char *folder = NULL;
+    if (cz_tag_path(cz_system_fs(), g->dir, g->tags.tags[index].name, &folder, NULL) != CZ_OK)
+        return false;
+    const cz_path path = cz_path_in(folder, CZ_MODEL_CONFIG_FILE);
+    free(folder);
+    cz_string own = {0};
+    bool is_same = false;
+    cz_read_bytes(cz_system_fs(), path.text, CZ_MAX_CONFIG_NBYTES, &own, NULL);
+    for (size_t i = 0; i < CZ_LENGTH(dtypes) && own.data && !is_same; i++) {
+        const cz_config_changes changes = {.dtype = dtypes[i]};
+        cz_string edited = {0};
+        is_same = cz_model_config_edit(own.data, path.text, &changes, &edited, NULL) == CZ_OK &&
+                  strcmp(edited.data, bytes->data) == 0;
+        free(edited.data);
+    }
+    free(own.data);
+    return is_same;
+}
+
+/* Whether the tag has this file of the model's folder. */
+static bool has_twin(const guard *g, size_t index, const char *name, const cz_string *bytes)
+{
+    const cz_manifest *manifest = &g->manifests[index];
     const bool is_adapter = cz_manifest_owns(manifest, CZ_ADAPTER_CONFIG);
+    if (strcmp(name, CZ_MODEL_CONFIG_FILE) == 0)
+        return is_config_of_tag(g, index, bytes);
     for (size_t i = 0; i < manifest->n_files; i++) {
         const cz_manifest_file *file = &manifest->files[i];
         if (strcmp(cz_name_in_folder(file->name, is_adapter), name) == 0)
-            return strcmp(name, CZ_MODEL_CONFIG_FILE) == 0 ||
-                   file->crc == cz_crc32(0, bytes->data, bytes->length);
+            return file->crc == cz_crc32(0, bytes->data, bytes->length);
     }
     return false;
 }
@@ -169,13 +194,13 @@ static bool has_twin(const cz_manifest *manifest, const char *name, const cz_str
 /* Tags list what their run writes beside its weights. Without them, the name has to do. */
 static bool is_czeros_attachment(const guard *g, const char *name)
 {
-    if (g->tags.count == 0 || g->run->output.continues)
+    if (g->tags.count == 0)
         return holds_a_run(g);
     cz_string bytes = {0};
     bool is_known = false;
     cz_read_bytes(cz_system_fs(), cz_path_in(g->dir, name).text, MAX_FILE_NBYTES, &bytes, NULL);
     for (size_t i = 0; i < g->tags.count && bytes.data; i++)
-        is_known |= has_twin(&g->manifests[i], name, &bytes);
+        is_known |= has_twin(g, i, name, &bytes);
     free(bytes.data);
     return is_known;
 }
@@ -186,13 +211,20 @@ static cz_status check_model_file(const guard *g, const char *name, cz_error *er
     const cz_inputs *inputs = &g->run->inputs;
     if (strcmp(name, CZ_MODEL_WEIGHTS_NAME) == 0 || strcmp(name, CZ_ADAPTER_WEIGHTS) == 0)
         return check_file(g, name, holds_a_run(g), err);
+    const cz_output *output = &g->run->output;
+    bool is_touched = !output->continues || output->has_overwritten;
     for (size_t i = 0; i < inputs->files.count; i++) {
         const cz_attachment *file = &inputs->files.files[i];
-        if (strcmp(cz_name_in_folder(file->name, inputs->config.lora.rank > 0), name) == 0 &&
-            has_bytes(g, name, file->data, file->nbytes))
+        if (strcmp(cz_name_in_folder(file->name, inputs->config.lora.rank > 0), name) != 0)
+            continue;
+        if (has_bytes(g, name, file->data, file->nbytes))
             return CZ_OK;
+        is_touched = true;
     }
-    return check_file(g, name, is_czeros_attachment(g, name), err);
+    /* A run that is resumed with its own output as the model writes that model's files again. */
+    const bool is_rewritten =
+        output->continues && find_input(g, g->inputs.count, cz_path_in(g->dir, name).text);
+    return check_file(g, name, !is_touched || is_rewritten || is_czeros_attachment(g, name), err);
 }
 
 /* A file that the new model does not have would be loaded with it, so it counts too. */

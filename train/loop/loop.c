@@ -16,11 +16,16 @@ typedef struct loop {
     cz_step_result step;
     double loss_scale;  /* That the last step used. */
     size_t saved_step;  /* The last that was saved, or 0. */
+    size_t probed_step; /* The last whose weights are known to give a finite loss or not. */
+    cz_row_range rows;  /* Of the last step. */
     bool is_best;       /* The last evaluation was. */
     bool is_listening;  /* For requests. */
     cz_request request; /* Heard by all ranks, and not yet answered. */
     /* What was not finite in the last step that had anything to predict, or NULL. */
     const char *symptom;
+    /* The steps, and those of them skipped, before what this run must show for itself. */
+    uint64_t n_earlier_steps;
+    uint64_t n_earlier_skipped;
     /* Since the last logged step. */
     size_t n_tokens;
     double seconds;
@@ -55,7 +60,8 @@ static cz_status check_health(const loop *l, cz_error *err)
                        "model is written; lower the learning rate, or look for the cause in the "
                        "data",
                        info.n_steps, l->symptom);
-    if (info.n_steps == 0 || info.n_skipped < info.n_steps)
+    const uint64_t n_steps = info.n_steps - l->n_earlier_steps;
+    if (n_steps == 0 || info.n_skipped - l->n_earlier_skipped < n_steps)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_NUMERIC,
                    "nothing was learnt, since every step up to step %" PRIu64 " was skipped; %s",
@@ -65,12 +71,35 @@ static cz_status check_health(const loop *l, cz_error *err)
                        : "give rows that have tokens to predict");
 }
 
+/* Collective. A step's loss is from before its update, so some of its rows are scored again. */
+static cz_status probe_update(loop *l, cz_error *err)
+{
+    cz_run *run = l->run;
+    const size_t step = cz_run_engine_info(run).n_steps;
+    if (l->probed_step == step || l->symptom || l->rows.end == 0)
+        return CZ_OK;
+    l->probed_step = step;
+    cz_rows_pass pass = {.data = run->inputs.train_data,
+                         .rows = l->rows,
+                         .batch_rows = 1,
+                         .mode = CZ_MODEL_EVALUATE};
+    pass.rows.end = cz_min(pass.rows.end, pass.rows.begin + run->n_replicas);
+    double loss = 0;
+    CZ_TRY(cz_run_pass(run, &pass, err));
+    CZ_TRY(cz_run_add_loss(run, &loss, err));
+    CZ_TRY(cz_engine_end_pass(run->model.engine, err));
+    CZ_TRY(cz_comm_sum(run->comm, &loss, 1, err));
+    l->symptom = isfinite(loss) ? NULL : "loss after the update";
+    return CZ_OK;
+}
+
 /* Collective. An ailing run saves at no cost to earlier tags, or to a run that it overwrites. Nor
  * does it save its last step, which would pass for that of a finished run. */
-static cz_status may_save(const loop *l, bool *may, cz_error *err)
+static cz_status may_save(loop *l, bool *may, cz_error *err)
 {
     cz_run *run = l->run;
     bool replaces = false;
+    CZ_TRY(probe_update(l, err));
     run->saves.is_ailing = check_health(l, NULL) != CZ_OK;
     if (run->saves.is_ailing)
         CZ_TRY(cz_run_save_would_replace(run, &replaces, err));
@@ -166,7 +195,7 @@ static cz_status take_step(loop *l, cz_error *err)
 {
     cz_run *run = l->run;
     const double start = cz_seconds();
-    const cz_row_range rows = cz_run_next_rows(run);
+    const cz_row_range rows = l->rows = cz_run_next_rows(run);
     const cz_row_totals totals = cz_dataset_count(run->inputs.train_data, rows);
     const double n_targets = (double)cz_max(totals.n_targets, 1);
     double loss = 0;
@@ -289,7 +318,15 @@ cz_status cz_run_loop(cz_run *run, cz_error *err)
     if (step >= recipe->total_steps) {
         if (run->options->do_eval)
             CZ_TRY(evaluate(&l, err));
-        return run->options->do_train ? check_health(&l, err) : CZ_OK;
+        if (run->options->do_train || !l.symptom)
+            return check_health(&l, err);
+        return cz_fail(err, CZ_ERR_NUMERIC,
+                       "the evaluation loss is not finite; the model has diverged, or overflows in "
+                       "this precision");
+    }
+    if (run->resumed && cz_run_asks_anew(run)) {
+        l.n_earlier_steps = step;
+        l.n_earlier_skipped = cz_run_engine_info(run).n_skipped;
     }
 
     CZ_TRY(make_up_evaluation(&l, step, err));
@@ -304,5 +341,8 @@ cz_status cz_run_loop(cz_run *run, cz_error *err)
             return status == CZ_ERR_NUMERIC ? end_diverged(&l, err) : status;
         CZ_TRY(follow_step(&l, step, err));
     }
-    return has_stopped(&l) ? CZ_OK : check_health(&l, err);
+    if (has_stopped(&l))
+        return CZ_OK;
+    CZ_TRY(probe_update(&l, err));
+    return check_health(&l, err);
 }

@@ -34,7 +34,7 @@ static void report(const cz_run *run, const cz_freeze_change *changes, size_t co
 cz_status cz_run_follow_freezing(cz_run *run, cz_error *err)
 {
     cz_inputs *inputs = &run->inputs;
-    const size_t phase = cz_phase_after(&inputs->freezing, cz_run_engine_info(run).n_steps);
+    const size_t phase = cz_phase_after(&inputs->freezing, cz_run_counted_steps(run));
     if (phase == inputs->phase)
         return CZ_OK;
 
@@ -57,7 +57,7 @@ cleanup:
 void cz_run_check_phases(const cz_run *run)
 {
     const cz_freezing *freezing = &run->inputs.freezing;
-    const size_t total_steps = run->recipe.total_steps;
+    const size_t total_steps = run->recipe.length;
     for (size_t phase = 1; phase < freezing->n_phases && run->options->do_train; phase++) {
         if (freezing->steps[phase] >= total_steps)
             cz_log_message(run->log, CZ_LOG_WARNING,

@@ -22,21 +22,34 @@
 void cz_position_clear(cz_position *position)
 {
     cJSON_Delete(position->saved_choices);
+    free(position->best_dir.data);
     free(position->choices.data);
     free(position->heritage.data);
     *position = (cz_position){0};
 }
 
-static cz_status append_best(const cz_best *best, cz_string *json, cz_error *err)
+static cz_status append_best(const cz_position *position, cz_string *json, cz_error *err)
 {
+    const cz_best *best = &position->best;
     if (best->step == 0)
         return CZ_OK;
-    CZ_TRY(cz_string_format(
-        json, err,
-        ", \"best\": {\"step\": %" PRIu64 ", \"epoch\": %s, \"value\": \"%s\", \"metric\": ",
-        best->step, cz_double_text(best->epoch).text, cz_double_text(best->value).text));
+    CZ_TRY(cz_string_format(json, err,
+                            ", \"best\": {\"step\": %" PRIu64 ", \"epoch\": %s, \"value\": \"%s\", "
+                            "\"data\": \"%016" PRIx64 "\", \"metric\": ",
+                            best->step, cz_double_text(best->epoch).text,
+                            cz_double_text(best->value).text, best->data));
     CZ_TRY(cz_json_quote(json, best->metric.text, err));
+    if (position->best_dir.length > 0) {
+        CZ_TRY(cz_string_format(json, err, ", \"dir\": "));
+        CZ_TRY(cz_json_quote(json, position->best_dir.data, err));
+    }
     return cz_string_format(json, err, "}");
+}
+
+static uint64_t read_hash(const cJSON *json, const char *key)
+{
+    const char *text = cJSON_GetStringValue(cz_json_get(json, key));
+    return text ? strtoull(text, NULL, 16) : 0;
 }
 
 static void read_best(const cJSON *json, cz_best *out)
@@ -47,7 +60,7 @@ static void read_best(const cJSON *json, cz_best *out)
     size_t step = 0;
     if (!value || !metric || !isfinite(epoch) || !cz_json_size(cz_json_get(json, "step"), &step))
         return;
-    *out = (cz_best){step, epoch, .value = strtod(value, NULL)};
+    *out = (cz_best){step, epoch, .value = strtod(value, NULL), .data = read_hash(json, "data")};
     snprintf(out->metric.text, sizeof out->metric.text, "%s", metric);
 }
 
@@ -64,8 +77,7 @@ static cz_status append_progress(const cz_position *position, cz_string *json, c
 /* A tag without these keys is of a run that counted every step as one. */
 static void read_progress(const cz_ckpt *ckpt, const cJSON *json, cz_position *out)
 {
-    const char *base = cJSON_GetStringValue(cz_json_get(json, "base"));
-    out->base = base ? strtoull(base, NULL, 16) : 0;
+    out->base = read_hash(json, "base");
     if (!cz_json_size(cz_json_get(json, "nominal_rows"), &out->nominal_rows))
         cz_json_size(cz_json_get(ckpt->config, "train_batch_size"), &out->nominal_rows);
     cz_json_size(cz_json_get(json, "nominal_epoch_steps"), &out->nominal_epoch_steps);
@@ -90,7 +102,7 @@ cz_status cz_position_to_json(const cz_position *position, char **out, cz_error 
     if (status == CZ_OK)
         status = append_progress(position, &json, err);
     if (status == CZ_OK)
-        status = append_best(&position->best, &json, err);
+        status = append_best(position, &json, err);
     if (status == CZ_OK)
         status = cz_string_format(&json, err, ", \"choices\": %s}", position->choices.data);
     *out = json.data;
@@ -131,6 +143,9 @@ static cz_status read_own(const cz_ckpt *ckpt, cz_position *out, cz_error *err)
                     "%s was not saved by zero_train, so it has no position in the data; export "
                     "its weights with zero_to_fp32, and start a new run from those",
                     ckpt->dir);
+    const char *best_dir = cJSON_GetStringValue(cz_json_get(cz_json_get(json, "best"), "dir"));
+    if (status == CZ_OK && best_dir)
+        status = cz_string_format(&out->best_dir, err, "%s", best_dir);
     cJSON_Delete(json);
     return status;
 }
@@ -167,6 +182,7 @@ static cz_status read_trainer_state(const cJSON *state, const char *path, cz_ckp
     run->n_skipped = cz_min(run->n_skipped, n_steps);
     run->n_updates = cz_min(run->n_updates, n_steps);
 
+    out->has_foreign_best = cJSON_IsString(cz_json_get(state, "best_model_checkpoint"));
     size_t n_batches = 0;
     size_t n_accumulated = 0;
     CZ_TRY(cz_heritage_from_trainer(ckpt->files_dir, state, &out->heritage, err));

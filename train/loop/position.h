@@ -12,6 +12,7 @@ typedef struct cz_best {
     double epoch;
     double value;
     cz_label metric; /* "the lowest loss" */
+    uint64_t data;   /* The fingerprint of the validation rows, or 0 if unknown. */
 } cz_best;
 
 /* Start it zeroed, and clear it also after a failure. */
@@ -29,6 +30,8 @@ typedef struct cz_position {
     double loss_sum;
     size_t n_losses;
     cz_best best;
+    /* Empty, or the folder of the best tag, where that is another run's that this one continues. */
+    cz_string best_dir;
     cz_dtype source_dtype; /* Of the model from which the run started. */
     cz_string heritage;    /* Empty, or see train/recipe/heritage.h. */
     /* What cz_run_record_choices() gives now, and what it gave in the run that saved. */
@@ -38,6 +41,7 @@ typedef struct cz_position {
     /* A checkpoint of DeepSpeed's knows nothing of the rows. The Trainer's folder at least has the
      * epochs done, and the rows that its ranks took at a time; otherwise those are 0. */
     bool is_foreign;
+    bool has_foreign_best;
     double n_foreign_epochs;
     size_t foreign_batch_rows;
 } cz_position;

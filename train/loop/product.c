@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/export/export.h"
 #include "ckpt/weights/adapter.h"
 #include "core/files.h"
 #include "train/loop/lora.h"
@@ -24,6 +25,7 @@ static cz_status write_weights(const product *p, cz_engine *engine, cz_error *er
     cz_export_options options = CZ_EXPORT_OPTIONS_INIT;
     options.dtype = p->dtype;
     options.skip_ties = true; /* As save_pretrained() does: the config says what is tied. */
+    const cz_export_extras extras = {.refuses_overflow = true};
     cz_table *table = NULL;
     char *path = NULL;
     cz_status status;
@@ -32,7 +34,9 @@ static cz_status write_weights(const product *p, cz_engine *engine, cz_error *er
     if (p->is_adapter)
         CZ_TRY_CLEANUP(cz_lora_open_adapter(table, &table, err));
     CZ_TRY_CLEANUP(cz_join(p->output->dir, weights_name(p), &path, err));
-    status = cz_table_export(table, path, &options, err);
+    status = cz_export(cz_system_fs(), table, path, &options, &extras, NULL, err);
+    if (status == CZ_ERR_ARGUMENT)
+        cz_error_prefix(status, err, "--save_dtype");
 
 cleanup:
     free(path);
@@ -57,36 +61,6 @@ static cz_status write_file(const product *p, const cz_attachment *file, cz_erro
 
 cleanup:
     free(folder);
-    free(path);
-    return status;
-}
-
-/* A run that overwrote another may have been stopped before its end, and resumed. The folder then
- * has a config that is not this run's. */
-static cz_status find_other_model(const product *p, bool *is_there, cz_error *err)
-{
-    const cz_fs *fs = cz_system_fs();
-    const char *dir = p->output->dir;
-    const char *config = cz_model_files_find(p->files, CZ_MODEL_CONFIG_FILE)->data;
-    const char *name = cz_name_in_folder(CZ_MODEL_CONFIG_FILE, p->is_adapter);
-    *is_there = p->output->overwrites || p->output->has_overwritten ||
-                cz_holds_file(fs, dir, p->is_adapter ? CZ_MODEL_CONFIG_FILE : CZ_ADAPTER_CONFIG);
-    if (*is_there || !cz_holds_file(fs, dir, name))
-        return CZ_OK;
-    const cz_config_changes changes = {.dtype = p->dtype};
-    char *path = NULL;
-    cz_string found = {0};
-    cz_string edited = {0};
-    cz_status status;
-
-    CZ_TRY(cz_join(dir, name, &path, err));
-    CZ_TRY_CLEANUP(cz_model_config_edit(config, name, &changes, &edited, err));
-    *is_there = cz_read_bytes(fs, path, CZ_MAX_CONFIG_NBYTES, &found, NULL) != CZ_OK ||
-                strcmp(found.data, p->is_adapter ? config : edited.data) != 0;
-
-cleanup:
-    free(edited.data);
-    free(found.data);
     free(path);
     return status;
 }
@@ -146,13 +120,11 @@ cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine 
                           cz_dtype dtype, uint64_t kept_step, cz_error *err)
 {
     const product p = {output, &inputs->files, inputs->config.lora.rank > 0, dtype};
-    bool replaces = false;
     CZ_TRY(write_weights(&p, engine, err));
     CZ_TRY(cz_output_drop_results(output, kept_step, err));
-    CZ_TRY(find_other_model(&p, &replaces, err));
     for (size_t i = 0; i < p.files->count; i++)
         CZ_TRY(write_file(&p, &p.files->files[i], err));
-    if (replaces)
+    if (output->overwrites || output->has_overwritten)
         CZ_TRY(remove_other_model(&p, err));
     return cz_output_claim(output, NULL, err);
 }

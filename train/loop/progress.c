@@ -81,6 +81,15 @@ cz_status cz_run_find_progress(cz_run *run, cz_error *err)
     return CZ_OK;
 }
 
+size_t cz_run_counted_steps(const cz_run *run)
+{
+    if (run->recipe.is_nominal)
+        return run->position.n_nominal_steps;
+    if (run->model.engine)
+        return cz_run_engine_info(run).n_steps;
+    return run->resumed ? cz_ckpt_step(run->resumed) : 0;
+}
+
 cz_row_range cz_run_next_rows(const cz_run *run)
 {
     const cz_position *position = &run->position;

@@ -143,6 +143,8 @@ cz_status cz_run_add_loss(cz_run *run, double *loss, cz_error *err);
 
 /* progress.c. Finishes the recipe, and finds where a resumed run stands in it. */
 cz_status cz_run_find_progress(cz_run *run, cz_error *err);
+/* progress.c. The steps done, as the run's length, schedule and --freeze_at count them. */
+size_t cz_run_counted_steps(const cz_run *run);
 /* progress.c. The rows of the next step. An epoch's last step takes those that are left. */
 cz_row_range cz_run_next_rows(const cz_run *run);
 /* progress.c. Moves past the rows of a step, in the data and in the schedule. */
@@ -201,6 +203,8 @@ cz_status cz_run_load_best(cz_run *run, cz_error *err);
 
 /* changes.c. Appends what a checkpoint keeps of the flags, beside the config, as a JSON object. */
 cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *err);
+/* changes.c. Whether a resumed run has another length or precision, and so is not just a retry. */
+bool cz_run_asks_anew(const cz_run *run);
 /* changes.c. Logs how a resumed run differs from the saved one. Another model is refused, and so
  * is a change for which no step is left. */
 cz_status cz_run_report_changes(const cz_run *run, cz_error *err);

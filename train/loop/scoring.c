@@ -54,18 +54,37 @@ static cz_status was_written_from(cz_table *file, cz_table *scored, bool *was, c
     return CZ_OK;
 }
 
-static cz_status scores_model(const cz_run *run, const char *name, bool *scores, cz_error *err)
+/* Whether the weights to be scored are those of the file `name` in `dir`. */
+static cz_status scores_model(const cz_run *run, const char *dir, const char *name, bool *scores,
+                              cz_error *err)
 {
     const char *model = run->options->model_name_or_path;
-    *scores = !run->resumed && model && cz_is_same_file(model, run->output.dir);
+    *scores = !run->resumed && model && cz_is_same_file(model, dir);
     if (*scores)
         return CZ_OK;
     cz_table *file = NULL;
-    CZ_TRY(cz_table_open(cz_path_in(run->output.dir, name).text, &file, err));
+    CZ_TRY(cz_table_open(cz_path_in(dir, name).text, &file, err));
     const cz_status status = was_written_from(
         file, run->resumed ? run->resumed->table : run->inputs.weights, scores, err);
     cz_table_close(file);
     return status;
+}
+
+/* A run that went on without saving, or was stopped, has a model that is none of its tags. */
+static cz_status check_resumed_folder(const cz_run *run, cz_error *err)
+{
+    const char *dir = run->options->resume_from_checkpoint;
+    const bool is_native = run->resumed && run->resumed->format == CZ_CKPT_NATIVE;
+    const char *name = is_native ? cz_weights_in_folder(cz_system_fs(), dir) : NULL;
+    bool scores = true;
+    if (name)
+        CZ_TRY(scores_model(run, dir, name, &scores, err));
+    if (scores)
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_CONFIG,
+                   "the model in %s is not that of %s; give the folder as --model_name_or_path "
+                   "instead, or a tag's own folder as --resume_from_checkpoint",
+                   dir, run->resumed->dir);
 }
 
 cz_status cz_run_check_scored(cz_run *run, cz_error *err)
@@ -74,8 +93,9 @@ cz_status cz_run_check_scored(cz_run *run, cz_error *err)
     const char *dir = run->output.dir;
     const char *name = cz_weights_in_folder(cz_system_fs(), dir);
     bool is_meant = run->resumed || !cz_holds_file(cz_system_fs(), dir, CZ_LATEST_NAME);
+    CZ_TRY(check_resumed_folder(run, err));
     if (name)
-        CZ_TRY(scores_model(run, name, &is_meant, err));
+        CZ_TRY(scores_model(run, dir, name, &is_meant, err));
     if (is_meant) {
         if (name && !run->resumed)
             run->scored = cz_output_read_result(dir, CZ_EVAL_RESULTS_NAME);

@@ -49,6 +49,8 @@ static cz_status check_request(cz_run *run, cz_error *err)
 static cz_status finish_recipe(cz_run *run, cz_error *err)
 {
     CZ_TRY(cz_run_find_progress(run, err));
+    cz_inputs *inputs = &run->inputs;
+    cz_inputs_enter_phase(inputs, cz_phase_after(&inputs->freezing, cz_run_counted_steps(run)));
     cz_run_check_phases(run);
     CZ_TRY(cz_run_prepare_best(run, err));
     return cz_run_record_choices(run, &run->position.choices, err);
@@ -122,8 +124,6 @@ static cz_status set_up(cz_run *run, cz_error *err)
 
     CZ_TRY(cz_run_choose_device(run, err));
     CZ_TRY(cz_inputs_load(&run->inputs, run->resumed, err));
-    const uint64_t n_steps = run->resumed ? cz_ckpt_step(run->resumed) : 0;
-    cz_inputs_enter_phase(&run->inputs, cz_phase_after(&run->inputs.freezing, n_steps));
     CZ_TRY(cz_comm_agree(comm, finish_recipe(run, err), err));
     CZ_TRY(cz_comm_agree(comm, leads ? cz_run_guard_folder(run, err) : CZ_OK, err));
     CZ_TRY(cz_comm_agree(comm, cz_run_prepare_model(run, err), err));

@@ -97,6 +97,11 @@ static void check_inputs(const cz_train_options *options, cz_notes *faults)
     require(faults, options->do_train || options->do_eval || options->do_predict,
             "there is nothing to do; give --train_file to train, --validation_file to evaluate, or "
             "--test_file to predict");
+    require(faults,
+            !options->config_name || !options->do_predict || options->do_train ||
+                options->resume_from_checkpoint,
+            "--config_name has random weights, whose predictions mean nothing; give a trained "
+            "model as --model_name_or_path");
     require(faults, !options->do_predict || options->test_file,
             "--do_predict needs data; give --test_file");
     require(faults, !options->do_train || options->train_file,

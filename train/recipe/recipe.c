@@ -263,6 +263,12 @@ cz_status cz_recipe_finish(cz_recipe *recipe, size_t n_train_rows, const cz_log 
     CZ_TRY(count_steps(recipe, recipe->epoch_rows, err));
     CZ_TRY(cz_fill_run_length(recipe->config, recipe->options, recipe->total_steps, err));
     CZ_TRY(cz_config_resolve(recipe->config, recipe->n_ranks, &recipe->settings, err));
+    const cz_schedule *schedule = &recipe->settings.schedule;
+    if (cz_schedule_needs_total(schedule->type) && schedule->total_steps < recipe->length)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s, but the run has %zu steps, and would go on past its schedule; make it "
+                       "\"auto\", or set --max_steps",
+                       cz_config_describe(recipe->config, CZ_KEY_TOTAL_STEPS).text, recipe->length);
     warn_of_schedule(recipe, log);
     return CZ_OK;
 }
