@@ -85,3 +85,14 @@ char *plant(const char *name, const char *text)
     write_file(file, text, strlen(text));
     return file;
 }
+
+size_t requests_for_three_files(cz_repo_options options)
+{
+    const size_t before = hub.n_heads + hub.n_gets;
+    assert_ok(reopen(MOCK_ID, options, &err));
+    assert_ok(cz_repo_require(repo, "config.json", &path, &err));
+    assert_ok(cz_repo_find(repo, "missing.json", &path, &err));
+    assert_ok(cz_repo_require(repo, WEIGHTS, &path, &err));
+    assert_content(path, MOCK_OLD_COMMIT);
+    return hub.n_heads + hub.n_gets - before;
+}

@@ -29,6 +29,7 @@ bool exists(const char *file);
 void assert_content(const char *file, const char *commit);
 void refuse_next(const char *refusal, size_t n_refusals);
 char *plant(const char *name, const char *text);
+size_t requests_for_three_files(cz_repo_options options);
 
 #define hub_test(name) cmocka_unit_test_setup_teardown(name, start, stop)
 

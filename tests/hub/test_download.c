@@ -1,6 +1,7 @@
 /* Downloads: resuming, checksums and locks. */
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
 
