@@ -4,8 +4,10 @@ A checkpoint's weights replace the model's. On another base, that would ignore t
 asked for, and an adapter would go on to name a base that it never saw.
 """
 
+import bisect
+import contextlib
 import math
-from collections.abc import Mapping
+import weakref
 from ctypes import c_void_p
 from pathlib import Path
 from typing import TypedDict
@@ -15,18 +17,23 @@ from torch import nn
 
 from czero import _c, _tables
 from czero._inventory import Weight
+from czero._start import Start
 from czero._weights import Weights
 from czero.errors import FormatError
 
 _CHUNK_NUMEL = 1 << 22
 _SAMPLE_NUMEL = 16
 
+# An engine has had these, so their values may have moved on from those that were loaded.
+_used_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
 
 class Base(TypedDict):
     """What a run began with. A resumed run keeps that of its checkpoint."""
 
     name: str
-    samples: dict[str, list[float]]  # The first elements of each matrix, if there is a name.
+    samples: dict[str, list[float]]  # The first elements of each tensor, if there is a name.
+    loaded: list[str]  # The tensors known to come from files. Others may be drawn at each start.
 
 
 def name_of(model: nn.Module) -> str:
@@ -46,10 +53,12 @@ def _sample(item: _tables.Item) -> list[float]:
     return samples
 
 
-def describe(model: nn.Module, starting_values: Mapping[str, _tables.Item]) -> Base:
+def describe(model: nn.Module, start: Start) -> Base:
     name = name_of(model)
-    matrices = {key: item for key, item in starting_values.items() if name and len(item.shape) > 1}
-    return Base(name=name, samples={key: _sample(item) for key, item in matrices.items()})
+    samples = {key: _sample(item) for key, item in start.items().items() if name}
+    loaded = [] if model in _used_models else start.loaded_names()
+    _used_models.add(model)
+    return Base(name=name, samples=samples, loaded=loaded)
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -61,12 +70,10 @@ def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
     return False
 
 
-def _differs(weight: Weight, *tables: c_void_p) -> bool:
-    entries = [(table, _tables.find(table, weight.name)) for table in tables]
-    items = [_tables.entry_item(table, e, torch.float32) for table, e in entries if e]
-    numel = weight.shape.numel()
-    for begin in range(0, numel, _CHUNK_NUMEL):
-        chunks = torch.empty(2, min(_CHUNK_NUMEL, numel - begin), dtype=torch.float32, device="cpu")
+def _differs(items: list[_tables.Item], first: int, end: int) -> bool:
+    """Whether two tensors differ in that range of their elements."""
+    for begin in range(first, end, _CHUNK_NUMEL):
+        chunks = torch.empty(2, min(_CHUNK_NUMEL, end - begin), dtype=torch.float32, device="cpu")
         for item, chunk in zip(items, chunks, strict=True):
             item.read(begin, len(chunk), chunk.data_ptr())
         if not _are_alike(*chunks):
@@ -74,67 +81,99 @@ def _differs(weight: Weight, *tables: c_void_p) -> bool:
     return False
 
 
-def _base_weights(weights: Weights, saved: c_void_p) -> list[Weight]:
-    """Those frozen on both sides, but not an adapter's, nor the head that it has replaced."""
-    own_parts = adapters_of(weights.inventory.model) | {"original_module"}
+def _base_weights(weights: Weights, now: Base) -> list[Weight]:
+    """Not an adapter's, nor those that the base's files lack, such as a new head."""
+    adapters, loaded = adapters_of(weights.inventory.model), set(now["loaded"])
     return [
         weight
         for weight in weights.inventory.weights
-        if not weight.wants_training()
-        and not own_parts & set(weight.name.split("."))
-        and (entry := _tables.find(saved, weight.name))
-        and entry.kind == _c.CZ_KIND_FROZEN
-        and entry.shape.to_tuple() == weight.shape
+        if not adapters & set(weight.name.split(".")) and (weight.name in loaded or not loaded)
     ]
 
 
-def _find_other_frozen(weights: Weights, saved: c_void_p, has_same_name: bool) -> str | None:
-    compared = _base_weights(weights, saved)
-    # Under the same name, a few tensors may be drawn anew at each start, as added tokens are.
-    n_allowed = len(compared) // 2 if has_same_name else 0
-    differing: list[str] = []
+def _is_frozen_in_both(weight: Weight, saved: c_void_p) -> bool:
+    """A head that an adapter has replaced does not count."""
+    if weight.wants_training() or "original_module" in weight.name.split("."):
+        return False
+    entry = _tables.find(saved, weight.name)
+    if entry is None or entry.kind != _c.CZ_KIND_FROZEN:
+        return False
+    return bool(entry.shape.to_tuple() == weight.shape)
+
+
+def _token_tables(model: nn.Module) -> set[torch.Tensor]:
+    """The parameters that have a row for each token."""
+    tables: set[torch.Tensor] = set()
+    for getter in ("get_input_embeddings", "get_output_embeddings"):
+        with contextlib.suppress(AttributeError, NotImplementedError):
+            tables.update(getattr(model, getter)().parameters())
+    return tables
+
+
+def _numel_before_added_rows(items: list[_tables.Item]) -> int:
+    """Added tokens are drawn anew at each start, so they are the last rows, and all differ."""
+    n_rows, width = items[0].shape[0], math.prod(items[0].shape[1:])
+
+    def is_other(row: int) -> bool:
+        return _differs(items, row * width, (row + 1) * width)
+
+    if n_rows == 0 or not is_other(n_rows - 1):
+        return n_rows * width
+    return width * bisect.bisect_left(range(n_rows), True, lo=1, key=is_other)
+
+
+def _find_other_frozen(
+    weights: Weights, now: Base, saved: c_void_p, has_same_name: bool
+) -> str | None:
+    may_have_grown = _token_tables(weights.inventory.model) if has_same_name else set()
+    compared = [w for w in _base_weights(weights, now) if _is_frozen_in_both(w, saved)]
     with weights.native.table() as live:
         for weight in compared:
-            if _differs(weight, live, saved):
-                differing.append(weight.name)
-            if len(differing) > n_allowed:
-                return differing[0]
+            entries = [(table, _tables.find(table, weight.name)) for table in (live, saved)]
+            items = [_tables.entry_item(table, e, torch.float32) for table, e in entries if e]
+            is_table = weight.parameter in may_have_grown
+            numel = _numel_before_added_rows(items) if is_table else weight.shape.numel()
+            if _differs(items, 0, numel):
+                return weight.name
     return None
 
 
 def _is_own_output(name: str, tag: Path) -> bool:
-    run = tag.resolve().parent
-    run = run.parent if run.name.startswith("checkpoint-") else run  # The Trainer's layout.
-    return Path(name).exists() and Path(name).resolve().is_relative_to(run)
+    """The run's folder and the Trainer's checkpoint-N may hold the model of any of its steps."""
+
+    def run_of(folder: Path) -> Path:
+        return folder.parent if folder.name.startswith("checkpoint-") else folder
+
+    return Path(name).is_dir() and run_of(Path(name).resolve()) == run_of(tag.resolve().parent)
 
 
-def _find_other_start(now: Base, before: Base, saved: c_void_p) -> str | None:
-    """Most matrices must be those that the run began with, or has now. A new head is neither."""
-    differing = []
-    for name, sample in now["samples"].items():
-        known = [before["samples"].get(name, [])]
+def _find_other_start(weights: Weights, now: Base, before: Base, saved: c_void_p) -> str | None:
+    """Each tensor must be as the run began with it, or as the checkpoint has it."""
+    for name in (w.name for w in _base_weights(weights, now) if w.name in before["samples"]):
+        sample, known = now["samples"][name], [before["samples"][name]]
         if entry := _tables.find(saved, name):
             known.append(_sample(_tables.entry_item(saved, entry, torch.float32)))
         candidates = (torch.tensor(other) for other in known if len(other) == len(sample))
         if not any(_are_alike(torch.tensor(sample), other) for other in candidates):
-            differing.append(name)
-    return differing[0] if 2 * len(differing) > len(now["samples"]) else None
+            return name
+    return None
 
 
 def check(weights: Weights, now: Base, before: Base | None, saved: c_void_p, tag: str) -> None:
     """Reading is a part of a pass.
 
-    A model that names no base and has no adapter is just a place for a checkpoint's values.
+    A model that names no base and has no adapter is just a place for a checkpoint's values. So is
+    one of the run's name that was not loaded, as in training from scratch.
     """
     name, saved_name = now["name"], before["name"] if before else ""
     is_renamed = name not in ("", saved_name)
     has_adapter = bool(adapters_of(weights.inventory.model))
     odd = None
     if is_renamed or has_adapter:
-        odd = _find_other_frozen(weights, saved, has_same_name=bool(name) and not is_renamed)
-    is_stranger = is_renamed and not has_adapter and not _is_own_output(name, Path(tag))
-    if not odd and is_stranger and before and saved_name:
-        odd = _find_other_start(now, before, saved)
+        odd = _find_other_frozen(weights, now, saved, has_same_name=bool(name) and not is_renamed)
+    claims_base = bool(name) and (is_renamed or bool(now["loaded"]))
+    if not odd and before and claims_base and not _is_own_output(name, Path(tag)):
+        odd = _find_other_start(weights, now, before, saved)
     if odd:
         raise FormatError(
             f'{tag} was trained on another base: this model has other values, as in "{odd}"; '

@@ -162,7 +162,7 @@ def initialize(
             native.open_gpu(gpu)
         start.share(native.ranks)
         with native.ranks.together():
-            base = _base.describe(model, start.items())
+            base = _base.describe(model, start)
         held = _start_engine(native, inventory, groups, settings, start)
         held.bind(inventory.units)
         on_failure.pop_all()

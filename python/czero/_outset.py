@@ -7,8 +7,10 @@ what the script now asks for anew, which the checkpoint must not undo.
 # ruff: noqa: ANN401
 
 import copy
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch.optim.lr_scheduler import LambdaLR
 
 from czero.errors import ConfigError
@@ -17,6 +19,8 @@ from czero.optimizer import ConfigScheduler, Group, Optimizer
 Outset = dict[str, Any]
 
 _POSITIONS = ("last_epoch", "last_batch_iteration")
+# What follows from a scheduler's position, or is no part of its schedule.
+_NO_SETTINGS = (*_POSITIONS, "_last_lr", "_step_count", "verbose")
 
 
 def _is_plain(value: Any) -> bool:
@@ -30,16 +34,40 @@ def _initial_rate(group: Group) -> float:
     return float(group["initial_lr" if "initial_lr" in group else "lr"])
 
 
+def _settings_in(value: Any, path: str, owners: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Plain values by their paths, at any depth. `owners` has the ids of what holds `value`."""
+    if id(value) in owners or isinstance(value, torch.optim.Optimizer):
+        return
+    owners = (*owners, id(value))
+    if hasattr(value, "tolist"):
+        yield from _settings_in(value.tolist(), path, owners)
+    elif _is_plain(value):
+        yield path, copy.deepcopy(value)
+    elif isinstance(value, list | tuple):
+        yield f"number of {path}", len(value)
+        for index, item in enumerate(value):
+            yield from _settings_in(item, f"{path}[{index}]", owners)
+    elif isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        for key in (key for key in value if key not in _NO_SETTINGS):
+            yield from _settings_in(value[key], f"{path}.{key}" if path else key, owners)
+    elif isinstance(value, Mapping | set | frozenset):  # Such as MultiStepLR's milestones.
+        items = value.items() if isinstance(value, Mapping) else value
+        yield from _settings_in(sorted(items, key=repr), path, owners)
+    else:
+        yield path, getattr(value, "__qualname__", type(value).__qualname__)
+        yield from _settings_in(getattr(value, "__dict__", {}), path, owners)
+
+
 def describe_scheduler(scheduler: Any) -> dict[str, Any] | None:
     """The settings that load_state_dict() would replace. Call it before the first step."""
     if isinstance(scheduler, ConfigScheduler) or not hasattr(scheduler, "state_dict"):
         return None
-    state = {} if isinstance(scheduler, LambdaLR) else scheduler.state_dict()
-    settings = {
-        key: copy.deepcopy(value)
-        for key, value in state.items()
-        if _is_plain(value) and not key.startswith("_") and key not in _POSITIONS
-    }
+    state = scheduler.state_dict()
+    if isinstance(scheduler, LambdaLR):  # Only the attributes of callable objects are replaced.
+        state = {"lr_lambdas": state.get("lr_lambdas")}
+    if parts := getattr(scheduler, "_schedulers", None):  # Their states do not name their types.
+        state = {"sequence": [type(part).__name__ for part in parts], **state}
+    settings = dict(_settings_in(state, ""))
     if not isinstance(scheduler, LambdaLR) and hasattr(scheduler, "optimizer"):
         groups = scheduler.optimizer.param_groups
         settings["lr"] = [_initial_rate(group) for group in groups]
@@ -66,6 +94,35 @@ def check_same_scheduler(
                 f"the scheduler's {key} is {value}, but the checkpoint's state would make it "
                 f"{saved[key]} again; resume with that, or {remedy}"
             )
+
+
+def describe_pace(batch_rows: int | None, config: dict[str, Any]) -> dict[str, Any]:
+    """The rows of a step, and the lengths that the config's schedule counts in steps."""
+    numbers = (config.get("scheduler") or {}).get("params", {})
+    return {"rows": batch_rows, "lengths": {k: v for k, v in numbers.items() if "step" in k}}
+
+
+def _has_other_factors(scheduler: LambdaLR, state: dict[str, Any]) -> bool:
+    """At the checkpoint's position."""
+    groups = zip(scheduler.lr_lambdas, state["base_lrs"], state["_last_lr"], strict=False)
+    return any(base * factor(state["last_epoch"]) != rate for factor, base, rate in groups)
+
+
+def check_same_pace(now: dict[str, Any], scheduler: Any, state: dict[str, Any]) -> None:
+    """A schedule that was rescaled for another batch has the checkpoint's step at another share."""
+    saved = state.get("pace", now)
+    if None in (now["rows"], saved["rows"]) or now["rows"] == saved["rows"]:
+        return
+    if isinstance(scheduler, LambdaLR):
+        is_rescaled = _has_other_factors(scheduler, state["scheduler"])
+    else:
+        is_rescaled = isinstance(scheduler, ConfigScheduler) and now["lengths"] != saved["lengths"]
+    if is_rescaled:
+        raise ConfigError(
+            f"a step took {saved['rows']} rows and now takes {now['rows']}, and the schedule has "
+            "other lengths, so it would jump to another share of the run; keep train_batch_size "
+            "by changing gradient_accumulation_steps, or keep the schedule's lengths"
+        )
 
 
 def restore_groups(groups: list[Group], now: Outset, state: dict[str, Any]) -> None:

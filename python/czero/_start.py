@@ -119,6 +119,11 @@ class Start:
                 stacklevel=2,
             )
 
+    def loaded_names(self) -> list[str]:
+        """Those from the files, and those that transformers' from_pretrained marks as loaded."""
+        marked = (n for n, p in self._own.items() if getattr(p, "_is_hf_initialized", False))
+        return [*self._from_files, *marked]
+
     def items(self) -> dict[str, _tables.Item]:
         return {**self._from_files, **{n: _tables.tensor_item(p) for n, p in self._own.items()}}
 

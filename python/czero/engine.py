@@ -54,6 +54,7 @@ class Engine(Settings, nn.Module):
         self._sum.values = GradientValues(weights.native, n_tensors, self._meet_for_gradients)
         self._own_base = self._run_base = base  # They part when a run is resumed.
         self._outset = _outset.describe(optimizer, lr_scheduler)
+        self._pace = _outset.describe_pace(self.train_batch_size(), self.config)
         self._n_accumulated = 0  # Of micro_steps, since the last update.
         self._boundary: bool | None = None
         self._has_graph = False  # The model was called with gradients since the last backward().
@@ -267,6 +268,7 @@ class Engine(Settings, nn.Module):
             "groups": self.optimizer.group_settings(),
             "scheduler": scheduler.state_dict() if hasattr(scheduler, "state_dict") else None,
             "outset": self._outset,
+            "pace": self._pace,
             "base": self._run_base,
             "global_samples": self.global_samples,
             "extra_state": {name: module.get_extra_state() for name, module in modules.items()},
@@ -325,6 +327,7 @@ class Engine(Settings, nn.Module):
                 self._check_base(checkpoint, state.get("base"))
             if load_lr_scheduler_states and not load_module_only:
                 self._check_scheduler(state, checkpoint.path)
+                _outset.check_same_pace(self._pace, self.lr_scheduler, state)
             options = _c.cz_load_options(partial=not load_module_strict)
             if load_module_only:
                 options.weights = checkpoint.table

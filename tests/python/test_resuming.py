@@ -1,14 +1,15 @@
 """A resume that is asked for something new does it, or fails."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import peft
 import pytest
 import torch
 import transformers
-from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
-from trainers import make_rows, train
+from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, MultiStepLR, OneCycleLR, SequentialLR
+from trainers import make_rows, make_trainer, train
 
 import czero
 import training
@@ -70,6 +71,56 @@ def resume_another_schedule(folder):
 
 def test_a_schedule_that_cannot_go_on_is_an_error(ranks, tmp_path):
     ranks(2).run(resume_another_schedule, tmp_path)
+
+
+class Decay:
+    def __init__(self, length):
+        self.length = length
+
+    def __call__(self, step):
+        return 1 - step / self.length
+
+
+def resume_hidden_settings(folder):
+    schedules = {
+        "gamma": lambda n, o: SequentialLR(o, [ExponentialLR(o, 1), ExponentialLR(o, 1 / n)], [1]),
+        "length": lambda n, o: LambdaLR(o, Decay(n)),
+        "milestones": lambda n, o: MultiStepLR(o, [n]),
+        "end_step": lambda n, o: OneCycleLR(o, 0.01, total_steps=20, pct_start=1 / n),
+    }
+    for setting, make in schedules.items():
+        first = saved(start_with(partial(make, 4)), folder / setting)
+        assert resumed_group(folder / setting, partial(make, 4))["lr"] == first.get_lr()[0]
+        with pytest.raises(czero.Error, match=f"{setting} is"):
+            resumed_group(folder / setting, partial(make, 5))
+
+
+def test_no_setting_of_a_scheduler_is_undone(ranks, tmp_path):
+    ranks(1).run(resume_hidden_settings, tmp_path)
+
+
+def resume_with_another_batch(folder):
+    def start_at(rows, length, is_in_config):
+        config = training.config(0) | {"train_micro_batch_size_per_gpu": rows}
+        if is_in_config:
+            numbers = {"warmup_num_steps": 0, "total_num_steps": length}
+            config["scheduler"] = {"type": "linear", "params": numbers}
+        own = None if is_in_config else lambda o: LambdaLR(o, lambda step: 1 - step / length)
+        return czero.initialize(model=build("mlp"), lr_scheduler=own, config=config)[0]
+
+    for is_in_config in (True, False):
+        run = folder / str(is_in_config)
+        first = saved(start_at(4, 8, is_in_config), run)
+        with pytest.raises(czero.Error, match="took 4 rows and now takes 8"):
+            start_at(8, 4, is_in_config).load_checkpoint(run)
+        for rows, length, share in ((8, 8, 1), (4, 4, 2 / 3)):
+            engine = start_at(rows, length, is_in_config)
+            engine.load_checkpoint(run)
+            assert engine.get_lr()[0] == pytest.approx(first.get_lr()[0] * share)
+
+
+def test_a_schedule_rescaled_for_another_batch_is_an_error(ranks, tmp_path):
+    ranks(1).run(resume_with_another_batch, tmp_path)
 
 
 def resume_from_deepspeed(folder):
@@ -138,22 +189,61 @@ def resume_with_nothing_frozen(folder):
     def start_from(name):
         return start(transformers.AutoModelForCausalLM.from_pretrained(folder / name), 2)
 
-    for name, seed in (("base", 0), ("copy", 0), ("other", 1)):
+    for name, seed in (("base", 0), ("copy", 0), ("run/other", 1)):
         build("llama", seed).save_pretrained(folder / name)
     first = start_from("base")
     training.train(first, token_loss, 1)
-    first.save_pretrained(folder / "run" / "earlier")
+    first.save_pretrained(folder / "run")
     saved(first, folder / "run", token_loss).save_pretrained(folder / "export")
-    for name in ("run/earlier", "export", "copy"):
+    for name in ("run", "export", "copy"):
         engine = start_from(name)
         engine.load_checkpoint(folder / "run")
         engine.save_checkpoint(folder / "run")
     with pytest.raises(czero.Error, match=r"another base.* start from .*/base,"):
-        start_from("other").load_checkpoint(folder / "run")
+        start_from("run/other").load_checkpoint(folder / "run")
 
 
 def test_a_runs_own_output_is_not_another_base(ranks, tmp_path):
     ranks(1).run(resume_with_nothing_frozen, tmp_path)
+
+
+def resume_on_a_replaced_base(has_adapter, name, row, folder):
+    def start_anew(seed):
+        torch.manual_seed(seed)  # For the head and the added tokens.
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "base")
+        model.resize_token_embeddings(training.VOCABULARY + 2, mean_resizing=False)
+        return start(peft.get_peft_model(model, peft.LoraConfig(r=2)) if has_adapter else model, 2)
+
+    base = build("llama")
+    base.save_pretrained(folder / "base")
+    start_anew(0).save_checkpoint(folder / "run")
+    start_anew(1).load_checkpoint(folder / "run")
+    base.get_parameter(f"model.{name}.weight").data[row] += 0.01
+    base.save_pretrained(folder / "base")
+    with pytest.raises(czero.Error, match=f"another base.*{name}"):
+        start_anew(0).load_checkpoint(folder / "run")
+
+
+@pytest.mark.parametrize(
+    ("has_adapter", "name", "row"),
+    [(False, "norm", 0), (True, "layers.0.self_attn.v_proj", -1), (True, "embed_tokens", -4)],
+)
+def test_one_other_tensor_makes_another_base(ranks, tmp_path, has_adapter, name, row):
+    ranks(1).run(resume_on_a_replaced_base, has_adapter, name, row, tmp_path)
+
+
+def resume_in_the_same_trainer(folder):
+    build("llama").save_pretrained(folder / "base")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder / "base")
+    trainer = make_trainer(2, model, output_dir=str(folder / "run"), max_steps=3, **SAVING)
+    trainer.train()
+    whole = whole_state(trainer.engine)
+    trainer.train(str(folder / "run" / "checkpoint-2"))
+    assert_equal(whole_state(trainer.engine), whole)
+
+
+def test_a_model_that_the_run_has_trained_is_not_another_base(ranks, tmp_path):
+    ranks(1).run(resume_in_the_same_trainer, tmp_path)
 
 
 def refuses(message, folder, **changes):
@@ -170,6 +260,7 @@ def resume_the_trainer(run):
     refuses("other rows", middle, parts=new_rows)
     refuses("seed 42", middle, seed=1)
     refuses("none would follow", end, learning_rate=0.5)
+    refuses("none would follow", end, weight_decay=0.5)
     refuses("none would follow", end, num_train_epochs=1)
     refuses("none would follow", end, parts=new_rows, ignore_data_skip=True)
 
@@ -184,6 +275,51 @@ def resume_the_trainer(run):
 
 def test_the_trainer_follows_new_settings_or_fails(ranks, tmp_path):
     ranks(1).run(resume_the_trainer, tmp_path)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(make_rows())
+
+
+def resume_unproven_requests(folder):
+    def own_rate(rate):
+        model = build("gpt2")
+        optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
+        return {"model": model, "parts": {"optimizers": (optimizer, None)}}
+
+    rows = make_rows(512)
+    unsampled = [rows[0], rows[0], *rows[2:]]
+    runs = {
+        "stream": [{"parts": {"train_dataset": Stream()}}] * 2,
+        "rate": [own_rate(0.01), own_rate(0.02)],
+        "row": [{"parts": {"train_dataset": data}} for data in (rows, unsampled)],
+    }
+    for name, (first, second) in runs.items():
+        train(2, output_dir=str(folder / name), max_steps=2, **SAVING, **first)
+        refuses("none would follow", folder / name / "checkpoint-2", max_steps=2, **second)
+
+
+def test_a_finished_run_resumes_only_for_the_same_request(ranks, tmp_path):
+    ranks(1).run(resume_unproven_requests, tmp_path)
+
+
+class CountedRows(list):
+    n_read = 0
+
+    def __getitem__(self, index):
+        self.n_read += 1
+        return super().__getitem__(index)
+
+
+def count_rows_read(stage):
+    rows = CountedRows(make_rows())
+    train(stage, parts={"train_dataset": rows}, max_steps=1)
+    return rows.n_read
+
+
+def test_the_trainer_reads_no_extra_rows(ranks):
+    assert ranks(1).run(count_rows_read, 2) == ranks(1).run(count_rows_read, None)
 
 
 def resume_without_moments(run):

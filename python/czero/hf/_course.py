@@ -6,18 +6,26 @@ rows it would skip or repeat some without a word, or make no step at all.
 
 # ruff: noqa: ANN401
 
-import math
-import random
-import zlib
-from collections.abc import Mapping
+import hashlib
+import json
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
 from czero.errors import ConfigError
+from czero.hf import _rows
+from czero.hf._fill import make_config
 
-_N_SAMPLED_ROWS = 256
+_TRAINING_ARGUMENTS = (
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+    "label_smoothing_factor",
+    "lr_scheduler_kwargs",
+    "lr_scheduler_type",
+    "max_grad_norm",
+    "neftune_noise_alpha",
+    "warmup_steps",
+    "weight_decay",
+)
 
 
 class Course(NamedTuple):
@@ -28,47 +36,28 @@ class Course(NamedTuple):
     rows_checksum: int | None
     data_seed: int
     learning_rate: float
-
-
-def _values(row: Any) -> Any:
-    """Equal for equal rows, whatever holds them."""
-    if isinstance(row, Mapping):
-        return [(str(key), _values(row[key])) for key in sorted(row, key=str)]
-    if hasattr(row, "tolist"):
-        return row.tolist()
-    if isinstance(row, list | tuple):
-        return [_values(value) for value in row]
-    return row if isinstance(row, str | bytes | int | float | None) else type(row).__name__
-
-
-def _checksum(rows: Any, seed: int) -> int:
-    """Of evenly spaced rows. It leaves the random generators as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    checksum = 0
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(seed)
-            np.random.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            for index in range(0, len(rows), math.ceil(len(rows) / _N_SAMPLED_ROWS) or 1):
-                checksum = zlib.crc32(repr(_values(rows[index])).encode(), checksum)
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-    return checksum
+    request: str | None = None  # See describe_request().
 
 
 def describe_rows(rows: Any) -> tuple[int | None, int | None]:
-    """Their number and checksum, as far as they can be known. Rows drawn at random have none."""
-    if not hasattr(rows, "__len__"):
-        return None, None
-    if isinstance(rows, torch.utils.data.IterableDataset):
-        return len(rows), None
-    try:
-        first, second = _checksum(rows, 0), _checksum(rows, 1)
-    except (TypeError, LookupError, NotImplementedError):  # They go by a sampler's own keys.
-        return len(rows), None
-    return len(rows), first if first == second else None
+    """Their number and checksum, as far as they can be known."""
+    return len(rows) if hasattr(rows, "__len__") else None, _rows.checksum(rows)
+
+
+def describe_request(trainer: Any) -> str | None:
+    """Equal only for the same rows and settings. Call it before the Trainer makes its optimizer.
+
+    None if nothing proves that, as with a stream, or the script's own optimizer or scheduler.
+    """
+    rows = _rows.identity(trainer.train_dataset)
+    if rows is None or trainer.optimizer or trainer.lr_scheduler:
+        return None
+    settings = {name: getattr(trainer.args, name, None) for name in _TRAINING_ARGUMENTS}
+    config = make_config(trainer.args, n_steps=None)
+    settings["deepspeed"] = [config.get(block) for block in ("optimizer", "scheduler")]
+    trained = [name for name, p in trainer.model.named_parameters() if p.requires_grad]
+    request = [rows, settings, trained, trainer.optimizer_cls_and_kwargs]
+    return hashlib.sha256(json.dumps(request, sort_keys=True, default=repr).encode()).hexdigest()
 
 
 def _change_of_data(now: Course, saved: Course, step: int) -> str | None:
@@ -98,6 +87,12 @@ def _infer_change(now: Course, state: Any) -> str | None:
     )
 
 
+def _is_repeat(now: Course, saved: Course | None) -> bool:
+    if saved is None or now.request is None:
+        return False
+    return (now.request, now.learning_rate) == (saved.request, saved.learning_rate)
+
+
 def check_resume(now: Course, saved: Course | None, state: Any, args: Any, folder: str) -> None:
     """`state` is the checkpoint's TrainerState."""
     step = state.global_step
@@ -109,10 +104,9 @@ def check_resume(now: Course, saved: Course | None, state: Any, args: Any, folde
             f"cannot resume {folder} after step {step}: {change}. Or set ignore_data_skip and "
             "max_steps to go on regardless, or start a new run from that folder's model"
         )
-    has_new_rate = saved is not None and saved.learning_rate != now.learning_rate
-    if step > now.n_steps or (step == now.n_steps and (change or has_new_rate)):
+    if step > now.n_steps or (step == now.n_steps and (change or not _is_repeat(now, saved))):
         raise ConfigError(
             f"{folder} has made {step} steps, and this run is to end after {now.n_steps}, so none "
-            "would follow its settings; raise num_train_epochs or max_steps, or start a new run "
-            "from that folder's model"
+            "would follow its data and settings, which are not known to be the same; raise "
+            "num_train_epochs or max_steps, or load that folder's model and do not resume"
         )

@@ -112,6 +112,7 @@ class TrainerMixin(_Trainer):
             *_course.describe_rows(self.train_dataset),
             data_seed=args.seed if args.data_seed is None else args.data_seed,
             learning_rate=float(args.learning_rate),
+            request=_course.describe_request(self),
         )
         return values
 
