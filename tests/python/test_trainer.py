@@ -174,6 +174,50 @@ def test_16_bits_round_only_what_enters_a_layer(ranks, stage):
     ranks(1).run(score_in_bf16, stage)
 
 
+class Mixer(torch.nn.Module):
+    """Its later floats meet 16 bits in products, by keyword, and after they were promoted."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention = torch.nn.MultiheadAttention(2, 1, batch_first=True)
+        self.norm = torch.nn.LayerNorm(2)
+        self.head = torch.nn.Parameter(torch.ones(2))
+
+    def forward(self, x, memory, edges, labels):
+        hidden = self.attention(query=x, key=memory, value=self.norm(input=labels))[0]
+        hidden = torch.utils.checkpoint.checkpoint(torch.bmm, edges, hidden, use_reentrant=False)
+        return {"loss": ((hidden + memory) @ self.head).float().square().mean()}
+
+
+def mix(stage, bf16):
+    torch.manual_seed(0)
+    names = ("x", "memory", "edges", "labels")
+    rows = [dict(zip(names, row, strict=True)) for row in torch.randn(12, 4, 2, 2)]
+    parts = {"train_dataset": rows, "data_collator": None}
+    return train(stage, Mixer(), parts, max_steps=2, bf16=bf16)["loss"]
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_16_bits_take_any_number_of_float_inputs(ranks, stage):
+    (expected,) = ranks(1).run(mix, None, False)
+    assert ranks(1).run(mix, stage, True)[0] == pytest.approx(expected, rel=2e-2)
+
+
+def forecast_in_bf16(kind, name, target):
+    sizes = {"d_model": 8, "ffn_dim": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.PatchTSTConfig(context_length=8, prediction_length=1, **sizes)
+    model, seen = getattr(transformers, kind)(config), []
+    model.register_forward_pre_hook(lambda *call: seen.append(call[2][name]), with_kwargs=True)
+    rows = [{"past_values": row, name: torch.tensor(target)} for row in torch.randn(6, 8, 1)]
+    train(2, model, {"train_dataset": rows, "data_collator": None}, max_steps=1, bf16=True)
+    assert seen[0].tolist() == [target] * 6
+
+
+def test_16_bits_do_not_round_the_targets_of_a_time_series(ranks):
+    ranks(1).run(forecast_in_bf16, "PatchTSTForRegression", "target_values", [1001.0])
+    ranks(1).run(forecast_in_bf16, "PatchTSTForPrediction", "future_values", [[1001.0]])
+
+
 class Clipper(transformers.TrainerCallback):
     def __init__(self):
         self.norms = []

@@ -2,6 +2,7 @@
 
 # ruff: noqa: ANN401
 
+import contextlib
 import inspect
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,9 @@ from torch import nn
 
 from czero._hooks import Hook
 
-_FOR_LOSS = re.compile(r"(^|_)labels?($|_)|^(targets?|(sample_|loss_)weights?)$")
+_FOR_LOSS = re.compile(
+    r"(^|_)labels?($|_)|^(targets?|(target|future)_values|(sample_|loss_)weights?)$"
+)
 
 
 def _convert(data: Any, dtype: torch.dtype) -> Any:
@@ -42,7 +45,7 @@ def _features(model: nn.Module) -> set[str]:
 
 
 class Floats:
-    """An input of unknown use keeps its type until it enters a layer that has weights."""
+    """Targets, and inputs of unknown use, keep their type until they enter a layer or a product."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype, label_names: Iterable[str]) -> None:
         self._model = model
@@ -59,25 +62,37 @@ class Floats:
             return _convert(inputs, self._dtype)
         prepared = dict(inputs)
         for key, value in inputs.items():
-            if key in self._label_names or _FOR_LOSS.search(str(key)):
-                continue
-            if key in self._features:
+            is_for_loss = key in self._label_names or _FOR_LOSS.search(str(key))
+            if key in self._features and not is_for_loss:
                 prepared[key] = _convert(value, self._dtype)
             elif _has_floats(value):
                 self._watch_layers()
         kind: Any = type(inputs)
         return kind(prepared)
 
+    def rounding_products(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+        """For the forward pass, once an input has kept its type: products take only one type."""
+        if not self._hooks:
+            return contextlib.nullcontext()
+        autocast: contextlib.AbstractContextManager[Any] = torch.autocast(device.type, self._dtype)
+        return autocast
+
     def _watch_layers(self) -> None:
+        """Autocast leaves some layers alone, such as norms on the CPU."""
         if not self._hooks:
             hook = Hook(self._round_arguments)
             layers = (module for module in self._model.modules() if module._parameters)
-            self._hooks = [layer.register_forward_pre_hook(hook) for layer in layers]
+            self._hooks = [
+                layer.register_forward_pre_hook(hook, with_kwargs=True) for layer in layers
+            ]
 
-    def _round_arguments(self, layer: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _round_arguments(
+        self, layer: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A layer of the user's own may be a loss, whose later arguments are targets."""
-        n_rounded = len(arguments) if type(layer).__module__.startswith("torch.nn.") else 1
-        return (*_convert(arguments[:n_rounded], self._dtype), *arguments[n_rounded:])
+        if type(layer).__module__.startswith("torch.nn."):
+            return _convert(arguments, self._dtype), _convert(named, self._dtype)
+        return (*_convert(arguments[:1], self._dtype), *arguments[1:]), named
 
     def remove_hooks(self) -> None:
         for hook in self._hooks:

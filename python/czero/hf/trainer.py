@@ -176,6 +176,14 @@ class TrainerMixin(_Trainer):
         inputs = super()._prepare_inputs(inputs)
         return self._floats.prepare(inputs) if self._floats else inputs
 
+    @contextlib.contextmanager
+    def compute_loss_context_manager(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(super().compute_loss_context_manager())
+            if self._floats is not None:
+                stack.enter_context(self._floats.rounding_products(self.args.device))
+            yield
+
     def _clip_grad_norm(self, model: nn.Module) -> Any:
         """The step clips at no cost, and then fills in the norm. A callback cannot wait so long."""
         idle = transformers.TrainerCallback.on_pre_optimizer_step
