@@ -11,7 +11,7 @@ from torch import nn
 from czero._gradient_values import refusal
 from czero._held_gradient import HeldGradient
 from czero._inventory import Weight
-from czero.errors import ArgumentError
+from czero.errors import ArgumentError, UnsupportedError
 
 if TYPE_CHECKING:
     from czero._weights import Weights
@@ -52,13 +52,29 @@ class Link:
     def assign(self, values: torch.Tensor) -> None:
         """What setting .data does. As in PyTorch, views of the old values keep them."""
         with unguarded():
-            is_alias = values.untyped_storage()._cdata == self.data.untyped_storage()._cdata
+            is_alias = self._shares_storage(values)
             place = (values.storage_offset(), values.stride())
             if is_alias and place == (self.data.storage_offset(), self.data.stride()):
                 return  # As in p.data += 1.
+            self._check_no_tie(values)
         new = values.detach().clone()
         self.owner.part_from_views(self, values)
         self.lend().copy_(new)
+
+    def _shares_storage(self, values: torch.Tensor) -> bool:
+        return bool(values.untyped_storage()._cdata == self.data.untyped_storage()._cdata)
+
+    def _check_no_tie(self, values: torch.Tensor) -> None:
+        """PyTorch would let the two parameters share their memory. Call it unguarded."""
+        links = (weight.parameter._czero for weight in self.owner.inventory.weights)
+        aliases = (link for link in links if link._shares_storage(values))
+        source = link_of(values) or next(aliases, self)
+        if source is not self:
+            raise UnsupportedError(
+                f'cannot let "{self.weight.name}" share its memory with "{source.weight.name}"; to '
+                "tie them, use one Parameter in both places before initialize; to copy the "
+                "values, clone() them"
+            )
 
     def _version(self) -> int:
         return int(self.weight.parameter._version + self.data._version)

@@ -13,6 +13,7 @@ class Place(enum.IntEnum):
     BACKWARD = 1
     GRADIENTS = 2
     UPDATE = 3
+    DISCARD = 4
 
 
 _DOINGS = {
@@ -20,6 +21,7 @@ _DOINGS = {
     Place.BACKWARD: "is in backward()",
     Place.GRADIENTS: "uses the values of .grad",
     Place.UPDATE: "is in step()",
+    Place.DISCARD: "discards gradients with zero_grad()",
 }
 
 

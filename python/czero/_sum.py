@@ -6,6 +6,7 @@ import torch
 
 from czero._c import lib
 from czero._gradient_values import GradientValues, refusal
+from czero._habit import Habit
 from czero._held_gradient import HeldGradient
 from czero._inventory import Inventory, Weight
 from czero._native import Native
@@ -23,34 +24,32 @@ class Sum:
         self.was_cut = False  # Something was dropped since the last update.
         self._held: set[Weight] = set()  # Those that may have a gradient on some rank.
         self._dropped: dict[Weight, bool] = {}  # True: zeros take its place.
-        # Many loops call zero_grad() around every step(), and leave accumulating to the engine.
-        self._is_between_micro_batches = False
-        self._was_asked_between = False
-        self._is_habit = True
+        self._habit = Habit()
 
     @property
     def exists(self) -> bool:
         return bool(self._held)
 
+    @property
+    def has_untold_drops(self) -> bool:
+        return bool(self._dropped)
+
     def begin_micro_batch(self) -> None:
-        """Collective."""
+        """The engine must have been told of all drops."""
+        self._habit.check_and_leave()
         self.values.close()
-        self.tell_engine()
-        if self._is_between_micro_batches:
-            self._is_habit = self._was_asked_between
-        self._is_between_micro_batches = False
         self._held = {weight for weight in self._inventory.weights if not weight.frozen}
 
     def end_micro_batch(self) -> None:
         """At a step() that does not update."""
-        self._is_between_micro_batches = True
-        self._was_asked_between = False
+        self._habit.enter()
 
     def clear(self) -> None:
         """At an update."""
         self.values.close()
         self._held.clear()
-        self.was_cut = self._is_between_micro_batches = False
+        self._habit.leave()
+        self.was_cut = False
 
     def give_up(self) -> None:
         """Collective. Drops all that any rank has accumulated."""
@@ -74,19 +73,34 @@ class Sum:
         return gradient
 
     def drop(self, weight: Weight, as_zeros: bool = False) -> None:
-        if self._is_between_micro_batches:
-            self._was_asked_between = True
-            if self._is_habit:
-                return
-        if weight in self._held:
-            self.values.close()
-            self._dropped[weight] = as_zeros
-            self.was_cut = True
-            if not as_zeros:
-                self._held.remove(weight)
+        if weight not in self._held:
+            return
+        if self._habit.is_between_micro_batches:
+            self._habit.asked.add(weight)
+            return
+        self.values.close()
+        self._dropped[weight] = as_zeros
+        self.was_cut = True
+        if not as_zeros:
+            self._held.remove(weight)
+
+    def drop_if_asked(self) -> None:
+        """Before a load, where zero_grad() between micro-batches can only mean to drop."""
+        if self._held and self._held <= self._habit.asked:
+            self._habit.leave()
+            for weight in list(self._held):
+                self.drop(weight)
+
+    def tell_engine_if_alike(self) -> bool:
+        """Collective, outside a pass. Does nothing and is false if the ranks' drops differ."""
+        drops = sorted((weight.index, as_zeros) for weight, as_zeros in self._dropped.items())
+        are_same = self._native.ranks.are_same(hash(tuple(drops)))
+        if are_same:
+            self.tell_engine()
+        return are_same
 
     def tell_engine(self) -> None:
-        """Collective if anything was dropped."""
+        """Collective if anything was dropped. Drops that differ stop the engine."""
         dropped, self._dropped = self._dropped, {}
         for as_zeros in (False, True):
             if indices := sorted(w.index for w, kind in dropped.items() if kind == as_zeros):

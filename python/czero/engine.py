@@ -110,9 +110,10 @@ class Engine(Settings, nn.Module):
 
         n_micro_batches = self.gradient_accumulation_steps() if scale_wrt_gas else 1
         scale = native.info().loss_scale / (n_micro_batches * self.world_size)
+        self._tell_drops()
+        self._sum.begin_micro_batch()
         self._has_graph = False
         self._has_backward = True
-        self._sum.begin_micro_batch()
         try:
             self._gradients.backward(loss.float() * scale, retain_graph)
         except BaseException as failure:
@@ -130,8 +131,20 @@ class Engine(Settings, nn.Module):
 
     def _meet_for_gradients(self) -> None:
         self._weights.check_idle("use the values of .grad")
+        self._tell_drops()
         self._roll_call.attend(Place.GRADIENTS)
-        self._sum.tell_engine()
+
+    def _tell_drops(self) -> None:
+        """Collective if anything was dropped. Ranks that disagree give up the step."""
+        if not self._sum.has_untold_drops:
+            return
+        self._roll_call.attend(Place.DISCARD)
+        if not self._sum.tell_engine_if_alike():
+            self._give_up_step()
+            raise ArgumentError(
+                "the ranks discard different gradients, so this step was given up; call "
+                "zero_grad() alike on all. The last update can still be saved"
+            )
 
     def _give_up_step(self) -> None:
         """The ranks may have got to different micro-batches, so all go back to the last update."""
@@ -173,8 +186,8 @@ class Engine(Settings, nn.Module):
     def _update(self) -> None:
         native, inventory = self._native, self._weights.inventory
         self._weights.check_idle("step")
+        self._tell_drops()
         self._roll_call.attend(Place.UPDATE)
-        self._sum.tell_engine()
         with native.stopping_on_failure():
             inventory.check_unchanged()
             self.optimizer.send_numbers()
@@ -226,7 +239,7 @@ class Engine(Settings, nn.Module):
 
     def _pause(self) -> None:
         self.end_pass()
-        self._sum.tell_engine()
+        self._sum.tell_engine_if_alike()  # Drops that differ are left for the step to refuse.
         with self._native.ranks.together():
             self._weights.inventory.check_unchanged()
 
@@ -259,7 +272,7 @@ class Engine(Settings, nn.Module):
         if keep < 0:
             raise ArgumentError(f"keep is {keep}; give the number of tags to keep, or 0 for all")
         self._pause()
-        if not self._sum.exists:
+        if not self._sum.exists and not self._sum.has_untold_drops:
             self._freezing.follow()
         scheduler = self.lr_scheduler
         modules = self._weights.inventory.with_extra_state()
@@ -308,6 +321,7 @@ class Engine(Settings, nn.Module):
         """
         if custom_load_fn is not None:
             raise UnsupportedError("czero has no custom_load_fn; use the model's load_state_dict()")
+        self._sum.drop_if_asked()
         self._between_steps("load a checkpoint")
         self.wait_for_checkpoint()
         with contextlib.ExitStack() as stack:

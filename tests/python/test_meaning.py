@@ -51,16 +51,15 @@ def test_zero_grad_drops_gradients(ranks, n_ranks, stage):
 
 
 def zero_grad_while_accumulating(stage):
-    pair = Pair(build("mlp"), row_loss, stage, accumulation=2)
-    for around_each_step, drops in ((True, False), (False, False), (False, True)):
-        backward(pair, 1)
-        pair.engine.step()
-        if around_each_step or drops:
-            pair.optimizer.zero_grad()
-        if drops:
-            pair.twin.zero_grad()
-        backward(pair, 2)
-        update(pair)
+    for is_first in (True, False):
+        pair = Pair(build("mlp"), row_loss, stage, accumulation=2)
+        for seed in range(6):
+            if is_first:
+                pair.model.zero_grad()
+            backward(pair, seed)
+            update(pair) if seed % 2 else pair.engine.step()
+            if not is_first:
+                pair.optimizer.zero_grad()
 
 
 @pytest.mark.parametrize("stage", [1, 3])
@@ -68,17 +67,58 @@ def test_zero_grad_around_each_step_leaves_accumulation_alone(ranks, stage):
     ranks(2).run(zero_grad_while_accumulating, stage)
 
 
-def drop_on_one_rank():
-    engine = start(build("mlp"), 2)
-    engine.backward(row_loss(engine, 0))
-    if dist.get_rank() == 0:
-        engine.zero_grad()
-    with pytest.raises(czero.Error, match="discard"):
+def zero_grad_now_and_then(calls):
+    engine = start(build("mlp"), 2, accumulation=8)
+    for is_called in calls:
+        engine.backward(row_loss(engine, 0))
         engine.step()
+        if is_called:
+            engine.zero_grad()
+    with pytest.raises(czero.Error, match=r"unclear.*between backward\(\) and step"):
+        engine.backward(row_loss(engine, 0))
 
 
-def test_dropping_on_one_rank_is_an_error(ranks):
-    ranks(2).run(drop_on_one_rank)
+@pytest.mark.parametrize("calls", [(1, 0), (0, 1), (1, 1, 0, 1), (1, 1, 0, 0, 1)])
+def test_zero_grad_after_only_some_steps_is_an_error(ranks, calls):
+    ranks(1).run(zero_grad_now_and_then, calls)
+
+
+def roll_back(stage, folder):
+    pair = Pair(build("mlp"), row_loss, stage, accumulation=2).train(1)
+    pair.engine.save_checkpoint(folder)
+    pair.engine.backward(row_loss(pair.model, 0) * torch.nan)
+    pair.engine.step()
+    pair.engine.zero_grad()
+    pair.engine.load_checkpoint(folder)
+    pair.train(1)
+
+
+@pytest.mark.parametrize("stage", [1, 3])
+def test_zero_grad_before_a_load_drops(ranks, tmp_path, stage):
+    ranks(2).run(roll_back, stage, tmp_path)
+
+
+def drop_unlike_the_others(stage, folder):
+    pair = Pair(build("mlp"), row_loss, stage).train(1)
+    engine, model, rank = pair.engine, pair.model, dist.get_rank()
+    for dropped, go_on in (
+        ((model, model[1]), engine.step),
+        ((model[0], model[2]), engine.step),
+        ((model, model[1]), lambda: train(engine, row_loss, 1)),
+    ):
+        engine.backward(row_loss(engine, 0))
+        dropped[rank].zero_grad()
+        engine.save_checkpoint(folder, "before")
+        with pytest.raises(czero.Error, match="discard"):
+            go_on()
+        engine.save_checkpoint(folder, "after")
+        engine.load_checkpoint(folder, "after")
+        pair.train(1)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_dropping_on_one_rank_is_an_error_that_loses_no_update(ranks, tmp_path, stage):
+    ranks(2).run(drop_unlike_the_others, stage, tmp_path)
 
 
 def halve_the_last_bias(model):
@@ -186,6 +226,23 @@ def swap_in_an_average(stage):
 @pytest.mark.parametrize(("n_ranks", "stage"), LAYOUTS)
 def test_views_keep_their_values_when_data_is_assigned(ranks, n_ranks, stage):
     ranks(n_ranks).run(swap_in_an_average, stage)
+
+
+def tie_through_data(stage):
+    model = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5))
+    pair = Pair(model, row_loss, stage)
+    first = model[0].weight
+    for values in (first, first.data, first.detach().T):
+        with pytest.raises(czero.Error, match=r'"1\.weight" share its memory with "0\.weight"'):
+            model[1].weight.data = values
+    for each in pair.models:
+        each[1].weight.data = each[0].weight.data.clone()
+    pair.train(1)
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_tying_through_data_is_refused(ranks, stage):
+    ranks(1).run(tie_through_data, stage)
 
 
 def shared_memory():
