@@ -4,6 +4,7 @@
 
 #include "ckpt/best.h"
 #include "ckpt/export/export.h"
+#include "ckpt/weights/loadable.h"
 #include "ckpt/weights/model_files.h"
 #include "ckpt/weights/sentence_model.h"
 #include "core/dtype.h"
@@ -50,7 +51,8 @@ static const cz_flag flags[] = {
     {"allow_mismatch", FIELD(allow_mismatch, CZ_FLAG_BOOLEAN),
      .help = "Take DeepSpeed's fp32 masters though they do not match the saved model, as after "
              "averaging, or though the ranks' settings differ; take a --base whose frozen "
-             "weights or layers are not the run's."},
+             "weights or layers are not the run's; write a folder whose config would not "
+             "load its weights."},
     {"exclude_frozen_parameters", FIELD(weights.exclude_frozen, CZ_FLAG_BOOLEAN),
      .help = "Write only what trained, and the buffers."},
     {"merge_lora", FIELD(weights.merge_lora, CZ_FLAG_BOOLEAN),
@@ -169,6 +171,7 @@ static cz_status gather_files(job *j, cz_error *err)
         base = NULL;
     CZ_TRY(cz_model_files_read(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
     CZ_TRY(cz_sentence_unpack(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
+    CZ_TRY(cz_make_loadable(j->ckpt, &o->weights, &j->files, o->output, &j->assembly, err));
     if (cz_same_path(o->output, j->ckpt->files_dir))
         cz_model_files_spare(j->ckpt, &j->files);
     return cz_model_files_check_kept(fs, o->output, o->export.dtype, &j->assembly, &j->files, err);

@@ -6,6 +6,7 @@ target_sources(czero_objects PRIVATE
     base_check.c
     complete.c
     index.c
+    loadable.c
     lora_alpha.c
     low_rank.c
     merge.c

@@ -104,10 +104,11 @@ cz_adapter_part cz_adapter_classify(const char *trained_name, cz_name *saved_nam
 {
     /* What wraps the PEFT model, as Lightning does, is no part of the adapter. A model that
      * got its adapter from add_adapter() lacks the prefix, but PEFT's file has it. */
-    const char *start = strstr(trained_name, CZ_PEFT_PREFIX);
+    const cz_name bare = cz_name_unwrapped(trained_name);
+    const char *start = strstr(bare.text, CZ_PEFT_PREFIX);
     const cz_name whole =
         cz_name_of(CZ_PEFT_PREFIX "%s",
-                   start ? start + strlen(CZ_PEFT_PREFIX) : cz_name_strip_sentence(trained_name));
+                   start ? start + strlen(CZ_PEFT_PREFIX) : cz_name_strip_sentence(bare.text));
     const char *name = whole.text;
     *saved_name = whole;
     for (size_t i = 0; i < CZ_LENGTH(holders); i++) {

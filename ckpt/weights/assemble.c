@@ -82,12 +82,25 @@ cz_status cz_assemble(cz_ckpt *ckpt, const cz_weights_options *options, bool may
     return cz_complete(ckpt, options, may_borrow, out, err);
 }
 
+cz_status cz_assembly_begin_view(cz_assembly *assembly, cz_view **view, cz_error *err)
+{
+    cz_table *whole = assembly->table;
+    cz_table *shown = NULL;
+    const bool owns = !assembly->is_borrowed;
+    CZ_TRY(cz_view_create(cz_table_name(whole), view, &shown, err));
+    assembly->table = shown;
+    assembly->is_borrowed = false;
+    return cz_view_attach(*view, whole, owns, err);
+}
+
 void cz_assembly_clear(cz_assembly *assembly)
 {
     if (!assembly->is_borrowed)
         cz_table_close(assembly->table);
     cz_names_clear(&assembly->warnings);
     free(assembly->adapter_path);
+    free(assembly->prefix_over_base);
+    free(assembly->replaced_layer);
     *assembly = (cz_assembly){0};
 }
 

@@ -95,19 +95,11 @@ static cz_status match_entry(completion *c, const cz_entry *entry, cz_listing *r
     return CZ_OK;
 }
 
-static size_t depth_of(const cz_table *table)
-{
-    size_t depth = 0;
-    for (size_t i = 0; i < cz_table_n_entries(table); i++)
-        depth = cz_max(depth, cz_name_depth(cz_table_entry(table, i)->name));
-    return depth;
-}
-
 /* With the base's config, from_pretrained() would drop blocks that trained, or draw new ones. */
 static cz_status check_depth(const completion *c, cz_error *err)
 {
-    const size_t base_depth = depth_of(c->base.table);
-    size_t depth = depth_of(c->ckpt->table);
+    const size_t base_depth = cz_table_depth(c->base.table);
+    size_t depth = cz_table_depth(c->ckpt->table);
     for (size_t i = 0; i < c->ckpt->missing.count; i++)
         depth = cz_max(depth, cz_name_depth(c->ckpt->missing.names[i]));
     const bool fits = depth == base_depth || (depth < base_depth && !c->ckpt->names_all);
@@ -117,6 +109,31 @@ static cz_status check_depth(const completion *c, cz_error *err)
                    "%s has %zu blocks, but %s has %zu; give as --base the model that was trained, "
                    "or take this one with --allow_mismatch",
                    c->ckpt->dir, depth, c->options->base, base_depth);
+}
+
+/* Whether it lies in a module whose weight in the base the checkpoint does not have. */
+static bool replaces_layer(const completion *c, const char *name)
+{
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        const cz_name weight = cz_name_of("%.*s.weight", (int)(dot - name), name);
+        const cz_entry *entry = cz_base_find(&c->base, weight.text);
+        if (entry && !use_of(c, entry)->is_named)
+            return true;
+    }
+    return false;
+}
+
+static cz_status note_differences(const completion *c, cz_error *err)
+{
+    /* A part of the names does not show which prefix they all have. */
+    if (!c->options->exclude_frozen)
+        CZ_TRY(cz_format(&c->out->prefix_over_base, err, "%s", c->base.model_prefix.text));
+    for (size_t i = 0; i < c->n_strangers; i++) {
+        const char *name = output_name(c, c->strangers[i]->name);
+        if (c->strangers[i]->kind != CZ_KIND_BUFFER && replaces_layer(c, name))
+            return cz_format(&c->out->replaced_layer, err, "%s", name);
+    }
+    return CZ_OK;
 }
 
 static cz_status match_all(completion *c, cz_error *err)
@@ -133,6 +150,7 @@ static cz_status match_all(completion *c, cz_error *err)
         if (entry)
             use_of(c, entry)->is_named = true;
     }
+    CZ_TRY(note_differences(c, err));
     if (cz_holds_file(c->ckpt->fs, c->ckpt->files_dir, CZ_MODEL_CONFIG_FILE))
         return CZ_OK;
     CZ_TRY(check_depth(c, err));

@@ -263,30 +263,6 @@ static cz_status add_all(gathering *g, cz_error *err)
     return add_tokenizer(g, err);
 }
 
-/* from_pretrained() would draw such weights anew. */
-static cz_status refuse_wrapper(const cz_assembly *assembly, cz_error *err)
-{
-    static const char *const wrappers[] = {"_forward_module.", "_orig_mod.", "module."};
-    const cz_entry *first = cz_table_entry(assembly->table, 0);
-    for (size_t i = 0; first && i < CZ_LENGTH(wrappers); i++) {
-        if (cz_starts_with(first->name, wrappers[i]))
-            return cz_fail(err, CZ_ERR_ARGUMENT,
-                           "the names are like \"%s\", which from_pretrained() does not load; drop "
-                           "their start with --strip_prefix, or write one file",
-                           first->name);
-    }
-    for (size_t i = 0; i < cz_table_n_entries(assembly->table); i++) {
-        const char *name = cz_table_entry(assembly->table, i)->name;
-        if (strstr(name, ".base_layer.") || cz_starts_with(name, CZ_PEFT_PREFIX))
-            return cz_fail(err, CZ_ERR_ARGUMENT,
-                           "\"%s\" is of a PEFT model, which from_pretrained() does not load, and "
-                           "the checkpoint has no " CZ_ADAPTER_CONFIG "; write one file, and give "
-                           "it to the model's load_state_dict()",
-                           name);
-    }
-    return CZ_OK;
-}
-
 cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
                               cz_assembly *assembly, cz_model_files *out, cz_error *err)
 {
@@ -300,9 +276,7 @@ cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dt
     };
     const cz_status status = add_all(&g, err);
     cz_error_prefix(status, err, "only a single file, such as model.safetensors, can be written");
-    CZ_TRY(status);
-    const bool has_config = cz_model_files_find(out, CZ_MODEL_CONFIG_FILE) != NULL;
-    return has_config && assembly->table ? refuse_wrapper(assembly, err) : CZ_OK;
+    return status;
 }
 
 cz_status cz_model_files_copy(const cz_ckpt *ckpt, const char *dir, const char *name,

@@ -98,23 +98,39 @@ static bool starts_with_part(const char *rest, const char *word)
     return strcspn(rest, ".") == strlen(word) && cz_starts_with(rest, word);
 }
 
+/* Each change is a module's name, and what takes the place of that and its dot. */
+static cz_name change_parts(const char *name, const char *const changes[][2], size_t n_changes)
+{
+    cz_name plain = {""};
+    for (const char *dot = strchr(name, '.'); dot; name = dot + 1, dot = strchr(name, '.')) {
+        size_t i = 0;
+        while (i < n_changes && !starts_with_part(name, changes[i][0]))
+            i++;
+        if (i < n_changes)
+            plain = cz_name_of("%s%s", plain.text, changes[i][1]);
+        else
+            plain = cz_name_of("%s%.*s", plain.text, (int)(dot + 1 - name), name);
+    }
+    return cz_name_of("%s%s", plain.text, name);
+}
+
+cz_name cz_name_unwrapped(const char *name)
+{
+    static const char *const changes[][2] = {
+        {"_orig_mod", ""},
+        {"_checkpoint_wrapped_module", ""},
+        {"_fsdp_wrapped_module", ""},
+    };
+    return change_parts(name, changes, CZ_LENGTH(changes));
+}
+
 cz_name cz_name_plain(const char *name)
 {
     static const char *const changes[][2] = {
         {"model", ""},        {"language_model", ""},    {"text_model", ""},
         {"vision_model", ""}, {"embed_out", "lm_head."}, {"block_sparse_moe", "mlp."},
     };
-    cz_name plain = {""};
-    for (const char *dot = strchr(name, '.'); dot; name = dot + 1, dot = strchr(name, '.')) {
-        size_t i = 0;
-        while (i < CZ_LENGTH(changes) && !starts_with_part(name, changes[i][0]))
-            i++;
-        if (i < CZ_LENGTH(changes))
-            plain = cz_name_of("%s%s", plain.text, changes[i][1]);
-        else
-            plain = cz_name_of("%s%.*s", plain.text, (int)(dot + 1 - name), name);
-    }
-    return cz_name_of("%s%s", plain.text, name);
+    return change_parts(cz_name_unwrapped(name).text, changes, CZ_LENGTH(changes));
 }
 
 size_t cz_name_depth(const char *name)
@@ -127,6 +143,14 @@ size_t cz_name_depth(const char *name)
         }
     }
     return 0;
+}
+
+size_t cz_table_depth(const cz_table *table)
+{
+    size_t depth = 0;
+    for (size_t i = 0; i < cz_table_n_entries(table); i++)
+        depth = cz_max(depth, cz_name_depth(cz_table_entry(table, i)->name));
+    return depth;
 }
 
 const char *cz_name_strip_sentence(const char *name)

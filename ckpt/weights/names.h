@@ -44,8 +44,13 @@ bool cz_name_is_label_head(const char *name);
  * others, and the old words for some layers. */
 cz_name cz_name_plain(const char *name);
 
+/* The name without the parts that torch.compile() and PyTorch's other wrappers put into it. */
+cz_name cz_name_unwrapped(const char *name);
+
 /* One more than the number of the transformer block that it is in, or 0 if it is in none. */
 size_t cz_name_depth(const char *name);
+/* The greatest of those. */
+size_t cz_table_depth(const cz_table *table);
 
 /* What follows the prefix under which a SentenceTransformer holds its transformer, or the whole. */
 const char *cz_name_strip_sentence(const char *name);

@@ -126,15 +126,9 @@ static cz_status add_modules(unpacking *u, const cz_attachment *list, cz_error *
 /* An adapter's names, and those of a merged model, have lost the transformer's prefix already. */
 static cz_status keep_transformer(const unpacking *u, cz_error *err)
 {
-    cz_assembly *a = u->assembly;
-    cz_table *whole = a->table;
+    cz_table *whole = u->assembly->table;
     cz_view *view = NULL;
-    cz_table *own = NULL;
-    CZ_TRY(cz_view_create(u->ckpt->dir, &view, &own, err));
-    const bool owns = !a->is_borrowed;
-    a->table = own;
-    a->is_borrowed = false;
-    CZ_TRY(cz_view_attach(view, whole, owns, err));
+    CZ_TRY(cz_assembly_begin_view(u->assembly, &view, err));
     cz_listing others = {0};
     for (size_t i = 0; i < cz_table_n_entries(whole); i++) {
         const cz_entry *entry = cz_table_entry(whole, i);

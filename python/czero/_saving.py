@@ -1,6 +1,7 @@
 """Checkpoints and exports of a PyTorch model."""
 
 import contextlib
+import copy
 import ctypes
 import json
 import os
@@ -14,8 +15,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _c, _deepspeed_state, _sentence_files, _state, _tables
+from czero import _c, _deepspeed_state, _loading, _sentence_files, _state, _tables
 from czero._c import lib
+from czero._inventory import Inventory
 from czero._memory import DTYPES
 from czero._weights import Weights
 from czero.errors import ArgumentError, FormatError, NotFoundError
@@ -71,6 +73,22 @@ def _cached_config(name: str | None) -> bytes | None:
     return Path(path).read_bytes() if isinstance(path, str) else None
 
 
+def _pretrained_files(inventory: Inventory) -> dict[str, bytes]:
+    """What a model of transformers adds, also from within a wrapper."""
+    found = _loading.find_pretrained(inventory.model)
+    if found is None:
+        return {}
+    prefix, pretrained = found
+    record = _loading.describe(inventory, prefix, pretrained)
+    files = {"loading.json": json.dumps(record, indent=2).encode()}
+    generation = getattr(pretrained, "generation_config", None)
+    if generation is not None and pretrained.can_generate():
+        generation = copy.copy(generation)
+        vars(generation).pop("compile_config", None)  # As in save_pretrained(): it does not load.
+        files["generation_config.json"] = generation.to_json_string().encode()
+    return files
+
+
 def _model_files(model: nn.Module) -> dict[str, bytes]:
     """What makes zero_to_fp32's output a folder that transformers or PEFT loads."""
     files = {}
@@ -110,6 +128,7 @@ def save(
     with contextlib.ExitStack() as stack:
         with native.ranks.together():
             files = {_STATE_FILE: _pickle(state), **_model_files(weights.inventory.model)}
+            files |= _pretrained_files(weights.inventory)
             items = _buffer_items(weights)
             buffers = stack.enter_context(_tables.make("the buffers", items, _c.CZ_KIND_BUFFER))
             attachments = [

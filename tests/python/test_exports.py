@@ -1,5 +1,6 @@
 """What zero_to_fp32 writes loads as the model that trained, or it writes nothing."""
 
+import contextlib
 import json
 import subprocess
 from unittest import mock
@@ -13,6 +14,8 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from test_tasks import make_base, run
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.nn.utils import parametrizations, prune
 from trainers import make_trainer
 
 import czero
@@ -203,6 +206,94 @@ def test_no_folder_is_written_whose_names_would_not_load(ranks, tmp_path):
     ranks(1).run(train_two_adapters, tmp_path)
     assert "is of a PEFT model" in export(tmp_path, status=1)
     assert not (tmp_path / "out").exists()
+
+
+def change_model(model, change):
+    """Returns what is given to the engine."""
+    layers = model.model.layers
+    if change == "compiled":
+        layers[0].mlp = torch.compile(layers[0].mlp, backend="eager")
+    elif change == "recomputed":
+        layers[0].mlp = checkpoint_wrapper(layers[0].mlp)
+    elif change == "weight_norm":
+        parametrizations.weight_norm(model.lm_head)
+    elif change == "pruned":
+        prune.l1_unstructured(model.lm_head, "weight", 0.3)
+    elif change == "other_head":
+        model.lm_head = torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.Linear(8, 64))
+    elif change == "fewer_layers":
+        del layers[1]
+    elif change == "generation":
+        model.generation_config.eos_token_id = [2, 7]
+    else:
+        wrapper = torch.nn.ModuleDict({"lm": model})
+        if change == "wrapper_with_config":
+            wrapper.config = model.config
+        if change == "wrapper_with_head":
+            wrapper["value"] = torch.nn.Linear(16, 1).requires_grad_(False)
+        return wrapper
+    return model
+
+
+def train_changed(folder, change, is_recorded=True, lora=False):
+    """Without a record, the checkpoint says no more than one of DeepSpeed's."""
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(**SIZES | {"num_hidden_layers": 2}, use_cache=False)
+    model = transformers.LlamaForCausalLM(config)
+    model.save_pretrained(folder / "base")
+    whole = change_model(model, change)
+    if lora:
+        whole = peft.get_peft_model(whole, peft.LoraConfig(r=2, target_modules=["up_proj"]))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if not is_recorded:
+            stack.enter_context(mock.patch("czero._saving._pretrained_files", return_value={}))
+        fit(whole, folder, lambda _: model(IDS, labels=IDS).loss)
+        torch.save(logits_of(model), folder / "logits.pt")
+
+
+@pytest.mark.parametrize("change", ["compiled", "recomputed", "wrapper", "wrapper_with_config"])
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_folder_loses_the_names_of_wrappers(ranks, tmp_path, change, is_recorded):
+    ranks(1).run(train_changed, tmp_path, change, is_recorded)
+    needs_base = change == "wrapper" or not is_recorded
+    export(tmp_path, *(["--base", tmp_path / "base"] if needs_base else []))
+    assert_loads(tmp_path, "llama")
+
+
+def test_an_adapter_loses_the_names_of_wrappers(ranks, tmp_path):
+    ranks(1).run(train_changed, tmp_path, "recomputed", lora=True)
+    export(tmp_path)
+    base = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "base")
+    assert_trained(tmp_path, peft.PeftModel.from_pretrained(base, tmp_path / "out"))
+    (tmp_path / "out").rename(tmp_path / "adapter")
+    export(tmp_path, "--merge_lora")
+    assert_loads(tmp_path, "llama")
+
+
+@pytest.mark.parametrize(
+    "change", ["weight_norm", "pruned", "other_head", "fewer_layers", "wrapper_with_head"]
+)
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_model_that_its_config_does_not_build_gets_only_a_file(
+    ranks, tmp_path, change, is_recorded
+):
+    ranks(1).run(train_changed, tmp_path, change, is_recorded)
+    needs_base = change == "wrapper_with_head" or (change == "other_head" and not is_recorded)
+    flags = ["--base", tmp_path / "base"] if needs_base else []
+    assert "write one file" in export(tmp_path, *flags, status=1)
+    assert not (tmp_path / "out").exists()
+    run("zero_to_fp32", tmp_path / "run", tmp_path / "model.safetensors", *flags)
+    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "base")
+    change_model(model, change).load_state_dict(load_file(tmp_path / "model.safetensors"))
+    assert_trained(tmp_path, model)
+    export(tmp_path, *flags, "--allow_mismatch")
+
+
+def test_the_generation_config_is_the_models(ranks, tmp_path):
+    ranks(1).run(train_changed, tmp_path, "generation")
+    export(tmp_path, "--base", tmp_path / "base")
+    assert transformers.GenerationConfig.from_pretrained(tmp_path / "out").eos_token_id == [2, 7]
 
 
 def train_sentences(folder, with_lora, is_bare=False):
