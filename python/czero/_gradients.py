@@ -52,6 +52,7 @@ class Gradients:
             self._sum.is_collecting = False
         for unit in list(self._awaited):
             self._reduce(unit)
+        self._sum.end_backward()
 
     def _take(self, index: int, parameter: torch.Tensor) -> None:
         weight = self._inventory.weights[index]
@@ -95,6 +96,7 @@ class Gradients:
             self._reduce(next(iter(self._awaited)))
         place = _c.cz_gradient()
         native.call(lib.cz_engine_gradient, weight.index, place)
+        self._sum.note_gradient(weight)
         if numel := weight.shape.numel():
             into = _memory.view(place.data, numel, native.dtype, native.device).view(weight.shape)
             if place.add:

@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
@@ -109,8 +109,11 @@ def _model_files(model: nn.Module) -> dict[str, bytes]:
     return files
 
 
-def _buffer_items(weights: Weights) -> dict[str, _tables.Item]:
-    return {name: _tables.tensor_item(b) for name, b in weights.inventory.buffers().items()}
+def _buffer_items(
+    weights: Weights, earlier: Mapping[torch.Tensor, torch.Tensor]
+) -> dict[str, _tables.Item]:
+    buffers = weights.inventory.buffers()
+    return {name: _tables.tensor_item(earlier.get(b, b)) for name, b in buffers.items()}
 
 
 def save(
@@ -119,6 +122,7 @@ def save(
     tag: str,
     state: dict[str, Any],
     *,
+    earlier_buffers: Mapping[torch.Tensor, torch.Tensor],
     keep: int,
     exclude_frozen: bool,
     background: bool,
@@ -129,7 +133,7 @@ def save(
         with native.ranks.together():
             files = {_STATE_FILE: _pickle(state), **_model_files(weights.inventory.model)}
             files |= _pretrained_files(weights.inventory)
-            items = _buffer_items(weights)
+            items = _buffer_items(weights, earlier_buffers)
             buffers = stack.enter_context(_tables.make("the buffers", items, _c.CZ_KIND_BUFFER))
             attachments = [
                 _c.cz_attachment(name=name.encode(), data=_address(data), nbytes=len(data))
@@ -199,7 +203,7 @@ def _model_items(
             entry = _tables.find(table, weight.name)
             if entry and (weight.parameter.requires_grad or not exclude_frozen):
                 items |= dict.fromkeys(weight.names, _tables.entry_item(table, entry, dtype))
-        yield items | _buffer_items(weights)
+        yield items | _buffer_items(weights, {})
 
 
 def state_dict(

@@ -23,6 +23,7 @@ class Sum:
         self.is_collecting = False  # Autograd is running, and .grad is its own.
         self.was_cut = False  # Something was dropped since the last update.
         self._held: set[Weight] = set()  # Those that may have a gradient on some rank.
+        self._given: set[Weight] = set()  # Those that have one on this rank.
         self._dropped: dict[Weight, bool] = {}  # True: zeros take its place.
         self._habit = Habit()
 
@@ -40,6 +41,14 @@ class Sum:
         self.values.close()
         self._held = {weight for weight in self._inventory.weights if not weight.frozen}
 
+    def note_gradient(self, weight: Weight) -> None:
+        self._given.add(weight)
+
+    def end_backward(self) -> None:
+        """If it succeeded. A rank that is alone knows which weights were not used."""
+        if self._native.ranks.count == 1 and self._given:
+            self._held &= self._given
+
     def end_micro_batch(self) -> None:
         """At a step() that does not update."""
         self._habit.enter()
@@ -48,6 +57,7 @@ class Sum:
         """At an update."""
         self.values.close()
         self._held.clear()
+        self._given.clear()
         self._habit.leave()
         self.was_cut = False
 
@@ -83,6 +93,7 @@ class Sum:
         self.was_cut = True
         if not as_zeros:
             self._held.remove(weight)
+            self._given.discard(weight)
 
     def drop_if_asked(self) -> None:
         """Before a load, where zero_grad() between micro-batches can only mean to drop."""

@@ -22,6 +22,7 @@ from czero._hooks import Hook
 from czero._roll_call import Place, RollCall
 from czero._saving import PathLike
 from czero._settings import Settings
+from czero._statistics import Statistics
 from czero._weights import Weights
 from czero.errors import ArgumentError, NotFoundError, UnsupportedError
 from czero.optimizer import ConfigScheduler, Optimizer
@@ -49,6 +50,7 @@ class Engine(Settings, nn.Module):
         self._sum = weights.sum
         self._gradients = Gradients(weights.native, weights.inventory, weights.sum)
         self._freezing = Freezing(weights)
+        self._statistics = Statistics(self.module)
         self._roll_call = RollCall(weights, self._give_up_step)
         n_tensors = len(weights.inventory.weights)
         self._sum.values = GradientValues(weights.native, n_tensors, self._meet_for_gradients)
@@ -87,7 +89,12 @@ class Engine(Settings, nn.Module):
         is_due = not self._has_graph or self._freezing.to_wake()
         if is_due and not self._sum.exists and self._weights.is_idle():
             self._freezing.follow()
+        if not self._has_graph and not self._is_within_step():
+            self._statistics.remember()
         self._has_graph = True
+
+    def _is_within_step(self) -> bool:
+        return self._has_backward or self._n_accumulated > 0
 
     def backward(
         self, loss: torch.Tensor, retain_graph: bool = False, scale_wrt_gas: bool = True
@@ -196,6 +203,7 @@ class Engine(Settings, nn.Module):
         self._has_graph = False
         self._n_accumulated = 0
         self._sum.clear()
+        self._statistics.forget()
         native.call(lib.cz_engine_step, result)
         self._weights.await_values()
         self._weights.check_writes()
@@ -236,6 +244,7 @@ class Engine(Settings, nn.Module):
                 "which is_gradient_accumulation_boundary() was true"
             )
         self._pause()
+        self._statistics.forget()
 
     def _pause(self) -> None:
         self.end_pass()
@@ -292,6 +301,7 @@ class Engine(Settings, nn.Module):
             save_dir,
             name,
             state,
+            earlier_buffers=self._statistics.recall() if self._is_within_step() else {},
             keep=keep,
             exclude_frozen=exclude_frozen_parameters,
             background=background,

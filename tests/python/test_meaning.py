@@ -200,6 +200,21 @@ def test_other_uses_of_grad_are_refused(ranks, stage):
     ranks(1).run(uses_of_gradients, stage)
 
 
+def use_a_part(stage):
+    model = build("mlp")
+    engine = start(model, stage, accumulation=3)
+    for n_layers, n_gradients in ((1, 2), (3, 4), (1, 4), (1, 2)):
+        engine.backward(row_loss(model[:n_layers], 0))
+        has_gradient = [parameter.grad is not None for parameter in model.parameters()]
+        assert has_gradient == [index < n_gradients for index in range(6)]
+        engine.step()
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_an_unused_parameter_has_no_grad_on_a_rank_alone(ranks, stage):
+    ranks(1).run(use_a_part, stage)
+
+
 def swap_in_an_average(stage):
     pair = Pair(build("mlp"), row_loss, stage).train(1)
     moves_any_view = stage == 3 or hasattr(torch.UntypedStorage, "_swap_data_ptr_")
@@ -287,6 +302,30 @@ def save_while_accumulating(stage, folder):
 @pytest.mark.parametrize(("n_ranks", "stage"), LAYOUTS)
 def test_a_save_while_accumulating_has_the_last_update(ranks, tmp_path, n_ranks, stage):
     ranks(n_ranks).run(save_while_accumulating, stage, tmp_path)
+
+
+def save_statistics_while_accumulating(stage, folder):
+    def make():
+        return start(nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3)), stage, accumulation=3)
+
+    engine, other = make(), make()
+    train(engine, row_loss, 1)
+    for is_reset in (False, True):
+        if is_reset:
+            engine.module[1].reset_running_stats()
+        expected = whole_state(engine.module)
+        if not is_reset:
+            for seed in range(2):
+                engine.backward(row_loss(engine, seed))
+                engine.step()
+        engine.save_checkpoint(folder, f"reset_{is_reset}")
+        other.load_checkpoint(folder)
+        assert_close(whole_state(other.module), expected)
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_such_a_save_has_the_updates_statistics_or_the_scripts(ranks, tmp_path, stage):
+    ranks(2).run(save_statistics_while_accumulating, stage, tmp_path)
 
 
 def fail_in_backward(stage, kind, folder):
