@@ -7,9 +7,9 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/find.h"
-#include "ckpt/model_config.h"
-#include "ckpt/native/manifest.h"
-#include "ckpt/native/tags.h"
+#include "ckpt/formats/native/manifest.h"
+#include "ckpt/formats/native/tags.h"
+#include "ckpt/hf/model_config.h"
 
 static cz_best_tag in_manifest(const cz_fs *fs, const char *tag_dir)
 {

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "ckpt/deepspeed/reader.h"
 #include "ckpt/find.h"
-#include "ckpt/native/attachments.h"
-#include "ckpt/native/reader.h"
-#include "ckpt/native/tags.h"
+#include "ckpt/formats/deepspeed/reader.h"
+#include "ckpt/formats/native/attachments.h"
+#include "ckpt/formats/native/reader.h"
+#include "ckpt/formats/native/tags.h"
 #include "core/memory.h"
 #include "core/text.h"
 

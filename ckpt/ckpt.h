@@ -4,7 +4,7 @@
 
 #include <czero/ckpt.h>
 
-#include "ckpt/table.h"
+#include "ckpt/table/table.h"
 #include "core/text.h"
 
 #define CZ_TRAINER_STATE "trainer_state.json"

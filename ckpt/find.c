@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/deepspeed/reader.h"
-#include "ckpt/native/manifest.h"
-#include "ckpt/native/reader.h"
-#include "ckpt/native/tags.h"
+#include "ckpt/formats/deepspeed/reader.h"
+#include "ckpt/formats/native/manifest.h"
+#include "ckpt/formats/native/reader.h"
+#include "ckpt/formats/native/tags.h"
 #include "core/files.h"
 
 #define DEEPSPEED_PREFIX "global_step"

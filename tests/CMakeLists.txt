@@ -11,15 +11,16 @@ target_compile_definitions(test_support PUBLIC
     TEST_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
 
 # cz_add_test(NAME [SOURCES more.c...] [LIBRARIES library...]) builds test_NAME.c of the current
-# folder, and registers it as FOLDER/NAME.
+# folder, and registers it as PATH/NAME, with the path below tests/.
 function(cz_add_test name)
     cmake_parse_arguments(TEST "" "" "SOURCES;LIBRARIES" ${ARGN})
     get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
     add_executable(test_${folder}_${name} test_${name}.c ${TEST_SOURCES})
     target_link_libraries(test_${folder}_${name} PRIVATE ${TEST_LIBRARIES} test_support)
-    add_test(NAME ${folder}/${name} COMMAND test_${folder}_${name})
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/tests ${CMAKE_CURRENT_SOURCE_DIR})
+    add_test(NAME ${path}/${name} COMMAND test_${folder}_${name})
     # Tests run side by side, so idle OpenMP threads must not spin.
-    set_tests_properties(${folder}/${name} PROPERTIES
+    set_tests_properties(${path}/${name} PROPERTIES
         TIMEOUT 600 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
@@ -29,12 +30,11 @@ set(CZ_TEST_MPIRUN ${CMAKE_COMMAND} -E env OMP_NUM_THREADS=1 ASAN_OPTIONS=detect
     ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
     --mca btl self,vader --mca btl_vader_single_copy_mechanism none --mca mpi_yield_when_idle 1)
 
-foreach(folder core optim ckpt deepspeed export torch fuzz weights tools config engine durability
-        cli sim gpu)
+foreach(folder core optim ckpt zero tools durability fuzz sim gpu)
     add_subdirectory(${folder})
 endforeach()
 if(CZ_TRAINER)
-    foreach(folder hub text formats data ops model recipe programs install)
+    foreach(folder train e2e install)
         add_subdirectory(${folder})
     endforeach()
 endif()

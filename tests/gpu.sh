@@ -65,7 +65,7 @@ test_module() {
 
 test_reference_runs() {
     heading "Training against the reference runs"
-    local program=$build/tests/test_programs_gpu count reason
+    local program=$build/tests/test_e2e_gpu count reason
     if [ ! -x "$program" ]; then
         skips+=("the reference runs: need cmocka, which \`tools/packages.sh test\` installs")
         return
@@ -113,7 +113,7 @@ test_module
 if ! configure_programs; then
     remedy="\`tools/packages.sh build test\` installs"
     skips+=("the reference runs and the front end: need the packages that $remedy")
-elif build_programs test_programs_gpu; then
+elif build_programs test_e2e_gpu; then
     test_reference_runs
     test_front_end
 else

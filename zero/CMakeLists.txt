@@ -1,35 +1,5 @@
 add_subdirectory(config)
-
-target_sources(czero_objects PRIVATE
-    allocate.c
-    checksum.c
-    costs.c
-    create.c
-    discard.c
-    engine.c
-    exact.c
-    fit.c
-    freeze.c
-    live.c
-    load.c
-    notice.c
-    numbers.c
-    offload.c
-    params.c
-    pass.c
-    pipeline.c
-    plan.c
-    reload.c
-    rounds.c
-    save.c
-    save_capture.c
-    save_commit.c
-    save_shards.c
-    settings.c
-    shared.c
-    slab.c
-    slots.c
-    snapshot.c
-    step.c
-    streams.c
-    sums.c)
+add_subdirectory(plan)
+add_subdirectory(engine)
+add_subdirectory(step)
+add_subdirectory(state)

@@ -5,7 +5,7 @@
 #include <czero/ckpt.h>
 #include <signal.h>
 
-#include "ckpt/table.h"
+#include "ckpt/table/table.h"
 #include "core/fs.h"
 
 /* Whether the path ends as one of the single files does. Any other is a folder. */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ckpt/export/plan.h"
-#include "ckpt/hdf5_file.h"
+#include "ckpt/formats/hdf5/file.h"
 
 #define MAX_NAME_NBYTES 32768 /* A link must fit in a header message, which ends at 64 KiB. */
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "ckpt/export/plan.h"
-#include "ckpt/safetensors.h"
+#include "ckpt/formats/safetensors/safetensors.h"
 #include "core/dtype.h"
 #include "core/json.h"
 #include "core/memory.h"

@@ -2,7 +2,7 @@
 #ifndef CZ_CKPT_EXPORT_PLAN_H
 #define CZ_CKPT_EXPORT_PLAN_H
 
-#include "ckpt/table.h"
+#include "ckpt/table/table.h"
 #include "core/files.h"
 
 typedef struct cz_out_tensor {

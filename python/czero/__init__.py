@@ -57,7 +57,7 @@ def __getattr__(name: str) -> Any:  # noqa: ANN401
     if name in _MODULES:
         return import_module(f"czero.{name}")
     if name == "__version__":
-        return import_module("czero._c").lib.cz_version().decode()
+        return import_module("czero._ffi._c").lib.cz_version().decode()
     raise AttributeError(f"module 'czero' has no attribute {name!r}")
 
 

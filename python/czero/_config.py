@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from czero import _c
-from czero._c import lib
+from czero._ffi import _c
+from czero._ffi._c import lib
 from czero.errors import ConfigError
 
 Source = Mapping[str, Any] | str | os.PathLike[str]

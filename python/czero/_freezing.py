@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from czero import _c, _tables
-from czero._c import lib
+from czero._ffi import _c, _tables
+from czero._ffi._c import lib
 from czero._inventory import Weight
-from czero._parameter import unguarded
-from czero._weights import Weights
+from czero._sharding._parameter import unguarded
+from czero._sharding._weights import Weights
 
 
 class Freezing:

@@ -11,20 +11,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _base, _c, _tables, distributed
+from czero import distributed
 from czero import optimizer as optim
-from czero._blocks import Blocks
-from czero._c import lib
+from czero._checkpointing import _base
 from czero._config import Config, Source
+from czero._ffi import _c, _tables
+from czero._ffi._c import lib
+from czero._ffi._memory import return_free_memory
+from czero._ffi._native import Native
 from czero._inventory import Inventory
-from czero._memory import return_free_memory
-from czero._native import Native
-from czero._parameter import link_of
 from czero._ranks import Ranks
-from czero._sharded import ShardedWeights
+from czero._sharding._blocks import Blocks
+from czero._sharding._parameter import link_of
+from czero._sharding._sharded import ShardedWeights
+from czero._sharding._units import Selector, unit_modules
+from czero._sharding._weights import Weights
 from czero._start import Files, Start, place_buffers
-from czero._units import Selector, unit_modules
-from czero._weights import Weights
 from czero.data import make_loader
 from czero.engine import Engine
 from czero.errors import ArgumentError, ConfigError, UnsupportedError

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _c, _sharing
-from czero._c import lib
+from czero import _sharing
+from czero._ffi import _c
+from czero._ffi._c import lib
 from czero.errors import ArgumentError, UnsupportedError
 
 

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from czero import _load
+from czero._ffi import _load
 
 
 def _become(name: str) -> NoReturn:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from czero import _c
-from czero._c import lib
-from czero._memory import host_view
+from czero._ffi import _c
+from czero._ffi._c import lib
+from czero._ffi._memory import host_view
 
 _BUCKET_NBYTES = 1 << 24
 # Each of gloo's messages waits for its worker threads, so small ones waste half of the time.

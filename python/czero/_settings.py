@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from czero import distributed
-from czero._native import Native
+from czero._ffi._native import Native
 
 
 class Settings:

@@ -9,8 +9,8 @@ from ctypes import c_void_p
 import torch
 from torch import nn
 
-from czero import _c, _tables
-from czero._c import lib
+from czero._ffi import _c, _tables
+from czero._ffi._c import lib
 from czero._inventory import Inventory
 from czero._ranks import Ranks
 from czero.errors import ArgumentError, FormatError

@@ -13,17 +13,18 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from czero import _base, _c, _outset, _saving, _tables
-from czero._c import lib
+from czero._checkpointing import _base, _outset, _saving
+from czero._checkpointing._saving import PathLike
+from czero._ffi import _c, _tables
+from czero._ffi._c import lib
 from czero._freezing import Freezing
-from czero._gradient_values import GradientValues
-from czero._gradients import Gradients
 from czero._hooks import Hook
-from czero._roll_call import Place, RollCall
-from czero._saving import PathLike
 from czero._settings import Settings
+from czero._sharding._gradient_values import GradientValues
+from czero._sharding._gradients import Gradients
+from czero._sharding._roll_call import Place, RollCall
+from czero._sharding._weights import Weights
 from czero._statistics import Statistics
-from czero._weights import Weights
 from czero.errors import ArgumentError, NotFoundError, UnsupportedError
 from czero.optimizer import ConfigScheduler, Optimizer
 

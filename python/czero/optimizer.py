@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 import torch
 
-from czero import _c
-from czero._c import lib
 from czero._config import Config
-from czero._native import Native
+from czero._ffi import _c
+from czero._ffi._c import lib
+from czero._ffi._native import Native
 from czero.errors import ArgumentError, ConfigError, UnsupportedError
 
 Group = dict[str, Any]

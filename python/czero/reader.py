@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from czero import _c, errors
+from czero import errors
+from czero._ffi import _c
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

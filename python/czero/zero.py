@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._parameter import Link, link_of
-from czero._weights import Weights
+from czero._sharding._parameter import Link, link_of
+from czero._sharding._weights import Weights
 from czero.errors import ArgumentError
 
 _MIN_FILE_NBYTES = 1 << 20

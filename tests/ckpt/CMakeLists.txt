@@ -1,3 +1,4 @@
-cz_add_test(model_config)
-cz_add_test(safetensors)
-cz_add_test(table)
+add_subdirectory(table)
+add_subdirectory(formats)
+add_subdirectory(export)
+add_subdirectory(hf)

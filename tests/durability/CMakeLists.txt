@@ -9,7 +9,7 @@ cz_add_test(bytes LIBRARIES test_durability_support)
 
 if(CZ_TRAINER)
     foreach(name formats trainer)
-        cz_add_test(${name} SOURCES ../programs/results.c)
+        cz_add_test(${name} SOURCES ../e2e/results.c)
         add_dependencies(test_durability_${name} zero_train zero_to_fp32 zero_ckpt)
     endforeach()
 endif()

@@ -11,7 +11,7 @@ bin=$(realpath "${1:-build}")/bin
 n_kills=${2:-200}
 RANDOM=${3:-1}
 n_steps=120
-case_dir=tests/programs/reference/gpt2-plain
+case_dir=tests/e2e/reference/gpt2-plain
 work=$(mktemp -d)
 job=
 export OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES=

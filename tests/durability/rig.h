@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "tests/durability/disk.h"
-#include "tests/engine/fixture.h"
 #include "tests/support/ranks.h"
+#include "tests/zero/engine/fixture.h"
 
 #define RUN_DIR "/runs/one"
 #define N_RANKS 2

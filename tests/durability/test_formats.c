@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "tests/programs/results.h"
+#include "tests/e2e/results.h"
 #include "tests/support/programs.h"
 #include "tests/support/support.h"
 #include "tests/support/tables.h"

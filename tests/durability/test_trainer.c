@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "core/folders.h"
-#include "tests/programs/results.h"
+#include "tests/e2e/results.h"
 #include "tests/support/programs.h"
 #include "tests/support/support.h"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/torch/file.h"
-#include "ckpt/torch/table.h"
+#include "ckpt/formats/torch/file.h"
+#include "ckpt/formats/torch/table.h"
 #include "core/dtype.h"
 #include "core/numbers.h"
 

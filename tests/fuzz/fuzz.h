@@ -2,8 +2,8 @@
 #ifndef CZ_TESTS_FUZZ_FUZZ_H
 #define CZ_TESTS_FUZZ_FUZZ_H
 
-#include "ckpt/table.h"
-#include "ckpt/torch/value.h"
+#include "ckpt/formats/torch/value.h"
+#include "ckpt/table/table.h"
 #include "core/fs.h"
 
 /* Each target defines it, and libFuzzer or replay.c calls it. It returns 0. */

@@ -5,7 +5,7 @@
 
 #include "core/numbers.h"
 #include "tests/fuzz/fuzz.h"
-#include "zero/settings.h"
+#include "zero/config/settings.h"
 
 static void require_same_updates(const cz_settings *a, const cz_settings *b)
 {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/data/loading.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/train/data/loading.h"
 
 #define N_CHOICES 3
 

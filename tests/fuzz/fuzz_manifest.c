@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/native/manifest.h"
+#include "ckpt/formats/native/manifest.h"
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "tests/fuzz/fuzz.h"

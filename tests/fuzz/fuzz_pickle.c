@@ -1,5 +1,5 @@
 /* Pickles that follow each other, as they do in torch.save()'s older container. */
-#include "ckpt/torch/pickle.h"
+#include "ckpt/formats/torch/pickle.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MAX_PICKLES 5

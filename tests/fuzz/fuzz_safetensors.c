@@ -1,4 +1,4 @@
-#include "ckpt/safetensors.h"
+#include "ckpt/formats/safetensors/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)

@@ -7,7 +7,7 @@
 #include "core/folders.h"
 #include "core/numbers.h"
 #include "tests/fuzz/fuzz.h"
-#include "train/text/tokenizer.h"
+#include "train/tokenizer/tokenizer.h"
 
 #define MARK "@@"
 #define MAX_ROW_TOKENS 40 /* More than any wrapping. */

@@ -6,7 +6,7 @@ endif()
 function(cz_add_gpu_test name)
     cz_add_test(${name} ${ARGN})
     get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-    set_property(TEST ${folder}/${name} APPEND PROPERTY
+    set_property(TEST gpu/${folder}/${name} APPEND PROPERTY
         ENVIRONMENT CZ_CUDA_MODULE=${PROJECT_BINARY_DIR}/tests/libczero_cuda_sim.so)
 endfunction()
 

@@ -46,14 +46,14 @@ check_python() {
     venv/bin/pip install "$1"
     run_job "$PWD/venv"
     venv/bin/python - <<'PROGRAM'
-import czero, czero._c
+import czero, czero._ffi._c
 with czero.Checkpoint("out") as checkpoint:
     name = "transformer.wte.weight"
     values = bytearray(checkpoint.tensors[name].nbytes)
     checkpoint.read_into({name: values})
 assert any(values) and values in open("model.safetensors", "rb").read()
 czero.convert_zero_checkpoint_to_fp32_state_dict("out", "converted")
-czero._c.mpi()
+czero._ffi._c.mpi()
 PROGRAM
     ls venv/lib/python*/site-packages/czero/py.typed converted/pytorch_model.bin >/dev/null
     if [ "${CZ_CUDA:-OFF}" = ON ]; then

@@ -1,4 +1,4 @@
-"""czero._c against the headers: the C compiler judges every size, offset and type."""
+"""czero._ffi._c against the headers: the C compiler judges every size, offset and type."""
 
 import ctypes
 import os
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from czero import _c, errors
+from czero import errors
+from czero._ffi import _c
 
 INCLUDE = Path(__file__).parents[2] / "include"
 HEADERS = "".join(path.read_text() for path in sorted(INCLUDE.glob("czero/*.h")))

@@ -20,7 +20,7 @@ from trainers import make_trainer
 
 import czero
 import czero.hf
-from czero._load import program_path
+from czero._ffi._load import program_path
 
 SIZES = {
     "vocab_size": 64,
@@ -247,7 +247,9 @@ def train_changed(folder, change, is_recorded=True, lora=False):
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         if not is_recorded:
-            stack.enter_context(mock.patch("czero._saving._pretrained_files", return_value={}))
+            stack.enter_context(
+                mock.patch("czero._checkpointing._saving._pretrained_files", return_value={})
+            )
         fit(whole, folder, lambda _: model(IDS, labels=IDS).loss)
         torch.save(logits_of(model), folder / "logits.pt")
 

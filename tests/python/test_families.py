@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from czero._load import program_path
+from czero._ffi._load import program_path
 
 SIZES = {
     "vocab_size": 50,

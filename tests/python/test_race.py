@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from czero._load import program_path
+from czero._ffi._load import program_path
 
 BENCH = Path(__file__).parents[2] / "tools" / "bench"
 

@@ -14,10 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 import czero
-from czero import _load, errors
+from czero import errors
+from czero._ffi import _load
 
 ROOT = Path(__file__).parents[2]
-CASES = ROOT / "tests/deepspeed/cases"
+CASES = ROOT / "tests/ckpt/formats/deepspeed/cases"
 TIED = CASES / "z3-w4-fp32-gpt2-tied-frozen"
 INCOMPLETE = CASES / "z3-w2-fp32-left-out-of-optimizer"
 EMBEDDING = "transformer.wte.weight"

@@ -12,7 +12,7 @@ import torch
 import transformers
 from sentence_transformers import SentenceTransformer
 
-from czero._load import program_path
+from czero._ffi._load import program_path
 
 BYTE_TOKENIZER = Path(__file__).parents[2] / "tools/demo/small-model"
 SIZES = {

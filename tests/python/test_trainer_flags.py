@@ -9,7 +9,7 @@ import pytest
 import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from czero._load import program_path
+from czero._ffi._load import program_path
 
 DEMO = Path(__file__).parents[2] / "tools/demo"
 

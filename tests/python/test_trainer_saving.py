@@ -12,9 +12,9 @@ from test_trainer import OPTIMIZER, SCHEDULER
 from trainers import assert_same, make_model, make_trainer, pad, train
 
 import czero.hf
-from czero._load import program_path
+from czero._ffi._load import program_path
 
-PROGRAMS = Path(__file__).parent.parent / "programs"
+PROGRAMS = Path(__file__).parent.parent / "e2e"
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 
 

@@ -13,7 +13,7 @@ static inline const char *in(const char *dir, const char *name)
 
 static inline const char *deepspeed_case(const char *name, const char *file)
 {
-    return scratch_format(TEST_SOURCE_DIR "/tests/deepspeed/cases/%s/%s", name, file);
+    return scratch_format(TEST_SOURCE_DIR "/tests/ckpt/formats/deepspeed/cases/%s/%s", name, file);
 }
 
 static inline void copy_tree(const char *from, const char *to)

@@ -1,7 +1,7 @@
 /* zero_to_fp32 against what PEFT saved and merged: see lora/README.md. */
 #include <string.h>
 
-#include "ckpt/weights/names.h"
+#include "ckpt/hf/names.h"
 #include "tests/support/tables.h"
 #include "tests/tools/fixtures.h"
 

@@ -88,8 +88,7 @@ static void verify_names_each_bad_file(void **state)
 static void verify_goes_on_past_a_file_that_the_rest_depends_on(void **state)
 {
     (void)state;
-    const char *tag =
-        copy_of(TEST_SOURCE_DIR "/tests/programs/trainer/run/checkpoint-7/global_step7");
+    const char *tag = copy_of(TEST_SOURCE_DIR "/tests/e2e/trainer/run/checkpoint-7/global_step7");
     const char *model = scratch_folder();
     run_command(COMMAND("zero_to_fp32", tag, model, "--max_shard_size", "30KB"), 0);
     const char *const files[][3] = {

@@ -100,7 +100,7 @@ static void no_input_is_overwritten(void **state)
 static void the_trainers_own_files_are_spared(void **state)
 {
     (void)state;
-    const char *run = copy_of(TEST_SOURCE_DIR "/tests/programs/trainer/run/checkpoint-7");
+    const char *run = copy_of(TEST_SOURCE_DIR "/tests/e2e/trainer/run/checkpoint-7");
     const command c = COMMAND("zero_to_fp32", run, in(run, "training_args.bin"));
     assert_contains(run_command(c, 1).err, "would replace");
 }
@@ -179,7 +179,7 @@ static void a_runs_folder_keeps_the_model_of_its_results(void **state)
     const char *run = scratch_folder();
     const char *best = in(run, "checkpoint-3");
     const char *last = in(run, "checkpoint-7");
-    copy_tree(TEST_SOURCE_DIR "/tests/programs/trainer/run/checkpoint-7", last);
+    copy_tree(TEST_SOURCE_DIR "/tests/e2e/trainer/run/checkpoint-7", last);
     copy_tree(deepspeed_case(WHOLE, "checkpoint"), best);
     put(last, "trainer_state.json", "{\"best_model_checkpoint\": \"moved/checkpoint-3\"}");
     const command c = COMMAND("zero_to_fp32", run, run, "--safe_serialization");

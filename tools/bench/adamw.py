@@ -29,7 +29,10 @@ def rows(setting: Setting) -> Iterator[Row]:
         work = f"AdamW, 100M parameters, {ours.greeting.split()[0]}"
         yield share_of_speed(work, samples["ours"], "limit", samples["limit"], 0.92)
 
-    with start_worker(command) as ours, start_worker(python("adamw_peers.py", NUMEL)) as peers:
+    with (
+        start_worker(command) as ours,
+        start_worker(python("peers/adamw_peers.py", NUMEL)) as peers,
+    ):
         names = ("DeepSpeed", "PyTorch")
         contenders = {name: asking(peers, name, 1) for name in names}
         samples = take_turns({"ours": asking(ours, "clipped", 1)} | contenders, 5 * setting.rounds)

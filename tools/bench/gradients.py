@@ -50,7 +50,7 @@ def measure_ours(
 def rows(setting: Setting) -> Iterator[Row]:
     for stage, n_ranks in ((2, 1), (2, 2), (3, 2)):
         threads = max(usable_cores() // n_ranks, 1)
-        command = python("gradients_peer.py", config_text(stage), N_TENSORS, NUMEL, n_ranks)
+        command = python("peers/gradients_peer.py", config_text(stage), N_TENSORS, NUMEL, n_ranks)
         with start_worker(command, threads, FAST_ALLOCATOR) as peer:
             contenders: dict[str, Contender] = {
                 "ours": partial(measure_ours, setting, stage, n_ranks),

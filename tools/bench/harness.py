@@ -116,7 +116,7 @@ def start_worker(
 
 def python(script: str, *arguments: object) -> Command:
     """A script of this folder."""
-    return [sys.executable, Path(__file__).with_name(script), *map(str, arguments)]
+    return [sys.executable, Path(__file__).parent / script, *map(str, arguments)]
 
 
 def interleave(

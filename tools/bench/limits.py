@@ -59,7 +59,7 @@ def measure(setting: Setting) -> Limits:
     with start_worker([programs / "bench_adamw", str(adamw.NUMEL)]) as worker:
         traffic = take_turns({"": adamw.fastest_traffic(worker)}, 3 * setting.rounds)[""]
     products = {}
-    with start_worker(python("limits_peer.py", SIDE), variables=FAST_ALLOCATOR) as peer:
+    with start_worker(python("peers/limits_peer.py", SIDE), variables=FAST_ALLOCATOR) as peer:
         for dtype in ["fp32", "bf16"] if has_native_bf16() else ["fp32"]:
             with start_worker([programs / "bench_products", dtype]) as ours:
                 contenders = {

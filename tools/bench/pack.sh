@@ -36,7 +36,7 @@ copy_builds() {
     mkdir -p "$to"/{bench,bin,lib,tests,standalone/bin}
     cp -a "$build"/bin/zero_* "$to/bin"
     cp -a "$build"/lib/libczero*.so* "$to/lib"
-    cp "$build/tests/test_programs_gpu" "$to/tests"
+    cp "$build/tests/test_e2e_gpu" "$to/tests"
     if [ -f "$build/bench/libkernel_times.so" ]; then
         cp "$build/bench/libkernel_times.so" "$to/bench"
     fi
@@ -78,7 +78,7 @@ copy_open_mpi() {
 
 copy_libraries() {
     mkdir "$kit/kit/lib"
-    libraries_of "$build/bin/zero_train" "$build/tests/test_programs_gpu" |
+    libraries_of "$build/bin/zero_train" "$build/tests/test_e2e_gpu" |
         xargs -d '\n' cp -Lft "$kit/kit/lib"
     if [[ $(ompi_info --version 2>/dev/null) == "Open MPI v4."* ]]; then
         copy_open_mpi
@@ -89,8 +89,8 @@ copy_libraries() {
 
 build_module_tests
 configure_programs
-build_programs test_programs_gpu kernel_times
-if [ ! -x "$build/tests/test_programs_gpu" ]; then
+build_programs test_e2e_gpu kernel_times
+if [ ! -x "$build/tests/test_e2e_gpu" ]; then
     echo "The kit's tests need cmocka, which \`tools/packages.sh test\` installs." >&2
     exit 1
 fi

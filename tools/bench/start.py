@@ -32,7 +32,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     commands = {
         "ours": trainer.command(1, *BF16, "--save_strategy", "no"),
         "peer": python(
-            "start_peer.py",
+            "peers/start_peer.py",
             trainer.model,
             trainer.rows_file,
             trainer.rows,

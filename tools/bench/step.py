@@ -46,7 +46,7 @@ def distilgpt2(setting: Setting) -> Trainer:
 
 
 def peer_command(trainer: Trainer, *flags: str) -> Command:
-    return python("step_peers.py", trainer.model, trainer.rows_file, trainer.rows, *flags)
+    return python("peers/step_peers.py", trainer.model, trainer.rows_file, trainer.rows, *flags)
 
 
 def race(

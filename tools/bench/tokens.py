@@ -40,7 +40,7 @@ def rows(setting: Setting) -> Iterator[Row]:
 
     contenders = {
         "ours": partial(measure, [setting.build / "bench" / "bench_tokens", MODEL, path]),
-        "peer": partial(measure, python("tokens_peer.py", MODEL, path), FAST_ALLOCATOR),
+        "peer": partial(measure, python("peers/tokens_peer.py", MODEL, path), FAST_ALLOCATOR),
     }
     samples = take_turns(contenders, min(setting.rounds, 2))
     if len(counts) > 1:

@@ -4,7 +4,7 @@ add_library(czero_cli STATIC
     flag_values.c
     flags.c
     help.c
-    tally.c)
+    statistics.c)
 target_link_libraries(czero_cli PUBLIC czero_static)
 
 if(CZ_TRAINER)

@@ -3,7 +3,7 @@
 #define CZ_TOOLS_CLI_TRAIN_FLAGS_H
 
 #include "tools/cli/flags.h"
-#include "train/recipe/options.h"
+#include "train/args/options.h"
 
 /* It fills cz_train_options. A command with more flags puts those at the start of its values. */
 extern const cz_command cz_train_command;

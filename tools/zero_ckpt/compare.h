@@ -2,7 +2,7 @@
 #ifndef CZ_TOOLS_ZERO_CKPT_COMPARE_H
 #define CZ_TOOLS_ZERO_CKPT_COMPARE_H
 
-#include "ckpt/table.h"
+#include "ckpt/table/table.h"
 #include "tools/cli/console.h"
 
 /* A NaN equals a NaN, and 0 equals -0. */

@@ -3,7 +3,7 @@
 #include "core/text.h"
 #include "tools/zero_ckpt/commands.h"
 #include "tools/zero_ckpt/compare.h"
-#include "tools/zero_ckpt/subject.h"
+#include "tools/zero_ckpt/input.h"
 
 static const char *const role_names[] = {"weight", "exp_avg", "exp_avg_sq"};
 

@@ -7,9 +7,9 @@
 #include "core/dtype.h"
 #include "core/numbers.h"
 #include "core/text.h"
-#include "tools/cli/tally.h"
+#include "tools/cli/statistics.h"
 #include "tools/zero_ckpt/commands.h"
-#include "tools/zero_ckpt/subject.h"
+#include "tools/zero_ckpt/input.h"
 
 #define MAX_NAME_COLUMNS 72
 

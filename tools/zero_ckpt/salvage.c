@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "ckpt/find.h"
-#include "ckpt/torch/file.h"
-#include "ckpt/weights/open.h"
+#include "ckpt/formats/torch/file.h"
+#include "ckpt/hf/open.h"
 #include "core/text.h"
 
 static cz_status check_shard(const char *path, cz_audit *audit, cz_error *err)

@@ -2,7 +2,7 @@
 #ifndef CZ_TOOLS_ZERO_CKPT_SALVAGE_H
 #define CZ_TOOLS_ZERO_CKPT_SALVAGE_H
 
-#include "ckpt/audit.h"
+#include "ckpt/table/audit.h"
 
 /* Audits each shard, or each of DeepSpeed's files, on its own. `cause` says why they could not be
  * opened together. It joins the faults if others are found, and none of them is the cause. */

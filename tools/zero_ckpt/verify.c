@@ -1,8 +1,8 @@
-#include "ckpt/weights/names.h"
+#include "ckpt/hf/names.h"
 #include "core/text.h"
 #include "tools/zero_ckpt/commands.h"
+#include "tools/zero_ckpt/input.h"
 #include "tools/zero_ckpt/salvage.h"
-#include "tools/zero_ckpt/subject.h"
 
 static void print_verdict(const char *path, const cz_audit *audit)
 {

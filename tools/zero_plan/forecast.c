@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "core/system.h"
-#include "train/loop/fit.h"
-#include "train/recipe/recipe.h"
+#include "train/args/resolved_args.h"
+#include "train/setup/fit.h"
 
 static const struct {
     int stage;

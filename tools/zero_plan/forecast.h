@@ -2,7 +2,7 @@
 #ifndef CZ_TOOLS_ZERO_PLAN_FORECAST_H
 #define CZ_TOOLS_ZERO_PLAN_FORECAST_H
 
-#include "train/loop/fit.h"
+#include "train/setup/fit.h"
 
 #define CZ_MAX_FORECAST_LAYOUTS 9
 

@@ -7,7 +7,7 @@
 #include "train/data/kinds.h"
 #include "train/data/marks.h"
 #include "train/data/survey.h"
-#include "train/text/chat.h"
+#include "train/tokenizer/chat.h"
 
 #define MAX_WAITING_ROWS 1024
 #define MAX_WAITING_NBYTES (4 * CZ_MIB)

@@ -7,7 +7,7 @@
 #include "train/batch.h"
 #include "train/log.h"
 #include "train/task.h"
-#include "train/text/tokenizer.h"
+#include "train/tokenizer/tokenizer.h"
 
 typedef struct cz_dataset cz_dataset;
 

@@ -1,33 +1,9 @@
 target_sources(czero_train PRIVATE
-    attachments.c
-    base.c
     best.c
-    changes.c
-    device.c
     evaluation.c
-    examples.c
-    fit.c
-    folder.c
-    footprint.c
-    guard.c
-    id2label.c
-    inputs.c
-    journal.c
+    freeze_schedule.c
     loop.c
-    lora.c
-    metrics.c
-    output.c
-    passes.c
-    phases.c
-    position.c
-    product.c
+    microbatches.c
     progress.c
-    saving.c
     scoring.c
-    sentence.c
-    split.c
-    summary.c
-    task.c
-    tensorboard.c
-    threads.c
     trainer.c)

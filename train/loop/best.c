@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "ckpt/ckpt.h"
-#include "ckpt/native/tags.h"
+#include "ckpt/formats/native/tags.h"
 #include "train/loop/evaluation.h"
 
 static bool is_wanted(const cz_run *run)

@@ -17,13 +17,13 @@
 #include "ckpt/ckpt.h"
 #include "core/lock.h"
 #include "core/numbers.h"
-#include "train/loop/fit.h"
-#include "train/loop/inputs.h"
-#include "train/loop/output.h"
-#include "train/loop/position.h"
+#include "train/args/resolved_args.h"
 #include "train/loop/trainer.h"
 #include "train/model/model.h"
-#include "train/recipe/recipe.h"
+#include "train/output/output.h"
+#include "train/resume/trainer_state.h"
+#include "train/setup/fit.h"
+#include "train/setup/inputs.h"
 
 typedef struct cz_run_saves {
     bool has_snapshots; /* They are wanted, and fit. */

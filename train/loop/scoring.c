@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "ckpt/ckpt.h"
-#include "ckpt/native/tags.h"
-#include "ckpt/weights/adapter.h"
-#include "ckpt/weights/open.h"
+#include "ckpt/formats/native/tags.h"
+#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/open.h"
 #include "core/dtype.h"
 #include "train/loop/run.h"
 #include "train/model/sample.h"

@@ -10,8 +10,8 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/loop/evaluation.h"
-#include "train/loop/threads.h"
-#include "train/recipe/heritage.h"
+#include "train/resume/resumed_args.h"
+#include "train/setup/threads.h"
 
 static cz_status open_resumed(cz_run *run, cz_error *err)
 {

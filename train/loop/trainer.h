@@ -4,10 +4,10 @@
 
 #include <czero/comm.h>
 
+#include "train/args/options.h"
 #include "train/log.h"
-#include "train/loop/metrics.h"
 #include "train/loop/requests.h"
-#include "train/recipe/options.h"
+#include "train/output/metrics.h"
 
 #define CZ_PREDICTIONS_NAME "predictions.jsonl"
 

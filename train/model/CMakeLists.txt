@@ -1,8 +1,11 @@
 target_sources(czero_train PRIVATE
+    activations.c
     backward.c
     config.c
     family.c
     forward.c
+    graph_build.c
+    graph_run.c
     layout.c
     members.c
     modules.c
@@ -10,9 +13,6 @@ target_sources(czero_train PRIVATE
     random_weights.c
     rotary.c
     sample.c
-    slot.c
     staging.c
-    steps.c
-    tensors.c
     weights.c
     work.c)

@@ -1,6 +1,6 @@
 #include <assert.h>
 
-#include "train/model/steps.h"
+#include "train/model/graph_run.h"
 
 size_t cz_model_count_acquires(const cz_model *model, size_t unit)
 {

@@ -1,6 +1,6 @@
 #include <assert.h>
 
-#include "train/model/steps.h"
+#include "train/model/graph_run.h"
 
 cz_status cz_model_forward(const cz_model *model, size_t unit, cz_slot *slot, cz_error *err)
 {

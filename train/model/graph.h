@@ -6,7 +6,7 @@
 #ifndef CZ_TRAIN_MODEL_GRAPH_H
 #define CZ_TRAIN_MODEL_GRAPH_H
 
-#include "train/model/tensors.h"
+#include "train/model/graph_build.h"
 
 #define CZ_MAX_STEPS 12
 #define CZ_NO_TENSOR SIZE_MAX

@@ -4,7 +4,7 @@
 #define CZ_TRAIN_MODEL_MODEL_H
 
 #include "train/batch.h"
-#include "train/model/tensors.h"
+#include "train/model/graph_build.h"
 
 /* The caller fills this in, and owns all that it points to. */
 typedef struct cz_model {

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "train/model/slot.h"
+#include "train/model/activations.h"
 
 static cz_status copy_stream(const cz_model *model, const cz_slot *slot, void *dst, const void *src,
                              cz_error *err)

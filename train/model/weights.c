@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "ckpt/view.h"
-#include "ckpt/weights/adapter.h"
+#include "ckpt/hf/adapter.h"
+#include "ckpt/table/view.h"
 #include "core/dtype.h"
 #include "core/memory.h"
 #include "core/name_map.h"

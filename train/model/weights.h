@@ -5,7 +5,7 @@
 #include <czero/table.h>
 
 #include "train/log.h"
-#include "train/model/tensors.h"
+#include "train/model/graph_build.h"
 
 /* The model's own weights, opened only if a checkpoint was saved without some. */
 typedef struct cz_spare_weights {

@@ -4,12 +4,12 @@ target_sources(czero_train PRIVATE
     cpu/embedding.c
     cpu/example_loss.c
     cpu/gate.c
+    cpu/gemm.c
     cpu/head.c
     cpu/linear.c
     cpu/matmul.c
     cpu/norm.c
     cpu/pool.c
-    cpu/product.c
     cpu/rotary.c
     cpu/table.c
     cuda/workspace.c)

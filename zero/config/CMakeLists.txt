@@ -6,6 +6,7 @@ target_sources(czero_objects PRIVATE
     resolve.c
     rules.c
     scheduler.c
+    settings.c
     syntax.c
     values.c
     write.c)

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "zero/config/rules.h"
-#include "zero/settings.h"
+#include "zero/config/settings.h"
 
 #define TORCH_WEIGHT_DECAY 0.01
 

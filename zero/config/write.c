@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "zero/config/rules.h"
-#include "zero/settings.h"
+#include "zero/config/settings.h"
 
 static const char *boolean(bool value)
 {

@@ -10,9 +10,9 @@ import torch
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.trainer_callback import TrainerState
 
-from czero import _outset
-from czero._base import adapters_of
-from czero._saving import Checkpoint
+from czero._checkpointing import _outset
+from czero._checkpointing._base import adapters_of
+from czero._checkpointing._saving import Checkpoint
 from czero.engine import Engine
 from czero.errors import NotFoundError, UnsupportedError
 from czero.hf._course import Course

@@ -15,7 +15,7 @@ import torch
 import transformers
 from torch import nn
 
-from czero import _outset
+from czero._checkpointing import _outset
 from czero._initialize import initialize
 from czero.engine import Engine
 from czero.errors import ArgumentError, NumericError

@@ -6,7 +6,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
-from czero import _c, _load, errors
+from czero import errors
+from czero._ffi import _c, _load
 from czero.reader import Checkpoint, StrPath, Target, TensorInfo
 
 if TYPE_CHECKING:

@@ -66,7 +66,7 @@ static void test_too_few_gpus(void **state)
                  "ranks 0 and 2 would share one GPU");
 }
 
-/* Ranks whose NCCL_HOSTID differ must be processes: tests/programs/test_reference.c has those. */
+/* Ranks whose NCCL_HOSTID differ must be processes: tests/e2e/test_reference.c has those. */
 static void test_ranks_with_one_nccl_hostid_are_on_one_host(void **state)
 {
     skip_without_nccl(state);

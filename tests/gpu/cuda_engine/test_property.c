@@ -1,14 +1,15 @@
 /* Random runs on GPUs, with and without offload, against one plain process. CZ_TEST_SEEDS sets how
  * many. A run takes as many ranks as it drew, or as there are GPUs. */
-#include "tests/engine/lender.h"
-#include "tests/engine/player.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
-#include "zero/engine.h"
+#include "tests/zero/engine/lender.h"
+#include "tests/zero/engine/player.h"
+#include "zero/engine/engine.h"
 
 #define MOST_RANKS 4
 
-/* What the config of tests/engine/whole_run.c resolves to, since there is no JSON reader here. */
+/* What the config of tests/zero/engine/whole_run.c resolves to, since there is no JSON reader here.
+ */
 static cz_settings settings_of(const scenario *s, layout l)
 {
     const bool scales = s->dtype == CZ_FP16;

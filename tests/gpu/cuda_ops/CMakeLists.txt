@@ -2,10 +2,10 @@
 add_library(test_gpu_trials STATIC
     rig.c
     ../cuda/fixture.c
-    ${PROJECT_SOURCE_DIR}/tests/ops/checks.c
-    ${PROJECT_SOURCE_DIR}/tests/ops/linear_checks.c
-    ${PROJECT_SOURCE_DIR}/tests/ops/trial.c
-    ${PROJECT_SOURCE_DIR}/tests/ops/twins.c
+    ${PROJECT_SOURCE_DIR}/tests/train/ops/checks.c
+    ${PROJECT_SOURCE_DIR}/tests/train/ops/linear_checks.c
+    ${PROJECT_SOURCE_DIR}/tests/train/ops/trial.c
+    ${PROJECT_SOURCE_DIR}/tests/train/ops/twins.c
     ${PROJECT_SOURCE_DIR}/train/ops/cuda/workspace.c)
 target_link_libraries(test_gpu_trials PUBLIC test_support)
 

@@ -3,7 +3,7 @@
 #define CZ_TESTS_GPU_CUDA_OPS_RIG_H
 
 #include "tests/gpu/cuda/fixture.h"
-#include "tests/ops/checks.h"
+#include "tests/train/ops/checks.h"
 #include "train/ops/gpu.h"
 
 cz_ops create_ops(const cz_gpu *gpu, cz_dtype dtype);

@@ -19,9 +19,11 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 # The engine, less what reads configs and checkpoints.
-file(GLOB sources CONFIGURE_DEPENDS ${root}/core/*.c ${root}/core/device/*.c ${root}/zero/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ${root}/core/*.c ${root}/core/device/*.c
+     ${root}/zero/config/settings.c ${root}/zero/plan/*.c ${root}/zero/engine/*.c
+     ${root}/zero/step/*.c ${root}/zero/state/*.c)
 list(FILTER sources EXCLUDE REGEX "/(crc|json|save|save_[a-z]+)\\.c$")
-add_library(czero_objects OBJECT ${sources} ${root}/core/comm/comm.c ${root}/ckpt/table.c)
+add_library(czero_objects OBJECT ${sources} ${root}/core/comm/comm.c ${root}/ckpt/table/table.c)
 add_subdirectory(${root}/optim optim)
 target_compile_definitions(czero_objects PRIVATE CZ_VERSION="${PROJECT_VERSION}"
                            CZ_INSTALL_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
@@ -29,7 +31,7 @@ target_link_libraries(czero_objects PUBLIC OpenMP::OpenMP_C Threads::Threads m $
 add_library(czero_static STATIC)
 target_link_libraries(czero_static PUBLIC czero_objects)
 
-add_executable(bench_gpu_kernels ${root}/tools/bench/gpu_kernels.c)
+add_executable(bench_gpu_kernels ${root}/tools/bench/programs/gpu_kernels.c)
 target_link_libraries(bench_gpu_kernels PRIVATE czero_static)
 
 add_library(test_support STATIC cmocka.c ${root}/tests/support/ranks.c

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "train/ops/cpu/entries.h"
-#include "train/ops/cpu/product.h"
+#include "train/ops/cpu/gemm.h"
 
 /* Every chunk reads the whole weight, and its logits take room. */
 #define CHUNK_TARGETS ((size_t)256)

@@ -1,5 +1,5 @@
 #include "train/ops/cpu/entries.h"
-#include "train/ops/cpu/product.h"
+#include "train/ops/cpu/gemm.h"
 
 typedef struct linear_job {
     cz_cpu *cpu;

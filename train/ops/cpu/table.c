@@ -5,7 +5,7 @@
 
 #include "core/memory.h"
 #include "train/ops/cpu/entries.h"
-#include "train/ops/cpu/product.h"
+#include "train/ops/cpu/gemm.h"
 
 static cz_cpu_room room_for_both(cz_cpu_room a, cz_cpu_room b)
 {

@@ -1,7 +1,7 @@
 #include "train/ops/cuda/activation.cuh"
 
 extern "C" {
-#include "train/ops/cuda/adapted_gate.h"
+#include "train/ops/cuda/linear/adapted_gate.h"
 }
 
 namespace

@@ -5,7 +5,7 @@
 
 #include "core/device/cuda/convert.h"
 #include "core/dtype.h"
-#include "train/ops/cuda/blas.h"
+#include "train/ops/cuda/linear/blas.h"
 #include "train/ops/cuda/sums.h"
 
 typedef struct id_range {

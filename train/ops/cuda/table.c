@@ -1,8 +1,8 @@
 #include "train/ops/cuda/table.h"
 
 #include "core/memory.h"
-#include "train/ops/cuda/blas.h"
-#include "train/ops/cuda/fused_attention.h"
+#include "train/ops/cuda/attention/fused_attention.h"
+#include "train/ops/cuda/linear/blas.h"
 
 static size_t workspace_nbytes(void *context, const cz_op_sizes *sizes)
 {

@@ -1,0 +1,5 @@
+add_subdirectory(hdf5)
+add_subdirectory(safetensors)
+add_subdirectory(torch)
+add_subdirectory(native)
+add_subdirectory(deepspeed)

@@ -1,0 +1,3 @@
+target_sources(czero_objects PRIVATE
+    file.c
+    read.c)

@@ -1,0 +1,2 @@
+target_sources(czero_objects PRIVATE
+    read.c)

@@ -1,0 +1,5 @@
+target_sources(czero_objects PRIVATE
+    audit.c
+    read_whole.c
+    table.c
+    view.c)

@@ -1,0 +1,1 @@
+"""Saving and resuming all that a PyTorch run has beside its tensors."""

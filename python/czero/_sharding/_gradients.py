@@ -1,0 +1,122 @@
+"""Handing each gradient to the engine as autograd finishes it."""
+
+import functools
+import warnings
+import weakref
+
+import torch
+
+from czero._ffi import _c, _memory
+from czero._ffi._c import lib
+from czero._ffi._native import Native
+from czero._inventory import Inventory, Weight
+from czero._sharding._embeddings import use_sparse_gradients
+from czero._sharding._parameter import take_gradient, unguarded
+from czero._sharding._sum import Sum
+from czero.errors import ArgumentError
+
+# A unit with an unused parameter is never complete. Past this many, the oldest is reduced as it is.
+_MAX_OPEN_UNITS = 2
+
+
+class Gradients:
+    def __init__(self, native: Native, inventory: Inventory, step_sum: Sum) -> None:
+        self._sum = step_sum
+        self._native = native
+        self._inventory = inventory
+        self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
+        self._has_warned = False
+        take_rows = functools.partial(Gradients._take_rows, weakref.proxy(self))
+        self._hooks = use_sparse_gradients(inventory.model, take_rows)
+        for weight in inventory.weights:
+            parameter, required = weight.parameter, weight.parameter.requires_grad
+            # Python's collector does not see into these hooks, so they must hold nothing.
+            hook = functools.partial(Gradients._take, weakref.proxy(self), weight.index)
+            parameter.requires_grad_(True)  # Only then can it get a hook, which then stays.
+            self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
+            parameter.requires_grad_(required)
+
+    def remove_hooks(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def backward(self, loss: torch.Tensor, retain_graph: bool) -> None:
+        self._sum.is_collecting = True
+        try:
+            if loss.requires_grad:
+                loss.backward(retain_graph=retain_graph)
+        except BaseException:
+            self._awaited.clear()  # The engine reduces what is left when the pass ends.
+            raise
+        finally:
+            self._sum.is_collecting = False
+        for unit in list(self._awaited):
+            self._reduce(unit)
+        self._sum.end_backward()
+
+    def _take(self, index: int, parameter: torch.Tensor) -> None:
+        weight = self._inventory.weights[index]
+        with unguarded():
+            gradient = take_gradient(parameter)
+            if gradient is not None and self._is_wanted(weight):
+                self._store(weight, gradient.detach())
+                self._count(weight)
+
+    def _take_rows(self, index: int, rows: torch.Tensor) -> bool:
+        weight = self._inventory.weights[index]
+        with unguarded():
+            if self._sum.is_collecting and self._is_wanted(weight):
+                self._store(weight, rows.detach())
+                self._await(weight.unit)
+        return self._sum.is_collecting
+
+    def _is_wanted(self, weight: Weight) -> bool:
+        if not self._sum.is_collecting:
+            raise ArgumentError(
+                f'"{weight.name}" got a gradient outside the engine; call engine.backward(loss) '
+                "in place of loss.backward()"
+            )
+        if weight.group is not None and weight.frozen:
+            raise ArgumentError(
+                f'"{weight.name}" was unfrozen in the middle of a step; set requires_grad after '
+                "engine.step(), before the model is called"
+            )
+        if weight.group is None and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f'"{weight.name}" requires a gradient but is in none of the optimizer\'s groups, '
+                "so it does not train; give initialize every parameter that may ever train",
+                stacklevel=1,
+            )
+        return weight.group is not None
+
+    def _store(self, weight: Weight, gradient: torch.Tensor) -> None:
+        native = self._native
+        if weight.unit not in self._awaited and len(self._awaited) >= _MAX_OPEN_UNITS:
+            self._reduce(next(iter(self._awaited)))
+        place = _c.cz_gradient()
+        native.call(lib.cz_engine_gradient, weight.index, place)
+        self._sum.note_gradient(weight)
+        if numel := weight.shape.numel():
+            into = _memory.view(place.data, numel, native.dtype, native.device).view(weight.shape)
+            if place.add:
+                into.add_(gradient)
+            elif gradient.is_sparse:
+                into.zero_().add_(gradient)
+            else:
+                into.copy_(gradient)
+
+    def _await(self, unit: int) -> None:
+        if unit not in self._awaited:
+            weights = self._inventory.units[unit].weights
+            self._awaited[unit] = {weight for weight in weights if weight.wants_training()}
+
+    def _count(self, weight: Weight) -> None:
+        self._await(weight.unit)
+        self._awaited[weight.unit].discard(weight)
+        if not self._awaited[weight.unit]:
+            self._reduce(weight.unit)
+
+    def _reduce(self, unit: int) -> None:
+        del self._awaited[unit]
+        self._native.call(lib.cz_engine_reduce, unit)

@@ -1,0 +1,146 @@
+"""Tensors that stand for sharded weights. Any operation on one gathers its unit first.
+
+So it does not matter which module uses a weight, or how its result leaves that module: the
+operation's own node in the graph gathers the unit again for the backward pass.
+"""
+
+# mypy: disable-error-code="misc, untyped-decorator"
+# ruff: noqa: ANN401
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+
+from czero._sharding._parameter import Link, Parameter, unguarded
+from czero.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from czero._sharding._sharded import ShardedWeights
+
+# What needs no values, by name.
+_METADATA = frozenset(
+    """__set__ __delete__ __len__ __hash__ __dir__ size dim ndimension numel nelement stride
+    storage_offset element_size is_floating_point is_complex is_signed is_contiguous is_inference
+    is_conj is_neg is_pinned is_shared is_same_size get_device requires_grad_ register_hook
+    register_post_accumulate_grad_hook retain_grad grad backward result_type _is_view has_names
+    _has_compatible_shallow_copy_type new_empty new_zeros new_ones new_full empty_like zeros_like
+    ones_like full_like rand_like randn_like""".split()  # noqa: SIM905
+)
+_PROPERTIES_WITH_VALUES = frozenset({"T", "mT", "H", "mH", "real", "__cuda_array_interface__"})
+# What would hand the memory itself to another library, which cannot know when it goes.
+_EXPORTS = frozenset({"numpy", "__array__", "__dlpack__"})
+# Its backward pass reads no weights.
+_embedding = torch.nn.functional.embedding
+
+
+@functools.cache
+def _needs_values(function: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    if name == "__get__":
+        return getattr(function.__self__, "__name__", "") in _PROPERTIES_WITH_VALUES
+    return name not in _METADATA
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _owner(link: Link) -> "ShardedWeights":
+    return cast("ShardedWeights", link.owner)
+
+
+def _hold(links: list[Link], _gradients: object) -> None:
+    for owner in {_owner(link) for link in links}:
+        owner.hold_for_backward([link for link in links if link.owner is owner])
+
+
+def _follow_up(output: torch.Tensor, links: list[Link], reads_in_backward: bool) -> None:
+    for link in links:
+        if torch._C._is_alias_of(output, link.data):
+            link.owner.guard(output, link)
+            return
+    if reads_in_backward and output.grad_fn is not None:
+        hook = functools.partial(_hold, links)
+        output.grad_fn.register_prehook(hook)
+        # A later write to a view takes the view's own node out of the graph.
+        if output._base is not None and output._base.grad_fn is not None:
+            output._base.grad_fn.register_prehook(hook)
+
+
+def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    guarded = [t for t in _tensors((*args, *kwargs.values())) if isinstance(t, _Guarded)]
+    links = [tensor._czero for tensor in guarded]
+    name = getattr(function, "__name__", "")
+    if name == "detach":
+        return links[0].owner.guard(function(*args, **kwargs), links[0])
+    with contextlib.ExitStack() as stack:
+        for tensor in guarded:
+            if isinstance(tensor, Absent):
+                raise tensor.error()
+            stack.enter_context(_owner(tensor._czero).using(tensor._czero))
+        if name in _EXPORTS:
+            args = (args[0].clone(), *args[1:])
+        result = function(*args, **kwargs)
+    if name in _EXPORTS and hasattr(result, "setflags"):
+        result.setflags(write=False)  # A write into the copy would be lost.
+    for output in _tensors([result]):
+        _follow_up(output, links, function is not _embedding)
+    return result
+
+
+class _Guarded:
+    _czero: Link
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        _types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        with unguarded():
+            if _needs_values(function):
+                return _run(function, args, kwargs or {})
+            return function(*args, **(kwargs or {}))
+
+    def __repr__(self: Any) -> str:
+        return f'<sharded "{self._czero.weight.name}": {self.dtype} {tuple(self.shape)}>'
+
+
+class ShardedParameter(_Guarded, Parameter):
+    pass
+
+
+class View(_Guarded, torch.Tensor):
+    """Shares the memory of a sharded parameter, as weight.T or weight.data does."""
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return memo.setdefault(id(self), self.detach().clone())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().clone().__reduce_ex__(protocol)
+
+
+class Absent(View):
+    """In a state dict, stands for a parameter that was not gathered."""
+
+    def error(self) -> Exception:
+        return ArgumentError(
+            f"this state dict was taken inside GatheredParameters that lacks "
+            f'"{self._czero.weight.name}"; gather that too, or call state_dict() outside'
+        )
+
+    def detach(self) -> torch.Tensor:
+        return self

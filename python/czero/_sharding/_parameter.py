@@ -1,0 +1,169 @@
+"""A parameter whose values lie in the engine's memory."""
+
+# mypy: disable-error-code="misc, untyped-decorator"
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from czero._inventory import Weight
+from czero._sharding._gradient_values import refusal
+from czero._sharding._held_gradient import HeldGradient
+from czero.errors import ArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from czero._sharding._weights import Weights
+
+# Inside this, parameters act as plain tensors.
+unguarded = torch._C.DisableTorchFunctionSubclass
+
+set_data = torch._C.TensorBase.data.__set__
+_own_gradient = torch._C.TensorBase.grad
+
+
+class Link:
+    """From a parameter to its engine. It also notices writes, which PyTorch counts."""
+
+    def __init__(self, owner: "Weights", weight: Weight, values: torch.Tensor) -> None:
+        self.owner = owner
+        self.weight = weight
+        # PyTorch would give each use of .data a new counter of writes. Ours all share this one's.
+        self.data = values.data
+        self._seen = self._version()
+        self._views: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+
+    def track(self, view: torch.Tensor) -> None:
+        if view is not self.weight.parameter:
+            self._views[id(view)] = view
+
+    def views(self) -> list[torch.Tensor]:
+        """All where weights are sharded, and else those from .data and detach()."""
+        return list(self._views.values())
+
+    def forget_views(self) -> None:
+        self._views.clear()
+
+    def lend(self) -> torch.Tensor:
+        """What reading .data gives."""
+        return self.owner.guard(self.data.detach(), self)
+
+    def assign(self, values: torch.Tensor) -> None:
+        """What setting .data does. As in PyTorch, views of the old values keep them."""
+        with unguarded():
+            is_alias = self._shares_storage(values)
+            place = (values.storage_offset(), values.stride())
+            if is_alias and place == (self.data.storage_offset(), self.data.stride()):
+                return  # As in p.data += 1.
+            self._check_no_tie(values)
+        new = values.detach().clone()
+        self.owner.part_from_views(self, values)
+        self.lend().copy_(new)
+
+    def _shares_storage(self, values: torch.Tensor) -> bool:
+        return bool(values.untyped_storage()._cdata == self.data.untyped_storage()._cdata)
+
+    def _check_no_tie(self, values: torch.Tensor) -> None:
+        """PyTorch would let the two parameters share their memory. Call it unguarded."""
+        links = (weight.parameter._czero for weight in self.owner.inventory.weights)
+        aliases = (link for link in links if link._shares_storage(values))
+        source = link_of(values) or next(aliases, self)
+        if source is not self:
+            raise UnsupportedError(
+                f'cannot let "{self.weight.name}" share its memory with "{source.weight.name}"; to '
+                "tie them, use one Parameter in both places before initialize; to copy the "
+                "values, clone() them"
+            )
+
+    def _version(self) -> int:
+        return int(self.weight.parameter._version + self.data._version)
+
+    def mark_written(self) -> None:
+        self._seen = -1
+
+    def was_written(self) -> bool:
+        """Since the last call."""
+        seen, self._seen = self._seen, self._version()
+        return seen != self._seen
+
+
+class Parameter(nn.Parameter):
+    """Copies and pickles of it are plain parameters."""
+
+    _czero: Link
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self._czero.lend()
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        if values is self:
+            return
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise ArgumentError(
+                f'"{self._czero.weight.name}" is {self.dtype} {tuple(self.shape)} on {self.device} '
+                f"in the engine, and cannot become {values.dtype} {tuple(values.shape)} on "
+                f"{values.device}; convert the model before initialize, or call engine.destroy()"
+            )
+        self._czero.assign(values)
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        step_sum = self._czero.owner.sum
+        if not step_sum.is_collecting:
+            return step_sum.stand_in(self._czero.weight)
+        with unguarded():
+            return _own_gradient.__get__(self)
+
+    @grad.setter
+    def grad(self, gradient: torch.Tensor | None) -> None:
+        step_sum, weight = self._czero.owner.sum, self._czero.weight
+        if step_sum.is_collecting:
+            with unguarded():
+                _own_gradient.__set__(self, gradient)
+        elif gradient is None:
+            step_sum.drop(weight)
+            with unguarded():
+                take_gradient(self)  # A backward pass that failed may have left one.
+        elif not isinstance(gradient, HeldGradient) or gradient._weight is not weight:
+            raise refusal(f'assign to the .grad of "{weight.name}"')
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    def detach(self) -> torch.Tensor:
+        return self._czero.owner.guard(super().detach(), self._czero)
+
+    def _plain(self) -> nn.Parameter:
+        return nn.Parameter(self.detach().clone(), self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
+        return memo.setdefault(id(self), self._plain())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:  # noqa: ANN401
+        return self._plain().__reduce_ex__(protocol)
+
+
+def point(parameter: nn.Parameter, values: torch.Tensor) -> None:
+    """Makes the parameter a view of `values`. It stays the object that optimizers and ties hold."""
+    if not parameter.is_meta:
+        set_data(parameter, values)
+        return
+    real = nn.Parameter(values.data, parameter.requires_grad)
+    real.__dict__.update(parameter.__dict__)
+    torch.utils.swap_tensors(parameter, real)
+
+
+def take_gradient(parameter: torch.Tensor) -> torch.Tensor | None:
+    """Removes what autograd has left in the parameter. Call it unguarded."""
+    gradient = _own_gradient.__get__(parameter)
+    _own_gradient.__set__(parameter, None)
+    return gradient
+
+
+def link_of(tensor: torch.Tensor) -> Link | None:
+    link: Link | None = getattr(tensor, "_czero", None)
+    return link

@@ -1,0 +1,110 @@
+"""Serving the other ranks while this one is busy elsewhere.
+
+A gather needs every rank, but a rank may be in the user's own barrier, or simply have nothing to
+gather. One that has waited a while says so in torch.distributed's store, and on each of the others
+a thread joins that round. While the ranks keep in step, the threads only watch.
+"""
+
+import atexit
+import contextlib
+import math
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+
+from czero._ffi._native import Native
+from czero.errors import ArgumentError
+
+_SLOW_SECONDS = 0.25
+_FAST_SECONDS = 0.0005  # While one rank goes on alone.
+_LINGER_SECONDS = 5
+_WARNING_SECONDS = 30
+_LIMIT_SECONDS = 600
+
+
+class Standby:
+    def __init__(self, native: Native) -> None:
+        """Collective."""
+        self._native = native
+        self._ranks = native.ranks
+        self._waiting_in: int | None = None  # The exchange, by its number.
+        self._last_need = -math.inf
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="czero standby", daemon=True)
+        if self._ranks.count > 1:
+            self._ranks.store.add("waiting", 0)
+            self._thread.start()
+            atexit.register(self._linger)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join()
+        atexit.unregister(self._linger)
+
+    def _linger(self) -> None:
+        """Scripts often end with rank 0 saving the model, so the others wait while it asks."""
+        self._last_need = time.monotonic()
+        with contextlib.suppress(RuntimeError):  # The store has gone with rank 0.
+            self._ranks.announce("ended", lambda _: self._quiet_seconds() < _LINGER_SECONDS)
+        self.stop()
+
+    def _quiet_seconds(self) -> float:
+        return time.monotonic() - self._last_need
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[None]:
+        """Around a call that starts with a round."""
+        with self._ranks.lock:
+            self._waiting_in = self._ranks.n_exchanges + 1
+            try:
+                yield
+            finally:
+                self._waiting_in = None
+
+    def _watch(self) -> None:
+        last_seen = None
+        pause = _SLOW_SECONDS
+        # Whatever ends this, a stopped engine or a lost rank, the rank's next own call meets too.
+        with contextlib.suppress(Exception):
+            while not self._stopping.wait(pause):
+                waiting_in = self._waiting_in
+                if waiting_in == last_seen == self._ranks.n_exchanges + 1:
+                    self._ranks.store.set("waiting", str(waiting_in))
+                    self._last_need = time.monotonic()
+                elif self._serve(self._ranks.store.add("waiting", 0)):
+                    self._last_need = time.monotonic()
+                last_seen = waiting_in
+                is_recent = self._quiet_seconds() < 2 * _SLOW_SECONDS
+                pause = _FAST_SECONDS if is_recent else _SLOW_SECONDS
+
+    def _serve(self, exchange: int) -> bool:
+        """Another rank cannot leave that exchange without this one, so the news cannot be stale."""
+        if not self._ranks.lock.acquire(blocking=False):
+            return False
+        try:
+            is_next = exchange == self._ranks.n_exchanges + 1
+            if is_next:
+                self._native.serve()
+            return is_next
+        finally:
+            self._ranks.lock.release()
+
+    def meet_after_write(self, name: str) -> None:
+        """Waits until all ranks have made a write, lest this one gather their old shares."""
+        problem = (
+            f'rank {self._ranks.rank} wrote into "{name}", and the others have not; write on all '
+            "ranks, or inside GatheredParameters(parameters, modifier_rank=...)"
+        )
+        has_warned = False
+
+        def keeps_waiting(waited: float) -> bool:
+            nonlocal has_warned
+            if waited > _WARNING_SECONDS and not has_warned:
+                has_warned = True
+                warnings.warn(f"waiting, because {problem}", stacklevel=1)
+            return waited <= _LIMIT_SECONDS
+
+        if not self._ranks.announce("writes", keeps_waiting):
+            raise ArgumentError(problem)

@@ -1,0 +1,212 @@
+"""Which units are gathered, where weights are sharded."""
+
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from czero._ffi._c import lib
+from czero._ffi._native import Native
+from czero._hooks import Hook
+from czero._inventory import Inventory, Unit, Weight
+from czero._sharding import _guards, _views
+from czero._sharding._blocks import Blocks
+from czero._sharding._parameter import Link, link_of, point, unguarded
+from czero._sharding._progress_thread import Standby
+from czero._sharding._weights import Weights
+from czero.errors import ArgumentError
+
+
+class ShardedWeights(Weights):
+    """A unit stays gathered until another is needed while nothing uses it."""
+
+    parameter_class = _guards.ShardedParameter
+
+    def __init__(self, native: Native, inventory: Inventory, blocks: Blocks) -> None:
+        super().__init__(native, inventory, blocks)
+        self._standby = Standby(native)
+        weakref.finalize(self, self._standby.stop).atexit = False
+        self._gathered: set[int] = set()
+        # The reasons why a unit must stay:
+        self._users: Counter[int] = Counter()  # Operations and modules that are running.
+        self._asked: Counter[int] = Counter()  # GatheredParameters.
+        self._in_backward: set[int] = set()  # The operation that autograd has reached.
+        self._in_graphs: set[int] = set()  # Nodes of a second derivative, which have no hooks.
+        self._copies: weakref.WeakValueDictionary[tuple[int, int], torch.Tensor]
+        self._copies = weakref.WeakValueDictionary()
+        self._witnesses: list[tuple[Weight, torch.Tensor]] = []  # Count writes into those copies.
+
+        self._hooks = []
+        for unit in inventory.units:
+            if unit.module is not None:
+                enter, leave = Hook(self._enter, unit), Hook(self._leave, unit)
+                self._hooks.append(unit.module.register_forward_pre_hook(enter))
+                self._hooks.append(unit.module.register_forward_hook(leave, always_call=True))
+        self._running: list[Unit] = []
+        for module in inventory.model.modules():
+            if module._parameters:
+                self._hooks.append(module._register_state_dict_hook(Hook(self._fill_state_dict)))
+
+    def bind(self, units: Iterable[Unit]) -> None:
+        units = list(units)
+        for unit in units:
+            self.blocks.forget(unit.index)
+        super().bind(units)
+
+    def guard(self, view: torch.Tensor, link: Link) -> torch.Tensor:
+        if type(view) is torch.Tensor:
+            view.__class__ = _guards.View
+            view._czero = link
+        return super().guard(view, link)
+
+    def part_from_views(self, link: Link, values: torch.Tensor) -> None:
+        if link.views():
+            with self.using(link), unguarded():
+                _views.part_tracked(link)
+
+    def _gather(self, unit: int) -> None:
+        if unit in self._gathered:
+            return
+        self._release_idle()
+        self._ask(lib.cz_engine_acquire, unit)
+        self._gathered.add(unit)
+        following = unit + (-1 if self._in_backward else 1)
+        if self.native.device.type == "cuda" and 0 <= following < len(self.inventory.units):
+            self._ask(lib.cz_engine_prefetch, following)
+
+    def _ask(self, function: Callable[..., int], unit: int) -> None:
+        with self._standby.asking():
+            self.native.call(function, unit)
+
+    def _share_writes(self, weights: Iterable[Weight]) -> None:
+        if written := self._keep_writes(weights):
+            with self.native.stopping_on_failure():
+                self._standby.meet_after_write(written[0].name)
+
+    def _release_idle(self) -> None:
+        for unit in sorted(self._gathered - self._in_backward - self._in_graphs):
+            if not self._users[unit] and not self._asked[unit]:
+                self._keep_writes(self.inventory.units[unit].weights)
+                self._gathered.remove(unit)
+                self.native.call(lib.cz_engine_release, unit)
+
+    def _unit_of(self, link: Link) -> int:
+        if link_of(link.weight.parameter) is not link:
+            raise ArgumentError(
+                f'"{link.weight.name}" has moved since this view of it or this graph was made; '
+                "change requires_grad before the forward pass, and take the view again"
+            )
+        return link.weight.unit
+
+    @contextlib.contextmanager
+    def using(self, link: Link) -> Iterator[None]:
+        unit = self._unit_of(link)
+        self._gather(unit)
+        self._users[unit] += 1
+        try:
+            yield
+        finally:
+            self._users[unit] -= 1
+        if not self._asked[unit]:
+            self._share_writes([link.weight])
+
+    def hold_for_backward(self, links: Sequence[Link]) -> None:
+        """Until the next call. Autograd runs all nodes of one operation before the next one's."""
+        self._in_backward = {self._unit_of(link) for link in links}
+        if torch.is_grad_enabled():
+            self._in_graphs |= self._in_backward
+        for unit in sorted(self._in_backward):
+            self._gather(unit)
+
+    # A module's own unit stays for all of its forward pass, for kernels that take bare pointers.
+    def _enter(self, unit: Unit, *_: object) -> None:
+        self._gather(unit.index)
+        self._users[unit.index] += 1
+        self._running.append(unit)
+
+    def _leave(self, unit: Unit, *_: object) -> None:
+        if self._running and self._running[-1] is unit:  # Or else a hook failed before _enter().
+            self._users[self._running.pop().index] -= 1
+
+    @contextlib.contextmanager
+    def whole(self, weights: Sequence[Weight]) -> Iterator[None]:
+        units = Counter({weight.unit for weight in weights})
+        self._asked += units
+        try:
+            for unit in sorted(units):
+                self._gather(unit)
+            yield
+        finally:
+            self._asked -= units
+        self._share_writes(weights)
+        self._release_idle()
+
+    def is_idle(self) -> bool:
+        return not self._asked and not self._running
+
+    def settle(self) -> None:
+        while self._running:  # KeyboardInterrupt skips a module's hooks.
+            self._leave(self._running[-1])
+        self._in_backward, self._in_graphs = set(), set()
+        self._release_idle()
+        self._refuse_lost_writes()
+
+    def _refuse_lost_writes(self) -> None:
+        """A copy that was changed and then loaded has had its effect."""
+        witnesses, self._witnesses = self._witnesses, []
+        for weight, witness in witnesses:
+            if witness._version and weight.index not in self._written:
+                raise ArgumentError(
+                    f'the state dict\'s "{weight.name}" was changed in place, but in stage 3 that '
+                    "is a copy; to change the model, call load_state_dict() with it, and "
+                    "otherwise clone() it first"
+                )
+
+    def _copy(self, link: Link) -> torch.Tensor:
+        with self.using(link), torch.inference_mode(False):
+            copy = link.data.to("cpu", copy=True)
+            witness = copy.detach()
+            witness.data = copy.new_empty(0)  # It keeps the counter, and not the memory.
+        self._witnesses.append((link.weight, witness))
+        return copy
+
+    def check_idle(self, action: str) -> None:
+        if self._asked:
+            raise ArgumentError(f"cannot {action} inside GatheredParameters; leave it first")
+
+    def await_values(self) -> None:
+        pass
+
+    def _fill_state_dict(
+        self, module: nn.Module, state: dict[str, Any], prefix: str, _metadata: object
+    ) -> None:
+        """Copies in RAM. Inside GatheredParameters, only of what that has gathered."""
+        for name, parameter in module._parameters.items():
+            link, key = link_of(parameter), prefix + name
+            if link is None or key not in state or state[key] is parameter:
+                continue
+            if self._asked[link.weight.unit] or not self._asked:
+                tie = (id(state), link.weight.index)
+                copy = self._copies.get(tie)
+                if copy is None or not any(copy is value for value in state.values()):
+                    copy = self._copies[tie] = self._copy(link)
+                state[key] = copy
+            else:
+                state[key] = parameter.data
+                state[key].__class__ = _guards.Absent
+
+    def unbind(self, keep_values: bool) -> None:
+        """Without their values, the parameters stay guarded, and any use of one is an error."""
+        for hook in self._hooks if keep_values else ():
+            hook.remove()
+        for unit in self.inventory.units if keep_values else ():
+            with self._acquired(unit), unguarded():
+                for weight in unit.weights:
+                    point(weight.parameter, weight.parameter._czero.data.clone())
+                    self._unbind(weight)
+        self._gathered.clear()
+        self._standby.stop()

@@ -1,0 +1,3 @@
+add_subdirectory(safetensors)
+add_subdirectory(torch)
+add_subdirectory(deepspeed)

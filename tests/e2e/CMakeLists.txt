@@ -1,0 +1,43 @@
+set(names bad_input configs container evaluation foreign heads pipeline reference replacing
+    resume runs saving tasks)
+if(TARGET czero_cuda_sim)
+    list(APPEND names simulated)
+endif()
+foreach(name ${names})
+    cz_add_test(${name} SOURCES results.c)
+    add_dependencies(test_e2e_${name} zero_train zero_to_fp32)
+endforeach()
+target_compile_definitions(test_e2e_reference PRIVATE DEVICE="cpu")
+
+foreach(name folder preemption)
+    cz_add_test(${name} SOURCES results.c running.c)
+    add_dependencies(test_e2e_${name} zero_train zero_to_fp32)
+endforeach()
+target_link_libraries(test_e2e_folder PRIVATE czero_train)
+target_link_options(test_e2e_folder PRIVATE LINKER:--wrap=flock)
+
+add_dependencies(test_e2e_resume zero_ckpt)
+add_dependencies(test_e2e_evaluation zero_ckpt)
+cz_add_test(plan SOURCES results.c LIBRARIES czero_train_cli)
+add_dependencies(test_e2e_plan zero_plan zero_train)
+add_dependencies(test_e2e_pipeline zero_ckpt zero_plan)
+add_dependencies(test_e2e_saving zero_plan)
+add_dependencies(test_e2e_tasks zero_ckpt zero_plan)
+
+# The reference runs on GPUs. tests/gpu.sh runs it on real ones, and the suite on simulated ones.
+add_executable(test_e2e_gpu test_reference.c results.c)
+target_compile_definitions(test_e2e_gpu PRIVATE DEVICE="cuda")
+target_link_libraries(test_e2e_gpu PRIVATE test_support)
+add_dependencies(test_e2e_gpu zero_train zero_to_fp32)
+if(TARGET czero_cuda_sim)
+    set(simulated e2e/simulated)
+    foreach(family gpt2 gpt2cls llama pipeline roberta thaw)
+        add_test(NAME e2e/gpu_${family} COMMAND test_e2e_gpu ${family}-*)
+        list(APPEND simulated e2e/gpu_${family})
+    endforeach()
+    add_test(NAME e2e/gpu_shared COMMAND test_e2e_gpu ranks_on_one_gpu)
+    list(APPEND simulated e2e/gpu_shared)
+    set_tests_properties(${simulated} PROPERTIES
+        TIMEOUT 1800 # Under the sanitizers, the longest takes minutes.
+        ENVIRONMENT "OMP_WAIT_POLICY=passive;CZ_CUDA_MODULE=$<TARGET_FILE:czero_cuda_sim>")
+endif()

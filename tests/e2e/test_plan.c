@@ -1,0 +1,208 @@
+/* zero_plan, beside what runs really send and save. */
+#include <string.h>
+
+#include "core/folders.h"
+#include "tests/e2e/results.h"
+#include "tests/support/programs.h"
+#include "tests/support/ranks.h"
+#include "tests/support/support.h"
+#include "tools/cli/train_flags.h"
+#include "train/loop/trainer.h"
+
+static const char *config_of(size_t n_blocks, size_t width, size_t vocab_size)
+{
+    return scratch_file(
+        "config.json",
+        scratch_format("{\"model_type\": \"gpt2\", \"n_layer\": %zu, \"n_embd\": %zu,"
+                       " \"n_head\": 4, \"vocab_size\": %zu, \"n_positions\": 8}",
+                       n_blocks, width, vocab_size));
+}
+
+static command training(const char *config)
+{
+    const char *rows = "";
+    for (size_t i = 0; i < 24; i++)
+        rows = scratch_format("%s{\"input_ids\": [1, 2, 3, 4, 5, 6, 7, %zu]}\n", rows, i);
+    return COMMAND("zero_train", "--config_name", config, "--train_file",
+                   scratch_file("rows.jsonl", rows), "--per_device_train_batch_size", "1");
+}
+
+static cJSON *plan_of(command c)
+{
+    c.words[0] = "zero_plan";
+    cJSON *plan = cJSON_Parse(run_command(WITH(c, "--json"), 0).out);
+    assert_non_null(plan);
+    return plan;
+}
+
+static size_t planned(command c, const char *key)
+{
+    cJSON *plan = plan_of(c);
+    const cJSON *layout = cz_json_get(plan, "layouts")->child;
+    while (!cJSON_IsTrue(cz_json_get(layout, "chosen")))
+        layout = layout->next;
+    const size_t value = (size_t)number_in(cz_json_get(plan, key) ? plan : layout, key);
+    cJSON_Delete(plan);
+    return value;
+}
+
+typedef struct counted_run {
+    cz_train_options options;
+    size_t sent_nbytes;
+} counted_run;
+
+static cz_status train_and_count(cz_comm *comm, void *context, cz_error *err)
+{
+    counted_run *run = context;
+    cz_train_result result;
+    CZ_TRY(cz_train(&run->options, comm, NULL, NULL, &result, err));
+    if (cz_comm_rank(comm) == 1)
+        run->sent_nbytes = rank_sent_nbytes();
+    return CZ_OK;
+}
+
+static size_t sent_by_run(command c, const char *n_steps)
+{
+    c = WITH(c, "--max_steps", n_steps, "--save_strategy", "no", "--output_dir", scratch_folder());
+    int argc = 0;
+    while (c.words[argc])
+        argc++;
+    counted_run run = {0};
+    cz_args args;
+    assert_ok(cz_train_args_parse(&cz_train_command, argc, (char *const *)c.words, &run.options,
+                                  &args, &err));
+    assert_ok(cz_train_options_settle(&run.options, &err));
+    assert_ok(run_ranks((test_ranks){.count = 3}, train_and_count, &run, &err));
+    cz_args_clear(&args);
+    return run.sent_nbytes;
+}
+
+static void a_step_sends_the_planned_bytes(void **state)
+{
+    (void)state;
+    const command base = WITH(training(config_of(3, 16, 50)), "--device", "cpu");
+    const command variants[] = {
+        base,
+        WITH(base, "--bf16", "--gradient_accumulation_steps", "2"),
+        WITH(base, "--bf16", "--train_only", "*.h.1.mlp.c_proj.*"),
+        WITH(base, "--train_only", "*.h.1.mlp.c_proj.*", "--gradient_checkpointing"),
+    };
+    for (size_t i = 0; i < 4 * CZ_LENGTH(variants); i++) {
+        const command c = WITH(variants[i / 4], "--zero_stage", scratch_format("%zu", i % 4));
+        assert_int_equal(sent_by_run(c, "2") - sent_by_run(c, "1"),
+                         planned(WITH(c, "--ranks", "3"), "sent_bytes"));
+    }
+}
+
+static size_t folder_nbytes(const char *dir)
+{
+    cz_names names = {0};
+    size_t total = 0;
+    assert_ok(cz_list_folder(cz_system_fs(), dir, &names, &err));
+    for (size_t i = 0; i < names.count; i++) {
+        size_t nbytes = 0;
+        read_file(scratch_format("%s/%s", dir, names.names[i]), &nbytes);
+        total += nbytes;
+    }
+    cz_names_clear(&names);
+    return total;
+}
+
+static void a_checkpoint_has_the_planned_size(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const command c = WITH(training(config_of(2, 128, 4000)), "--device", "cpu", "--bf16",
+                           "--freeze", "*.wte.*", "--max_steps", "1", "--output_dir", out);
+    run_command(c, 0);
+    const size_t nbytes = planned(c, "checkpoint_bytes");
+    assert_in_range(folder_nbytes(scratch_format("%s/global_step1", out)), nbytes,
+                    nbytes + nbytes / 100);
+    assert_int_equal(planned(c, "spilled_bytes"), sizeof(float) * 4000 * 128);
+}
+
+static void the_plan_is_the_peak_over_the_phases(void **state)
+{
+    (void)state;
+    const command all = WITH(training(config_of(2, 128, 4000)), "--bf16");
+    const command frozen = WITH(all, "--freeze", "*.wte.*");
+    const command thawed = WITH(frozen, "--unfreeze_at", "5:*.wte.*");
+    const size_t held_twice_nbytes = sizeof(uint16_t) * 4000 * 128;
+    assert_int_equal(planned(thawed, "device_bytes"),
+                     planned(all, "device_bytes") + held_twice_nbytes);
+    /* The slots are released for the move, and are larger than what is held twice. */
+    assert_int_equal(planned(WITH(thawed, "--ranks", "2", "--zero_stage", "3"), "device_bytes"),
+                     planned(WITH(all, "--ranks", "2", "--zero_stage", "3"), "device_bytes"));
+    assert_int_equal(planned(thawed, "trainable_parameters"), planned(all, "parameters"));
+    assert_int_equal(planned(WITH(thawed, "--max_steps", "5"), "device_bytes"),
+                     planned(frozen, "device_bytes"));
+}
+
+static void a_large_model_is_planned_from_its_config_alone(void **state)
+{
+    (void)state;
+    const command c = COMMAND("zero_plan", "--config_name", config_of(87, 8192, 32000), "--bf16",
+                              "--ranks", "4096", "--gpu_memory", "24GB");
+    cJSON *plan = plan_of(c);
+    const cJSON *layouts = cz_json_get(plan, "layouts");
+    const double numel = number_in(plan, "parameters");
+    assert_near(numel, 70e9, 1e9);
+    assert_int_equal(cJSON_GetArraySize(layouts), 8);
+    for (const cJSON *layout = layouts->child; layout; layout = layout->next) {
+        const bool offloads = cJSON_IsTrue(cz_json_get(layout, "offload_optimizer"));
+        const double stage = number_in(layout, "stage");
+        const double state_nbytes = 12 * numel / (stage > 0 ? 4096 : 1);
+        assert_int_equal(cJSON_IsTrue(cz_json_get(layout, "fits")), stage == 3);
+        assert_near(number_in(cz_json_get(layout, offloads ? "host" : "device"), "state"),
+                    state_nbytes, state_nbytes / 1000);
+    }
+    cJSON_Delete(plan);
+    assert_contains(run_command(c, 0).out, "\n* 2     none ");
+}
+
+static void mistakes_are_named(void **state)
+{
+    (void)state;
+    const command c = COMMAND("zero_plan", "--config_name", config_of(1, 16, 50));
+    assert_contains(run_command(COMMAND("zero_plan"), 2).err, "there is no model");
+    assert_contains(run_command(WITH(c, "--gpu_memroy", "1GB"), 2).err, "--gpu_memory?");
+    assert_contains(run_command(WITH(c, "--gpu_memory", "1GB", "--device", "cpu"), 2).err, "drop");
+    assert_contains(run_command(WITH(c, "--ranks", "2", "--nproc", "4"), 2).err, "--ranks is 2");
+    assert_contains(run_command(WITH(c, "--freeze", "wte"), 1).err, "wte");
+    assert_contains(run_command(WITH(c, "--max_seq_length", "9"), 1).err, "the model's limit, 8");
+    assert_contains(run_command(WITH(c, "--per_device_train_batch_size", "10000000"), 1).err,
+                    "past the limit");
+}
+
+static void a_run_that_cannot_fit_in_ram_is_refused(void **state)
+{
+    (void)state;
+    const char *out = scratch_format("%s/out", scratch_folder());
+    const command huge = training(config_of(1024, 65536, 50));
+    const char *said = run_command(WITH(huge, "--device", "cpu", "--output_dir", out), 1).err;
+    assert_contains(said, "more of RAM for 1 rank");
+    assert_contains(said, "no stage makes it fit");
+
+    const command c = WITH(training(config_of(8, 512, 50)), "--device", "cpu", "--nproc", "2",
+                           "--zero_stage", "0", "--output_dir", out);
+    setenv("CZ_FREE_RAM_MIB", "750", 1);
+    said = run_command(c, 1).err;
+    unsetenv("CZ_FREE_RAM_MIB");
+    assert_int_equal(count_occurrences(said, "more of RAM for 2 ranks"), 1);
+    assert_contains(said, "with ZeRO stage 2");
+    assert_false(cz_is_folder(cz_system_fs(), out));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_step_sends_the_planned_bytes),
+        cmocka_unit_test(a_checkpoint_has_the_planned_size),
+        cmocka_unit_test(the_plan_is_the_peak_over_the_phases),
+        cmocka_unit_test(a_large_model_is_planned_from_its_config_alone),
+        cmocka_unit_test(mistakes_are_named),
+        cmocka_unit_test(a_run_that_cannot_fit_in_ram_is_refused),
+    };
+    unsetenv("CZ_FREE_RAM_MIB");
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,378 @@
+/* What only simulated GPUs can show of zero_train: its allocations, and GPUs that lack or fail. */
+#include <ctype.h>
+#include <string.h>
+
+#include "tests/e2e/results.h"
+#include "tests/support/programs.h"
+#include "tests/support/support.h"
+#include "train/setup/fit.h"
+
+static const char model[] = REFERENCE_DIR "/gpt2-plain/model";
+static const char rows[] = REFERENCE_DIR "/gpt2-ragged/train.jsonl";
+
+static const char full_rows[] = REFERENCE_DIR "/gpt2-plain/train.jsonl";
+
+static command training(const char *out)
+{
+    return COMMAND("zero_train", "--device", "cuda", "--model_name_or_path", model, "--train_file",
+                   rows, "--per_device_train_batch_size", "2", "--max_steps", "2", "--output_dir",
+                   out);
+}
+
+static const char *config_with(const char *zero_keys)
+{
+    return scratch_file("ds.json", scratch_format("{\"zero_optimization\": {%s}}", zero_keys));
+}
+
+static outcome run_with(const char *variable, const char *value, command c, int expected_status)
+{
+    setenv(variable, value, true);
+    const outcome result = run_command(c, ANY_STATUS);
+    unsetenv(variable);
+    if (result.exit_status != expected_status)
+        test_fail("it ended with %d: %s", result.exit_status, result.err);
+    return result;
+}
+
+/* From the summary's "in all 1.2 MiB on the GPU (1,234,567 bytes)". */
+static double planned_nbytes(const char *log)
+{
+    double nbytes = 0;
+    assert_contains(log, "on the GPU (");
+    for (const char *at = strstr(log, "on the GPU ("); *at != ')'; at++)
+        nbytes = isdigit((unsigned char)*at) ? 10 * nbytes + (*at - '0') : nbytes;
+    return nbytes;
+}
+
+typedef struct usage {
+    double planned_nbytes;
+    double peak_nbytes;
+    double n_allocations;
+    double n_device_waits;
+    double n_launches;
+    double n_host_waits;
+    double n_heuristics;
+    const char *log;
+} usage;
+
+static usage measure(command c)
+{
+    const char *dir = scratch_folder();
+    const outcome result = run_with("CZ_SIM_REPORT", dir, c, 0);
+    cJSON *report = NULL;
+    assert_ok(
+        cz_json_load(cz_system_fs(), scratch_format("%s/gpu0.json", dir), CZ_MIB, &report, &err));
+    const usage u = {planned_nbytes(result.err),         number_in(report, "peak_nbytes"),
+                     number_in(report, "n_allocations"), number_in(report, "n_device_waits"),
+                     number_in(report, "n_launches"),    number_in(report, "n_host_waits"),
+                     number_in(report, "n_heuristics"),  result.err};
+    cJSON_Delete(report);
+    return u;
+}
+
+static void the_plan_is_the_peak_and_steps_allocate_nothing(void **state)
+{
+    (void)state;
+    const char *untied = scratch_file(
+        "config.json",
+        "{\"model_type\": \"gpt2\", \"vocab_size\": 53, \"n_positions\": 24,"
+        " \"n_embd\": 16, \"n_head\": 2, \"n_layer\": 3, \"tie_word_embeddings\": false}");
+    const char *offload = "\"cpu_offload\": true";
+    const char *both = "\"stage\": 3, \"cpu_offload\": true, \"cpu_offload_param\": true";
+    const command layouts[] = {
+        COMMAND("--zero_stage", "0"),
+        COMMAND("--zero_stage", "1", "--nproc", "2", "--fp16", "--gradient_accumulation_steps",
+                "2"),
+        COMMAND("--zero_stage", "2", "--nproc", "2", "--bf16", "--validation_file", rows),
+        COMMAND("--zero_stage", "3", "--nproc", "3", "--gradient_checkpointing"),
+        COMMAND("--deepspeed", config_with(scratch_format("\"stage\": 1, %s", offload)), "--fp16",
+                "--gradient_accumulation_steps", "2", "--freeze", "*.wpe.*"),
+        COMMAND("--deepspeed", config_with(both), "--nproc", "2", "--freeze", "*.wte.*", "--bf16"),
+    };
+    for (size_t i = 0; i < CZ_LENGTH(layouts); i++) {
+        const usage two_steps = measure(concat(training(scratch_folder()), layouts[i]));
+        const usage three_steps =
+            measure(WITH(concat(training(scratch_folder()), layouts[i]), "--max_steps", "3"));
+        assert_near(three_steps.peak_nbytes, three_steps.planned_nbytes, 0);
+        assert_near(three_steps.n_allocations, two_steps.n_allocations, 0);
+        assert_near(three_steps.n_device_waits, two_steps.n_device_waits, 0);
+    }
+    const usage u = measure(COMMAND("zero_train", "--device", "cuda", "--config_name", untied,
+                                    "--train_file", rows, "--max_steps", "2", "--deepspeed",
+                                    config_with(both), "--output_dir", scratch_folder()));
+    assert_near(u.peak_nbytes, u.planned_nbytes, 0);
+
+    /* The second step's row is not the longest. */
+    const usage thawed =
+        measure(WITH(training(scratch_folder()), "--freeze", "*.wte.*", "--unfreeze_at",
+                     "1:*.wte.*", "--per_device_train_batch_size", "1", "--bf16"));
+    assert_near(thawed.peak_nbytes, thawed.planned_nbytes, 0);
+}
+
+#define N_LAYERS 3
+#define LLAMA "\"model_type\": \"llama\", \"num_key_value_heads\": 1, \"intermediate_size\": 32"
+
+static const char *small_model(const char *members)
+{
+    return scratch_file("config.json",
+                        scratch_format("{%s, \"vocab_size\": 53, \"num_hidden_layers\": %d,"
+                                       " \"hidden_size\": 32, \"num_attention_heads\": 2,"
+                                       " \"max_position_embeddings\": 400}",
+                                       members, N_LAYERS));
+}
+
+/* Rows of this length, less their number. */
+static const char *made_up_rows(size_t length, bool has_labels)
+{
+    const char *text = "";
+    for (size_t row = 0; row < 8; row++) {
+        const char *ids = "7";
+        for (size_t t = 1; t < length - row; t++)
+            ids = scratch_format("%s, %zu", ids, 3 + (t * t + row) % 50);
+        const char *label = has_labels ? scratch_format(", \"label\": %zu", row % 2) : "";
+        text = scratch_format("%s{\"input_ids\": [%s]%s}\n", text, ids, label);
+    }
+    return scratch_file("rows.jsonl", text);
+}
+
+static const char *write_base(const char *config)
+{
+    const char *dir = scratch_folder();
+    run_command(COMMAND("zero_train", "--device", "cpu", "--config_name", config, "--train_file",
+                        rows, "--max_steps", "1", "--output_dir", dir),
+                0);
+    return dir;
+}
+
+/* The counts of the second step. */
+static usage measure_step(command flags)
+{
+    const command c =
+        concat(COMMAND("zero_train", "--device", "cuda", "--bf16", "--shuffle", "false",
+                       "--per_device_train_batch_size", "1", "--save_strategy", "no"),
+               flags);
+    const usage one = measure(WITH(c, "--max_steps", "1", "--output_dir", scratch_folder()));
+    const usage two = measure(WITH(c, "--max_steps", "2", "--output_dir", scratch_folder()));
+    return (usage){.n_launches = two.n_launches - one.n_launches,
+                   .n_host_waits = two.n_host_waits - one.n_host_waits,
+                   .n_heuristics = two.n_heuristics - one.n_heuristics};
+}
+
+static void a_step_makes_few_launches_and_waits_once(void **state)
+{
+    (void)state;
+    const char *llama = small_model(LLAMA);
+    const char *base = write_base(llama);
+    const struct {
+        command flags;
+        bool has_labels;
+        double n_launches; /* For each layer. */
+    } jobs[] = {
+        {COMMAND("--config_name", small_model("\"model_type\": \"gpt2\", \"resid_pdrop\": 0")),
+         false, 26},
+        {COMMAND("--config_name", llama), false, 26},
+        {COMMAND("--config_name",
+                 small_model("\"model_type\": \"roberta\", \"intermediate_size\": 32"), "--task",
+                 "sequence-classification"),
+         true, 32},
+        {COMMAND("--model_name_or_path", base, "--lora_r", "8", "--lora_target_modules",
+                 "all-linear"),
+         false, 50},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(jobs); i++) {
+        const usage step = measure_step(
+            WITH(jobs[i].flags, "--train_file", made_up_rows(300, jobs[i].has_labels)));
+        assert_in_range(step.n_launches, 10 * N_LAYERS, jobs[i].n_launches * N_LAYERS + 40);
+        assert_near(step.n_host_waits, 1, 0);
+        assert_near(step.n_heuristics, 0, 0); /* Though its row is shorter than the first step's. */
+    }
+    const usage accumulating =
+        measure_step(COMMAND("--config_name", llama, "--train_file", made_up_rows(20, false),
+                             "--gradient_accumulation_steps", "4"));
+    assert_near(accumulating.n_host_waits, 1, 0);
+}
+
+/* An error in a gradient shows in its norm, and at this rate in the next losses. */
+static void assert_same_course(const char *dir, const char *other_dir)
+{
+    cJSON *lines = read_lines(dir, "metrics.jsonl");
+    cJSON *others = read_lines(other_dir, "metrics.jsonl");
+    assert_same_losses(dir, other_dir, 2e-3);
+    for (int i = 0; i < cJSON_GetArraySize(lines); i++) {
+        const double norm = number_in(cJSON_GetArrayItem(others, i), "grad_norm");
+        assert_near(number_in(cJSON_GetArrayItem(lines, i), "grad_norm"), norm, 0.02 * norm);
+    }
+    cJSON_Delete(others);
+    cJSON_Delete(lines);
+}
+
+static void adapters_that_share_kernels_train_as_on_the_cpu(void **state)
+{
+    (void)state;
+    const char *base =
+        write_base(small_model(LLAMA ", \"mlp_bias\": true, \"attention_bias\": true,"
+                                     " \"initializer_range\": 0.2"));
+    const command c =
+        COMMAND("zero_train", "--bf16", "--model_name_or_path", base, "--train_file",
+                made_up_rows(30, false), "--lora_r", "8", "--lora_alpha", "16", "--learning_rate",
+                "5e-3", "--max_steps", "4", "--logging_steps", "1", "--per_device_train_batch_size",
+                "2", "--gradient_accumulation_steps", "2");
+    const command choices[] = {
+        COMMAND("--lora_target_modules", "all-linear"),
+        COMMAND("--lora_target_modules", "all-linear", "--lora_dropout", "0.2", "--nproc", "2",
+                "--zero_stage", "3"),
+        COMMAND("--lora_target_modules", "all-linear", "--freeze", "*.1.mlp.up_proj.lora_A.*",
+                "--nproc", "2", "--pipeline_stages", "2"),
+        COMMAND("--lora_target_modules", "q_proj", "v_proj", "down_proj"),
+    };
+    for (size_t i = 0; i < CZ_LENGTH(choices); i++) {
+        const char *dirs[] = {scratch_folder(), scratch_folder(), scratch_folder()};
+        const command run = concat(c, choices[i]);
+        run_command(WITH(run, "--device", "cpu", "--output_dir", dirs[0]), 0);
+        const usage u = measure(WITH(run, "--device", "cuda", "--output_dir", dirs[1]));
+        run_command(
+            WITH(run, "--device", "cuda", "--gradient_checkpointing", "--output_dir", dirs[2]), 0);
+        assert_same_course(dirs[1], dirs[0]);
+        assert_same_file(consolidate(dirs[1]), consolidate(dirs[2]));
+        assert_near(u.peak_nbytes, u.planned_nbytes, 0);
+    }
+}
+
+static void the_head_takes_smaller_chunks_on_a_smaller_gpu(void **state)
+{
+    (void)state;
+    const char *config = scratch_file(
+        "config.json", "{\"model_type\": \"gpt2\", \"vocab_size\": 2000, \"n_positions\": 128,"
+                       " \"n_embd\": 8, \"n_head\": 1, \"n_layer\": 1}");
+    const char *dirs[] = {scratch_folder(), scratch_folder()};
+    const command c = COMMAND("zero_train", "--device", "cuda", "--bf16", "--config_name", config,
+                              "--train_file", made_up_rows(128, false), "--max_steps", "2",
+                              "--logging_steps", "1", "--per_device_train_batch_size", "8");
+    const usage roomy = measure(WITH(c, "--output_dir", dirs[0]));
+    assert_null(strstr(roomy.log, "the head takes"));
+    const size_t nbytes = (size_t)roomy.planned_nbytes + CZ_GPU_RESERVE_NBYTES - 1;
+    setenv("CZ_SIM_MEMORY", scratch_format("%zu", nbytes), true);
+    const usage lean = measure(WITH(c, "--output_dir", dirs[1]));
+    unsetenv("CZ_SIM_MEMORY");
+    assert_contains(lean.log, "the head takes 512 targets at a time");
+    assert_near(lean.peak_nbytes, lean.planned_nbytes, 0);
+    assert_same_losses(dirs[1], dirs[0], 1e-4);
+
+    const command plan = COMMAND("zero_plan", "--bf16", "--config_name", config, "--json",
+                                 "--per_device_train_batch_size", "8", "--gpu_memory",
+                                 scratch_format("%zu", nbytes));
+    const char *report = run_command(plan, 0).out;
+    assert_null(strstr(report, "\"fits\": false"));
+    assert_contains(report, scratch_format("%.0f", lean.peak_nbytes));
+}
+
+static void the_order_of_streams_and_refused_pinning_change_no_bit(void **state)
+{
+    (void)state;
+    const char *dirs[] = {scratch_folder(), scratch_folder(), scratch_folder()};
+    const command flags = COMMAND("--nproc", "2", "--bf16", "--deepspeed",
+                                  config_with("\"stage\": 3, \"cpu_offload_param\": true"));
+    assert_contains(run_with("CZ_SIM_SEED", "1", concat(training(dirs[0]), flags), 0).err,
+                    "offload_param takes the optimizer to the CPU too");
+    run_with("CZ_SIM_SEED", "2", concat(training(dirs[1]), flags), 0);
+    assert_contains(run_with("CZ_SIM_REFUSE_PINNING", "1", concat(training(dirs[2]), flags), 0).err,
+                    "warning: the system refused to pin");
+    assert_same_file(consolidate(dirs[0]), consolidate(dirs[1]));
+    assert_same_file(consolidate(dirs[0]), consolidate(dirs[2]));
+}
+
+static void a_run_with_dropout_moves_between_gpu_and_cpu(void **state)
+{
+    (void)state;
+    const char *config = scratch_file(
+        "config.json", "{\"model_type\": \"gpt2\", \"vocab_size\": 53, \"n_positions\": 24,"
+                       " \"n_embd\": 24, \"n_head\": 2, \"n_layer\": 2, \"attn_pdrop\": 0.3}");
+    const char *on_cpu = scratch_folder();
+    const char *moving = scratch_folder();
+    const command c = COMMAND("zero_train", "--config_name", config, "--train_file", full_rows,
+                              "--learning_rate", "1e-2", "--lr_scheduler_type", "constant",
+                              "--logging_steps", "1", "--resume_from_checkpoint", "auto");
+    run_command(WITH(c, "--device", "cpu", "--max_steps", "6", "--output_dir", on_cpu), 0);
+    run_command(WITH(c, "--device", "cuda", "--max_steps", "2", "--output_dir", moving), 0);
+    run_command(WITH(c, "--device", "cpu", "--max_steps", "4", "--output_dir", moving), 0);
+    run_command(WITH(c, "--device", "cuda", "--max_steps", "6", "--output_dir", moving,
+                     "--deepspeed", config_with("\"stage\": 2, \"cpu_offload\": true")),
+                0);
+    assert_same_losses(moving, on_cpu, 2e-5);
+}
+
+static void a_background_save_reads_frozen_weights_from_the_gpu(void **state)
+{
+    (void)state;
+    const char *late = scratch_folder();
+    const char *direct = scratch_folder();
+    const command flags = COMMAND("--nproc", "2", "--bf16", "--freeze", "*.wte.*", "--save_steps",
+                                  "1", "--max_steps", "3");
+    assert_contains(run_command(concat(training(late), flags), 0).err, "training stood still");
+    run_command(WITH(concat(training(direct), flags), "--background_save", "false"), 0);
+    for (size_t step = 1; step <= 2; step++)
+        assert_same_file(consolidate(scratch_format("%s/global_step%zu", late, step)),
+                         consolidate(scratch_format("%s/global_step%zu", direct, step)));
+}
+
+static void auto_says_what_it_chose(void **state)
+{
+    (void)state;
+    const command c = COMMAND("--device", "auto");
+    assert_contains(run_command(concat(training(scratch_folder()), c), 0).err, "on the GPU (");
+    assert_contains(run_with("CZ_SIM_GPUS", "0", concat(training(scratch_folder()), c), 0).err,
+                    "using the CPU, since ");
+}
+
+static void assert_refused(const char *variable, const char *value, command flags, const char *text)
+{
+    const char *parent = scratch_folder();
+    const outcome result =
+        run_with(variable, value, concat(training(scratch_format("%s/out", parent)), flags), 1);
+    assert_contains(result.err, text);
+    assert_int_equal(count_occurrences(result.err, "error:"), 1);
+    assert_string_equal(list_folder(parent), "");
+}
+
+static void a_gpu_that_will_not_do_is_explained(void **state)
+{
+    (void)state;
+    assert_refused("CZ_SIM_GPUS", "0", COMMAND("--nproc", "2"), "--device cuda: ");
+    assert_refused("CZ_SIM_GPUS", "2", COMMAND("--nproc", "3"),
+                   "ranks 0 and 2 would share one GPU");
+    assert_refused("CZ_SIM_CAPABILITY", "75", COMMAND("--bf16"), "use --fp16");
+    assert_refused("CZ_SIM_MEMORY", "100000", COMMAND("--fp16"), "but 97.7 KiB are free; ");
+}
+
+static void a_failure_on_one_gpu_ends_every_rank(void **state)
+{
+    (void)state;
+    static const char *const faults[][2] = {{"CZ_SIM_FAIL", "1:40"}, {"CZ_SIM_FAIL_NCCL", "1:4"}};
+    for (size_t i = 0; i < CZ_LENGTH(faults); i++) {
+        const command c = WITH(training(scratch_folder()), "--nproc", "3", "--zero_stage", "3");
+        /* The other ranks then hear nothing from NCCL, and the failed one gets no help from it. */
+        setenv("CZ_SIM_ABORT_HANGS", "1", true);
+        const outcome result = run_with(faults[i][0], faults[i][1], c, 1);
+        unsetenv("CZ_SIM_ABORT_HANGS");
+        assert_int_equal(count_occurrences(result.err, "error:"), 1);
+        assert_contains(result.err, "error: rank 1 on ");
+        assert_string_equal(result.out, "");
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_plan_is_the_peak_and_steps_allocate_nothing),
+        cmocka_unit_test(a_step_makes_few_launches_and_waits_once),
+        cmocka_unit_test(adapters_that_share_kernels_train_as_on_the_cpu),
+        cmocka_unit_test(the_head_takes_smaller_chunks_on_a_smaller_gpu),
+        cmocka_unit_test(the_order_of_streams_and_refused_pinning_change_no_bit),
+        cmocka_unit_test(a_run_with_dropout_moves_between_gpu_and_cpu),
+        cmocka_unit_test(a_background_save_reads_frozen_weights_from_the_gpu),
+        cmocka_unit_test(auto_says_what_it_chose),
+        cmocka_unit_test(a_gpu_that_will_not_do_is_explained),
+        cmocka_unit_test(a_failure_on_one_gpu_ends_every_rank),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,8 @@
+add_subdirectory(hub)
+add_subdirectory(tokenizer)
+add_subdirectory(data)
+add_subdirectory(ops)
+add_subdirectory(model)
+add_subdirectory(args)
+add_subdirectory(setup)
+add_subdirectory(output)

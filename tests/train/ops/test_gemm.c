@@ -1,0 +1,177 @@
+/* Tiled products of every shape, layout and pair of types, against plain sums. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "tests/train/ops/twins.h"
+#include "train/ops/cpu.h"
+#include "train/ops/cpu/gemm.h"
+
+#define N_SAMPLES 300
+
+typedef struct side {
+    cz_operand operand;
+    double *values;
+} side;
+
+static side make_side(test_rng *rng, size_t n_rows, size_t n_columns, cz_dtype dtype,
+                      bool transposed)
+{
+    const size_t n_lines = transposed ? n_columns : n_rows;
+    const size_t length = transposed ? n_rows : n_columns;
+    const size_t stride = length + (rng_chance(rng, 0.5) ? 0 : 3);
+    const size_t numel = (n_lines - 1) * stride + length;
+    double *values = scratch_alloc(numel, sizeof *values);
+    for (size_t i = 0; i < numel; i++)
+        values[i] = i % stride < length ? rng_between(rng, -1, 1) : NAN;
+    return (side){{round_values(values, numel, dtype), dtype, stride, transposed}, values};
+}
+
+static side random_side(test_rng *rng, size_t n_rows, size_t n_columns, cz_dtype dtype)
+{
+    return make_side(rng, n_rows, n_columns, dtype, rng_chance(rng, 0.5));
+}
+
+static const cz_dtype *random_types(test_rng *rng)
+{
+    static const cz_dtype types[][2] = {
+        {CZ_FP32, CZ_FP32}, {CZ_BF16, CZ_BF16}, {CZ_FP32, CZ_BF16}, {CZ_FP32, CZ_FP16}};
+    return types[rng_below(rng, CZ_LENGTH(types))];
+}
+
+static double element(const side *matrix, size_t row, size_t column)
+{
+    const size_t stride = matrix->operand.stride;
+    return matrix
+        ->values[matrix->operand.transposed ? column * stride + row : row * stride + column];
+}
+
+static void check_product(cz_cpu *cpu, test_rng *rng, size_t m, size_t n, size_t k)
+{
+    const cz_dtype *pair = random_types(rng);
+    const side a = random_side(rng, m, k, pair[0]);
+    const side b = random_side(rng, k, n, pair[1]);
+    const cz_product product = {m, n, k, a.operand, b.operand};
+    float *once = scratch_alloc(m * n, sizeof *once);
+    float *again = scratch_alloc(m * n, sizeof *again);
+    memset(once, 0xff, m * n * sizeof *once);
+    assert_ok(cz_cpu_product_into(cpu, &product, once, CZ_FP32, n, false, &err));
+    assert_ok(cz_cpu_product_into(cpu, &product, again, CZ_FP32, n, true, &err));
+
+    for (size_t i = 0; i < m * n; i++) {
+        if (once[i] != again[i])
+            test_fail("seed %" PRIu64 ": sum %zu is %a, then %a", rng->seed, i, once[i], again[i]);
+    }
+    for (size_t sample = 0; sample < N_SAMPLES; sample++) {
+        const size_t at = sample == 0 ? m * n - 1 : rng_below(rng, m * n);
+        double expected = 0;
+        for (size_t i = 0; i < k; i++)
+            expected += element(&a, at / n, i) * element(&b, i, at % n);
+        if (!(fabs(once[at] - expected) <= 3e-6 * sqrt((double)k)))
+            test_fail("seed %" PRIu64 ": sum %zu of %zu x %zu x %zu is %.9g, not %.9g", rng->seed,
+                      at, m, n, k, once[at], expected);
+    }
+}
+
+/* What a term's dropout multiplies an element of one of its matrices by. */
+static double mask_factor(const cz_term *term, cz_dropped matrix, size_t row, size_t column)
+{
+    if (term->dropped != matrix)
+        return 1;
+    const cz_mask mask = cz_dropout_mask(term->dropout, term->seeds[row], 0);
+    return cz_mask_keeps(mask, (uint32_t)column) ? mask.factor : 0;
+}
+
+/* A term with dropout, and then the same one without. */
+static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_dropped dropped)
+{
+    const size_t m = shape[0];
+    const size_t n = shape[1];
+    const size_t k = shape[2];
+    const cz_dtype *pair = random_types(rng);
+    const side a = make_side(rng, m, k, pair[0], dropped != CZ_DROPPED_A && rng_chance(rng, 0.5));
+    const side b = make_side(rng, k, n, pair[1], dropped != CZ_DROPPED_B && rng_chance(rng, 0.5));
+    const size_t n_tokens = dropped == CZ_DROPPED_B ? k : m;
+    uint64_t *seeds = scratch_alloc(n_tokens, sizeof *seeds);
+    for (size_t t = 0; t < n_tokens; t++)
+        seeds[t] = rng_bits(rng);
+    const cz_product product = {m, n, k, a.operand, b.operand};
+    const cz_term terms[] = {{product, {0.25, 3}, dropped, seeds}, {.product = product}};
+    float *sums = scratch_alloc(m * n, sizeof *sums);
+    assert_ok(cz_cpu_sum_into(cpu, terms, CZ_LENGTH(terms), sums, CZ_FP32, n, false, &err));
+
+    for (size_t sample = 0; sample < N_SAMPLES; sample++) {
+        const size_t row = rng_below(rng, m);
+        const size_t column = rng_below(rng, n);
+        double expected = 0;
+        for (size_t i = 0; i < k; i++) {
+            const double factor = mask_factor(terms, CZ_DROPPED_A, row, i) *
+                                  mask_factor(terms, CZ_DROPPED_B, i, column) *
+                                  mask_factor(terms, CZ_DROPPED_RESULT, row, column);
+            expected += (factor + 1) * element(&a, row, i) * element(&b, i, column);
+        }
+        assert_near(sums[row * n + column], expected, 6e-6 * sqrt((double)k));
+    }
+}
+
+static cz_ops make_ops(size_t n_threads)
+{
+    cz_cpu_setup setup = {.n_threads = n_threads};
+    cz_ops ops;
+    assert_ok(cz_isa_select(&setup.isa, &err));
+    assert_ok(cz_cpu_ops_create_with(&setup, &ops, &err));
+    assert_ok(ops.reserve(ops.context, &(cz_op_sizes){0}, &err));
+    return ops;
+}
+
+/* There are more shapes here than the cache of primitives holds. */
+static void small_products_are_right(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = {1, 2, 3, 16, 17, 70};
+    const size_t count = CZ_LENGTH(sizes);
+    cz_ops ops = make_ops(1);
+    for (size_t seed = 0; seed < 3 * count * count * count; seed++) {
+        test_rng rng = {seed, 0};
+        check_product(ops.context, &rng, sizes[seed % count], sizes[seed / count % count],
+                      sizes[seed / count / count % count]);
+    }
+    cz_ops_destroy(&ops);
+}
+
+static void products_of_several_tiles_and_panels_are_right(void **state)
+{
+    (void)state;
+    static const size_t shapes[][3] = {{1100, 40, 33}, {30, 1100, 33}, {50, 70, 2500},
+                                       {513, 1, 1025}, {1, 513, 1025}, {530, 600, 1030},
+                                       {256, 512, 400}};
+    for (size_t seed = 0; seed < 4 * CZ_LENGTH(shapes); seed++) {
+        test_rng rng = {seed, 0};
+        const size_t *shape = shapes[seed % CZ_LENGTH(shapes)];
+        cz_ops ops = make_ops(1 + rng_below(&rng, 7));
+        check_product(ops.context, &rng, shape[0], shape[1], shape[2]);
+        cz_ops_destroy(&ops);
+    }
+}
+
+static void dropout_follows_tiles_and_panels(void **state)
+{
+    (void)state;
+    static const size_t shapes[][3] = {{1100, 8, 400}, {8, 1100, 400}, {256, 256, 512}, {1, 3, 2}};
+    for (size_t seed = 0; seed < 6 * CZ_LENGTH(shapes); seed++) {
+        test_rng rng = {seed, 0};
+        cz_ops ops = make_ops(1 + rng_below(&rng, 4));
+        check_sum(ops.context, &rng, shapes[seed % CZ_LENGTH(shapes)], (cz_dropped)(seed % 3));
+        cz_ops_destroy(&ops);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_products_are_right),
+        cmocka_unit_test(products_of_several_tiles_and_panels_are_right),
+        cmocka_unit_test(dropout_follows_tiles_and_panels),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,1 @@
+cz_add_test(fit LIBRARIES czero_train)

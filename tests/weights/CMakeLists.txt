@@ -1,3 +1,0 @@
-foreach(name complete low_rank model_files open)
-    cz_add_test(${name})
-endforeach()

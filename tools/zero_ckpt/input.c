@@ -1,0 +1,88 @@
+#include "tools/zero_ckpt/input.h"
+
+#include "ckpt/hf/open.h"
+#include "tools/cli/console.h"
+
+#define REPLACEMENT_CHARACTER 0xfffdU
+
+cz_status cz_subject_open(const char *path, const char *tag, cz_subject *out, cz_error *err)
+{
+    const cz_fs *fs = cz_system_fs();
+    *out = (cz_subject){0};
+    if (tag || cz_is_folder(fs, path)) {
+        const cz_status status = cz_ckpt_open(path, tag, &out->ckpt, err);
+        if (status == CZ_OK)
+            out->table = out->ckpt->table;
+        if (status != CZ_ERR_NOT_FOUND || tag || !cz_weights_in_folder(fs, path))
+            return status;
+    }
+    return cz_weights_open(fs, path, &out->table, err);
+}
+
+void cz_subject_close(cz_subject *subject)
+{
+    if (subject->ckpt)
+        cz_ckpt_close(subject->ckpt);
+    else
+        cz_table_close(subject->table);
+}
+
+const char *cz_subject_path(const cz_subject *subject)
+{
+    return subject->ckpt ? subject->ckpt->dir : cz_table_name(subject->table);
+}
+
+bool cz_subject_has_moments(const cz_subject *subject)
+{
+    for (size_t i = 0; i < cz_table_n_entries(subject->table); i++) {
+        if (cz_table_entry(subject->table, i)->role != CZ_ROLE_WEIGHT)
+            return true;
+    }
+    return false;
+}
+
+static unsigned next_character(const unsigned char **cursor)
+{
+    static const unsigned least[] = {0, 0x80, 0x800, 0x10000};
+    const unsigned lead = *(*cursor)++;
+    if (lead < 0x80)
+        return lead;
+    if (lead < 0xc0 || lead > 0xf4)
+        return REPLACEMENT_CHARACTER;
+    const size_t n_more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    unsigned code = lead & (0x3fU >> n_more);
+    for (size_t i = 0; i < n_more; i++) {
+        if ((**cursor & 0xc0) != 0x80)
+            return REPLACEMENT_CHARACTER;
+        code = code << 6 | (*(*cursor)++ & 0x3fU);
+    }
+    const bool is_valid = code >= least[n_more] && code <= 0x10ffff && code >> 11 != 0xd800 >> 11;
+    return is_valid ? code : REPLACEMENT_CHARACTER;
+}
+
+void cz_print_json_text(const char *text)
+{
+    if (!text) {
+        fputs("null", stdout);
+        return;
+    }
+    putchar('"');
+    for (const unsigned char *cursor = (const unsigned char *)text; *cursor;) {
+        const unsigned code = next_character(&cursor);
+        if (code == '"' || code == '\\')
+            printf("\\%c", (int)code);
+        else if (code >= ' ' && code < 0x7f)
+            putchar((int)code);
+        else if (code < 0x10000)
+            printf("\\u%04x", code);
+        else
+            printf("\\u%04x\\u%04x", 0xd800 + ((code - 0x10000) >> 10), 0xdc00 + (code & 0x3ff));
+    }
+    putchar('"');
+}
+
+void cz_print_cell(const char *text, size_t width)
+{
+    for (size_t used = cz_print_harmless(stdout, text); used < width; used++)
+        putchar(' ');
+}

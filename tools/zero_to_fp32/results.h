@@ -1,0 +1,12 @@
+/* Keeps the model in a run's folder the one that the folder's results describe. */
+#ifndef CZ_TOOLS_ZERO_TO_FP32_RESULTS_H
+#define CZ_TOOLS_ZERO_TO_FP32_RESULTS_H
+
+#include "ckpt/ckpt.h"
+
+/* Fails if `output` would become the model of such a folder, unless the checkpoint's
+ * `weights` are all of that very model. */
+cz_status cz_check_results(const char *output, const cz_ckpt *ckpt, cz_table *weights,
+                           const cz_weights_options *options, cz_error *err);
+
+#endif

@@ -1,0 +1,230 @@
+#include "train/args/options.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "train/args/accelerator.h"
+#include "zero/config/notes.h"
+
+#define MAX_STEP_DIGITS 15
+
+cz_timed_pattern cz_read_change(const char *text)
+{
+    const size_t n_digits = strspn(text, "0123456789");
+    if (n_digits == 0 || n_digits > MAX_STEP_DIGITS || text[n_digits] != ':' || !text[n_digits + 1])
+        return (cz_timed_pattern){0};
+    return (cz_timed_pattern){strtoull(text, NULL, 10), text + n_digits + 1};
+}
+
+bool cz_reports_to_tensorboard(const cz_train_options *options)
+{
+    for (const char *const *name = options->report_to; name && *name; name++) {
+        if (strcmp(*name, "tensorboard") == 0 || strcmp(*name, "all") == 0)
+            return true;
+    }
+    return false;
+}
+
+cz_train_options cz_train_options_default(void)
+{
+    return (cz_train_options){
+        .lora_alpha = 8,
+        .task = CZ_TASK_UNDECIDED,
+        .mlm_probability = 0.15,
+        .packing = true,
+        .shuffle = true,
+        .background_save = true,
+        .seed = 42,
+        .per_device_eval_batch_size = 8,
+        .average_tokens_across_devices = true,
+        .zero_stage = 2,
+        .per_device_train_batch_size = 8,
+        .gradient_accumulation_steps = 1,
+        .learning_rate = 5e-5,
+        .adam_beta1 = 0.9,
+        .adam_beta2 = 0.999,
+        .adam_epsilon = 1e-8,
+        .max_grad_norm = 1,
+        .lr_scheduler_type = CZ_SCHEDULE_LINEAR,
+        .num_train_epochs = 3,
+        .max_steps = -1,
+        .logging_strategy = CZ_STRATEGY_STEPS,
+        .logging_steps = 500,
+        .save_strategy = CZ_STRATEGY_STEPS,
+        .save_steps = 500,
+        .output_dir = "trainer_output",
+    };
+}
+
+static void set_implied(cz_train_options *options)
+{
+    const cz_given_options *given = &options->given;
+    /* "--do_eval false" rules out evaluation, but does not say what to do instead. */
+    if (!options->do_train && !options->do_eval && !options->do_predict) {
+        options->do_predict = options->test_file && !given->do_predict;
+        options->do_train = options->train_file && !given->do_train;
+        options->do_eval = options->validation_file && !given->do_eval;
+    }
+    if (given->eval_steps && !given->eval_strategy && options->validation_file)
+        options->eval_strategy = CZ_STRATEGY_STEPS;
+    if (!given->eval_steps)
+        options->eval_steps = options->logging_steps;
+    if ((options->eval_strategy != CZ_STRATEGY_NO || options->eval_on_start) && !given->do_eval)
+        options->do_eval = true;
+    if (options->use_cpu && options->device == CZ_USE_ANY_DEVICE)
+        options->device = CZ_USE_CPU;
+}
+
+static void require(cz_notes *faults, bool holds, const char *message)
+{
+    if (!holds)
+        cz_notes_add(faults, CZ_ERR_ARGUMENT, "%s", message);
+}
+
+static void check_inputs(const cz_train_options *options, cz_notes *faults)
+{
+    require(faults, options->model_name_or_path || options->config_name,
+            "there is no model; give a folder or a hub id as --model_name_or_path, or as "
+            "--config_name to start from random weights");
+    require(faults, !options->model_name_or_path || !options->config_name,
+            "--model_name_or_path starts from a model's weights, and --config_name from random "
+            "ones; drop one of them");
+    require(faults, !options->exclude_frozen_parameters || !options->config_name,
+            "--exclude_frozen_parameters would lose the random weights of --config_name, which no "
+            "file holds; drop it");
+    require(faults, options->do_train || options->do_eval || options->do_predict,
+            "there is nothing to do; give --train_file to train, --validation_file to evaluate, or "
+            "--test_file to predict");
+    require(faults,
+            !options->config_name || !options->do_predict || options->do_train ||
+                options->resume_from_checkpoint,
+            "--config_name has random weights, whose predictions mean nothing; give a trained "
+            "model as --model_name_or_path");
+    require(faults, !options->do_predict || options->test_file,
+            "--do_predict needs data; give --test_file");
+    require(faults, !options->do_train || options->train_file,
+            "--do_train needs data; give --train_file");
+    require(faults, !options->do_eval || options->validation_file,
+            "evaluation needs data; give --validation_file, or drop --do_eval and --eval_strategy");
+    require(faults, options->do_eval || options->eval_strategy == CZ_STRATEGY_NO,
+            "--do_eval is false, but --eval_strategy or --eval_steps asks for evaluation; drop one "
+            "of them");
+}
+
+bool cz_words_next(cz_words *words)
+{
+    const char *rest = words->text ? words->text + words->length : "";
+    for (rest += strspn(rest, ", "); !*rest; rest += strspn(rest, ", ")) {
+        if (!words->values || !*words->values)
+            return false;
+        rest = *words->values++;
+    }
+    words->text = rest;
+    words->length = strcspn(rest, ", ");
+    return true;
+}
+
+static void settle_pipeline(cz_train_options *options, cz_notes *faults)
+{
+    size_t n_starts = 0;
+    for (cz_words words = {.values = options->pipeline_split}; cz_words_next(&words);)
+        n_starts++;
+    if (options->pipeline_stages == 0)
+        options->pipeline_stages = n_starts + 1;
+    if (n_starts > 0 && n_starts + 1 != options->pipeline_stages)
+        cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                     "--pipeline_split makes %zu stages, but --pipeline_stages is %zu; name the "
+                     "first layer of each stage after the first",
+                     n_starts + 1, options->pipeline_stages);
+}
+
+static void check_method(const cz_train_options *options, cz_notes *faults)
+{
+    const char *optim = options->optim;
+    if (optim && !cz_starts_with(optim, "adamw_") && !cz_starts_with(optim, "paged_adamw_"))
+        cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                     "--optim %.200s is not supported; the optimizer is AdamW, so give adamw_torch",
+                     optim);
+    require(faults, !options->use_cpu || options->device == CZ_USE_CPU,
+            "--use_cpu and --device cuda exclude each other; drop one of them");
+    require(faults, options->lora_r > 0 || !options->given.lora_settings,
+            "the --lora_ flags need a rank; add --lora_r, such as 8");
+    require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
+            "without training, a new adapter would score as its base does; give the adapter's run "
+            "as --resume_from_checkpoint, or drop --lora_r");
+    require(faults, options->lora_dropout < 1, "--lora_dropout is 1; give less, such as 0.05");
+    require(faults, options->lora_alpha > 0, "--lora_alpha is 0; give more, such as the rank");
+}
+
+static void check_best(const cz_train_options *options, cz_notes *faults)
+{
+    if (!options->load_best_model_at_end || !options->do_train)
+        return;
+    require(faults, options->eval_strategy != CZ_STRATEGY_NO,
+            "--load_best_model_at_end needs evaluations on the way; add --eval_strategy epoch, or "
+            "--eval_steps");
+    require(faults, options->save_strategy != CZ_STRATEGY_NO,
+            "--load_best_model_at_end needs checkpoints; drop --save_strategy no");
+    require(faults, !options->exclude_frozen_parameters || !options->unfreeze_at,
+            "--load_best_model_at_end could not bring back a weight that was excluded and then "
+            "unfrozen; drop --exclude_frozen_parameters");
+}
+
+static void check_changes(cz_notes *faults, const char *flag, const char *const *values)
+{
+    for (; values && *values; values++) {
+        if (!cz_read_change(*values).pattern)
+            cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                         "%s is '%.200s'; give a whole number of steps, a colon and a pattern, as "
+                         "in '100:transformer.wte.*'",
+                         flag, *values);
+    }
+}
+
+static void check_steps(cz_notes *faults, const char *flag, double steps)
+{
+    if (steps > 1 && steps != floor(steps))
+        cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                     "%s is %s; give a whole number of steps, or a share of the run below 1", flag,
+                     cz_double_text(steps).text);
+}
+
+static void check_numbers(const cz_train_options *options, cz_notes *faults)
+{
+    require(faults, !options->bf16 || !options->fp16,
+            "--bf16 and --fp16 exclude each other; drop one of them");
+    require(faults, options->max_steps != 0,
+            "--max_steps is 0; give 1 or more, or -1 to go by --num_train_epochs");
+    require(faults, options->max_steps > 0 || options->num_train_epochs > 0 || !options->do_train,
+            "--num_train_epochs is 0; give more, such as 1 or 0.5");
+    require(faults, options->logging_strategy != CZ_STRATEGY_STEPS || options->logging_steps > 0,
+            "--logging_steps is 0; give more, or use --logging_strategy no");
+    require(faults, options->eval_strategy != CZ_STRATEGY_STEPS || options->eval_steps > 0,
+            "--eval_steps is 0; give more, or use --eval_strategy no");
+    check_steps(faults, "--warmup_steps", options->warmup_steps);
+    check_steps(faults, "--logging_steps", options->logging_steps);
+    check_steps(faults, "--save_steps", options->save_steps);
+    if (options->given.eval_steps)
+        check_steps(faults, "--eval_steps", options->eval_steps);
+}
+
+cz_status cz_train_options_settle(cz_train_options *options, cz_error *err)
+{
+    const char *config = options->deepspeed ? options->deepspeed : "";
+    if (cz_ends_with(config, ".yaml") || cz_ends_with(config, ".yml"))
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "--deepspeed takes a JSON config, not YAML; " CZ_ACCELERATE_HINT);
+    set_implied(options);
+    cz_notes faults = {0};
+    check_inputs(options, &faults);
+    settle_pipeline(options, &faults);
+    cz_accelerator_settle(options, &faults);
+    check_method(options, &faults);
+    check_best(options, &faults);
+    check_numbers(options, &faults);
+    check_changes(&faults, "--freeze_at", options->freeze_at);
+    check_changes(&faults, "--unfreeze_at", options->unfreeze_at);
+    return cz_notes_raise(&faults, err);
+}

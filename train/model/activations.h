@@ -1,0 +1,41 @@
+/* What a slot holds, for the model's own files. */
+#ifndef CZ_TRAIN_MODEL_ACTIVATIONS_H
+#define CZ_TRAIN_MODEL_ACTIVATIONS_H
+
+#include "train/model/layout.h"
+#include "train/model/staging.h"
+
+struct cz_slot {
+    cz_model_mode mode;
+    double loss_factor;
+    cz_tokens tokens;
+    cz_tokens pooled; /* A token for each row. */
+    /* On the device. */
+    const float *frequencies; /* For rotary positions. */
+    const double *answers;    /* Of examples, as is the next. */
+    float *cosines;
+    double *loss;
+
+    cz_layout layout;
+    cz_buffer memory; /* The arrays of the fields above, and then the layout. */
+    cz_staging staging;
+    float *outputs; /* On the host, for cz_slot_read_outputs(). */
+    size_t outputs_capacity;
+};
+
+static inline void *cz_slot_at(const cz_slot *slot, size_t offset)
+{
+    return offset == CZ_NOWHERE ? NULL : (char *)slot->memory.data + offset;
+}
+
+static inline void *cz_slot_value(const cz_slot *slot, size_t unit, cz_value value)
+{
+    return cz_slot_at(slot, slot->layout.units[unit].offsets[value]);
+}
+
+static inline void *cz_slot_grad(const cz_slot *slot, cz_grad grad)
+{
+    return cz_slot_at(slot, slot->layout.grad_offsets[grad]);
+}
+
+#endif

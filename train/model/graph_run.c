@@ -1,0 +1,431 @@
+#include "train/model/graph_run.h"
+
+#include <math.h>
+
+#include "core/dtype.h"
+
+/* One step of a unit, or several linear ones that are siblings, in one direction. */
+typedef struct call {
+    const cz_model *model;
+    const cz_model_config *config;
+    const cz_ops *ops;
+    cz_slot *slot;
+    size_t unit;
+    const cz_value_form *forms;
+    const cz_step *step;
+    size_t n_steps;
+    bool is_backward;
+    cz_gradient gradients[CZ_PART_COUNT]; /* Of the tensors that train, where they are wanted. */
+} call;
+
+static void *value(const call *c, cz_value which)
+{
+    return cz_slot_value(c->slot, c->unit, which);
+}
+
+/* NULL unless the value depends on a tensor that trains. */
+static void *grad(const call *c, cz_value which)
+{
+    const bool has_grad = c->slot->layout.units[c->unit].backward.has_grad[which];
+    return has_grad ? cz_slot_grad(c->slot, c->forms[which].grad) : NULL;
+}
+
+/* NULL unless its unit is acquired. */
+static const void *weight(const call *c, cz_part part)
+{
+    const size_t tensor = c->step->tensors[part];
+    return tensor == CZ_NO_TENSOR ? NULL : cz_engine_weight(c->model->engine, tensor);
+}
+
+static cz_dropout dropout(const call *c, bool of_adapter)
+{
+    const double rate = of_adapter ? c->config->lora.dropout : c->step->dropout;
+    return (cz_dropout){c->slot->mode == CZ_MODEL_TRAIN ? rate : 0,
+                        cz_dropout_site(c->unit, c->step->module, of_adapter)};
+}
+
+/* Whether a gate does the products with this tensor of the step's. */
+static bool leaves_to_gate(const call *c, cz_part part)
+{
+    const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
+    for (const cz_step *gate = graph->steps; gate < graph->steps + graph->n_steps; gate++) {
+        if ((part == CZ_PART_LORA_A && gate->out == c->step->in) ||
+            (part == CZ_PART_LORA_B && gate->in == c->step->out))
+            return cz_takes_adapters(c->model, gate);
+    }
+    return false;
+}
+
+static cz_status find_gradients(call *c, cz_error *err)
+{
+    for (cz_part part = 0; part < CZ_PART_COUNT && c->slot->mode == CZ_MODEL_TRAIN; part++) {
+        c->gradients[part] = (cz_gradient){0};
+        if (cz_trains(c->model, c->step, part) && !leaves_to_gate(c, part))
+            CZ_TRY(cz_engine_gradient(c->model->engine, c->step->tensors[part], &c->gradients[part],
+                                      err));
+    }
+    return CZ_OK;
+}
+
+/* NULL at the start of this pipeline stage. */
+static const cz_step *step_before(const call *c)
+{
+    const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
+    if (c->step > graph->steps)
+        return c->step - 1;
+    return c->unit > c->model->n_earlier_units ? &graph[-1].steps[graph[-1].n_steps - 1] : NULL;
+}
+
+/* The gradient of such a layer's sum is the residual stream's, which the next norm rounds for it.
+ */
+static bool only_adds_to_stream(const cz_step *step)
+{
+    return step && step->kind == CZ_STEP_LINEAR && step->stream != CZ_VALUE_NONE &&
+           step->activation == CZ_ACTIVATION_NONE && step->dropout == 0;
+}
+
+/* The backward of such a layer's activation is done by the next layer, on its product's way out. */
+static bool hands_on_activation(const cz_step *step)
+{
+    return step && step->kind == CZ_STEP_LINEAR && step->activation != CZ_ACTIVATION_NONE &&
+           step->dropout == 0 && step[1].kind == CZ_STEP_LINEAR;
+}
+
+static cz_status embed(const call *c, cz_error *err)
+{
+    const size_t positions = c->step->tensors[CZ_PART_POSITIONS];
+    cz_embedding_op op = {
+        .width = c->config->width,
+        .vocab_size = c->config->vocab_size,
+        .n_types = c->config->n_types,
+        .token_table = weight(c, CZ_PART_WEIGHT),
+        .position_table = weight(c, CZ_PART_POSITIONS),
+        .type_table = weight(c, CZ_PART_TYPES),
+        .token_padding = c->config->padding,
+        .dropout = dropout(c, false),
+        .out = value(c, c->step->out),
+    };
+    if (positions != CZ_NO_TENSOR) {
+        op.n_positions = c->model->tensors->items[positions].shape.dims[0];
+        op.position_padding = c->model->tensors->items[positions].padding;
+    }
+    if (!c->is_backward)
+        return c->ops->embedding(c->ops->context, &c->slot->tokens, &op, err);
+    const cz_embedding_grads grads = {
+        .out = grad(c, c->step->out),
+        .token_table = c->gradients[CZ_PART_WEIGHT],
+        .position_table = c->gradients[CZ_PART_POSITIONS],
+        .type_table = c->gradients[CZ_PART_TYPES],
+    };
+    return c->ops->embedding_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
+}
+
+static cz_status normalize(const call *c, cz_error *err)
+{
+    const cz_step *step = c->step;
+    const cz_norm_op op = {
+        .width = c->config->width,
+        .eps = (float)c->config->norm_eps,
+        .is_rms = c->config->family->architecture == CZ_ARCHITECTURE_LLAMA,
+        .in = value(c, step->in),
+        .weight = weight(c, CZ_PART_WEIGHT),
+        .bias = weight(c, CZ_PART_BIAS),
+        .dropout = dropout(c, false),
+        .stats = value(c, step->aside),
+        .out = value(c, step->out),
+        .stream_out = value(c, step->stream),
+    };
+    if (!c->is_backward)
+        return c->ops->norm(c->ops->context, &c->slot->tokens, &op, err);
+    const cz_norm_grads grads = {
+        .out = grad(c, step->out),
+        .stream_out = grad(c, step->stream),
+        .in = grad(c, step->in),
+        .add_in = step->adds_to_in,
+        .rounded_in =
+            only_adds_to_stream(step_before(c)) ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : NULL,
+        .weight = c->gradients[CZ_PART_WEIGHT],
+        .bias = c->gradients[CZ_PART_BIAS],
+    };
+    return c->ops->norm_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
+}
+
+static cz_adapter_op adapter(const call *c)
+{
+    const cz_lora *lora = &c->config->lora;
+    if (c->step->low == CZ_VALUE_NONE)
+        return (cz_adapter_op){0};
+    return (cz_adapter_op){
+        .rank = lora->rank,
+        .scale = (float)(lora->alpha / (double)lora->rank),
+        .dropout = dropout(c, true),
+        .a = weight(c, CZ_PART_LORA_A),
+        .b = weight(c, CZ_PART_LORA_B),
+        .low = cz_element(value(c, c->step->low), c->ops->activation_dtype, c->step->low_begin),
+        .low_stride = c->forms[c->step->low].width,
+        .skips_a = leaves_to_gate(c, CZ_PART_LORA_A),
+        .skips_b = leaves_to_gate(c, CZ_PART_LORA_B),
+    };
+}
+
+static cz_linear_op linear_op(const call *c)
+{
+    const cz_step *step = c->step;
+    const cz_value_form out = c->forms[step->out];
+    const bool skips_activation = c->is_backward && hands_on_activation(step);
+    return (cz_linear_op){
+        .in_width = c->forms[step->in].width,
+        .out_width = step->out_width,
+        .in = value(c, step->in),
+        .weight = weight(c, CZ_PART_WEIGHT),
+        .is_transposed = step->is_transposed,
+        .bias = weight(c, CZ_PART_BIAS),
+        .adapter = adapter(c),
+        .activation = skips_activation ? CZ_ACTIVATION_NONE : step->activation,
+        .dropout = dropout(c, false),
+        .residual = value(c, step->stream),
+        .has_fp32_out = out.is_fp32,
+        .sum = value(c, step->aside),
+        .out = cz_element(value(c, step->out), c->ops->activation_dtype, step->out_begin),
+        .out_stride = step->out_width < out.width ? out.width : 0,
+    };
+}
+
+static cz_linear_grads linear_grads(const call *c)
+{
+    const cz_step *step = c->step;
+    const cz_step *before = step_before(c);
+    const bool ends_stage = step->out == CZ_VALUE_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
+    void *grad_out = cz_element(grad(c, step->out), c->ops->activation_dtype, step->out_begin);
+    return (cz_linear_grads){
+        .out = grad_out,
+        .sum = c->forms[step->out].is_fp32 ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : grad_out,
+        .has_sum = only_adds_to_stream(step) && !ends_stage,
+        .in = grad(c, step->in),
+        .add_in = step->adds_to_in,
+        .in_activation = hands_on_activation(before) ? before->activation : CZ_ACTIVATION_NONE,
+        .in_sum = hands_on_activation(before) ? value(c, before->aside) : NULL,
+        .weight = c->gradients[CZ_PART_WEIGHT],
+        .bias = c->gradients[CZ_PART_BIAS],
+        .low = step->low == CZ_VALUE_NONE
+                   ? NULL
+                   : cz_element(grad(c, step->low), c->ops->activation_dtype, step->low_begin),
+        .a = c->gradients[CZ_PART_LORA_A],
+        .b = c->gradients[CZ_PART_LORA_B],
+    };
+}
+
+static cz_status project(const call *c, cz_error *err)
+{
+    const cz_tokens *tokens =
+        c->forms[c->step->out].is_pooled ? &c->slot->pooled : &c->slot->tokens;
+    cz_linear_op ops[CZ_MAX_SIBLINGS];
+    cz_linear_grads grads[CZ_MAX_SIBLINGS];
+    for (size_t i = 0; i < c->n_steps; i++) {
+        call layer = *c;
+        layer.step += i;
+        ops[i] = linear_op(&layer);
+        if (!c->is_backward)
+            continue;
+        if (i > 0)
+            CZ_TRY(find_gradients(&layer, err));
+        grads[i] = linear_grads(&layer);
+    }
+    if (!c->is_backward)
+        return c->ops->linear(c->ops->context, tokens, ops, c->n_steps, err);
+    return c->ops->linear_backward(c->ops->context, tokens, ops, grads, c->n_steps, err);
+}
+
+static cz_status rotate(const call *c, cz_error *err)
+{
+    const cz_rotary_op op = {
+        .n_heads = c->config->n_heads + c->config->n_kv_heads,
+        .head_width = c->config->head_width,
+        .stride = c->forms[c->step->in].width,
+        .frequencies = c->slot->frequencies,
+        .turns_back = c->is_backward,
+        .values = c->is_backward ? grad(c, c->step->in) : value(c, c->step->in),
+    };
+    return c->ops->rotary(c->ops->context, &c->slot->tokens, &op, err);
+}
+
+static cz_status attend(const call *c, cz_error *err)
+{
+    const cz_model_config *config = c->config;
+    double scale = config->scale_by_head_width ? 1 / sqrt((double)config->head_width) : 1;
+    if (config->scale_by_depth)
+        scale /= (double)c->unit;
+    const cz_attention_op op = {
+        .n_heads = config->n_heads,
+        .n_kv_heads = config->n_kv_heads,
+        .head_width = config->head_width,
+        .scale = (float)scale,
+        .looks_ahead = config->is_encoder,
+        .window = c->unit > config->first_windowed ? config->window : 0,
+        .dropout = dropout(c, false),
+        .qkv = value(c, c->step->in),
+        .log_sums = value(c, c->step->aside),
+        .out = value(c, c->step->out),
+    };
+    if (!c->is_backward)
+        return c->ops->attention(c->ops->context, &c->slot->tokens, &op, err);
+    const cz_attention_grads grads = {grad(c, c->step->out), grad(c, c->step->in)};
+    return c->ops->attention_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
+}
+
+static cz_status take_adapters(const call *c, cz_gate_op *op, cz_gate_grads *grads, cz_error *err)
+{
+    for (size_t i = 0; i < CZ_N_GATE_LAYERS; i++) {
+        call layer = *c;
+        layer.step = cz_gate_layer(c->step, i);
+        op->adapters[i] = adapter(&layer);
+        const cz_part part = op->adapters[i].skips_a ? CZ_PART_LORA_A : CZ_PART_LORA_B;
+        if (c->is_backward)
+            CZ_TRY(cz_engine_gradient(c->model->engine, layer.step->tensors[part],
+                                      &grads->factors[i], err));
+    }
+    grads->low = cz_slot_grad(c->slot, CZ_GRAD_LOW);
+    return CZ_OK;
+}
+
+static cz_status gate(const call *c, cz_error *err)
+{
+    cz_gate_op op = {
+        .width = c->config->mlp_width,
+        .activation = c->step->activation,
+        .in = value(c, c->step->in),
+        .out = value(c, c->step->out),
+    };
+    cz_gate_grads grads = {grad(c, c->step->out), .in = grad(c, c->step->in)};
+    if (cz_takes_adapters(c->model, c->step))
+        CZ_TRY(take_adapters(c, &op, &grads, err));
+    if (!c->is_backward)
+        return c->ops->gate(c->ops->context, &c->slot->tokens, &op, err);
+    return c->ops->gate_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
+}
+
+static cz_status pool(const call *c, cz_error *err)
+{
+    const cz_pooling for_label = c->config->is_encoder ? CZ_POOL_FIRST : CZ_POOL_LAST;
+    const cz_pool_op op = {
+        .width = c->config->width,
+        .pooling = c->config->task == CZ_TASK_SIMILARITY ? c->config->pooling : for_label,
+        .dropout = dropout(c, false),
+        .in = value(c, c->step->in),
+        .has_fp32_out = c->forms[c->step->out].is_fp32,
+        .out = value(c, c->step->out),
+    };
+    if (!c->is_backward)
+        return c->ops->pool(c->ops->context, &c->slot->tokens, &op, err);
+    const cz_pool_grads grads = {grad(c, c->step->out), grad(c, c->step->in)};
+    return c->ops->pool_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
+}
+
+/* In training this also takes the loss back to its input, while the logits exist. */
+static cz_status predict(const call *c, cz_error *err)
+{
+    const cz_head_op op = {
+        .width = c->config->width,
+        .vocab_size = c->config->vocab_size,
+        .in = value(c, c->step->in),
+        .weight = weight(c, CZ_PART_WEIGHT),
+        .bias = weight(c, CZ_PART_BIAS),
+        .max_chunk = c->model->max_head_chunk,
+        .loss = c->slot->loss,
+        .loss_factor = (float)c->slot->loss_factor,
+        .grad_in = grad(c, c->step->in),
+        .grad_weight = c->gradients[CZ_PART_WEIGHT],
+        .grad_bias = c->gradients[CZ_PART_BIAS],
+    };
+    return c->ops->head(c->ops->context, &c->slot->tokens, &op, err);
+}
+
+static cz_status answer(const call *c, cz_error *err)
+{
+    const cz_example_loss_op op = {
+        .width = c->forms[c->step->in].width,
+        .compares = c->config->task == CZ_TASK_SIMILARITY,
+        .in = value(c, c->step->in),
+        .answers = c->slot->answers,
+        .cosines = c->slot->cosines,
+        .loss = c->slot->loss,
+        .loss_factor = c->slot->loss_factor,
+        .grad_in = grad(c, c->step->in),
+    };
+    return c->ops->example_loss(c->ops->context, &c->slot->tokens, &op, err);
+}
+
+static cz_status run_step(const cz_model *model, cz_slot *slot, size_t unit, size_t index,
+                          size_t n_steps, bool is_backward, cz_error *err)
+{
+    static cz_status (*const by_kind[])(const call *, cz_error *) = {
+        [CZ_STEP_EMBED] = embed,   [CZ_STEP_NORM] = normalize,  [CZ_STEP_LINEAR] = project,
+        [CZ_STEP_ROTATE] = rotate, [CZ_STEP_ATTEND] = attend,   [CZ_STEP_GATE] = gate,
+        [CZ_STEP_POOL] = pool,     [CZ_STEP_PREDICT] = predict, [CZ_STEP_ANSWER] = answer,
+    };
+    const cz_unit_graph *graph = &model->tensors->graphs[unit];
+    call c = {
+        .model = model,
+        .config = model->config,
+        .ops = model->ops,
+        .slot = slot,
+        .unit = unit,
+        .forms = graph->values,
+        .step = &graph->steps[index],
+        .n_steps = n_steps,
+        .is_backward = is_backward,
+    };
+    if (is_backward || c.step->kind == CZ_STEP_PREDICT)
+        CZ_TRY(find_gradients(&c, err));
+    return by_kind[c.step->kind](&c, err);
+}
+
+/* Whether siblings may go to the ops in one call. */
+static bool go_together(const cz_model *model, const cz_step *steps, size_t count)
+{
+    for (cz_part part = 0; part < CZ_PART_COUNT; part++) {
+        size_t n_present = 0;
+        size_t n_training = 0;
+        for (size_t i = 0; i < count; i++) {
+            n_present += steps[i].tensors[part] != CZ_NO_TENSOR;
+            n_training += cz_trains(model, &steps[i], part);
+        }
+        if (n_training > 0 && n_training < n_present)
+            return false;
+    }
+    return true;
+}
+
+/* The steps of the call that holds step `index`, of which it is the first or the last. */
+static size_t count_steps(const cz_model *model, const cz_unit_graph *graph, size_t index)
+{
+    size_t first = index;
+    size_t end = index + 1;
+    while (graph->steps[first].out_begin > 0)
+        first--;
+    while (end < graph->n_steps && graph->steps[end].out_begin > 0)
+        end++;
+    return go_together(model, &graph->steps[first], end - first) ? end - first : 1;
+}
+
+cz_status cz_steps_forward(const cz_model *model, cz_slot *slot, size_t unit, size_t n_steps,
+                           cz_error *err)
+{
+    for (size_t first = 0, count; first < n_steps; first += count) {
+        count = count_steps(model, &model->tensors->graphs[unit], first);
+        CZ_TRY(run_step(model, slot, unit, first, count, false, err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_steps_backward(const cz_model *model, cz_slot *slot, size_t unit, cz_error *err)
+{
+    const cz_unit_graph *graph = &model->tensors->graphs[unit];
+    const bool *visits = slot->layout.units[unit].backward.visits;
+    for (size_t end = graph->n_steps, count; end > 0; end -= count) {
+        count = count_steps(model, graph, end - 1);
+        if (memchr(&visits[end - count], true, count))
+            CZ_TRY(run_step(model, slot, unit, end - count, count, true, err));
+    }
+    return CZ_OK;
+}

@@ -1,0 +1,249 @@
+#include "train/output/lora.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ckpt/hf/adapter.h"
+#include "ckpt/table/view.h"
+
+#define FACTOR_ENDING ".lora_A.weight"
+
+cz_status cz_lora_refuse_as_model(cz_repo *repo, cz_error *err)
+{
+    const char *path = NULL;
+    cJSON *config = NULL;
+    CZ_TRY(cz_repo_find(repo, CZ_ADAPTER_CONFIG, &path, err));
+    if (!path)
+        return CZ_OK;
+    cz_json_load(cz_system_fs(), path, CZ_MAX_CONFIG_NBYTES, &config, NULL);
+    const char *base = cJSON_GetStringValue(cz_json_get(config, "base_model_name_or_path"));
+    cz_error_set(err, CZ_ERR_CONFIG,
+                 "%s is a LoRA adapter of %.300s, not a whole model; merge it first, with "
+                 "`zero_to_fp32 CHECKPOINT merged --merge_lora --base FOLDER` or PEFT's "
+                 "merge_and_unload(). To go on with its run or evaluate it, give the base as the "
+                 "model, with the run's --lora flags and --resume_from_checkpoint",
+                 cz_repo_name(repo), base ? base : "another model");
+    cJSON_Delete(config);
+    return CZ_ERR_CONFIG;
+}
+
+cz_status cz_lora_check_base(const cz_train_options *options, cz_error *err)
+{
+    char model[PATH_MAX];
+    char output[PATH_MAX];
+    if (options->lora_r == 0 || !options->do_train)
+        return CZ_OK;
+    if (options->config_name)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "an adapter is of no use without its base, and no file holds the random "
+                       "weights of --config_name; give --model_name_or_path, or drop --lora_r");
+    if (realpath(options->model_name_or_path, model) && realpath(options->output_dir, output) &&
+        strcmp(model, output) == 0)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "--output_dir %s is the model's own folder, where the adapter would replace "
+                       "its base; choose another",
+                       options->output_dir);
+    return CZ_OK;
+}
+
+static cz_status add_once(cz_names *names, const char *name, cz_error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (strcmp(names->names[i], name) == 0)
+            return CZ_OK;
+    }
+    return cz_names_add(names, name, err);
+}
+
+/* Whether PEFT, given `ending` as a target, would adapt just the modules that the run does. */
+static bool adapts_all(const cz_model_tensors *tensors, const char *ending)
+{
+    const cz_name weight = cz_name_of("%s.weight", ending);
+    const cz_name factor = cz_name_of("%s" FACTOR_ENDING, ending);
+    size_t n_weights = 0;
+    size_t n_factors = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const cz_name name = cz_adapter_unwrap(tensors->items[i].name);
+        n_weights += cz_name_ends(name.text, weight.text);
+        n_factors += cz_name_ends(name.text, factor.text);
+    }
+    return n_weights == n_factors;
+}
+
+static bool is_covered(const cz_names *targets, const char *module)
+{
+    for (size_t i = 0; i < targets->count; i++) {
+        if (cz_name_ends(module, targets->names[i]))
+            return true;
+    }
+    return false;
+}
+
+/* Adds the shortest ending of the module's name that takes no other module along. */
+static cz_status add_target(const cz_model_tensors *tensors, const char *module, cz_names *targets,
+                            cz_error *err)
+{
+    if (is_covered(targets, module))
+        return CZ_OK;
+    const char *ending = module + strlen(module);
+    while (--ending > module) {
+        if (ending[-1] == '.' && adapts_all(tensors, ending))
+            break;
+    }
+    return cz_names_add(targets, ending, err);
+}
+
+static cz_status list_modules(const cz_model_tensors *tensors, cz_names *targets, cz_names *copies,
+                              cz_error *err)
+{
+    for (size_t i = 0; i < tensors->count; i++) {
+        const char *whole = tensors->items[i].name;
+        const char *copy = strstr(whole, ".modules_to_save.");
+        const cz_name name = cz_adapter_unwrap(whole);
+        if (copy) {
+            const cz_name module = cz_name_of("%.*s", (int)(copy - whole), whole);
+            CZ_TRY(add_once(copies, cz_name_strip(module.text, CZ_PEFT_PREFIX), err));
+        } else if (cz_ends_with(name.text, FACTOR_ENDING)) {
+            const int length = (int)(strlen(name.text) - strlen(FACTOR_ENDING));
+            CZ_TRY(add_target(tensors, cz_name_of("%.*s", length, name.text).text, targets, err));
+        }
+    }
+    return CZ_OK;
+}
+
+static cz_status put_text(cz_string *json, const char *key, const char *text, cz_error *err)
+{
+    CZ_TRY(cz_string_format(json, err, ",\n  \"%s\": ", key));
+    return text ? cz_json_quote(json, text, err) : cz_string_format(json, err, "null");
+}
+
+static cz_status put_list(cz_string *json, const char *key, const cz_names *list, cz_error *err)
+{
+    if (list->count == 0)
+        return put_text(json, key, NULL, err);
+    CZ_TRY(cz_string_format(json, err, ",\n  \"%s\": ", key));
+    for (size_t i = 0; i < list->count; i++) {
+        CZ_TRY(cz_string_format(json, err, "%s", i == 0 ? "[" : ", "));
+        CZ_TRY(cz_json_quote(json, list->names[i], err));
+    }
+    return cz_string_format(json, err, "]");
+}
+
+/* A folder goes by its whole path, so that the adapter finds its base from anywhere. */
+static cz_status put_base(const cz_inputs *inputs, cz_string *json, cz_error *err)
+{
+    static const char *const task_types[] = {
+        [CZ_TASK_CAUSAL_LM] = "CAUSAL_LM",
+        [CZ_TASK_MASKED_LM] = NULL,
+        [CZ_TASK_CLASSIFICATION] = "SEQ_CLS",
+        [CZ_TASK_SIMILARITY] = "FEATURE_EXTRACTION",
+    };
+    char folder[PATH_MAX];
+    const char *name = cz_repo_name(inputs->model_repo);
+    const bool is_folder = !cz_repo_commit(inputs->model_repo) && realpath(name, folder);
+    CZ_TRY(put_text(json, "base_model_name_or_path", is_folder ? folder : name, err));
+    CZ_TRY(put_text(json, "revision", is_folder ? NULL : inputs->options->model_revision, err));
+    CZ_TRY(put_text(json, "task_type", task_types[inputs->config.task], err));
+    if (task_types[inputs->config.task])
+        return CZ_OK;
+    return cz_string_format(json, err,
+                            ",\n  \"auto_mapping\": {\"base_model_class\": \"%s\", "
+                            "\"parent_library\": \"transformers\"}",
+                            cz_model_class(&inputs->config));
+}
+
+cz_status cz_lora_describe(const cz_inputs *inputs, cz_string *json, cz_error *err)
+{
+    const cz_lora *lora = &inputs->config.lora;
+    const bool is_transposed = cz_starts_with(cz_model_class(&inputs->config), "GPT2");
+    cz_names targets = {0};
+    cz_names copies = {0};
+    cz_status status;
+
+    CZ_TRY_CLEANUP(list_modules(&inputs->tensors, &targets, &copies, err));
+    CZ_TRY_CLEANUP(cz_string_format(
+        json, err,
+        "{\n  \"peft_type\": \"LORA\",\n  \"r\": %zu,\n  \"lora_alpha\": %s,\n"
+        "  \"lora_dropout\": %s,\n  \"bias\": \"none\",\n  \"fan_in_fan_out\": %s,\n"
+        "  \"inference_mode\": true",
+        lora->rank, cz_double_text(lora->alpha).text, cz_double_text(lora->dropout).text,
+        is_transposed ? "true" : "false"));
+    CZ_TRY_CLEANUP(put_list(json, "target_modules", &targets, err));
+    CZ_TRY_CLEANUP(put_list(json, "modules_to_save", &copies, err));
+    CZ_TRY_CLEANUP(put_base(inputs, json, err));
+    status = cz_string_format(json, err, "\n}\n");
+
+cleanup:
+    cz_names_clear(&copies);
+    cz_names_clear(&targets);
+    return status;
+}
+
+static cz_status compare_adapters(const cz_ckpt *resumed, const cJSON *saved, const cJSON *now,
+                                  cz_error *err)
+{
+    static const char *const keys[][2] = {
+        {"r", "--lora_r"},
+        {"lora_alpha", "--lora_alpha"},
+        {"target_modules", "--lora_target_modules"},
+    };
+    /* PEFT has other ways to name the same targets. The tensors' names will tell. */
+    const size_t n_keys = CZ_LENGTH(keys) - (resumed->format != CZ_CKPT_NATIVE);
+    for (size_t i = 0; i < n_keys; i++) {
+        const cJSON *value = cz_json_get(saved, keys[i][0]);
+        if (cJSON_Compare(value, cz_json_get(now, keys[i][0]), true))
+            continue;
+        char *text = cJSON_PrintUnformatted(value);
+        cz_error_set(err, CZ_ERR_CONFIG, "%s was trained with %s %.300s; give the same",
+                     resumed->dir, keys[i][1], text ? text : "unset");
+        cJSON_free(text);
+        return CZ_ERR_CONFIG;
+    }
+    return CZ_OK;
+}
+
+cz_status cz_lora_check_resumed(const cz_ckpt *resumed, const char *json, cz_error *err)
+{
+    if (!cz_has_adapter(resumed) && json)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s was trained without LoRA; drop --lora_r, or write its model with "
+                       "zero_to_fp32 and start a new run from that",
+                       resumed->dir);
+    if (!cz_has_adapter(resumed))
+        return CZ_OK;
+    char *path = NULL;
+    cJSON *saved = NULL;
+    cJSON *now = NULL;
+    cz_status status;
+
+    CZ_TRY(cz_join(resumed->files_dir, CZ_ADAPTER_CONFIG, &path, err));
+    CZ_TRY_CLEANUP(cz_json_load(resumed->fs, path, CZ_MAX_CONFIG_NBYTES, &saved, err));
+    if (json)
+        CZ_TRY_CLEANUP(cz_json_parse(json, strlen(json), CZ_ADAPTER_CONFIG, 1, &now, err));
+    status = compare_adapters(resumed, saved, now, err);
+
+cleanup:
+    cJSON_Delete(now);
+    cJSON_Delete(saved);
+    free(path);
+    return status;
+}
+
+cz_status cz_lora_open_adapter(cz_table *model, cz_table **out, cz_error *err)
+{
+    cz_view *view = NULL;
+    const cz_status status = cz_view_create(cz_table_name(model), &view, out, err);
+    if (status != CZ_OK)
+        cz_table_close(model);
+    CZ_TRY(status);
+    CZ_TRY(cz_view_attach(view, model, true, err));
+    for (size_t i = 0; i < cz_table_n_entries(model); i++) {
+        const cz_entry *entry = cz_table_entry(model, i);
+        cz_name name;
+        if (entry->role == CZ_ROLE_WEIGHT &&
+            cz_adapter_classify(entry->name, &name) != CZ_PART_OF_MODEL)
+            CZ_TRY(cz_view_show(view, entry, name.text, NULL, err));
+    }
+    return CZ_OK;
+}

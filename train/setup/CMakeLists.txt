@@ -1,0 +1,11 @@
+target_sources(czero_train PRIVATE
+    base.c
+    device.c
+    examples.c
+    fit.c
+    footprint.c
+    id2label.c
+    inputs.c
+    split.c
+    task.c
+    threads.c)

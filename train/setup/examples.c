@@ -1,0 +1,177 @@
+/* A run's data files, as examples for its task. */
+#include <string.h>
+
+#include "core/comm/comm.h"
+#include "core/json.h"
+#include "train/setup/inputs.h"
+
+#define N_FILES 3
+
+typedef struct data_file {
+    const char *path; /* NULL if the run has no use for it. */
+    cz_data_use use;
+    size_t max_rows;
+    cz_dataset **data;
+} data_file;
+
+static data_file file_of(cz_inputs *inputs, size_t index)
+{
+    const cz_train_options *o = inputs->options;
+    const data_file files[N_FILES] = {
+        {o->do_train ? o->train_file : NULL, CZ_DATA_TO_TRAIN, o->max_train_samples,
+         &inputs->train_data},
+        {o->do_eval ? o->validation_file : NULL, CZ_DATA_TO_EVALUATE, o->max_eval_samples,
+         &inputs->eval_data},
+        {o->do_predict ? o->test_file : NULL, CZ_DATA_TO_PREDICT, o->max_predict_samples,
+         &inputs->test_data},
+    };
+    return files[index];
+}
+
+static cz_status open_tokenizer(cz_inputs *inputs, cz_error *err)
+{
+    cJSON *config = NULL;
+    size_t end_id = 0;
+    CZ_TRY(cz_json_load_masked(cz_system_fs(), inputs->config_path, CZ_MAX_CONFIG_NBYTES, &config,
+                               err));
+    const cJSON *ends = cz_json_get(config, "eos_token_id");
+    const bool has_end = cz_json_size(cJSON_IsArray(ends) ? ends->child : ends, &end_id) &&
+                         end_id < inputs->config.vocab_size;
+    cJSON_Delete(config);
+    CZ_TRY(cz_tokenizer_open(cz_inputs_tokenizer_repo(inputs),
+                             has_end ? (int32_t)end_id : CZ_NO_TOKEN, &inputs->tokenizer, err));
+    if (inputs->config.task == CZ_TASK_SIMILARITY && inputs->sentence.lowers_case)
+        return cz_tokenizer_lower_case(inputs->tokenizer, err);
+    return CZ_OK;
+}
+
+cz_status cz_inputs_get_tokenizer(cz_inputs *inputs, cz_tokenizer **out, cz_error *err)
+{
+    if (!inputs->tokenizer)
+        CZ_TRY(open_tokenizer(inputs, err));
+    *out = inputs->tokenizer;
+    return CZ_OK;
+}
+
+static cz_status get_tokenizer(void *context, cz_tokenizer **out, cz_error *err)
+{
+    return cz_inputs_get_tokenizer(context, out, err);
+}
+
+static cz_dataset_options limits_of(const cz_inputs *inputs)
+{
+    const cz_model_config *config = &inputs->config;
+    size_t length = inputs->options->max_seq_length;
+    if (length == 0 && config->task == CZ_TASK_SIMILARITY)
+        length = cz_min(inputs->sentence.max_tokens, config->n_positions);
+    return (cz_dataset_options){
+        .task = config->task,
+        .for_encoder = config->is_encoder,
+        .n_types = config->n_types,
+        .vocab_size = config->vocab_size,
+        .max_positions = config->n_positions,
+        .max_seq_length = length,
+    };
+}
+
+cz_status cz_inputs_row_limit(const cz_inputs *inputs, size_t *out, cz_error *err)
+{
+    const cz_dataset_options limits = limits_of(inputs);
+    return cz_dataset_block_tokens(&limits, out, err);
+}
+
+static cz_dataset_options options_for(cz_inputs *inputs, const data_file *file)
+{
+    const cz_train_options *flags = inputs->options;
+    cz_dataset_options options = limits_of(inputs);
+    options.use = file->use;
+    options.labels = inputs->labels.count > 0 ? &inputs->labels : NULL;
+    options.labels_are_fixed = inputs->labels_are_fixed;
+    options.packing = flags->packing;
+    options.packing_is_given = flags->given.packing;
+    options.text_column = flags->dataset_text_field;
+    options.text_columns = flags->text_columns;
+    options.label_column = flags->label_column;
+    options.score_max = flags->score_max;
+    options.mlm_probability = flags->mlm_probability;
+    options.max_rows = file->max_rows;
+    /* Rather than a /tmp that may be RAM. A file without a name leaves the folder as it was. */
+    options.spill_dir = flags->output_dir;
+    options.get_tokenizer = get_tokenizer;
+    options.context = inputs;
+    options.log = inputs->log;
+    return options;
+}
+
+cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *err)
+{
+    size_t first = 0;
+    while (first + 1 < N_FILES && !file_of(inputs, first).path)
+        first++;
+    const data_file file = file_of(inputs, first);
+    cz_dataset_options options = options_for(inputs, &file);
+    options.task = CZ_TASK_UNDECIDED;
+    return cz_dataset_find_task(file.path, &options, out, err);
+}
+
+/* A head of the right shape is loaded, whatever its outputs stood for. */
+static void report_renamed_labels(cz_inputs *inputs, const cz_names *labels)
+{
+    const cz_names *old = &inputs->labels;
+    if (inputs->resumed || old->count != labels->count)
+        return;
+    for (size_t i = 0; i < labels->count; i++) {
+        if (strcmp(old->names[i], labels->names[i]) == 0)
+            continue;
+        inputs->has_other_labels = true;
+        cz_log_message(inputs->log, CZ_LOG_INFO,
+                       "the model's classifier is trained for other labels: what was \"%s\" is now "
+                       "\"%s\"",
+                       old->names[i], labels->names[i]);
+        return;
+    }
+}
+
+static cz_status adopt_labels(cz_inputs *inputs, const data_file *file, cz_error *err)
+{
+    const cz_names *labels = &cz_dataset_describe(*file->data)->labels;
+    if (inputs->config.task != CZ_TASK_CLASSIFICATION || inputs->labels_are_fixed)
+        return CZ_OK;
+    if (labels->count < 2)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "neither %s nor the model has two labels to choose from; give a model that "
+                       "was trained as a classifier, or train one with --train_file",
+                       file->path);
+    report_renamed_labels(inputs, labels);
+    cz_names_clear(&inputs->labels);
+    for (size_t i = 0; i < labels->count; i++)
+        CZ_TRY(cz_names_add(&inputs->labels, labels->names[i], err));
+    inputs->labels_are_fixed = true;
+    return CZ_OK;
+}
+
+static cz_status load_file(cz_inputs *inputs, const data_file *file, cz_error *err)
+{
+    const cz_dataset_options options = options_for(inputs, file);
+    CZ_TRY(cz_make_folders(cz_system_fs(), options.spill_dir, err));
+    CZ_TRY(cz_dataset_load(file->path, &options, file->data, err));
+    return adopt_labels(inputs, file, err);
+}
+
+cz_status cz_inputs_load_data(cz_inputs *inputs, cz_error *err)
+{
+    for (size_t i = 0; i < N_FILES; i++) {
+        const data_file file = file_of(inputs, i);
+        size_t rank = 0;
+        if (!file.path)
+            continue;
+        CZ_TRY(cz_comm_agree(inputs->comm, load_file(inputs, &file, err), err));
+        const uint64_t fingerprint = cz_dataset_describe(*file.data)->fingerprint;
+        CZ_TRY(cz_comm_find_dissent(inputs->comm, fingerprint, &rank, err));
+        if (rank != 0)
+            return cz_fail(err, CZ_ERR_FORMAT,
+                           "%s holds other rows on rank %zu than on rank 0; give all the same file",
+                           file.path, rank);
+    }
+    return CZ_OK;
+}

@@ -1,0 +1,216 @@
+#include "train/setup/footprint.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+#include "train/ops/cpu.h"
+#include "train/ops/gpu.h"
+
+/* About the peak of a rank that trains a model of next to no size, which is its libraries, MPI and
+ * chunks of files. tools/bench/memory.py measures it. */
+#define PROCESS_NBYTES (32 * CZ_MIB)
+
+/* A walk through the phases, on copies of the two lists that say what is frozen. */
+typedef struct walk {
+    const cz_workload *workload;
+    cz_params params; /* Borrows all but `tensors`. */
+    cz_model_tensors tensors;
+    cz_model model;
+    cz_plan plan;
+    cz_plan previous;
+    cz_model_memory most;   /* The model's memory never shrinks. */
+    size_t training_nbytes; /* Of each slot after the first, which also evaluates. */
+    bool spills;
+    cz_footprint footprint;
+} walk;
+
+size_t cz_handover_nbytes(const cz_workload *workload)
+{
+    const size_t n_tokens = cz_max(workload->train.n_rows * workload->train.row_length,
+                                   workload->eval.n_rows * workload->eval.row_length);
+    const cz_inputs *inputs = workload->inputs;
+    return inputs->split.n_cuts > 0 ? cz_stream_nbytes(&inputs->config, n_tokens) : 0;
+}
+
+static void keep_larger(size_t *peak, const size_t *parts)
+{
+    if (cz_holdings_total(parts) > cz_holdings_total(peak))
+        memcpy(peak, parts, CZ_N_PURPOSES * sizeof *parts);
+}
+
+/* `engine` is what the engine holds at some moment. */
+static void note_moment(walk *w, cz_holdings engine)
+{
+    size_t *device = w->workload->on_gpu ? engine.gpu : engine.host;
+    const size_t handover_nbytes = 2 * cz_handover_nbytes(w->workload); /* In, and out. */
+    device[CZ_FOR_ACTIVATIONS] =
+        w->most.activation_nbytes + (cz_workload_n_slots(w->workload) - 1) * w->training_nbytes;
+    device[CZ_FOR_BUFFERS] += w->most.workspace_nbytes + handover_nbytes;
+    engine.host[CZ_FOR_BUFFERS] += w->workload->on_gpu ? handover_nbytes : 0;
+    engine.host[CZ_FOR_BUFFERS] += cz_workload_n_slots(w->workload) * w->most.staging_nbytes;
+    engine.host[CZ_FOR_PROCESS] = PROCESS_NBYTES;
+    keep_larger(w->footprint.parts.gpu, engine.gpu);
+    keep_larger(w->footprint.parts.host, engine.host);
+}
+
+static bool unit_changes(const walk *w, size_t unit)
+{
+    const cz_span *before = &w->previous.spans[cz_span_index(unit, false)];
+    const cz_span *after = &w->plan.spans[cz_span_index(unit, false)];
+    return before->n_tensors != after->n_tensors ||
+           memcmp(before->tensors, after->tensors, after->n_tensors * sizeof(size_t)) != 0;
+}
+
+/* The units move one at a time, and the one that moves is held in both layouts. */
+static void note_change(walk *w)
+{
+    const cz_settings *settings = &w->workload->settings;
+    const bool on_gpu = w->workload->on_gpu;
+    cz_holdings held = cz_moving_holdings(&w->previous, on_gpu);
+    const cz_holdings after = cz_moving_holdings(&w->plan, on_gpu);
+    keep_larger(held.gpu, after.gpu);
+    keep_larger(held.host, after.host);
+
+    size_t gpu_nbytes = 0;
+    size_t host_nbytes = 0;
+    for (size_t unit = 0; unit < w->params.n_units; unit++) {
+        if (!unit_changes(w, unit))
+            continue;
+        const cz_holdings from = cz_unit_holdings(&w->previous, settings, on_gpu, unit);
+        const cz_holdings to = cz_unit_holdings(&w->plan, settings, on_gpu, unit);
+        gpu_nbytes =
+            cz_max(gpu_nbytes, cz_min(cz_holdings_total(from.gpu), cz_holdings_total(to.gpu)));
+        host_nbytes =
+            cz_max(host_nbytes, cz_min(cz_holdings_total(from.host), cz_holdings_total(to.host)));
+    }
+    held.gpu[CZ_FOR_BUFFERS] += gpu_nbytes;
+    held.host[CZ_FOR_BUFFERS] += host_nbytes;
+    note_moment(w, held);
+}
+
+static void grow_model_memory(walk *w, cz_model_mode mode, cz_batch_size batch)
+{
+    const cz_model_memory memory =
+        cz_model_memory_for(&w->model, mode, batch.n_rows, batch.row_length);
+    w->most.activation_nbytes = cz_max(w->most.activation_nbytes, memory.activation_nbytes);
+    if (mode == CZ_MODEL_TRAIN)
+        w->training_nbytes = cz_max(w->training_nbytes, memory.activation_nbytes);
+    w->most.workspace_nbytes = cz_max(w->most.workspace_nbytes, memory.workspace_nbytes);
+    w->most.staging_nbytes = cz_max(w->most.staging_nbytes, memory.staging_nbytes);
+}
+
+/* In a step: activations to the next stage, and their gradients to the one before. */
+static size_t handed_over_nbytes(const walk *w)
+{
+    const cz_workload *workload = w->workload;
+    const size_t n_directions =
+        (size_t)(w->model.n_later_units > 0) + (w->plan.first_training_stage < workload->stage);
+    const size_t n_tokens = workload->train.n_rows * workload->train.row_length;
+    return n_directions * workload->settings.accumulation_steps *
+           cz_stream_nbytes(w->model.config, n_tokens);
+}
+
+static void note_training(walk *w)
+{
+    const cz_plan *plan = &w->plan;
+    cz_footprint *most = &w->footprint;
+    const cz_settings *settings = &w->workload->settings;
+    size_t sent_nbytes = handed_over_nbytes(w);
+    for (size_t unit = 0; unit < w->params.n_units; unit++) {
+        if (cz_model_holds(&w->model, unit))
+            sent_nbytes += cz_unit_sent_nbytes(plan, settings, w->workload->on_gpu, unit,
+                                               cz_model_count_acquires(&w->model, unit)) +
+                           cz_shared_sent_nbytes(&w->params, plan, settings, unit);
+    }
+    const size_t state_nbytes = cz_checkpoint_nbytes(plan, false, w->spills);
+    const size_t frozen_nbytes = cz_checkpoint_nbytes(plan, true, w->spills);
+    most->sent_nbytes = cz_max(most->sent_nbytes, sent_nbytes);
+    most->snapshot_nbytes = cz_max(most->snapshot_nbytes, plan->snapshot_nbytes);
+    most->trainable_numel = cz_max(most->trainable_numel, plan->trainable_numel);
+    most->checkpoint_nbytes = cz_max(most->checkpoint_nbytes, state_nbytes + frozen_nbytes);
+    most->checkpoint_state_nbytes = cz_max(most->checkpoint_state_nbytes, state_nbytes);
+    if (w->spills)
+        most->spill_nbytes = cz_max(most->spill_nbytes, plan->frozen_share_numel * sizeof(float));
+}
+
+/* `frozen` is NULL for the set that was declared. */
+static cz_status visit_phase(walk *w, const bool *frozen, cz_error *err)
+{
+    const cz_workload *workload = w->workload;
+    for (size_t i = 0; frozen && i < w->tensors.count; i++) {
+        /* A tensor that has trained has an fp32 value, whatever the model's file held. */
+        w->spills |=
+            frozen[i] && !w->tensors.items[i].frozen && workload->settings.weight_dtype != CZ_FP32;
+        w->tensors.items[i].frozen = frozen[i];
+        w->params.tensors[i].frozen = frozen[i];
+    }
+    cz_plan_clear(&w->previous);
+    w->previous = w->plan;
+    CZ_TRY(cz_plan_make(&w->params, &workload->settings, workload->stage, workload->n_ranks,
+                        workload->on_gpu, &w->plan, err));
+    if (frozen)
+        note_change(w);
+    grow_model_memory(w, CZ_MODEL_TRAIN, workload->train);
+    grow_model_memory(w, CZ_MODEL_EVALUATE, workload->eval);
+    cz_holdings held = cz_plan_holdings(&w->plan, workload->on_gpu);
+    held.host[CZ_FOR_SNAPSHOT] = workload->snapshots ? w->plan.snapshot_nbytes : 0;
+    note_moment(w, held);
+    if (workload->inputs->options->do_train)
+        note_training(w);
+    return CZ_OK;
+}
+
+static cz_status visit_phases(walk *w, cz_error *err)
+{
+    const cz_inputs *inputs = w->workload->inputs;
+    const cz_freezing *freezing = &inputs->freezing;
+    const size_t count = w->tensors.count;
+    CZ_TRY(CZ_NEW(w->tensors.items, count, err));
+    CZ_TRY(CZ_NEW(w->params.tensors, count, err));
+    memcpy(w->tensors.items, inputs->tensors.items, count * sizeof *w->tensors.items);
+    memcpy(w->params.tensors, w->workload->params->tensors, count * sizeof *w->params.tensors);
+
+    CZ_TRY(visit_phase(w, NULL, err));
+    for (size_t phase = inputs->phase + 1; phase < freezing->n_phases; phase++) {
+        if (inputs->options->do_train && freezing->steps[phase] < w->workload->n_steps)
+            CZ_TRY(visit_phase(w, cz_frozen_in(freezing, phase), err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_error *err)
+{
+    const cz_inputs *inputs = workload->inputs;
+    const cz_dtype dtype = workload->settings.weight_dtype;
+    const cz_dtype source = inputs->options->config_name ? CZ_FP32 : inputs->config.stored_dtype;
+    CZ_TRY(cz_model_check_batch_size(workload->train.n_rows, workload->train.row_length, err));
+    CZ_TRY(cz_model_check_batch_size(workload->eval.n_rows, workload->eval.row_length, err));
+    cz_ops ops = cz_gpu_ops_outline(dtype);
+    if (!workload->on_gpu)
+        CZ_TRY(cz_cpu_ops_outline(dtype, &workload->n_threads, &ops, err));
+
+    walk w = {
+        .workload = workload,
+        .params = *workload->params,
+        .tensors = {.count = inputs->tensors.count, .graphs = inputs->tensors.graphs},
+        .model = {.config = &inputs->config,
+                  .ops = &ops,
+                  .checkpointing = workload->checkpointing,
+                  .max_head_chunk = workload->max_head_chunk,
+                  .n_queued_batches = cz_workload_n_queued(workload)},
+        .spills = dtype != CZ_FP32 && dtype != source,
+    };
+    w.model.tensors = &w.tensors;
+    cz_split_apply(&inputs->split, workload->stage, &w.model);
+    w.params.tensors = NULL;
+    const cz_status status = visit_phases(&w, err);
+    *out = w.footprint;
+    out->gpu_nbytes = cz_holdings_total(out->parts.gpu);
+    out->host_nbytes = cz_holdings_total(out->parts.host);
+
+    cz_plan_clear(&w.plan);
+    cz_plan_clear(&w.previous);
+    free(w.params.tensors);
+    free(w.tensors.items);
+    return status;
+}

@@ -1,0 +1,30 @@
+/* A stretch of text on its way through a tokenizer's stages. */
+#ifndef CZ_TRAIN_TOKENIZER_TEXT_VIEW_H
+#define CZ_TRAIN_TOKENIZER_TEXT_VIEW_H
+
+#include "core/error.h"
+
+/* What lies before a span, which decides whether a stage gives it a prefix. */
+typedef enum cz_span_start {
+    CZ_AT_START,    /* Nothing. */
+    CZ_AFTER_BREAK, /* An added token, or a boundary that a pre-tokenizer made. */
+    CZ_AFTER_CUT,   /* More of the same span, which was encoded apart and has had the prefix. */
+} cz_span_start;
+
+/* Valid UTF-8. */
+typedef struct cz_span {
+    const char *data;
+    size_t nbytes;
+    cz_span_start start;
+} cz_span;
+
+/* The bytes [begin, end). */
+static inline cz_span cz_subspan(cz_span span, size_t begin, size_t end)
+{
+    return (cz_span){span.data + begin, end - begin, begin == 0 ? span.start : CZ_AFTER_BREAK};
+}
+
+/* It is never given an empty span. */
+typedef cz_status cz_span_visitor(void *context, cz_span span, cz_error *err);
+
+#endif

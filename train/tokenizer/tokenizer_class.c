@@ -1,0 +1,45 @@
+#include "train/tokenizer/tokenizer_class.h"
+
+#include <string.h>
+
+#include "core/numbers.h"
+#include "core/text.h"
+
+#define END_OF_TEXT "<|endoftext|>"
+
+static const struct {
+    const char *class;
+    const char *model_type;
+    cz_family family;
+} names[] = {
+    {"GPT2Tokenizer", "gpt2", CZ_FAMILY_GPT2},
+    {"RobertaTokenizer", "roberta", CZ_FAMILY_ROBERTA},
+    {"Qwen2Tokenizer", "qwen2", CZ_FAMILY_QWEN2},
+    {"LlamaTokenizer", "llama", CZ_FAMILY_LLAMA},
+    {"LlamaTokenizer", "mistral", CZ_FAMILY_LLAMA},
+    {"BertTokenizer", "bert", CZ_FAMILY_BERT},
+    {"DistilBertTokenizer", "distilbert", CZ_FAMILY_BERT},
+};
+
+static const char *const tokens[][CZ_N_TOKEN_ROLES] = {
+    [CZ_FAMILY_GPT2] = {END_OF_TEXT, END_OF_TEXT, END_OF_TEXT},
+    [CZ_FAMILY_ROBERTA] = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
+    [CZ_FAMILY_QWEN2] = {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT},
+    [CZ_FAMILY_LLAMA] = {"<s>", "</s>", "<unk>"},
+    [CZ_FAMILY_BERT] = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
+};
+
+cz_family cz_family_named(const char *name)
+{
+    for (size_t i = 0; i < CZ_LENGTH(names); i++) {
+        /* A class may end in "Fast". */
+        if (cz_starts_with(name, names[i].class) || strcmp(name, names[i].model_type) == 0)
+            return names[i].family;
+    }
+    return CZ_FAMILY_OTHER;
+}
+
+const char *cz_family_token(cz_family family, cz_token_role role)
+{
+    return tokens[family][role];
+}

@@ -1,0 +1,32 @@
+/* The tokenizer classes of transformers, which supply what a tokenizer's files leave out. */
+#ifndef CZ_TRAIN_TOKENIZER_TOKENIZER_CLASS_H
+#define CZ_TRAIN_TOKENIZER_TOKENIZER_CLASS_H
+
+typedef enum cz_family {
+    CZ_FAMILY_OTHER,
+    CZ_FAMILY_GPT2,
+    CZ_FAMILY_ROBERTA,
+    CZ_FAMILY_QWEN2,
+    CZ_FAMILY_LLAMA,
+    CZ_FAMILY_BERT,
+} cz_family;
+
+/* In the order in which transformers numbers the tokens that are new. */
+typedef enum cz_token_role {
+    CZ_TOKEN_BEGIN,
+    CZ_TOKEN_END,
+    CZ_TOKEN_UNKNOWN,
+    CZ_TOKEN_SEP,
+    CZ_TOKEN_PAD,
+    CZ_TOKEN_CLS,
+    CZ_TOKEN_MASK,
+    CZ_N_TOKEN_ROLES,
+} cz_token_role;
+
+/* Takes a tokenizer_class or a model_type. */
+cz_family cz_family_named(const char *name);
+
+/* The token that has a role unless the files say otherwise, or NULL. */
+const char *cz_family_token(cz_family family, cz_token_role role);
+
+#endif

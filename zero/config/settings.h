@@ -1,0 +1,51 @@
+/* What a config comes to for a number of ranks: every value decided, nothing left "auto". */
+#ifndef CZ_ZERO_CONFIG_SETTINGS_H
+#define CZ_ZERO_CONFIG_SETTINGS_H
+
+#include <czero/engine.h>
+
+#include "optim/loss_scale.h"
+#include "optim/schedule.h"
+
+typedef struct cz_settings {
+    int stage;
+    bool offload_optimizer; /* Only in stages 1 to 3. */
+    bool offload_param;     /* Only in stage 3. */
+    bool gather_on_save;    /* For a front end: stage 3 may export whole 16-bit weights. */
+
+    size_t micro_batch_rows; /* 0 if the config gives no batch size: the engine needs none. */
+    size_t accumulation_steps;
+    bool drop_last; /* For whoever loads the rows. */
+
+    cz_dtype weight_dtype;
+    cz_dtype sum_dtype; /* In which micro-batches' gradients are summed. */
+
+    double beta1;
+    double beta2;
+    double eps;
+    double weight_decay;
+    bool spare_biases; /* For whoever makes the groups: biases and norm weights do not decay. */
+    bool bias_correction;
+    bool l2_decay;
+    double max_grad_norm; /* 0: no clipping. */
+    bool skip_overflow;   /* Skip a step whose gradient is not finite. */
+    bool allow_unused;    /* False: a trainable tensor that a step does not use is an error. */
+
+    cz_schedule schedule;
+    cz_loss_scale_rule loss_scale;
+} cz_settings;
+
+/* For the update that follows `n_updates` applied ones, before the group's own factors. */
+cz_update_numbers cz_settings_numbers(const cz_settings *settings, size_t group,
+                                      uint64_t n_updates);
+
+cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings *out,
+                            cz_error *err);
+
+/* Fails if a list of rates does not have one for each group. */
+cz_status cz_config_check_groups(const cz_config *config, size_t n_groups, cz_error *err);
+
+/* Leaves in `*out`, to be freed by the caller, a config file that resolves to these settings. */
+cz_status cz_settings_to_json(const cz_settings *settings, char **out, cz_error *err);
+
+#endif

@@ -1,0 +1,10 @@
+target_sources(czero_objects PRIVATE
+    allocate.c
+    buffer_pool.c
+    create.c
+    engine.c
+    freeze.c
+    master_io.c
+    ram_check.c
+    shard_buffer.c
+    streams.c)

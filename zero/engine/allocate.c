@@ -1,0 +1,151 @@
+#include "zero/engine/engine.h"
+
+#define BLOCK_ALIGNMENT_NBYTES 64
+
+cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err)
+{
+    if (!engine->pinning_refused) {
+        const cz_status status = cz_buffer_alloc(engine->device->pinned, nbytes, out, err);
+        if (status != CZ_ERR_MEMORY)
+            return status;
+        engine->pinning_refused = true;
+    }
+    return cz_buffer_alloc(engine->host, nbytes, out, err);
+}
+
+static cz_status borrow(const cz_engine *engine, size_t unit, size_t nbytes, bool lasting,
+                        void **out, cz_error *err)
+{
+    const cz_allocator *allocator = &engine->allocator;
+    void *block = NULL;
+    CZ_TRY(allocator->take(allocator->context, unit, cz_max(nbytes, 1), lasting, &block, err));
+    if (block && (uintptr_t)block % BLOCK_ALIGNMENT_NBYTES == 0) {
+        *out = block;
+        return CZ_OK;
+    }
+    if (block)
+        allocator->give(allocator->context, unit, block);
+    return cz_fail(err, CZ_ERR_ARGUMENT, "the allocator gave the address %p; align it to %d bytes",
+                   block, BLOCK_ALIGNMENT_NBYTES);
+}
+
+static bool borrows_spans(const cz_engine *engine)
+{
+    return engine->allocator.take && !engine->plan.shards_weights;
+}
+
+static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err)
+{
+    const cz_plan *plan = &engine->plan;
+    const cz_range share = cz_engine_share(engine, index);
+    cz_slab *weights = &engine->spans[index].weights;
+    *weights = (cz_slab){.dtype = plan->weight_dtype};
+    weights->range = plan->shards_weights ? share : cz_plan_whole(plan, index);
+
+    const size_t nbytes = cz_range_numel(weights->range) * cz_dtype_nbytes(weights->dtype);
+    if (borrows_spans(engine)) {
+        weights->buffer = (cz_buffer){engine->device, NULL, nbytes};
+        CZ_TRY(borrow(engine, index / CZ_SPANS_PER_UNIT, nbytes, true, &weights->buffer.data, err));
+    } else if (plan->offloads_weights) {
+        CZ_TRY(cz_alloc_pinned(engine, nbytes, &weights->buffer, err));
+    } else {
+        CZ_TRY(cz_buffer_alloc(engine->device, nbytes, &weights->buffer, err));
+    }
+    return cz_slab_zero(weights, share, err);
+}
+
+static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *err)
+{
+    const cz_plan *plan = &engine->plan;
+    const cz_device *device = plan->offloads_state ? engine->host : engine->device;
+    const cz_range share = cz_engine_share(engine, index);
+    const cz_range whole = cz_plan_whole(plan, index);
+    const cz_range kept = cz_updated_range(engine, index);
+    cz_span_state *span = &engine->spans[index];
+
+    CZ_TRY(cz_slab_alloc(device, engine->settings.sum_dtype, plan->shards_sums ? share : whole,
+                         &span->sum, err));
+    const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
+    for (cz_role role = first_role; role < CZ_N_ROLES; role++) {
+        CZ_TRY(cz_slab_alloc(device, CZ_FP32, kept, &span->state[role], err));
+        CZ_TRY(cz_slab_zero(&span->state[role], kept, err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_span_alloc(cz_engine *engine, size_t index, cz_error *err)
+{
+    const cz_span *span = &engine->plan.spans[index];
+    if (span->n_tensors == 0 || !span->is_held)
+        return CZ_OK;
+    CZ_TRY(allocate_weights(engine, index, err));
+    return span->frozen ? CZ_OK : allocate_optimizer(engine, index, err);
+}
+
+void cz_span_free(const cz_engine *engine, size_t index, cz_span_state *span)
+{
+    const cz_allocator *allocator = &engine->allocator;
+    for (cz_role role = 0; role < CZ_N_ROLES; role++)
+        cz_slab_free(&span->state[role]);
+    cz_slab_free(&span->sum);
+    if (borrows_spans(engine) && cz_slab_exists(&span->weights)) {
+        allocator->give(allocator->context, index / CZ_SPANS_PER_UNIT, span->weights.buffer.data);
+        span->weights.buffer = (cz_buffer){0};
+    }
+    cz_slab_free(&span->weights);
+}
+
+/* The caller's blocks are free on its own stream, before they are taken and once they are given. */
+cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err)
+{
+    const cz_streams *streams = &engine->streams;
+    const size_t nbytes = cz_unit_nbytes(&engine->plan, unit);
+    void **out = &engine->units[unit].gathered;
+    if (!engine->allocator.take)
+        return cz_pool_take(&engine->gather_pool, nbytes, streams->comm, out, err);
+    CZ_TRY(borrow(engine, unit, nbytes, false, out, err));
+    return cz_follow(streams, streams->comm, streams->compute, err);
+}
+
+cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user, cz_error *err)
+{
+    const cz_device *device = engine->device;
+    cz_unit_state *state = &engine->units[unit];
+    void *block = state->gathered;
+    state->gathered = NULL;
+    if (!block)
+        return CZ_OK;
+    if (!engine->allocator.take)
+        return cz_pool_give(&engine->gather_pool, block, last_user, err);
+    const cz_status status =
+        device->wait(device->context, engine->streams.compute, state->arrived, err);
+    engine->allocator.give(engine->allocator.context, unit, block);
+    return status;
+}
+
+static cz_status allocate_slots(cz_engine *engine, const size_t *sizes, cz_slot_pool *pool,
+                                cz_error *err)
+{
+    pool->device = engine->device;
+    for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++) {
+        if (sizes[i] > 0)
+            CZ_TRY(cz_pool_add(pool, sizes[i], err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
+{
+    const cz_plan *plan = &engine->plan;
+    if (!engine->allocator.take)
+        CZ_TRY(allocate_slots(engine, plan->gather_slots, &engine->gather_pool, err));
+    CZ_TRY(allocate_slots(engine, plan->gradient_slots, &engine->gradient_pool, err));
+    return plan->offloads_state ? cz_offload_open(engine, err) : CZ_OK;
+}
+
+void cz_working_memory_free(cz_engine *engine)
+{
+    cz_offload_close(engine);
+    cz_pool_clear(&engine->gradient_pool);
+    cz_pool_clear(&engine->gather_pool);
+}

@@ -1,0 +1,268 @@
+#include "zero/engine/engine.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+#include "optim/gpu.h"
+#include "zero/engine/ram_check.h"
+#include "zero/state/snapshot.h"
+#include "zero/step/negotiate.h"
+#include "zero/step/overflow.h"
+
+static const char *choose_spill_dir(const char *given)
+{
+    const char *dir = given ? given : getenv("TMPDIR");
+    return dir && dir[0] ? dir : "/var/tmp";
+}
+
+static cz_status check_placements(const cz_params *params, size_t n_stages, cz_error *err)
+{
+    for (size_t unit = 0; unit < params->n_units && n_stages < CZ_MAX_STAGES; unit++) {
+        const cz_stage_set beyond = cz_unit_stages(params, unit) >> n_stages;
+        if (beyond)
+            return cz_fail(err, CZ_ERR_ARGUMENT,
+                           "unit %zu is on stage %zu, but the ranks make %zu; give "
+                           "cz_comm_set_stages() more",
+                           unit, n_stages + cz_lowest_stage(beyond), n_stages);
+    }
+    return CZ_OK;
+}
+
+/* Decides everything, and allocates only host memory for bookkeeping. */
+static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
+{
+    const size_t n_ranks = cz_comm_n_ranks(engine->peers);
+    CZ_TRY(check_placements(setup->params, cz_comm_n_stages(engine->comm), err));
+    if (engine->gpu && engine->gpu->n_ranks != n_ranks)
+        return cz_fail(
+            err, CZ_ERR_ARGUMENT,
+            "the GPU was opened for other ranks; open it with the engine's communicator");
+    engine->settings = *setup->settings;
+    CZ_TRY(cz_format(&engine->config_json, err, "%s", setup->config_json));
+    CZ_TRY(cz_format(&engine->spill_dir, err, "%s", choose_spill_dir(setup->spill_dir)));
+    CZ_TRY(cz_params_copy(setup->params, &engine->params, err));
+    const size_t n_tensors = engine->params->n_tensors;
+    engine->evaluate_only = setup->evaluate_only;
+    for (size_t i = 0; i < n_tensors; i++)
+        engine->params->tensors[i].frozen |= engine->evaluate_only;
+    CZ_TRY(cz_plan_make(engine->params, &engine->settings, cz_comm_stage(engine->comm), n_ranks,
+                        engine->gpu != NULL, &engine->plan, err));
+
+    if (n_tensors == 0 || (engine->plan.trainable_numel == 0 && !engine->evaluate_only))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "nothing to train: all %zu parameters are frozen or empty; leave at least "
+                       "one trainable",
+                       n_tensors);
+    CZ_TRY(CZ_NEW(engine->spans, engine->plan.n_spans, err));
+    CZ_TRY(CZ_NEW(engine->tensors, n_tensors, err));
+    CZ_TRY(CZ_NEW(engine->used, n_tensors, err));
+    CZ_TRY(CZ_NEW(engine->units, engine->params->n_units, err));
+    CZ_TRY(CZ_NEW(engine->requests, cz_engine_n_ranks(engine), err));
+    CZ_TRY(CZ_NEW(engine->segments, n_tensors, err));
+    CZ_TRY(CZ_NEW(engine->sums_of_squares, n_tensors, err));
+    CZ_TRY(CZ_NEW(engine->set_numbers, engine->params->n_groups, err));
+    CZ_TRY(CZ_NEW(engine->step_numbers, engine->params->n_groups, err));
+    CZ_TRY(CZ_NEW(engine->flags, n_tensors, err));
+    CZ_TRY(CZ_NEW(engine->culprits, cz_engine_n_ranks(engine), err));
+    for (size_t i = 0; i < CZ_LENGTH(engine->chunks); i++)
+        CZ_TRY(CZ_NEW(engine->chunks[i], CZ_CHUNK_NUMEL, err));
+    engine->loss_scale = cz_loss_scale_start(&engine->settings.loss_scale);
+    if (engine->peers != engine->comm)
+        engine->handover.nbytes = cz_min(setup->handover_nbytes, SIZE_MAX / 8);
+    engine->run_id = cz_unique_id();
+    return CZ_OK;
+}
+
+cz_status cz_require_same(cz_engine *engine, uint64_t hash, const char *what, cz_error *err)
+{
+    size_t rank = 0;
+    CZ_TRY(cz_comm_find_dissent(engine->comm, hash, &rank, err));
+    if (rank != 0)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "rank %zu and rank 0 differ in their %s; give all ranks the same", rank,
+                       what);
+    return CZ_OK;
+}
+
+static bool has_gpu_kernels(const cz_engine *engine)
+{
+    return engine->gpu && !engine->plan.offloads_state;
+}
+
+static cz_status open_kernels(cz_engine *engine, cz_error *err)
+{
+    if (has_gpu_kernels(engine))
+        return engine->gpu->module->optim->create(engine->device, &engine->kernels, err);
+    cz_isa isa;
+    CZ_TRY(cz_isa_select(&isa, err));
+    engine->kernels = cz_optim_cpu_kernels(isa);
+    return CZ_OK;
+}
+
+static cz_status allocate(cz_engine *engine, cz_error *err)
+{
+    const cz_device *device = engine->device;
+    const cz_plan *plan = &engine->plan;
+    CZ_TRY(cz_streams_open(&engine->streams, device, err));
+    CZ_TRY(open_kernels(engine, err));
+    for (size_t unit = 0; unit < engine->params->n_units; unit++)
+        CZ_TRY(device->create_event(device->context, &engine->units[unit].arrived, err));
+    CZ_TRY(cz_watch_open(engine, err));
+    CZ_TRY(cz_working_memory_alloc(engine, err));
+    CZ_TRY(cz_handover_open(engine, err));
+    for (size_t i = 0; i < plan->n_spans; i++)
+        CZ_TRY(cz_span_alloc(engine, i, err));
+    return CZ_OK;
+}
+
+/* Collective. */
+static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
+{
+    cz_comm *comm = engine->comm;
+    const char *json = engine->config_json;
+    CZ_TRY(cz_require_same(engine, cz_hash_bytes(0, json, strlen(json)), "configs", err));
+    CZ_TRY(cz_require_same(engine, cz_params_hash(engine->params), "declared parameters", err));
+    CZ_TRY(cz_require_same(engine, engine->gpu != NULL, "kinds of device", err));
+    CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_stages(comm), engine->handover.nbytes),
+                           "pipeline stages or handover_nbytes", err));
+    const size_t caller_nbytes = cz_min(setup->caller_nbytes, SIZE_MAX / 2);
+    const size_t nbytes = engine->plan.host_nbytes + 2 * engine->handover.nbytes + caller_nbytes;
+    CZ_TRY(cz_check_ram(engine, nbytes, err));
+
+    bool has_snapshot = false;
+    engine->saving.wants_snapshot = setup->reserve_snapshot && !engine->evaluate_only;
+    CZ_TRY(cz_require_same(engine, engine->saving.wants_snapshot, "reserve_snapshot", err));
+    if (engine->saving.wants_snapshot)
+        CZ_TRY(cz_ram_holds(comm, nbytes + engine->plan.snapshot_nbytes, &has_snapshot, err));
+    CZ_TRY(cz_comm_agree(comm, allocate(engine, err), err));
+    if (has_snapshot)
+        CZ_TRY(cz_snapshot_alloc(engine, err));
+    return cz_engine_fill(engine, setup, err);
+}
+
+static cz_status create_locally(const cz_engine_setup *setup, cz_engine **out, cz_error *err)
+{
+    CZ_TRY(CZ_NEW(*out, 1, err));
+    cz_engine *engine = *out;
+    if (!setup->comm)
+        CZ_TRY(cz_comm_create(&(cz_transport)CZ_TRANSPORT_INIT, &engine->own_comm, err));
+    engine->comm = setup->comm ? setup->comm : engine->own_comm;
+    engine->rank = cz_comm_rank(engine->comm);
+    engine->peers = cz_comm_peers(engine->comm);
+    engine->replica = cz_comm_rank(engine->peers);
+    engine->circle = engine->comm;
+    engine->fs = setup->seams.fs;
+    engine->host = setup->seams.host;
+    engine->gpu = setup->gpu;
+    engine->allocator = setup->allocator;
+    engine->device = setup->gpu ? setup->gpu->device : engine->host;
+    engine->collectives = setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->peers);
+    return prepare(engine, setup, err);
+}
+
+cz_status cz_engine_build(const cz_engine_setup *setup, cz_engine **out, cz_error *err)
+{
+    *out = NULL;
+    cz_engine *engine = NULL;
+    const cz_status local_status = create_locally(setup, &engine, err);
+    cz_status status = setup->comm ? cz_comm_agree(setup->comm, local_status, err) : local_status;
+    if (local_status == CZ_OK && status == CZ_OK)
+        status = start(engine, setup, err);
+    if (status == CZ_OK)
+        *out = engine;
+    else
+        cz_engine_destroy(engine);
+    return status;
+}
+
+static void free_device_side(cz_engine *engine)
+{
+    const cz_allocator *allocator = &engine->allocator;
+    const cz_device *device = engine->device;
+    cz_streams_close(&engine->streams);
+    cz_snapshot_free(engine);
+    for (size_t unit = 0; allocator->take && unit < engine->params->n_units; unit++) {
+        if (engine->units[unit].gathered)
+            allocator->give(allocator->context, unit, engine->units[unit].gathered);
+    }
+    for (size_t i = 0; i < engine->plan.n_spans; i++)
+        cz_span_free(engine, i, &engine->spans[i]);
+    cz_working_memory_free(engine);
+    cz_handover_close(&engine->handover);
+    cz_buffer_free(&engine->overflowed);
+    for (size_t unit = 0; unit < engine->params->n_units; unit++)
+        device->destroy_event(device->context, engine->units[unit].arrived);
+    if (has_gpu_kernels(engine))
+        engine->gpu->module->optim->destroy(&engine->kernels);
+}
+
+void cz_engine_destroy(cz_engine *engine)
+{
+    if (!engine)
+        return;
+    if (engine->saving.flight)
+        engine->saving.flight->abandon(engine);
+    if (engine->streams.device)
+        free_device_side(engine);
+    cz_file_close(engine->spill);
+    free(engine->spill_dir);
+    for (size_t i = 0; i < CZ_LENGTH(engine->chunks); i++)
+        free(engine->chunks[i]);
+    free(engine->culprits);
+    free(engine->flags);
+    free(engine->step_numbers);
+    free(engine->set_numbers);
+    free(engine->sums_of_squares);
+    free(engine->segments);
+    free(engine->requests);
+    free(engine->units);
+    free(engine->used);
+    free(engine->tensors);
+    free(engine->spans);
+    cz_plan_clear(&engine->plan);
+    cz_params_destroy(engine->params);
+    free(engine->config_json);
+    cz_comm_destroy(engine->own_comm);
+    free(engine);
+}
+
+const cz_params *cz_engine_params(const cz_engine *engine)
+{
+    return engine->params;
+}
+
+static const char *find_warning(const cz_engine *engine)
+{
+    if (engine->pinning_refused)
+        return "the system refused to pin host memory, so offload's copies overlap nothing; raise "
+               "the limit on locked memory (ulimit -l)";
+    if (engine->plan.offloads_weights && !engine->settings.offload_optimizer &&
+        !engine->evaluate_only)
+        return "offload_param takes the optimizer to the CPU too, since weights are updated where "
+               "they are kept; set offload_optimizer as well, or neither";
+    return NULL;
+}
+
+void cz_engine_get_info(const cz_engine *engine, cz_engine_info *info)
+{
+    const cz_engine_info own = {
+        .size = sizeof own,
+        .dtype = engine->settings.weight_dtype,
+        .loss_scale = engine->loss_scale.scale,
+        .n_steps = engine->n_steps,
+        .n_skipped = engine->n_skipped,
+        .numel = engine->params->numel,
+        .trainable_numel = engine->plan.trainable_numel,
+        .weight_nbytes = engine->plan.weight_nbytes,
+        .gradient_nbytes = engine->plan.gradient_nbytes,
+        .state_nbytes = engine->plan.state_nbytes,
+        .working_nbytes = engine->plan.working_nbytes,
+        .gpu_nbytes = engine->plan.gpu_nbytes,
+        .snapshot_nbytes = engine->saving.snapshot.data ? engine->plan.snapshot_nbytes : 0,
+        .warning = find_warning(engine),
+        .kernel = engine->kernels.name,
+        .config = engine->config_json,
+        .shards_weights = engine->plan.shards_weights,
+    };
+    cz_sized_write(info, &own);
+}

@@ -1,0 +1,262 @@
+/* Another frozen set is another plan. The tensors of each unit that changes move to their new
+ * places and owners, a chunk at a time; the other units keep their memory. */
+#include <assert.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "zero/engine/ram_check.h"
+#include "zero/plan/memory_estimate.h"
+#include "zero/state/snapshot.h"
+#include "zero/step/gather_reduce.h"
+
+typedef struct move {
+    cz_engine *engine;
+    /* The engine as it was, to read from. It owns only its plan, its spans and its spill file. */
+    cz_engine old;
+    /* This rank's first failure. It goes on passing chunks, so that no other rank waits for it. */
+    cz_status status;
+} move;
+
+static bool was_frozen(const move *m, size_t tensor)
+{
+    return m->old.plan.spans[m->old.plan.places[tensor].span].frozen;
+}
+
+static bool is_frozen(const move *m, size_t tensor)
+{
+    return m->engine->plan.spans[m->engine->plan.places[tensor].span].frozen;
+}
+
+static bool has_changed(const cz_plan *old, const cz_plan *plan, size_t unit)
+{
+    const cz_span *before = &old->spans[cz_span_index(unit, true)];
+    const cz_span *now = &plan->spans[cz_span_index(unit, true)];
+    return before->n_tensors != now->n_tensors ||
+           memcmp(before->tensors, now->tensors, now->n_tensors * sizeof *now->tensors) != 0;
+}
+
+/* Stores the chunk that has arrived, in a type that may be narrower than the new place's. */
+static cz_status store_chunk(cz_engine *engine, size_t span, cz_role role, cz_range range,
+                             cz_dtype dtype, cz_error *err)
+{
+    const size_t numel = cz_range_numel(range);
+    if (dtype != cz_exact_dtype(engine, engine->plan.spans[span].frozen)) {
+        memcpy(engine->chunks[1], engine->chunks[0], numel * cz_dtype_nbytes(dtype));
+        cz_convert(engine->chunks[0], CZ_FP32, engine->chunks[1], dtype, numel);
+    }
+    return cz_store_exact(engine, span, role, range, err);
+}
+
+/* Moves the elements from `*done` on, as far as they have one old and one new owner. */
+static cz_status move_chunk(move *m, size_t tensor, cz_role role, size_t *done, cz_error *err)
+{
+    cz_engine *engine = m->engine;
+    const cz_place *from = &m->old.plan.places[tensor];
+    const cz_place *to = &engine->plan.places[tensor];
+    const size_t src = from->range.begin + *done;
+    const size_t dst = to->range.begin + *done;
+    const size_t src_share = m->old.plan.spans[from->span].share_numel;
+    const size_t dst_share = engine->plan.spans[to->span].share_numel;
+    const size_t numel = cz_min(cz_min(CZ_CHUNK_NUMEL, to->range.end - dst),
+                                cz_min(src_share - src % src_share, dst_share - dst % dst_share));
+    const size_t giver = src / src_share;
+    const size_t taker = dst / dst_share;
+    const bool all_take = !is_frozen(m, tensor) && !engine->plan.shards_state;
+    const cz_dtype dtype = cz_exact_dtype(&m->old, was_frozen(m, tensor));
+    const size_t nbytes = numel * cz_dtype_nbytes(dtype);
+    void *chunk = engine->chunks[0];
+    *done += numel;
+
+    if (giver == engine->replica && m->status == CZ_OK)
+        m->status =
+            cz_read_exact(&m->old, from->span, role, (cz_range){src, src + numel}, chunk, err);
+    if (all_take)
+        CZ_TRY(cz_comm_broadcast(engine->peers, chunk, nbytes, giver, err));
+    else if (giver != taker)
+        CZ_TRY(cz_comm_move(engine->peers, chunk, giver, chunk, taker, nbytes, err));
+    if ((all_take || taker == engine->replica) && m->status == CZ_OK)
+        m->status = store_chunk(engine, to->span, role, (cz_range){dst, dst + numel}, dtype, err);
+    return CZ_OK;
+}
+
+static cz_status move_span(move *m, size_t index, cz_error *err)
+{
+    cz_engine *engine = m->engine;
+    const cz_span *span = &engine->plan.spans[index];
+    for (size_t i = 0; i < span->n_tensors; i++) {
+        const size_t tensor = span->tensors[i];
+        const bool keeps_state = !span->frozen && !was_frozen(m, tensor);
+        if (!keeps_state)
+            engine->tensors[tensor] = (cz_tensor_state){0};
+        for (cz_role role = 0; span->is_held && role < (keeps_state ? CZ_N_ROLES : 1); role++) {
+            for (size_t done = 0; done < engine->params->tensors[tensor].numel;)
+                CZ_TRY(move_chunk(m, tensor, role, &done, err));
+        }
+    }
+    return CZ_OK;
+}
+
+/* Collective. */
+static cz_status rebuild_unit(move *m, size_t unit, cz_error *err)
+{
+    cz_engine *engine = m->engine;
+    const size_t first = cz_span_index(unit, false);
+    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT && m->status == CZ_OK; i++)
+        m->status = cz_span_alloc(engine, i, err);
+    CZ_TRY(cz_stop_together(engine, m->status));
+    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT; i++)
+        CZ_TRY(move_span(m, i, err));
+    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT; i++)
+        cz_span_free(engine, i, &m->old.spans[i]);
+    CZ_TRY(cz_stop_together(engine, m->status));
+
+    CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
+    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT && !engine->plan.shards_weights; i++)
+        CZ_TRY(cz_spread_weights(engine, i, err));
+    return CZ_OK;
+}
+
+/* Its frozen values go into the new spill file, from each rank's own share. */
+static cz_status keep_unit(move *m, size_t unit, cz_error *err)
+{
+    const size_t first = cz_span_index(unit, false);
+    memcpy(&m->engine->spans[first], &m->old.spans[first],
+           CZ_SPANS_PER_UNIT * sizeof *m->old.spans);
+    const cz_status status =
+        m->engine->spill ? move_span(m, cz_span_index(unit, true), err) : CZ_OK;
+    memset(&m->old.spans[first], 0, CZ_SPANS_PER_UNIT * sizeof *m->old.spans);
+    return status;
+}
+
+/* Collective. */
+static cz_status move_units(move *m, cz_error *err)
+{
+    cz_engine *engine = m->engine;
+    const cz_plan *old = &m->old.plan;
+    const cz_plan *plan = &engine->plan;
+    m->status = cz_streams_finish(&engine->streams, err);
+    cz_working_memory_free(engine);
+    /* Shrinking first keeps the peak near the larger of the two plans. */
+    for (int grows = 0; grows <= 1; grows++) {
+        for (size_t unit = 0; unit < engine->params->n_units; unit++) {
+            const size_t span = cz_span_index(unit, false);
+            if ((plan->spans[span].share_numel > old->spans[span].share_numel) != grows)
+                continue;
+            CZ_TRY(has_changed(old, plan, unit) ? rebuild_unit(m, unit, err)
+                                                : keep_unit(m, unit, err));
+        }
+    }
+    if (m->status == CZ_OK)
+        m->status = cz_working_memory_alloc(engine, err);
+    return cz_stop_together(engine, m->status);
+}
+
+/* What the engine is to have next. Making it changes nothing. */
+typedef struct proposal {
+    cz_params *params;
+    cz_plan plan;
+    cz_span_state *spans;
+    cz_file *spill;
+} proposal;
+
+static void clear_proposal(const cz_engine *engine, proposal *p)
+{
+    for (size_t i = 0; p->spans && i < p->plan.n_spans; i++)
+        cz_span_free(engine, i, &p->spans[i]);
+    free(p->spans);
+    cz_file_close(p->spill);
+    cz_plan_clear(&p->plan);
+    cz_params_destroy(p->params);
+}
+
+/* Whether some frozen value will be finer than the weights' type. */
+static bool needs_spill(const cz_engine *engine, const cz_params *next)
+{
+    for (size_t i = 0; i < next->n_tensors && engine->settings.weight_dtype != CZ_FP32; i++) {
+        const bool is_fine = engine->spill || !engine->params->tensors[i].frozen;
+        if (next->tensors[i].frozen && next->tensors[i].numel > 0 && is_fine)
+            return true;
+    }
+    return false;
+}
+
+static cz_status propose(const cz_engine *engine, const cz_freeze_change *changes, size_t n_changes,
+                         proposal *p, cz_error *err)
+{
+    if (engine->evaluate_only)
+        return cz_fail(err, CZ_ERR_ARGUMENT, "an engine that is evaluate_only keeps all frozen");
+    CZ_TRY(cz_check_between_steps(engine, "freeze or unfreeze", err));
+    CZ_TRY(cz_params_copy(engine->params, &p->params, err));
+    for (size_t i = 0; i < n_changes; i++)
+        CZ_TRY(cz_params_freeze(p->params, changes[i].name, changes[i].frozen, err));
+    CZ_TRY(cz_plan_make(p->params, &engine->settings, engine->plan.stage, engine->plan.n_ranks,
+                        engine->gpu != NULL, &p->plan, err));
+    if (p->plan.trainable_numel == 0)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "nothing would be left to train; leave at least one parameter trainable");
+    CZ_TRY(CZ_NEW(p->spans, p->plan.n_spans, err));
+    if (!needs_spill(engine, p->params))
+        return CZ_OK;
+    return cz_file_create_unnamed(engine->fs, engine->spill_dir, &p->spill, err);
+}
+
+/* What the plan adds, and the largest unit that is held twice on the way. */
+static size_t more_host_nbytes(const cz_engine *engine, const cz_plan *plan)
+{
+    const cz_settings *settings = &engine->settings;
+    const bool on_gpu = engine->gpu != NULL;
+    size_t twice_nbytes = 0;
+    for (size_t unit = 0; unit < engine->params->n_units; unit++) {
+        const cz_holdings before = cz_unit_holdings(&engine->plan, settings, on_gpu, unit);
+        const cz_holdings after = cz_unit_holdings(plan, settings, on_gpu, unit);
+        const size_t nbytes = cz_min(cz_holdings_total(before.host), cz_holdings_total(after.host));
+        if (has_changed(&engine->plan, plan, unit))
+            twice_nbytes = cz_max(twice_nbytes, nbytes);
+    }
+    const size_t added_nbytes =
+        plan->host_nbytes - cz_min(plan->host_nbytes, engine->plan.host_nbytes);
+    return added_nbytes + twice_nbytes;
+}
+
+/* Collective. The proposal is left with what the engine had before. */
+static cz_status adopt(cz_engine *engine, proposal *p)
+{
+    move m = {.engine = engine, .old = *engine};
+    for (size_t i = 0; i < engine->params->n_tensors; i++) {
+        engine->params->tensors[i].frozen = p->params->tensors[i].frozen;
+        engine->froze_trained |= p->params->tensors[i].frozen && engine->tensors[i].n_updates > 0;
+    }
+    engine->plan = p->plan;
+    engine->spans = p->spans;
+    engine->spill = p->spill;
+    *p = (proposal){p->params, m.old.plan, m.old.spans, m.old.spill};
+    return move_units(&m, &engine->failure);
+}
+
+cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes, size_t n_changes,
+                           cz_error *err)
+{
+    cz_error unwanted;
+    err = err ? err : &unwanted;
+    CZ_TRY(cz_check_running(engine, err));
+    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_MEETING_FREEZE), err));
+
+    proposal p = {0};
+    cz_status status;
+    CZ_TRY_CLEANUP(cz_comm_agree(engine->comm, propose(engine, changes, n_changes, &p, err), err));
+    assert(p.params && p.spans);
+    const uint64_t hash = cz_params_hash(p.params);
+    CZ_TRY_CLEANUP(cz_require_same(engine, hash, "frozen tensors", err));
+    if (hash == cz_params_hash(engine->params))
+        goto cleanup;
+    CZ_TRY_CLEANUP(cz_advance_save(engine, true, err));
+    cz_snapshot_free(engine); /* It has the old plan's size, and the move may need its room. */
+    CZ_TRY_CLEANUP(cz_check_ram(engine, more_host_nbytes(engine, &p.plan), err));
+    CZ_TRY_CLEANUP(cz_settle(engine, adopt(engine, &p), err));
+    if (engine->saving.wants_snapshot)
+        status = cz_settle(engine, cz_snapshot_reserve(engine, &engine->failure), err);
+
+cleanup:
+    clear_proposal(engine, &p);
+    return status;
+}

@@ -1,0 +1,38 @@
+/* Device memory that holds a range of a span, and is addressed by positions in that span. The
+ * engine's code is then the same whether a rank holds a whole span or only its share. */
+#ifndef CZ_ZERO_ENGINE_SHARD_BUFFER_H
+#define CZ_ZERO_ENGINE_SHARD_BUFFER_H
+
+#include "core/device/device.h"
+#include "core/dtype.h"
+#include "zero/plan/plan.h"
+
+/* Start it zeroed. */
+typedef struct cz_slab {
+    cz_buffer buffer;
+    cz_dtype dtype;
+    cz_range range;
+} cz_slab;
+
+static inline bool cz_slab_exists(const cz_slab *slab)
+{
+    return slab->buffer.data != NULL;
+}
+
+static inline void *cz_slab_at(const cz_slab *slab, size_t position)
+{
+    return cz_element(slab->buffer.data, slab->dtype, position - slab->range.begin);
+}
+
+/* Its elements are uninitialized. */
+cz_status cz_slab_alloc(const cz_device *device, cz_dtype dtype, cz_range range, cz_slab *out,
+                        cz_error *err);
+void cz_slab_free(cz_slab *slab);
+
+/* These take a part of the slab's range, and host memory in the slab's type. They work on the
+ * compute stream, and the copies wait for it. */
+cz_status cz_slab_zero(const cz_slab *slab, cz_range range, cz_error *err);
+cz_status cz_slab_upload(const cz_slab *slab, cz_range range, const void *src, cz_error *err);
+cz_status cz_slab_download(const cz_slab *slab, cz_range range, void *dst, cz_error *err);
+
+#endif

@@ -1,0 +1,4 @@
+target_sources(czero_objects PRIVATE
+    memory_estimate.c
+    params.c
+    plan.c)

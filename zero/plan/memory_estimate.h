@@ -1,0 +1,45 @@
+/* What a plan costs a rank, besides the totals that it holds itself. */
+#ifndef CZ_ZERO_PLAN_MEMORY_ESTIMATE_H
+#define CZ_ZERO_PLAN_MEMORY_ESTIMATE_H
+
+#include "zero/plan/plan.h"
+
+typedef enum cz_purpose {
+    CZ_FOR_WEIGHTS,
+    CZ_FOR_GRADIENTS,
+    CZ_FOR_STATE,
+    CZ_FOR_BUFFERS,
+    CZ_FOR_ACTIVATIONS, /* cz_plan_holdings() leaves these three at 0. */
+    CZ_FOR_SNAPSHOT,
+    CZ_FOR_PROCESS,
+    CZ_N_PURPOSES,
+} cz_purpose;
+
+/* Bytes by place and purpose. Without a GPU all are on the host. */
+typedef struct cz_holdings {
+    size_t gpu[CZ_N_PURPOSES];
+    size_t host[CZ_N_PURPOSES];
+} cz_holdings;
+
+size_t cz_holdings_total(const size_t *parts);
+
+cz_holdings cz_plan_holdings(const cz_plan *plan, bool on_gpu);
+/* The same while the frozen set changes, when the slots and the offload's buffers are released. */
+cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu);
+/* One unit's weights, gradients and state. */
+cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
+                             size_t unit);
+
+/* The weights and gradients that a rank sends for a unit in a step, if each micro-batch acquires
+ * it `n_acquires` times and reduces it once. */
+size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
+                           size_t unit, size_t n_acquires);
+
+/* What it also sends to the other stages that hold the unit. */
+size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
+                             const cz_settings *settings, size_t unit);
+
+/* The values in all ranks' shards of one kind. With `spills`, frozen ones are saved in fp32. */
+size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills);
+
+#endif

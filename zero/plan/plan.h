@@ -1,0 +1,135 @@
+/* Where every tensor lies and what every rank keeps: a pure function of the declarations, the
+ * settings, the pipeline stage, the number of its ranks and the kind of device.
+ *
+ * A unit's trainable tensors lie end to end in one span, and its frozen ones in another. A span is
+ * padded and cut into one equal share a rank. Positions count elements from the start of a span.
+ *
+ * The plan lays out the spans of all stages. The first stage that holds a span is its home, where
+ * it counts in the norm and is saved. */
+#ifndef CZ_ZERO_PLAN_PLAN_H
+#define CZ_ZERO_PLAN_PLAN_H
+
+#include "core/numbers.h"
+#include "zero/config/settings.h"
+#include "zero/plan/params.h"
+
+#define CZ_SPANS_PER_UNIT 2
+#define CZ_N_PLANNED_SLOTS 3
+#define CZ_N_STAGING_CHUNKS 4
+
+/* Positions [begin, end). */
+typedef struct cz_range {
+    size_t begin;
+    size_t end;
+} cz_range;
+
+static inline size_t cz_range_numel(cz_range range)
+{
+    return range.end - range.begin;
+}
+
+static inline cz_range cz_overlap(cz_range a, cz_range b)
+{
+    const size_t begin = cz_max(a.begin, b.begin);
+    return (cz_range){begin, cz_max(begin, cz_min(a.end, b.end))};
+}
+
+typedef struct cz_span {
+    bool frozen;
+    size_t *tensors; /* In the order in which they lie. */
+    size_t n_tensors;
+    size_t share_numel;
+    bool is_held; /* By this stage. */
+    size_t home;
+    /* The shares of the spans of its kind before it, added up: of those that this stage holds, and
+     * of those with the same home. */
+    size_t held_offset;
+    size_t saved_offset;
+} cz_span;
+
+typedef struct cz_place {
+    size_t span;
+    cz_range range;
+} cz_place;
+
+typedef struct cz_plan {
+    size_t stage; /* Of the pipeline, not of ZeRO. */
+    size_t n_ranks;
+    cz_dtype weight_dtype;
+    /* What a rank keeps only its share of. With one rank that is all, and these hold only for what
+     * is offloaded, which moves as shares do. */
+    bool shards_state;
+    bool shards_sums;
+    bool shards_weights;
+    /* What stays on the host beside a GPU. The sums go with the state, and so does the update. */
+    bool offloads_state;
+    bool offloads_weights;
+    bool has_masters; /* False where fp32 weights lie with the state, and are their own masters. */
+    /* A whole sum of the gradients' own type takes them as they come, with no copy between. */
+    bool sums_in_place;
+
+    cz_span *spans; /* Unit by unit, the trainable one first. Any may be empty. */
+    size_t n_spans;
+    cz_place *places; /* By tensor. */
+    size_t *order;    /* All spans' `tensors`. */
+
+    size_t first_training_stage;  /* The first on which a tensor trains, or SIZE_MAX. */
+    size_t trainable_numel;       /* Of the whole model. */
+    size_t trainable_share_numel; /* Over the spans that are held, padding included. */
+    size_t frozen_share_numel;
+    size_t saved_numel[CZ_SPANS_PER_UNIT]; /* These two for the spans that are at home. */
+
+    /* Sizes of slots for the units in use; 0 for none. One is for the largest tied unit, which a
+     * model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
+    size_t gather_slots[CZ_N_PLANNED_SLOTS];
+    size_t gradient_slots[CZ_N_PLANNED_SLOTS];
+    size_t chunk_nbytes;   /* Of each staging chunk of the offload. */
+    size_t landing_nbytes; /* See cz_offload. */
+    size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
+
+    /* What each rank holds for the whole run, by purpose. */
+    size_t weight_nbytes;
+    size_t gradient_nbytes;
+    size_t state_nbytes;
+    size_t working_nbytes; /* Slots, staging, and the scratch of a GPU's kernels and collectives. */
+    /* The same, by place. */
+    size_t gpu_nbytes;
+    size_t host_nbytes;
+    size_t snapshot_nbytes; /* More on the host, if it saves in the background. */
+} cz_plan;
+
+/* Clear the plan also after a failure. */
+cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, size_t stage,
+                       size_t n_ranks, bool on_gpu, cz_plan *out, cz_error *err);
+void cz_plan_clear(cz_plan *plan);
+
+/* What a trainable element costs where nothing is sharded: its weight, gradient sum and state. */
+size_t cz_trainable_element_nbytes(const cz_settings *settings);
+
+static inline size_t cz_span_index(size_t unit, bool frozen)
+{
+    return unit * CZ_SPANS_PER_UNIT + frozen;
+}
+
+static inline cz_range cz_plan_share(const cz_plan *plan, size_t span, size_t rank)
+{
+    const size_t numel = plan->spans[span].share_numel;
+    return (cz_range){rank * numel, (rank + 1) * numel};
+}
+
+static inline cz_range cz_plan_whole(const cz_plan *plan, size_t span)
+{
+    return (cz_range){0, plan->n_ranks * plan->spans[span].share_numel};
+}
+
+/* The rank of all stages' that saves the first share of a span. */
+static inline size_t cz_first_owner(const cz_plan *plan, size_t span)
+{
+    return plan->spans[span].home * plan->n_ranks;
+}
+
+/* Of a whole span, or of both of a unit's, in the weights' type. */
+size_t cz_whole_nbytes(const cz_plan *plan, size_t span);
+size_t cz_unit_nbytes(const cz_plan *plan, size_t unit);
+
+#endif

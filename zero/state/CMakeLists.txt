@@ -1,0 +1,10 @@
+target_sources(czero_objects PRIVATE
+    checksum.c
+    load.c
+    reload.c
+    save.c
+    save_capture.c
+    save_commit.c
+    save_shards.c
+    snapshot.c
+    state_dict.c)

@@ -1,0 +1,51 @@
+/* Taking gradients back out of the step's sum. */
+#include "zero/step/gather_reduce.h"
+
+/* All other work on the sums must have finished. */
+static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
+{
+    const cz_device *device = engine->device;
+    const cz_place *place = &engine->plan.places[tensor];
+    const cz_span_state *span = &engine->spans[place->span];
+    if (cz_slab_exists(&span->sum))
+        CZ_TRY(cz_slab_zero(&span->sum, cz_overlap(place->range, span->sum.range), err));
+
+    bool *overflowed = engine->overflowed.data;
+    if (!overflowed)
+        return CZ_OK;
+    return device->zero(device->context, &overflowed[tensor], sizeof *overflowed,
+                        engine->streams.compute, err);
+}
+
+static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tensors, bool as_zeros,
+                         cz_error *err)
+{
+    CZ_TRY(cz_check_whole_circle(engine, err));
+    for (size_t i = 0; i < n_tensors; i++) {
+        if (tensors[i] >= engine->params->n_tensors)
+            return cz_fail(err, CZ_ERR_ARGUMENT,
+                           "there is no tensor %zu; the declared ones are 0 to %zu", tensors[i],
+                           engine->params->n_tensors - 1);
+    }
+    CZ_TRY(cz_reduce_rest(engine, err));
+    CZ_TRY(cz_meet(engine, CZ_MEETING_DISCARD));
+    const uint64_t hash = cz_hash_bytes(as_zeros, tensors, n_tensors * sizeof *tensors);
+    CZ_TRY(cz_require_same(engine, hash, "discarded gradients", err));
+
+    CZ_TRY(cz_offload_finish(engine, err));
+    CZ_TRY(cz_streams_finish(&engine->streams, err));
+    for (size_t i = 0; i < n_tensors; i++) {
+        CZ_TRY(clear_tensor(engine, tensors[i], err));
+        if (!as_zeros)
+            engine->used[tensors[i]] = engine->tensors[tensors[i]].summed = false;
+    }
+    /* The next reduction may add to these zeros on another stream. */
+    return cz_streams_finish(&engine->streams, err);
+}
+
+cz_status cz_engine_discard(cz_engine *engine, const size_t *tensors, size_t n_tensors,
+                            bool as_zeros, cz_error *err)
+{
+    CZ_TRY(cz_check_running(engine, err));
+    return cz_settle(engine, discard(engine, tensors, n_tensors, as_zeros, &engine->failure), err);
+}

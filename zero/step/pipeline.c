@@ -1,0 +1,185 @@
+/* One forward, one backward. A stage first takes as many micro-batches forward as there are stages
+ * after it, then alternates, and ends with the backwards that are left.
+ *
+ * Neighbours trade in the same order, so blocking swaps cannot deadlock. A stage that has stopped
+ * keeps trading, with no bytes and a flag that stops its neighbours too. */
+#include "zero/step/pipeline.h"
+
+#include "zero/step/gather_reduce.h"
+
+typedef struct header {
+    uint64_t nbytes;
+    uint64_t has_stopped;
+} header;
+
+typedef struct schedule {
+    cz_engine *engine;
+    cz_pipeline_pass pass;
+    size_t stage;
+    size_t n_later_stages;
+    bool goes_back;    /* Something trains on this stage or an earlier one. */
+    bool hands_back;   /* On an earlier one. */
+    size_t in_nbytes;  /* For the next call. */
+    size_t out_nbytes; /* From the last. */
+} schedule;
+
+cz_status cz_handover_open(cz_engine *engine, cz_error *err)
+{
+    cz_handover *handover = &engine->handover;
+    if (engine->peers == engine->comm)
+        return CZ_OK;
+    CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->in, err));
+    CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->out, err));
+    if (!engine->gpu)
+        return CZ_OK;
+    CZ_TRY(cz_alloc_pinned(engine, handover->nbytes, &handover->host_in, err));
+    return cz_alloc_pinned(engine, handover->nbytes, &handover->host_out, err);
+}
+
+void cz_handover_close(cz_handover *handover)
+{
+    cz_buffer_free(&handover->host_out);
+    cz_buffer_free(&handover->host_in);
+    cz_buffer_free(&handover->out);
+    cz_buffer_free(&handover->in);
+}
+
+/* Sends the last call's output to a rank, receives the next call's input from it, or both. */
+static cz_status trade(schedule *s, size_t rank, bool sends, bool receives, cz_error *err)
+{
+    cz_engine *engine = s->engine;
+    const cz_handover *h = &engine->handover;
+    const header mine = {sends && !engine->stopped ? s->out_nbytes : 0, engine->stopped};
+    header theirs = {0};
+    if (engine->gpu && mine.nbytes > 0)
+        CZ_TRY(cz_copy_now(engine->device, h->host_out.data, h->out.data, mine.nbytes,
+                           CZ_DEVICE_TO_HOST, err));
+    const cz_swap headers = {&mine,   sends * sizeof mine,      rank,
+                             &theirs, receives * sizeof theirs, rank};
+    CZ_TRY(cz_comm_swap(engine->comm, &headers, err));
+
+    const void *send = engine->gpu ? h->host_out.data : h->out.data;
+    void *receive = engine->gpu ? h->host_in.data : h->in.data;
+    const cz_swap contents = {send, mine.nbytes, rank, receive, theirs.nbytes, rank};
+    CZ_TRY(cz_comm_swap(engine->comm, &contents, err));
+    if (engine->gpu && theirs.nbytes > 0)
+        CZ_TRY(cz_copy_now(engine->device, h->in.data, receive, theirs.nbytes, CZ_HOST_TO_DEVICE,
+                           err));
+    s->in_nbytes = theirs.nbytes;
+    if (theirs.has_stopped && !engine->stopped)
+        cz_stand_by(engine);
+    return CZ_OK;
+}
+
+static cz_status trade_with_earlier(schedule *s, bool sends, bool receives, cz_error *err)
+{
+    s->in_nbytes = 0;
+    if (s->stage == 0)
+        return CZ_OK;
+    const size_t rank = s->engine->rank - s->engine->plan.n_ranks;
+    return trade(s, rank, sends && s->hands_back, receives, err);
+}
+
+static cz_status trade_with_later(schedule *s, bool sends, bool receives, cz_error *err)
+{
+    s->in_nbytes = 0;
+    if (s->n_later_stages == 0)
+        return CZ_OK;
+    return trade(s, s->engine->rank + s->engine->plan.n_ranks, sends, receives, err);
+}
+
+static cz_status call_stage(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
+{
+    const cz_handover *handover = &s->engine->handover;
+    const bool hands_over = is_backward ? s->hands_back : s->n_later_stages > 0;
+    cz_stage_call call = {
+        .micro_batch = micro_batch,
+        .slot = s->goes_back ? micro_batch % (s->n_later_stages + 1) : 0,
+        .input = s->in_nbytes > 0 ? handover->in.data : NULL,
+        .input_nbytes = s->in_nbytes,
+        .output = hands_over ? handover->out.data : NULL,
+    };
+    CZ_TRY((is_backward ? s->pass.backward : s->pass.forward)(s->pass.context, &call, err));
+    s->out_nbytes = hands_over ? call.output_nbytes : 0;
+    if (s->out_nbytes > handover->nbytes)
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "stage %zu hands over %zu bytes, but has room for %zu; raise "
+                       "cz_engine_options.handover_nbytes",
+                       s->stage, s->out_nbytes, handover->nbytes);
+    return CZ_OK;
+}
+
+/* It fails only if there is no going on with the trades. */
+static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
+{
+    cz_engine *engine = s->engine;
+    const bool is_pipeline = engine->circle != engine->comm;
+    cz_error failure = {0};
+    const cz_status status =
+        engine->stopped ? CZ_OK : call_stage(s, micro_batch, is_backward, &failure);
+    if (status != CZ_OK)
+        cz_engine_abort(engine, status, &failure);
+    /* A rank that waits in a trade serves no one, so its peers must have finished too. */
+    if (is_pipeline && !engine->stopped)
+        cz_meet(engine, CZ_MEETING_PIPELINE);
+    return is_pipeline && !cz_comm_is_broken(engine->comm) ? CZ_OK : cz_check_running(engine, err);
+}
+
+static cz_status follow(schedule *s, cz_error *err)
+{
+    const size_t count = s->pass.n_micro_batches;
+    const size_t n_ahead = s->goes_back ? cz_min(s->n_later_stages, count) : count;
+    for (size_t i = 0; i < n_ahead; i++) {
+        CZ_TRY(trade_with_earlier(s, false, true, err));
+        CZ_TRY(compute(s, i, false, err));
+        CZ_TRY(trade_with_later(s, true, false, err));
+    }
+    CZ_TRY(trade_with_earlier(s, false, n_ahead < count, err));
+    for (size_t i = 0; s->goes_back && i < count; i++) {
+        const bool has_forward = i + n_ahead < count;
+        if (has_forward)
+            CZ_TRY(compute(s, i + n_ahead, false, err));
+        CZ_TRY(trade_with_later(s, has_forward, true, err));
+        CZ_TRY(compute(s, i, true, err));
+        CZ_TRY(trade_with_earlier(s, true, i + n_ahead + 1 < count, err));
+    }
+    return CZ_OK;
+}
+
+static cz_status begin(schedule *s, const cz_pipeline_pass *given, cz_error *err)
+{
+    cz_engine *engine = s->engine;
+    CZ_TRY(cz_sized_read(&s->pass, given, "cz_pipeline_pass", err));
+    if (!s->pass.forward)
+        return cz_fail(err, CZ_ERR_ARGUMENT, "a cz_pipeline_pass needs its forward; set it");
+    const size_t first = s->pass.backward ? engine->plan.first_training_stage : SIZE_MAX;
+    s->stage = engine->plan.stage;
+    s->n_later_stages = cz_comm_n_stages(engine->comm) - 1 - s->stage;
+    s->goes_back = first <= s->stage;
+    s->hands_back = first < s->stage;
+    if (engine->peers == engine->comm)
+        return CZ_OK;
+    CZ_TRY(cz_end_pass(engine, CZ_MEETING_PIPELINE));
+    return cz_require_same(engine, cz_mix(s->pass.n_micro_batches, first),
+                           "numbers of micro-batches, or in having a backward", err);
+}
+
+cz_status cz_engine_run_pipeline(cz_engine *engine, const cz_pipeline_pass *pass, cz_error *err)
+{
+    schedule s = {.engine = engine, .pass = CZ_PIPELINE_PASS_INIT};
+    CZ_TRY(cz_check_running(engine, err));
+    CZ_TRY(cz_settle(engine, begin(&s, pass, &engine->failure), err));
+    if (engine->peers == engine->comm)
+        return follow(&s, err);
+
+    cz_error failure;
+    engine->circle = engine->peers;
+    if (follow(&s, &failure) != CZ_OK) {
+        engine->failure = failure;
+        engine->stopped = true;
+        engine->is_bystander = false;
+        cz_comm_break_on(engine->comm, CZ_ERR_COMM); /* A neighbour waits in a trade. */
+    }
+    cz_rejoin_stages(engine);
+    return cz_check_running(engine, err);
+}
