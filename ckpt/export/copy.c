@@ -12,14 +12,14 @@
 /* The bulk of a copy's memory. Only what is used is ever touched. */
 typedef struct buffers {
     cz_sink sink;
-    cz_batch ring[N_BATCHES];
+    cz_export_batch ring[N_BATCHES];
 } buffers;
 
 typedef struct copier {
     const cz_out_plan *plan;
     const cz_export_extras *extras;
     buffers *buffers;
-    cz_batch *batch; /* The one that is being filled. */
+    cz_export_batch *batch; /* The one that is being filled. */
     size_t done_nbytes;
     bool wants_thread;
     bool has_thread;
@@ -51,7 +51,7 @@ static void *write_batches(void *state)
             pthread_cond_wait(&c->changed, &c->lock);
             continue;
         }
-        const cz_batch *batch = &c->buffers->ring[c->n_written % N_BATCHES];
+        const cz_export_batch *batch = &c->buffers->ring[c->n_written % N_BATCHES];
         pthread_mutex_unlock(&c->lock);
         const cz_status status = cz_sink_write(&c->buffers->sink, batch, &c->write_error);
         pthread_mutex_lock(&c->lock);
@@ -139,15 +139,15 @@ static cz_status visit(void *state, const cz_entry *entry, size_t begin, size_t 
     cz_out_tensor *tensor = c->plan->by_entry[cz_table_index(table, entry)];
     const size_t width = cz_max(cz_dtype_nbytes(entry->dtype), cz_dtype_nbytes(tensor->dtype));
     for (size_t count = 0; numel > 0; begin += count, numel -= count) {
-        count = piece_numel(tensor, begin, numel, CZ_BATCH_NBYTES / width);
-        if (c->batch->n_pieces == CZ_BATCH_MAX_PIECES ||
-            cz_round_up(c->batch->nbytes, width) + count * width > CZ_BATCH_NBYTES)
+        count = piece_numel(tensor, begin, numel, CZ_EXPORT_BATCH_NBYTES / width);
+        if (c->batch->n_pieces == CZ_EXPORT_BATCH_MAX_PIECES ||
+            cz_round_up(c->batch->nbytes, width) + count * width > CZ_EXPORT_BATCH_NBYTES)
             CZ_TRY(submit_full(c, err));
-        cz_batch *batch = c->batch;
+        cz_export_batch *batch = c->batch;
         const size_t start = cz_round_up(batch->nbytes, width);
         CZ_TRY(cz_table_read(table, entry, begin, count, entry->dtype, batch->data + start, err));
         batch->pieces[batch->n_pieces++] =
-            (cz_batch_piece){tensor, begin, count, batch->data + start};
+            (cz_export_batch_piece){tensor, begin, count, batch->data + start};
         batch->nbytes = start + count * width;
         c->done_nbytes += count * cz_dtype_nbytes(tensor->dtype);
     }

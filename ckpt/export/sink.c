@@ -89,7 +89,7 @@ static void start_writeback(cz_sink *sink, const extent *written)
     const bool continues = follows(written, unsynced);
     if (continues)
         unsynced->nbytes += written->nbytes;
-    if (unsynced->nbytes >= (continues ? WRITEBACK_NBYTES : CZ_BATCH_NBYTES)) {
+    if (unsynced->nbytes >= (continues ? WRITEBACK_NBYTES : CZ_EXPORT_BATCH_NBYTES)) {
         cz_file_start_sync(unsynced->file, unsynced->offset, unsynced->nbytes);
         unsynced->offset += unsynced->nbytes;
         unsynced->nbytes = 0;
@@ -122,7 +122,7 @@ static cz_status extend_run(cz_sink *sink, run *pending, const run *next, cz_err
 
 /* The piece in its output type. If that takes room in `converted`, it is added to `*used_nbytes`.
  */
-static const char *encode(cz_sink *sink, const cz_batch_piece *piece, size_t *used_nbytes)
+static const char *encode(cz_sink *sink, const cz_export_batch_piece *piece, size_t *used_nbytes)
 {
     cz_out_tensor *tensor = piece->tensor;
     if (tensor->dtype == tensor->entry->dtype)
@@ -137,12 +137,12 @@ static const char *encode(cz_sink *sink, const cz_batch_piece *piece, size_t *us
     return sink->converted + start;
 }
 
-cz_status cz_sink_write(cz_sink *sink, const cz_batch *batch, cz_error *err)
+cz_status cz_sink_write(cz_sink *sink, const cz_export_batch *batch, cz_error *err)
 {
     run pending = {0};
     size_t converted_nbytes = 0;
     for (size_t i = 0; i < batch->n_pieces; i++) {
-        const cz_batch_piece *piece = &batch->pieces[i];
+        const cz_export_batch_piece *piece = &batch->pieces[i];
         const size_t width = cz_dtype_nbytes(piece->tensor->dtype);
         const size_t offset = piece->begin * width;
         const size_t nbytes = piece->numel * width;

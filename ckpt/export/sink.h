@@ -6,25 +6,25 @@
 #include "core/numbers.h"
 
 /* A batch stays in the cache between its reading and its writing. */
-#define CZ_BATCH_NBYTES (512 * CZ_KIB)
-#define CZ_BATCH_MAX_PIECES 1024
+#define CZ_EXPORT_BATCH_NBYTES (512 * CZ_KIB)
+#define CZ_EXPORT_BATCH_MAX_PIECES 1024
 
 #define CZ_SINK_MAX_OPEN_FILES 4
 
-typedef struct cz_batch_piece {
+typedef struct cz_export_batch_piece {
     cz_out_tensor *tensor;
     size_t begin;
     size_t numel;
     const void *data; /* In the type of the tensor's entry. */
-} cz_batch_piece;
+} cz_export_batch_piece;
 
-typedef struct cz_batch {
-    cz_batch_piece pieces[CZ_BATCH_MAX_PIECES];
+typedef struct cz_export_batch {
+    cz_export_batch_piece pieces[CZ_EXPORT_BATCH_MAX_PIECES];
     size_t n_pieces;
-    /* At most CZ_BATCH_NBYTES: each piece aligned, in the wider of its two types. */
+    /* At most CZ_EXPORT_BATCH_NBYTES: each piece aligned, in the wider of its two types. */
     size_t nbytes;
-    _Alignas(64) char data[CZ_BATCH_NBYTES];
-} cz_batch;
+    _Alignas(64) char data[CZ_EXPORT_BATCH_NBYTES];
+} cz_export_batch;
 
 /* Start it zeroed but for the first two fields. Of several files, none may be open. */
 typedef struct cz_sink {
@@ -39,9 +39,9 @@ typedef struct cz_sink {
         size_t offset;
         size_t nbytes;
     } unsynced; /* The latest run of writes that the disk was not told of. */
-    _Alignas(64) char converted[CZ_BATCH_NBYTES];
+    _Alignas(64) char converted[CZ_EXPORT_BATCH_NBYTES];
 } cz_sink;
 
-cz_status cz_sink_write(cz_sink *sink, const cz_batch *batch, cz_error *err);
+cz_status cz_sink_write(cz_sink *sink, const cz_export_batch *batch, cz_error *err);
 
 #endif

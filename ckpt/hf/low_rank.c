@@ -31,7 +31,8 @@ typedef struct merger {
     cz_table *weights;
     cz_table *factors;
     cz_table *table;
-    cz_update *updates; /* Sorted by target. An entry's key is one more than its first's index. */
+    cz_low_rank_update
+        *updates; /* Sorted by target. An entry's key is one more than its first's index. */
     size_t n_updates;
 
     /* Whole rows of one target, with its updates summed. */
@@ -50,7 +51,7 @@ static size_t slice_limit(size_t rank)
     return FACTOR_NUMEL / rank / PANEL * PANEL;
 }
 
-static cz_status read_slice(merger *m, const cz_update *update, const cz_entry *factor,
+static cz_status read_slice(merger *m, const cz_low_rank_update *update, const cz_entry *factor,
                             size_t first, size_t count, cz_error *err)
 {
     const size_t rank = update->a->shape.dims[0];
@@ -64,7 +65,7 @@ static cz_status read_slice(merger *m, const cz_update *update, const cz_entry *
     return CZ_OK;
 }
 
-static cz_status load_slice(merger *m, const cz_update *update, const cz_entry *factor,
+static cz_status load_slice(merger *m, const cz_low_rank_update *update, const cz_entry *factor,
                             size_t first, size_t count, slice *s, cz_error *err)
 {
     if (s->factor == factor && s->first == first && s->count == count)
@@ -128,7 +129,7 @@ static void add_product(const product *p)
         add_rows(p, row);
 }
 
-static cz_status add_bias(merger *m, const cz_update *update, size_t first, size_t count,
+static cz_status add_bias(merger *m, const cz_low_rank_update *update, size_t first, size_t count,
                           cz_error *err)
 {
     CZ_TRY(cz_table_read(m->factors, update->b, first, count, CZ_FP32, m->staging, err));
@@ -137,7 +138,7 @@ static cz_status add_bias(merger *m, const cz_update *update, size_t first, size
     return CZ_OK;
 }
 
-static cz_status add_update(merger *m, const cz_update *update, size_t row, size_t n_rows,
+static cz_status add_update(merger *m, const cz_low_rank_update *update, size_t row, size_t n_rows,
                             size_t n_columns, cz_error *err)
 {
     if (!update->a)
@@ -158,8 +159,8 @@ static cz_status add_update(merger *m, const cz_update *update, size_t row, size
 /* Fills the block from the row that holds element `begin`. */
 static cz_status fill_block(merger *m, const cz_entry *entry, size_t begin, cz_error *err)
 {
-    const cz_update *first = &m->updates[entry->key - 1];
-    const cz_update *end = first;
+    const cz_low_rank_update *first = &m->updates[entry->key - 1];
+    const cz_low_rank_update *end = first;
     const size_t n_columns = cz_shape_numel(&entry->shape) / entry->shape.dims[0];
     const size_t row = begin / n_columns;
     size_t n_rows = cz_min(entry->shape.dims[0] - row, BLOCK_NUMEL / n_columns);
@@ -168,7 +169,7 @@ static cz_status fill_block(merger *m, const cz_entry *entry, size_t begin, cz_e
 
     m->block_key = 0;
     memset(m->block, 0, n_rows * n_columns * sizeof *m->block);
-    for (const cz_update *update = first; update < end; update++)
+    for (const cz_low_rank_update *update = first; update < end; update++)
         CZ_TRY(add_update(m, update, row, n_rows, n_columns, err));
     m->block_key = entry->key;
     m->block_begin = row * n_columns;
@@ -251,8 +252,8 @@ static void close_merger(void *context)
 
 static int compare_updates(const void *a, const void *b)
 {
-    const cz_update *left = a;
-    const cz_update *right = b;
+    const cz_low_rank_update *left = a;
+    const cz_low_rank_update *right = b;
     if (left->target != right->target)
         return left->target < right->target ? -1 : 1;
     return strcmp(left->b->name, right->b->name);
@@ -277,7 +278,7 @@ static cz_status add_entries(merger *m, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status set_up(merger *m, const cz_update *updates, cz_error *err)
+static cz_status set_up(merger *m, const cz_low_rank_update *updates, cz_error *err)
 {
     CZ_TRY(CZ_NEW(m->updates, m->n_updates, err));
     for (size_t i = 0; i < m->n_updates; i++)
@@ -291,7 +292,7 @@ static cz_status set_up(merger *m, const cz_update *updates, cz_error *err)
     return add_entries(m, err);
 }
 
-cz_status cz_low_rank_open(cz_table *weights, cz_table *factors, const cz_update *updates,
+cz_status cz_low_rank_open(cz_table *weights, cz_table *factors, const cz_low_rank_update *updates,
                            size_t n_updates, cz_table **out, cz_error *err)
 {
     *out = NULL;

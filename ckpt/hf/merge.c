@@ -43,7 +43,7 @@ typedef struct merge {
     /* A new head beside a base without a prefix loads only if the rest gets the prefix back. */
     bool keeps_model_names;
     cz_name parted_head;
-    cz_update *updates;
+    cz_low_rank_update *updates;
     size_t n_updates;
 } merge;
 
@@ -352,8 +352,8 @@ static cz_status choose_weights(merge *m, cz_error *err)
 /* Planning the updates. */
 
 /* Starts an update of the module's "weight" or "bias", and leaves that tensor in `*target`. */
-static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf, cz_update *update,
-                     const cz_entry **target, cz_error *err)
+static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf,
+                     cz_low_rank_update *update, const cz_entry **target, cz_error *err)
 {
     const cz_name name = cz_name_of("%s.%s", module->name, leaf);
     const cz_entry *stored = cz_base_find(&m->base, name.text);
@@ -368,7 +368,7 @@ static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf, c
                        "that was trained, not quantized",
                        cz_table_name(m->base.table), name.text);
     *target = cz_table_untie(m->weights, shown);
-    *update = (cz_update){
+    *update = (cz_low_rank_update){
         .target = cz_table_index(m->weights, *target),
         .scale = (float)module->scale,
         .target_is_factors = m->base.is_own || !stored || replacement_of(m, stored),
@@ -394,7 +394,7 @@ static bool has_transposed_layers(const merge *m)
 
 static cz_status plan_weight(merge *m, const cz_lora_module *module, bool transposes, cz_error *err)
 {
-    cz_update *update = &m->updates[m->n_updates++];
+    cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
     CZ_TRY(aim(m, module, "weight", update, &target, err));
     const cz_name name = cz_name_of("%s.weight", module->name);
@@ -422,7 +422,7 @@ static cz_status plan_weight(merge *m, const cz_lora_module *module, bool transp
 
 static cz_status plan_bias(merge *m, const cz_lora_module *module, cz_error *err)
 {
-    cz_update *update = &m->updates[m->n_updates++];
+    cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
     const cz_shape shape = {1, {module->b->shape.dims[0]}};
     CZ_TRY(aim(m, module, "bias", update, &target, err));

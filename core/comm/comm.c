@@ -12,7 +12,7 @@
 struct cz_comm {
     cz_transport transport;
     bool broken;
-    cz_comm *peers;      /* NULL with one stage. */
+    cz_comm *dp_group;   /* NULL with one stage. */
     size_t piece_nbytes; /* What a rank sends at a time when all ranks' pieces must be held. */
     char *pieces;        /* [n_ranks][piece_nbytes] */
     char *zeros;         /* [piece_nbytes] */
@@ -63,8 +63,8 @@ void cz_comm_destroy(cz_comm *comm)
         return;
     if (comm->transport.close && !comm->broken)
         comm->transport.close(comm->transport.context);
-    if (comm->peers)
-        free_comm(comm->peers);
+    if (comm->dp_group)
+        free_comm(comm->dp_group);
     free_comm(comm);
 }
 
@@ -344,7 +344,7 @@ cz_collectives cz_host_collectives(cz_comm *comm)
 static cz_status swap_in_stage(void *context, const cz_swap *swap, cz_error *err)
 {
     cz_comm *comm = context;
-    const size_t first_rank = cz_comm_rank(comm) - cz_comm_rank(comm->peers);
+    const size_t first_rank = cz_comm_rank(comm) - cz_comm_rank(comm->dp_group);
     cz_swap shifted = *swap;
     shifted.to_rank += first_rank;
     shifted.from_rank += first_rank;
@@ -354,7 +354,7 @@ static cz_status swap_in_stage(void *context, const cz_swap *swap, cz_error *err
 static cz_status collect_in_stage(void *context, const void *mine, void *all, size_t nbytes,
                                   cz_error *err)
 {
-    const cz_transport *transport = &((cz_comm *)context)->peers->transport;
+    const cz_transport *transport = &((cz_comm *)context)->dp_group->transport;
     memcpy((char *)all + transport->rank * nbytes, mine, nbytes);
     for (size_t turn = 1; turn < transport->n_ranks; turn++) {
         cz_swap swap = swap_of_turn(transport, turn, nbytes);
@@ -383,7 +383,7 @@ cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err)
     CZ_TRY(cz_check_stages(cz_comm_n_ranks(comm), n_stages, err));
     if (n_stages == cz_comm_n_stages(comm))
         return CZ_OK;
-    if (comm->peers)
+    if (comm->dp_group)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "the communicator has %zu stages already; make a new one for %zu",
                        cz_comm_n_stages(comm), n_stages);
@@ -395,20 +395,20 @@ cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err)
     transport.context = comm;
     transport.all_gather = collect_in_stage;
     transport.swap = swap_in_stage;
-    return cz_comm_create(&transport, &comm->peers, err);
+    return cz_comm_create(&transport, &comm->dp_group, err);
 }
 
-cz_comm *cz_comm_peers(cz_comm *comm)
+cz_comm *cz_comm_data_parallel(cz_comm *comm)
 {
-    return comm->peers ? comm->peers : comm;
+    return comm->dp_group ? comm->dp_group : comm;
 }
 
 size_t cz_comm_n_stages(const cz_comm *comm)
 {
-    return comm->peers ? cz_comm_n_ranks(comm) / cz_comm_n_ranks(comm->peers) : 1;
+    return comm->dp_group ? cz_comm_n_ranks(comm) / cz_comm_n_ranks(comm->dp_group) : 1;
 }
 
 size_t cz_comm_stage(const cz_comm *comm)
 {
-    return comm->peers ? cz_comm_rank(comm) / cz_comm_n_ranks(comm->peers) : 0;
+    return comm->dp_group ? cz_comm_rank(comm) / cz_comm_n_ranks(comm->dp_group) : 0;
 }

@@ -13,7 +13,7 @@
 
 size_t cz_comm_n_stages(const cz_comm *comm);
 /* The ranks of this rank's stage, numbered from 0. It is `comm` itself if there is one stage. */
-cz_comm *cz_comm_peers(cz_comm *comm);
+cz_comm *cz_comm_data_parallel(cz_comm *comm);
 /* Fails unless so many ranks can make so many stages. */
 cz_status cz_check_stages(size_t n_ranks, size_t n_stages, cz_error *err);
 

@@ -133,8 +133,8 @@ static cz_status open_together(cz_gpu *gpu, int index, cz_comm *comm, claim *cla
     const size_t rank = cz_comm_rank(comm);
     claim mine = {.host = cz_host_id(), .nccl_host = nccl_host_id()};
     size_t local_rank = 0;
-    cz_comm *peers = cz_comm_peers(comm);
-    gpu->n_ranks = cz_comm_n_ranks(peers);
+    cz_comm *dp_group = cz_comm_data_parallel(comm);
+    gpu->n_ranks = cz_comm_n_ranks(dp_group);
     CZ_TRY(cz_comm_collect(comm, &mine, claims, sizeof mine, err));
     for (size_t other = 0; other < rank; other++)
         local_rank += claims[other].host == mine.host;
@@ -150,10 +150,10 @@ static cz_status open_together(cz_gpu *gpu, int index, cz_comm *comm, claim *cla
         return CZ_OK;
 
     cz_meeting_id id = {0};
-    CZ_TRY(agree(comm, module->prepare(gpu->device, cz_comm_rank(peers), &id, err), err));
-    CZ_TRY(cz_comm_broadcast(peers, &id, sizeof id, 0, err));
+    CZ_TRY(agree(comm, module->prepare(gpu->device, cz_comm_rank(dp_group), &id, err), err));
+    CZ_TRY(cz_comm_broadcast(dp_group, &id, sizeof id, 0, err));
     return cz_comm_agree(comm,
-                         module->connect(gpu->device, &id, cz_comm_rank(peers), gpu->n_ranks,
+                         module->connect(gpu->device, &id, cz_comm_rank(dp_group), gpu->n_ranks,
                                          &gpu->collectives, err),
                          err);
 }

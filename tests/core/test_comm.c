@@ -164,7 +164,7 @@ static size_t swaps_with(size_t chunk_nbytes, size_t n_stages)
     assert_ok(cz_comm_create(&transport, &comm, &err));
     assert_ok(cz_comm_set_stages(comm, n_stages, &err));
 
-    const cz_collectives host = cz_host_collectives(cz_comm_peers(comm));
+    const cz_collectives host = cz_host_collectives(cz_comm_data_parallel(comm));
     const cz_reduction reduction = {whole, CZ_FP32, whole, CZ_FP32, CZ_LENGTH(whole[0]), false};
     const cz_gathering gathering = {.share = whole, .whole = whole, .share_nbytes = sizeof *whole};
     assert_ok(host.reduce_scatter(host.context, &reduction, NULL, &err));

@@ -11,8 +11,8 @@ static void require_same_updates(const cz_settings *a, const cz_settings *b)
 {
     static const uint64_t counts[] = {0, 1, 2, 3, 7, 50, 1000, 4001, 1ULL << 40};
     for (size_t i = 0; i < 2 * CZ_LENGTH(counts); i++) {
-        const cz_update_numbers x = cz_settings_numbers(a, i % 2, counts[i / 2]);
-        const cz_update_numbers y = cz_settings_numbers(b, i % 2, counts[i / 2]);
+        const cz_update_numbers x = cz_settings_hyperparams(a, i % 2, counts[i / 2]);
+        const cz_update_numbers y = cz_settings_hyperparams(b, i % 2, counts[i / 2]);
         fuzz_require(isfinite(x.learning_rate) && x.learning_rate >= 0);
         fuzz_require(x.beta1 >= 0 && x.beta1 < 1);
         fuzz_require(x.learning_rate == y.learning_rate && x.weight_decay == y.weight_decay);

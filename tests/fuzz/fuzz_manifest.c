@@ -22,19 +22,19 @@ static void mend_trailer(uint8_t *data, size_t nbytes)
 /* What cz_manifest_read() promises, and the reader of shards relies on. */
 static void check_promises(const cz_manifest *manifest)
 {
-    for (size_t i = 0; i < manifest->n_spans; i++) {
-        const cz_manifest_span *span = &manifest->spans[i];
-        fuzz_require(span->stage < manifest->n_stages);
-        const cz_shard_layout *layout = cz_stage_layout(manifest, span->kind, span->stage);
-        fuzz_require(span->share_offset + span->share_numel <= layout->numel);
+    for (size_t i = 0; i < manifest->n_flats; i++) {
+        const cz_manifest_flat *flat = &manifest->flats[i];
+        fuzz_require(flat->stage < manifest->n_stages);
+        const cz_shard_layout *layout = cz_stage_layout(manifest, flat->kind, flat->stage);
+        fuzz_require(flat->share_offset + flat->share_numel <= layout->numel);
         fuzz_require(layout->numel <= layout->file_nbytes / cz_dtype_nbytes(layout->dtype));
     }
     for (size_t i = 0; i < manifest->n_tensors; i++) {
         const cz_manifest_tensor *tensor = &manifest->tensors[i];
-        fuzz_require(tensor->span < manifest->n_spans && cz_shape_is_valid(&tensor->shape));
+        fuzz_require(tensor->flat < manifest->n_flats && cz_shape_is_valid(&tensor->shape));
         const size_t end = tensor->offset + cz_shape_numel(&tensor->shape);
         fuzz_require(cz_divide_up(end, cz_stage_n_ranks(manifest)) <=
-                     manifest->spans[tensor->span].share_numel);
+                     manifest->flats[tensor->flat].share_numel);
     }
     for (size_t i = 0; i < manifest->n_ties; i++)
         fuzz_require(manifest->ties[i].tensor < manifest->n_tensors);

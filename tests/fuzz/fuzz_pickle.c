@@ -16,7 +16,7 @@ static cz_status find_any(void *state, const char *key, size_t width, size_t num
 static void read_bare_pickles(fuzz_input *input)
 {
     const cz_fs fs = fuzz_fs(input);
-    const cz_record whole = {.nbytes = input->nbytes, .packed_nbytes = input->nbytes};
+    const cz_storage_record whole = {.nbytes = input->nbytes, .packed_nbytes = input->nbytes};
     const cz_storage_finder finder = {.find = find_any};
     cz_records records = {0};
     cz_arena arena = {0};

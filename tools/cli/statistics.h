@@ -9,7 +9,7 @@
 #define CZ_MAX_ORIGINS 16
 
 /* A tied tensor counts once, and its further names as ties. */
-typedef struct cz_tally {
+typedef struct cz_statistics {
     size_t n_names;
     size_t n_ties;
     size_t n_tensors[CZ_KIND_BUFFER + 1]; /* By kind. */
@@ -20,12 +20,12 @@ typedef struct cz_tally {
         size_t n_tensors;
     } origins[CZ_MAX_ORIGINS];
     size_t n_origins;
-} cz_tally;
+} cz_statistics;
 
-cz_tally cz_tally_of(const cz_table *table);
+cz_statistics cz_statistics_of(const cz_table *table);
 
 /* "27 from fp32 masters, 1 from the base" */
-void cz_tally_print_origins(const cz_tally *tally, FILE *stream);
+void cz_statistics_print_origins(const cz_statistics *stats, FILE *stream);
 
 /* "trained", "frozen", "buffer", or "" if it is unknown. */
 const char *cz_kind_name(cz_kind kind);

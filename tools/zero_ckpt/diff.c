@@ -9,7 +9,7 @@ static const char *const role_names[] = {"weight", "exp_avg", "exp_avg_sq"};
 
 typedef struct diff {
     bool json;
-    cz_subject subjects[2];
+    cz_ckpt_input inputs[2];
     size_t walked; /* Which of them `differences` goes by. */
     size_t n_roles;
     cz_difference *differences;
@@ -81,15 +81,15 @@ static void print_text_finding(const cz_entry *entry, const finding *f)
 /* Prints the entries of one side that differ, but none that the first side has printed. */
 static void print_side(diff *d, size_t side)
 {
-    const cz_table *table = d->subjects[side].table;
+    const cz_table *table = d->inputs[side].table;
     for (size_t i = 0; i < cz_table_n_entries(table); i++) {
         const cz_entry *entry = cz_table_entry(table, i);
-        const cz_entry *match = cz_table_find(d->subjects[!side].table, entry->name, entry->role);
+        const cz_entry *match = cz_table_find(d->inputs[!side].table, entry->name, entry->role);
         if (entry->role >= d->n_roles || (side == 1 && match))
             continue;
         finding f = {.entries = {side ? match : entry, side ? entry : match}};
         if (match && cz_shape_equal(&entry->shape, &match->shape)) {
-            const cz_table *walked = d->subjects[d->walked].table;
+            const cz_table *walked = d->inputs[d->walked].table;
             f.values = &d->differences[cz_table_index(walked, f.entries[d->walked])];
         }
         d->n_tensors++;
@@ -106,9 +106,9 @@ static void print_side(diff *d, size_t side)
 static void print_json(diff *d)
 {
     printf("{\n  \"a\": ");
-    cz_print_json_text(cz_subject_path(&d->subjects[0]));
+    cz_print_json_text(cz_ckpt_input_path(&d->inputs[0]));
     printf(",\n  \"b\": ");
-    cz_print_json_text(cz_subject_path(&d->subjects[1]));
+    cz_print_json_text(cz_ckpt_input_path(&d->inputs[1]));
     printf(",\n  \"with_moments\": %s,\n  \"differences\": [", d->n_roles > 1 ? "true" : "false");
     print_side(d, 0);
     print_side(d, 1);
@@ -127,26 +127,26 @@ static void print_text(diff *d)
         printf("all %zu tensors are equal%s\n", d->n_tensors, moments);
 }
 
-static size_t n_ranks(const cz_subject *subject)
+static size_t n_ranks(const cz_ckpt_input *input)
 {
-    return subject->ckpt ? subject->ckpt->n_ranks : 0;
+    return input->ckpt ? input->ckpt->n_ranks : 0;
 }
 
-cz_status cz_diff(const cz_request *request, bool *is_good, cz_error *err)
+cz_status cz_diff(const cz_ckpt_args *request, bool *is_good, cz_error *err)
 {
     diff d = {.json = request->json, .n_roles = 1};
-    cz_subject *subjects = d.subjects;
+    cz_ckpt_input *inputs = d.inputs;
     cz_status status;
 
     for (size_t i = 0; i < 2; i++)
-        CZ_TRY_CLEANUP(cz_subject_open(request->paths[i], request->tags[i], &subjects[i], err));
-    if (!request->weights_only && cz_subject_has_moments(&subjects[0]) &&
-        cz_subject_has_moments(&subjects[1]))
+        CZ_TRY_CLEANUP(cz_ckpt_input_open(request->paths[i], request->tags[i], &inputs[i], err));
+    if (!request->weights_only && cz_ckpt_input_has_moments(&inputs[0]) &&
+        cz_ckpt_input_has_moments(&inputs[1]))
         d.n_roles = CZ_N_ROLES;
-    d.walked = n_ranks(&subjects[1]) > n_ranks(&subjects[0]);
-    cz_table *walked = subjects[d.walked].table;
+    d.walked = n_ranks(&inputs[1]) > n_ranks(&inputs[0]);
+    cz_table *walked = inputs[d.walked].table;
     CZ_TRY_CLEANUP(CZ_NEW(d.differences, cz_table_n_entries(walked), err));
-    CZ_TRY_CLEANUP(cz_compare(walked, subjects[!d.walked].table, d.n_roles, request->console,
+    CZ_TRY_CLEANUP(cz_compare(walked, inputs[!d.walked].table, d.n_roles, request->console,
                               d.differences, err));
     if (d.json)
         print_json(&d);
@@ -156,7 +156,7 @@ cz_status cz_diff(const cz_request *request, bool *is_good, cz_error *err)
 
 cleanup:
     free(d.differences);
-    cz_subject_close(&subjects[1]);
-    cz_subject_close(&subjects[0]);
+    cz_ckpt_input_close(&inputs[1]);
+    cz_ckpt_input_close(&inputs[0]);
     return status;
 }

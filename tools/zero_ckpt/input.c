@@ -5,10 +5,10 @@
 
 #define REPLACEMENT_CHARACTER 0xfffdU
 
-cz_status cz_subject_open(const char *path, const char *tag, cz_subject *out, cz_error *err)
+cz_status cz_ckpt_input_open(const char *path, const char *tag, cz_ckpt_input *out, cz_error *err)
 {
     const cz_fs *fs = cz_system_fs();
-    *out = (cz_subject){0};
+    *out = (cz_ckpt_input){0};
     if (tag || cz_is_folder(fs, path)) {
         const cz_status status = cz_ckpt_open(path, tag, &out->ckpt, err);
         if (status == CZ_OK)
@@ -19,23 +19,23 @@ cz_status cz_subject_open(const char *path, const char *tag, cz_subject *out, cz
     return cz_weights_open(fs, path, &out->table, err);
 }
 
-void cz_subject_close(cz_subject *subject)
+void cz_ckpt_input_close(cz_ckpt_input *input)
 {
-    if (subject->ckpt)
-        cz_ckpt_close(subject->ckpt);
+    if (input->ckpt)
+        cz_ckpt_close(input->ckpt);
     else
-        cz_table_close(subject->table);
+        cz_table_close(input->table);
 }
 
-const char *cz_subject_path(const cz_subject *subject)
+const char *cz_ckpt_input_path(const cz_ckpt_input *input)
 {
-    return subject->ckpt ? subject->ckpt->dir : cz_table_name(subject->table);
+    return input->ckpt ? input->ckpt->dir : cz_table_name(input->table);
 }
 
-bool cz_subject_has_moments(const cz_subject *subject)
+bool cz_ckpt_input_has_moments(const cz_ckpt_input *input)
 {
-    for (size_t i = 0; i < cz_table_n_entries(subject->table); i++) {
-        if (cz_table_entry(subject->table, i)->role != CZ_ROLE_WEIGHT)
+    for (size_t i = 0; i < cz_table_n_entries(input->table); i++) {
+        if (cz_table_entry(input->table, i)->role != CZ_ROLE_WEIGHT)
             return true;
     }
     return false;

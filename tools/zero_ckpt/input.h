@@ -4,17 +4,17 @@
 
 #include "ckpt/ckpt.h"
 
-typedef struct cz_subject {
+typedef struct cz_ckpt_input {
     cz_ckpt *ckpt; /* NULL for a file or a model's folder. */
     cz_table *table;
-} cz_subject;
+} cz_ckpt_input;
 
 /* A folder that holds both a checkpoint and a model stands for the checkpoint. */
-cz_status cz_subject_open(const char *path, const char *tag, cz_subject *out, cz_error *err);
-void cz_subject_close(cz_subject *subject); /* Accepts a zeroed one. */
+cz_status cz_ckpt_input_open(const char *path, const char *tag, cz_ckpt_input *out, cz_error *err);
+void cz_ckpt_input_close(cz_ckpt_input *input); /* Accepts a zeroed one. */
 
-const char *cz_subject_path(const cz_subject *subject);
-bool cz_subject_has_moments(const cz_subject *subject);
+const char *cz_ckpt_input_path(const cz_ckpt_input *input);
+bool cz_ckpt_input_has_moments(const cz_ckpt_input *input);
 
 /* Prints a JSON string, or null, in ASCII. A byte that is no part of a character becomes U+FFFD. */
 void cz_print_json_text(const char *text);

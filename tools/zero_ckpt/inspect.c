@@ -14,8 +14,8 @@
 #define MAX_NAME_COLUMNS 72
 
 typedef struct inspection {
-    cz_subject subject;
-    cz_tally tally;
+    cz_ckpt_input input;
+    cz_statistics stats;
     cz_names tags; /* Of the folder that was named. */
     char tag[NAME_MAX + 1];
 } inspection;
@@ -56,9 +56,9 @@ static void print_json_tensor(const cz_entry *entry)
 
 static void print_json(const inspection *s)
 {
-    const cz_ckpt *ckpt = s->subject.ckpt;
+    const cz_ckpt *ckpt = s->input.ckpt;
     printf("{\n");
-    print_json_member("path", cz_subject_path(&s->subject));
+    print_json_member("path", cz_ckpt_input_path(&s->input));
     if (ckpt) {
         print_json_member("writer", ckpt->writer);
         print_json_member("tag", s->tag);
@@ -68,15 +68,15 @@ static void print_json(const inspection *s)
         printf("  \"stage\": %d,\n  \"ranks\": %zu,\n", ckpt->stage, ckpt->n_ranks);
         printf("  \"pipeline_stages\": %zu,\n", cz_max(ckpt->n_pipeline_stages, 1));
         print_json_member("weight_dtype", cz_dtype_name(ckpt->run.weight_dtype));
-        printf("  \"has_moments\": %s,\n", cz_subject_has_moments(&s->subject) ? "true" : "false");
-        printf("  \"trainable_elements\": %zu,\n", s->tally.numel[CZ_KIND_TRAINABLE]);
+        printf("  \"has_moments\": %s,\n", cz_ckpt_input_has_moments(&s->input) ? "true" : "false");
+        printf("  \"trainable_elements\": %zu,\n", s->stats.numel[CZ_KIND_TRAINABLE]);
         print_json_list("missing", &ckpt->missing);
         print_json_member("doubt", ckpt->doubt);
     }
-    printf("  \"elements\": %zu,\n  \"tensors\": [", s->tally.total_numel);
+    printf("  \"elements\": %zu,\n  \"tensors\": [", s->stats.total_numel);
     const char *separator = "\n";
-    for (size_t i = 0; i < cz_table_n_entries(s->subject.table); i++) {
-        const cz_entry *entry = cz_table_entry(s->subject.table, i);
+    for (size_t i = 0; i < cz_table_n_entries(s->input.table); i++) {
+        const cz_entry *entry = cz_table_entry(s->input.table, i);
         if (entry->role != CZ_ROLE_WEIGHT)
             continue;
         fputs(separator, stdout);
@@ -88,7 +88,7 @@ static void print_json(const inspection *s)
 
 static void print_run(const inspection *s)
 {
-    const cz_ckpt *ckpt = s->subject.ckpt;
+    const cz_ckpt *ckpt = s->input.ckpt;
     printf("writer    ");
     cz_print_cell(ckpt->writer, 0);
     printf("\ntags      ");
@@ -104,25 +104,25 @@ static void print_run(const inspection *s)
     if (ckpt->n_pipeline_stages > 1)
         printf(" in %zu pipeline stages", ckpt->n_pipeline_stages);
     printf(", %s weights, %s moments\n", cz_dtype_name(ckpt->run.weight_dtype),
-           cz_subject_has_moments(&s->subject) ? "with" : "without");
+           cz_ckpt_input_has_moments(&s->input) ? "with" : "without");
     printf("sources   ");
-    cz_tally_print_origins(&s->tally, stdout);
+    cz_statistics_print_origins(&s->stats, stdout);
     printf("\n");
     if (ckpt->doubt)
         printf("doubt     %s\n", ckpt->doubt);
 }
 
-static void print_tensors(const cz_subject *subject)
+static void print_tensors(const cz_ckpt_input *input)
 {
     size_t name_width = 0;
     size_t shape_width = 0;
-    for (size_t i = 0; i < cz_table_n_entries(subject->table); i++) {
-        const cz_entry *entry = cz_table_entry(subject->table, i);
+    for (size_t i = 0; i < cz_table_n_entries(input->table); i++) {
+        const cz_entry *entry = cz_table_entry(input->table, i);
         name_width = cz_max(name_width, cz_min(strlen(entry->name), MAX_NAME_COLUMNS));
         shape_width = cz_max(shape_width, strlen(cz_shape_text(&entry->shape).text));
     }
-    for (size_t i = 0; i < cz_table_n_entries(subject->table); i++) {
-        const cz_entry *entry = cz_table_entry(subject->table, i);
+    for (size_t i = 0; i < cz_table_n_entries(input->table); i++) {
+        const cz_entry *entry = cz_table_entry(input->table, i);
         if (entry->role != CZ_ROLE_WEIGHT)
             continue;
         cz_print_cell(entry->name, name_width);
@@ -136,8 +136,8 @@ static void print_tensors(const cz_subject *subject)
         }
         printf("\n");
     }
-    for (size_t i = 0; subject->ckpt && i < subject->ckpt->missing.count; i++) {
-        cz_print_cell(subject->ckpt->missing.names[i], name_width);
+    for (size_t i = 0; input->ckpt && i < input->ckpt->missing.count; i++) {
+        cz_print_cell(input->ckpt->missing.names[i], name_width);
         printf("  missing: the files hold no values\n");
     }
 }
@@ -145,35 +145,35 @@ static void print_tensors(const cz_subject *subject)
 static void print_text(const inspection *s)
 {
     printf("path      ");
-    cz_print_cell(cz_subject_path(&s->subject), 0);
+    cz_print_cell(cz_ckpt_input_path(&s->input), 0);
     printf("\n");
-    if (s->subject.ckpt)
+    if (s->input.ckpt)
         print_run(s);
-    printf("tensors   %zu, %zu of them tied to others\n", s->tally.n_names, s->tally.n_ties);
-    printf("elements  %s", cz_count_text(s->tally.total_numel).text);
-    if (s->subject.ckpt)
-        printf(", %s of them trained", cz_count_text(s->tally.numel[CZ_KIND_TRAINABLE]).text);
+    printf("tensors   %zu, %zu of them tied to others\n", s->stats.n_names, s->stats.n_ties);
+    printf("elements  %s", cz_count_text(s->stats.total_numel).text);
+    if (s->input.ckpt)
+        printf(", %s of them trained", cz_count_text(s->stats.numel[CZ_KIND_TRAINABLE]).text);
     printf("\n\n");
-    print_tensors(&s->subject);
+    print_tensors(&s->input);
 }
 
 static cz_status find_tags(const char *path, inspection *s, cz_error *err)
 {
     char real[PATH_MAX];
-    const char *dir = s->subject.ckpt->dir;
+    const char *dir = s->input.ckpt->dir;
     snprintf(s->tag, sizeof s->tag, "%s", cz_base_name(realpath(dir, real) ? real : dir));
     CZ_TRY(cz_list_tags(cz_system_fs(), path, &s->tags, err));
     return s->tags.count > 0 ? CZ_OK : cz_names_add(&s->tags, s->tag, err);
 }
 
-cz_status cz_inspect(const cz_request *request, bool *is_good, cz_error *err)
+cz_status cz_inspect(const cz_ckpt_args *request, bool *is_good, cz_error *err)
 {
     inspection s = {0};
     cz_status status;
 
-    CZ_TRY(cz_subject_open(request->paths[0], request->tags[0], &s.subject, err));
-    s.tally = cz_tally_of(s.subject.table);
-    CZ_TRY_CLEANUP(s.subject.ckpt ? find_tags(request->paths[0], &s, err) : CZ_OK);
+    CZ_TRY(cz_ckpt_input_open(request->paths[0], request->tags[0], &s.input, err));
+    s.stats = cz_statistics_of(s.input.table);
+    CZ_TRY_CLEANUP(s.input.ckpt ? find_tags(request->paths[0], &s, err) : CZ_OK);
     if (request->json)
         print_json(&s);
     else
@@ -182,6 +182,6 @@ cz_status cz_inspect(const cz_request *request, bool *is_good, cz_error *err)
 
 cleanup:
     cz_names_clear(&s.tags);
-    cz_subject_close(&s.subject);
+    cz_ckpt_input_close(&s.input);
     return status;
 }

@@ -7,7 +7,7 @@
 #include "tools/cli/help.h"
 #include "tools/zero_ckpt/commands.h"
 
-#define FIELD(field, flag_type) .type = (flag_type), .offset = offsetof(cz_request, field)
+#define FIELD(field, flag_type) .type = (flag_type), .offset = offsetof(cz_ckpt_args, field)
 
 #define PATH_HELP                                                                                  \
     "A checkpoint, czero's or DeepSpeed's; a model's folder; or a safetensors, PyTorch or HDF5 "   \
@@ -41,7 +41,7 @@ static const char *const verbs[] = {"inspect", "verify", "diff", NULL};
 
 static const struct {
     cz_command command;
-    cz_status (*run)(const cz_request *request, bool *is_good, cz_error *err);
+    cz_status (*run)(const cz_ckpt_args *request, bool *is_good, cz_error *err);
 } commands[] = {
     {{"zero_ckpt inspect", "CHECKPOINT [flags]",
       "Prints the tags, the step, the stage and the ranks, and each tensor's shape, type and "
@@ -93,7 +93,7 @@ static int fail(cz_console *console, const cz_error *err, int exit_status)
 int main(int argc, char **argv)
 {
     cz_console console = cz_console_start(program.name);
-    cz_request request = {.console = &console};
+    cz_ckpt_args request = {.console = &console};
     cz_args args;
     cz_error err;
 

@@ -36,7 +36,7 @@ static void warn_of_missing(const cz_ckpt *ckpt, cz_console *console)
 }
 
 /* `err` says why it could not be opened. That stays the answer unless single files are bad. */
-static cz_status verify_unopened(const cz_request *request, cz_error *err)
+static cz_status verify_unopened(const cz_ckpt_args *request, cz_error *err)
 {
     cz_audit audit = {0};
     cz_error unwanted;
@@ -49,21 +49,21 @@ static cz_status verify_unopened(const cz_request *request, cz_error *err)
     return names_files ? CZ_OK : err->status;
 }
 
-cz_status cz_verify(const cz_request *request, bool *is_good, cz_error *err)
+cz_status cz_verify(const cz_ckpt_args *request, bool *is_good, cz_error *err)
 {
-    cz_subject subject;
+    cz_ckpt_input input;
     cz_audit audit = {0};
     *is_good = false;
-    if (cz_subject_open(request->paths[0], request->tags[0], &subject, err) != CZ_OK)
+    if (cz_ckpt_input_open(request->paths[0], request->tags[0], &input, err) != CZ_OK)
         return verify_unopened(request, err);
-    const cz_status status = cz_table_verify(subject.table, &audit, err);
+    const cz_status status = cz_table_verify(input.table, &audit, err);
     if (status == CZ_OK) {
-        if (subject.ckpt)
-            warn_of_missing(subject.ckpt, request->console);
-        print_verdict(cz_subject_path(&subject), &audit);
+        if (input.ckpt)
+            warn_of_missing(input.ckpt, request->console);
+        print_verdict(cz_ckpt_input_path(&input), &audit);
     }
     *is_good = audit.faults.count == 0;
     cz_names_clear(&audit.faults);
-    cz_subject_close(&subject);
+    cz_ckpt_input_close(&input);
     return status;
 }

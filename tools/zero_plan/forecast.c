@@ -71,7 +71,7 @@ static cz_status size_batches(const cz_inputs *inputs, cz_workload *workload, cz
 cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size_t gpu_nbytes,
                            const cz_log *log, cz_forecast *out, cz_error *err)
 {
-    cz_recipe recipe;
+    cz_resolved_args resolved;
     cz_inputs inputs = {.options = options, .log = log};
     cz_params *params = NULL;
     cz_status status;
@@ -79,9 +79,9 @@ cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size
 
     CZ_TRY(cz_check_stages(n_ranks, options->pipeline_stages, err));
     n_ranks /= options->pipeline_stages;
-    CZ_TRY(cz_recipe_start(options, n_ranks, log, &recipe, err));
+    CZ_TRY(cz_resolve_args(options, n_ranks, log, &resolved, err));
     cz_workload workload = {
-        .settings = recipe.settings,
+        .settings = resolved.settings,
         .n_steps = options->max_steps > 0 ? (uint64_t)options->max_steps : UINT64_MAX,
         .n_ranks = n_ranks,
         .n_threads = count_threads(options),
@@ -91,7 +91,7 @@ cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size
     };
     CZ_TRY_CLEANUP(cz_comm_create(&(cz_transport)CZ_TRANSPORT_INIT, &inputs.comm, err));
     CZ_TRY_CLEANUP(cz_inputs_load_model(&inputs, err));
-    CZ_TRY_CLEANUP(cz_inputs_declare(&inputs, recipe.decay_all, &params, err));
+    CZ_TRY_CLEANUP(cz_inputs_declare(&inputs, resolved.decay_all, &params, err));
     CZ_TRY_CLEANUP(size_batches(&inputs, &workload, err));
     out->workload = workload;
     out->split = inputs.split;
@@ -109,6 +109,6 @@ cleanup:
     cz_params_destroy(params);
     cz_comm_destroy(inputs.comm);
     cz_inputs_clear(&inputs);
-    cz_recipe_clear(&recipe);
+    cz_resolved_args_clear(&resolved);
     return status;
 }

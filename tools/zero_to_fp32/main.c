@@ -138,21 +138,21 @@ static void list_tensors(const job *j)
 
 static void print_summary(const job *j, const cz_export_report *report)
 {
-    const cz_tally tally = cz_tally_of(j->assembly.table);
+    const cz_statistics stats = cz_statistics_of(j->assembly.table);
     cz_print_harmless(stdout, j->options->output);
     printf(": %s%zu tensors in %s", j->assembly.is_adapter ? "a LoRA adapter of " : "",
-           tally.n_names, cz_dtype_name(j->options->export.dtype));
-    if (tally.n_tensors[CZ_KIND_UNKNOWN] == 0)
+           stats.n_names, cz_dtype_name(j->options->export.dtype));
+    if (stats.n_tensors[CZ_KIND_UNKNOWN] == 0)
         printf(" (%zu trained, %zu frozen, %zu tied, %zu buffers)",
-               tally.n_tensors[CZ_KIND_TRAINABLE], tally.n_tensors[CZ_KIND_FROZEN], tally.n_ties,
-               tally.n_tensors[CZ_KIND_BUFFER]);
-    else if (tally.n_ties > 0)
-        printf(" (%zu tied)", tally.n_ties);
+               stats.n_tensors[CZ_KIND_TRAINABLE], stats.n_tensors[CZ_KIND_FROZEN], stats.n_ties,
+               stats.n_tensors[CZ_KIND_BUFFER]);
+    else if (stats.n_ties > 0)
+        printf(" (%zu tied)", stats.n_ties);
     printf(", from step %" PRIu64 "\n  ", cz_ckpt_step(j->ckpt));
     const cz_best_tag best = cz_find_best_tag(j->ckpt->fs, j->options->checkpoint);
     if (best.step > 0)
         printf("the run's best is step %" PRIu64 ": --tag %s\n  ", best.step, best.name.text);
-    cz_tally_print_origins(&tally, stdout);
+    cz_statistics_print_origins(&stats, stdout);
     printf("\n  %s in %zu file%s", cz_bytes_text((double)report->nbytes).text, report->n_files,
            report->n_files == 1 ? "" : "s");
     for (size_t i = 0; i < j->files.count; i++) {

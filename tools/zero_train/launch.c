@@ -185,7 +185,7 @@ cz_status cz_launch_ranks(size_t n_ranks, int argc, char *const *argv, int *exit
     int listener = -1;
     cz_status status = prepare_environment(argc, argv, session_folder, err);
     if (status == CZ_OK)
-        status = cz_lifeline_listen(&listener, err);
+        status = cz_parent_socket_listen(&listener, err);
     if (status == CZ_OK)
         status = run_mpirun(n_ranks, program, listener, exit_status, err);
     if (listener >= 0)

@@ -60,7 +60,7 @@ static int fail(cz_console *console, const cz_error *err, int exit_status)
 }
 
 static int train(const cz_train_options *options, int argc, char *const *argv, cz_comm *comm,
-                 cz_requests *requests, cz_console *console)
+                 cz_signals *requests, cz_console *console)
 {
     cz_error err;
     const size_t n_ranks = cz_comm_n_ranks(comm);
@@ -92,7 +92,7 @@ static int train(const cz_train_options *options, int argc, char *const *argv, c
         return fail(console, &err, CZ_EXIT_FAILED);
     }
     cz_console_finish(console);
-    if (result.stopped_by != CZ_REQUEST_NONE) {
+    if (result.stopped_by != CZ_SIGNAL_NONE) {
         cz_console_message(console, CZ_LOG_INFO,
                            "stopped after step %" PRIu64 ", which is saved; go on with "
                            "--resume_from_checkpoint auto",
@@ -112,7 +112,7 @@ static void tell_of_ignored(const cz_args *args, cz_console *console)
     free(names.data);
 }
 
-static int obey(int argc, char *const *argv, cz_comm *comm, cz_requests *requests,
+static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *requests,
                 cz_console *console)
 {
     cz_error err;
@@ -146,8 +146,8 @@ int main(int argc, char **argv)
     /* Passing `ulimit -f` is then a failed write, which is reported and cleaned up. */
     signal(SIGXFSZ, SIG_IGN);
     cz_forget_lone_task();
-    cz_requests *requests = cz_signals_catch(!cz_mpi_is_launched());
-    if (cz_lifeline_connect(&err) != CZ_OK || cz_comm_create_world(&comm, &err) != CZ_OK ||
+    cz_signals *requests = cz_signals_catch(!cz_mpi_is_launched());
+    if (cz_parent_socket_connect(&err) != CZ_OK || cz_comm_create_world(&comm, &err) != CZ_OK ||
         (cz_mpi_is_launched() && cz_launcher_command_line(&inherited, &err) != CZ_OK))
         return fail(&console, &err, CZ_EXIT_FAILED);
     console.silent = cz_comm_rank(comm) != 0;
@@ -164,8 +164,8 @@ int main(int argc, char **argv)
     fflush(stdout);
     /* The exit handlers of CUDA and MPI could wait for the other ranks. */
     if (cz_comm_is_broken(comm))
-        cz_lifeline_abandon(exit_status);
+        cz_parent_socket_abandon(exit_status);
     cz_comm_destroy(comm);
     free(inherited.argv);
-    return cz_lifeline_leave(exit_status);
+    return cz_parent_socket_leave(exit_status);
 }

@@ -26,7 +26,7 @@ static struct sockaddr_un address_of(const char *name)
     return address;
 }
 
-cz_status cz_lifeline_listen(int *listener, cz_error *err)
+cz_status cz_parent_socket_listen(int *listener, cz_error *err)
 {
     char name[32];
     snprintf(name, sizeof name, "czero-%016" PRIx64, cz_unique_id());
@@ -40,7 +40,7 @@ cz_status cz_lifeline_listen(int *listener, cz_error *err)
                    strerror(errno));
 }
 
-int cz_lifeline_accept(int listener, pid_t *pid)
+int cz_parent_socket_accept(int listener, pid_t *pid)
 {
     const int line = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (line < 0)
@@ -56,13 +56,13 @@ int cz_lifeline_accept(int listener, pid_t *pid)
     return line;
 }
 
-static bool tell_parent(cz_lifeline_note note)
+static bool tell_parent(cz_parent_socket_note note)
 {
     const int line = line_to_parent;
     return line >= 0 && send(line, &note, sizeof note, MSG_NOSIGNAL) == (ssize_t)sizeof note;
 }
 
-cz_status cz_lifeline_connect(cz_error *err)
+cz_status cz_parent_socket_connect(cz_error *err)
 {
     const char *name = getenv(ADDRESS_VARIABLE);
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
@@ -75,7 +75,7 @@ cz_status cz_lifeline_connect(cz_error *err)
     if (line >= 0 && connect(line, (const struct sockaddr *)&address, sizeof address) == 0 &&
         fcntl(line, F_SETOWN, getpid()) == 0 && fcntl(line, F_SETSIG, SIGKILL) == 0 &&
         fcntl(line, F_SETFL, O_ASYNC) == 0 &&
-        tell_parent((cz_lifeline_note){CZ_RANK_STARTS, (int)strtol(rank, NULL, 10)}))
+        tell_parent((cz_parent_socket_note){CZ_RANK_STARTS, (int)strtol(rank, NULL, 10)}))
         return CZ_OK;
     return cz_fail(err, CZ_ERR_COMM,
                    "rank %s cannot reach the process that started it: %s; if that still runs, "
@@ -83,14 +83,14 @@ cz_status cz_lifeline_connect(cz_error *err)
                    rank, strerror(errno));
 }
 
-int cz_lifeline_leave(int exit_status)
+int cz_parent_socket_leave(int exit_status)
 {
     /* Another status than 0 would have mpirun kill the ranks that are still on their way out. */
-    return tell_parent((cz_lifeline_note){CZ_RANK_LEAVES, exit_status}) ? 0 : exit_status;
+    return tell_parent((cz_parent_socket_note){CZ_RANK_LEAVES, exit_status}) ? 0 : exit_status;
 }
 
-void cz_lifeline_abandon(int exit_status)
+void cz_parent_socket_abandon(int exit_status)
 {
-    tell_parent((cz_lifeline_note){CZ_RANK_ABANDONS, exit_status});
+    tell_parent((cz_parent_socket_note){CZ_RANK_ABANDONS, exit_status});
     _exit(exit_status);
 }

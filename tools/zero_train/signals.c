@@ -10,7 +10,7 @@
 
 #define ECHO_MILLISECONDS 300
 
-static cz_requests requests;
+static cz_signals requests;
 static atomic_bool obeys_second_interrupt;
 
 bool cz_signals_note_stop(int number)
@@ -30,17 +30,17 @@ bool cz_signals_note_stop(int number)
 static void handle(int number)
 {
     if (number == SIGUSR1) {
-        requests.asked[CZ_REQUEST_SAVE] = true;
+        requests.asked[CZ_SIGNAL_SAVE] = true;
         return;
     }
     const int saved_errno = errno;
     if (!requests.is_training || (obeys_second_interrupt && cz_signals_note_stop(number)))
-        cz_lifeline_abandon(CZ_EXIT_SIGNAL_BASE + number);
-    requests.asked[number == SIGINT ? CZ_REQUEST_INTERRUPT : CZ_REQUEST_TERMINATE] = true;
+        cz_parent_socket_abandon(CZ_EXIT_SIGNAL_BASE + number);
+    requests.asked[number == SIGINT ? CZ_SIGNAL_INTERRUPT : CZ_SIGNAL_TERMINATE] = true;
     errno = saved_errno;
 }
 
-cz_requests *cz_signals_catch(bool hears_terminal)
+cz_signals *cz_signals_catch(bool hears_terminal)
 {
     static const int numbers[] = {SIGTERM, SIGINT, SIGUSR1};
     struct sigaction action = {.sa_handler = handle, .sa_flags = SA_RESTART};
@@ -54,7 +54,7 @@ cz_requests *cz_signals_catch(bool hears_terminal)
     return &requests;
 }
 
-int cz_exit_status_of(cz_request request)
+int cz_exit_status_of(cz_signal request)
 {
-    return CZ_EXIT_SIGNAL_BASE + (request == CZ_REQUEST_INTERRUPT ? SIGINT : SIGTERM);
+    return CZ_EXIT_SIGNAL_BASE + (request == CZ_SIGNAL_INTERRUPT ? SIGINT : SIGTERM);
 }

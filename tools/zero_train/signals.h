@@ -8,10 +8,10 @@
 
 /* From now on the signals fill in the result. Before the run trains, SIGTERM and SIGINT end the
  * process instead. If `hears_terminal`, so does a second Ctrl-C. */
-cz_requests *cz_signals_catch(bool hears_terminal);
+cz_signals *cz_signals_catch(bool hears_terminal);
 
 /* The exit status of a run that this request has stopped. */
-int cz_exit_status_of(cz_request request);
+int cz_exit_status_of(cz_signal request);
 
 /* Call it for each SIGTERM or SIGINT, from a handler if need be. Returns whether that was a second
  * Ctrl-C. Wrappers such as timeout and sudo pass one on twice, so it must come a little later. */

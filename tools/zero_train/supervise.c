@@ -131,7 +131,7 @@ static void admit_ranks(job *j)
 {
     while (j->n_members < j->n_ranks) {
         member *m = &j->members[j->n_members];
-        m->line = cz_lifeline_accept(j->listener, &m->pid);
+        m->line = cz_parent_socket_accept(j->listener, &m->pid);
         if (m->line < 0)
             return;
         m->rank = -1;
@@ -143,7 +143,7 @@ static void admit_ranks(job *j)
     }
 }
 
-static void take_note(job *j, member *m, cz_lifeline_note note)
+static void take_note(job *j, member *m, cz_parent_socket_note note)
 {
     if (note.event == CZ_RANK_STARTS) {
         m->rank = note.value;
@@ -160,7 +160,7 @@ static void take_note(job *j, member *m, cz_lifeline_note note)
 static void hear(job *j, member *m)
 {
     while (m->line >= 0) {
-        cz_lifeline_note note;
+        cz_parent_socket_note note;
         const ssize_t nbytes = recv(m->line, &note, sizeof note, 0);
         if (nbytes == (ssize_t)sizeof note) {
             take_note(j, m, note);

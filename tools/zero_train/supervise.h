@@ -10,7 +10,7 @@
 sigset_t cz_supervised_signals(void);
 
 /* Returns once mpirun and all ranks have ended, with the ranks' exit status. Fails, and names it,
- * if one of them died. `listener` is that of cz_lifeline_listen(). */
+ * if one of them died. `listener` is that of cz_parent_socket_listen(). */
 cz_status cz_supervise(pid_t mpirun, int listener, size_t n_ranks, int *exit_status, cz_error *err);
 
 /* The exit status of the child if it could not become mpirun. */

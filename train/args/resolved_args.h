@@ -8,19 +8,19 @@
 #include "train/log.h"
 #include "zero/config/settings.h"
 
-typedef struct cz_recipe {
-    /* From cz_recipe_start(). */
+typedef struct cz_resolved_args {
+    /* From cz_resolve_args(). */
     const cz_train_options *options;
     size_t n_ranks;
     cz_config *config;    /* For the engine, once the recipe is finished. */
     cz_settings settings; /* Only the schedule's numbers of steps change after the start. */
     size_t step_rows;     /* Micro-batch rows x accumulation x ranks. */
-    /* The step_rows that the run began with. A resumed run sets it before cz_recipe_finish(). A
+    /* The step_rows that the run began with. A resumed run sets it before cz_resolve_length(). A
      * step of so many rows is a *nominal* one. */
     size_t nominal_rows;
     bool decay_all; /* False: biases and norm weights are exempt from weight decay. */
 
-    /* From cz_recipe_finish(). */
+    /* From cz_resolve_length(). */
     size_t epoch_rows;      /* All, unless --dataloader_drop_last leaves some out. */
     size_t steps_per_epoch; /* The last of them takes the rows that are left. */
     size_t nominal_epoch_steps;
@@ -33,19 +33,19 @@ typedef struct cz_recipe {
     size_t log_interval; /* These three are in steps. 0: never on the way. */
     size_t save_interval;
     size_t eval_interval;
-} cz_recipe;
+} cz_resolved_args;
 
 /* Reads the config, fills all that does not depend on the data, and logs the warnings. `options`
  * must be settled, and outlive the recipe. After a failure `*out` holds nothing. */
-cz_status cz_recipe_start(const cz_train_options *options, size_t n_ranks, const cz_log *log,
-                          cz_recipe *out, cz_error *err);
+cz_status cz_resolve_args(const cz_train_options *options, size_t n_ranks, const cz_log *log,
+                          cz_resolved_args *out, cz_error *err);
 
 /* Call it once. A run that does not train has no steps, whatever `n_train_rows` is. */
-cz_status cz_recipe_finish(cz_recipe *recipe, size_t n_train_rows, const cz_log *log,
-                           cz_error *err);
+cz_status cz_resolve_length(cz_resolved_args *resolved, size_t n_train_rows, const cz_log *log,
+                            cz_error *err);
 
 /* The nominal steps from the start of the first epoch to a place in the data. */
-size_t cz_recipe_nominal_step(const cz_recipe *recipe, size_t epoch, size_t n_rows_done);
+size_t cz_nominal_step(const cz_resolved_args *resolved, size_t epoch, size_t n_rows_done);
 
 typedef struct cz_resume_point {
     size_t n_steps;
@@ -53,15 +53,16 @@ typedef struct cz_resume_point {
     size_t n_rows_done; /* Of the present epoch, and fewer than it has. */
 } cz_resume_point;
 
-/* After cz_recipe_finish(): counts the steps that are left of a resumed run, with today's batch. */
-void cz_recipe_resume(cz_recipe *recipe, cz_resume_point from);
+/* After cz_resolve_length(): counts the steps that are left of a resumed run, with today's batch.
+ */
+void cz_resolve_resume(cz_resolved_args *resolved, cz_resume_point from);
 
-void cz_recipe_clear(cz_recipe *recipe); /* Accepts a zeroed one. */
+void cz_resolved_args_clear(cz_resolved_args *resolved); /* Accepts a zeroed one. */
 
 /* What is due once `step` steps are done. The last step is always logged; it is saved unless
  * save_strategy is "no", and evaluated with do_eval. */
-bool cz_recipe_logs_at(const cz_recipe *recipe, size_t step);
-bool cz_recipe_saves_at(const cz_recipe *recipe, size_t step);
-bool cz_recipe_evaluates_at(const cz_recipe *recipe, size_t step);
+bool cz_logs_at(const cz_resolved_args *resolved, size_t step);
+bool cz_saves_at(const cz_resolved_args *resolved, size_t step);
+bool cz_evaluates_at(const cz_resolved_args *resolved, size_t step);
 
 #endif

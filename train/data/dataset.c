@@ -33,7 +33,7 @@ struct cz_dataset {
     size_t id_nbytes; /* Two where the vocabulary allows. */
     cz_store ids;     /* Each plus 1, for CZ_NO_TARGET. */
     cz_store rows;
-    cz_masks masks;
+    cz_mlm_masks masks;
     bool has_fixed_masks;
     size_t *label_numbers;
 };

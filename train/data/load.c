@@ -224,7 +224,7 @@ static cz_status check_enough(const cz_loader *l, cz_error *err)
             : "some row needs a second token, with a label other than -100 and no mask of 0");
 }
 
-static void report_tally(const cz_loader *l, const cz_tally *t, cz_log_level level,
+static void report_count(const cz_loader *l, const cz_row_count *t, cz_log_level level,
                          const char *what)
 {
     if (t->n_rows > 0)
@@ -248,16 +248,16 @@ static void report(const cz_loader *l)
         cz_log_message(log, CZ_LOG_INFO, "%s: dropped a tail of %s token%s, too short for a block",
                        l->path, cz_count_text(l->n_tail_tokens).text,
                        l->n_tail_tokens == 1 ? "" : "s");
-    report_tally(l, &l->blank, l->columns.answer ? CZ_LOG_WARNING : CZ_LOG_INFO,
+    report_count(l, &l->blank, l->columns.answer ? CZ_LOG_WARNING : CZ_LOG_INFO,
                  "had no text and were skipped");
-    report_tally(l, &l->unanswered, CZ_LOG_WARNING,
+    report_count(l, &l->unanswered, CZ_LOG_WARNING,
                  info->task == CZ_TASK_SIMILARITY ? "had no score and were skipped"
                                                   : "had no label and were skipped");
-    report_tally(l, &l->untaught, CZ_LOG_WARNING,
+    report_count(l, &l->untaught, CZ_LOG_WARNING,
                  "had no completion or assistant's turn to learn within --max_seq_length and were "
                  "skipped");
-    report_tally(l, &l->unwanted, CZ_LOG_INFO, "were marked as not to be learnt and were skipped");
-    report_tally(l, &l->padded, CZ_LOG_INFO, "had their padding removed");
+    report_count(l, &l->unwanted, CZ_LOG_INFO, "were marked as not to be learnt and were skipped");
+    report_count(l, &l->padded, CZ_LOG_INFO, "had their padding removed");
     if (l->cut.n_rows > 0)
         cz_log_message(
             log, CZ_LOG_WARNING,

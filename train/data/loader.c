@@ -14,18 +14,18 @@ bool cz_is_blank(const char *text)
     return text[strspn(text, " \t\n\r\f\v")] == '\0';
 }
 
-void cz_tally_add(cz_tally *tally, size_t line, size_t n_tokens)
+void cz_row_count_add(cz_row_count *count, size_t line, size_t n_tokens)
 {
-    if (tally->n_rows++ == 0 || line < tally->first_line)
-        tally->first_line = line;
-    tally->n_tokens += n_tokens;
+    if (count->n_rows++ == 0 || line < count->first_line)
+        count->first_line = line;
+    count->n_tokens += n_tokens;
 }
 
-bool cz_loader_skips(const cz_loader *l, cz_tally *tally, size_t line)
+bool cz_loader_skips(const cz_loader *l, cz_row_count *count, size_t line)
 {
     if (l->options->use == CZ_DATA_TO_PREDICT)
         return false;
-    cz_tally_add(tally, line, 0);
+    cz_row_count_add(count, line, 0);
     return true;
 }
 
@@ -129,7 +129,7 @@ cz_status cz_loader_add_labelled(cz_loader *l, const cz_token_list *tokens,
     if (!has_target && cz_loader_skips(l, &l->untaught, line))
         return CZ_OK;
     if (n_tokens < tokens->count)
-        cz_tally_add(&l->cut, line, tokens->count - n_tokens);
+        cz_row_count_add(&l->cut, line, tokens->count - n_tokens);
     const cz_example example = {.tokens = tokens->ids, .n_tokens = n_tokens, .labels = labels->ids};
     return cz_loader_add(l, &example, err);
 }

@@ -7,11 +7,11 @@
 #include "train/data/rows.h"
 
 /* The file's rows to which something was done that the user should hear of. */
-typedef struct cz_tally {
+typedef struct cz_row_count {
     size_t n_rows;
     size_t n_tokens;
     size_t first_line;
-} cz_tally;
+} cz_row_count;
 
 typedef struct cz_loader {
     const char *path;
@@ -25,20 +25,20 @@ typedef struct cz_loader {
     size_t n_file_rows;
     size_t n_tail_tokens; /* Too few for a block. */
     bool shows_progress;
-    cz_tally blank;
-    cz_tally unanswered;
-    cz_tally unwanted; /* Marked as not to be learnt. */
-    cz_tally untaught; /* With no token to predict. */
-    cz_tally cut;
-    cz_tally padded;
+    cz_row_count blank;
+    cz_row_count unanswered;
+    cz_row_count unwanted; /* Marked as not to be learnt. */
+    cz_row_count untaught; /* With no token to predict. */
+    cz_row_count cut;
+    cz_row_count padded;
 } cz_loader;
 
 bool cz_is_blank(const char *text);
 
-void cz_tally_add(cz_tally *tally, size_t line, size_t n_tokens);
+void cz_row_count_add(cz_row_count *count, size_t line, size_t n_tokens);
 
 /* Counts the row as skipped, and returns true, unless it is one to predict. */
-bool cz_loader_skips(const cz_loader *l, cz_tally *tally, size_t line);
+bool cz_loader_skips(const cz_loader *l, cz_row_count *count, size_t line);
 
 /* How many more rows the dataset takes. */
 size_t cz_loader_room(const cz_loader *l);

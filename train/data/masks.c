@@ -3,10 +3,10 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 
-cz_status cz_masks_init(cz_masks *masks, const cz_tokenizer *tokenizer,
+cz_status cz_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
                         const cz_dataset_options *options, cz_error *err)
 {
-    *masks = (cz_masks){
+    *masks = (cz_mlm_masks){
         .probability = options->mlm_probability,
         .mask_id = cz_tokenizer_mask_id(tokenizer),
         .n_ids = cz_min(cz_tokenizer_n_ids(tokenizer), options->vocab_size),
@@ -28,7 +28,7 @@ cz_status cz_masks_init(cz_masks *masks, const cz_tokenizer *tokenizer,
     return CZ_OK;
 }
 
-bool cz_masks_apply(const cz_masks *masks, uint64_t seed, size_t position, int32_t *token)
+bool cz_masks_apply(const cz_mlm_masks *masks, uint64_t seed, size_t position, int32_t *token)
 {
     const uint64_t bits = cz_mix(seed, position);
     if (cz_unit_interval(bits) >= masks->probability)

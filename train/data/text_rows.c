@@ -73,7 +73,7 @@ static cz_status add_wrapped(cz_loader *l, text_rows *t, const waiting_row *row,
     size_t n_cut = 0;
     CZ_TRY(wrap(l, t, &lists[0], t->n_texts == 2 ? &lists[1] : NULL, &n_cut, err));
     if (n_cut > 0)
-        cz_tally_add(&l->cut, row->line, n_cut);
+        cz_row_count_add(&l->cut, row->line, n_cut);
     const size_t n_types = l->options->n_types;
     const cz_example example = {
         .tokens = t->wrapped.tokens.ids,
@@ -103,7 +103,7 @@ static cz_status add_scored_pair(cz_loader *l, text_rows *t, const waiting_row *
         CZ_TRY(append_list(&t->tokens, &t->wrapped.tokens, err));
     }
     if (n_cut > 0)
-        cz_tally_add(&l->cut, row->line, n_cut);
+        cz_row_count_add(&l->cut, row->line, n_cut);
     example.tokens = t->tokens.ids;
     example.n_tokens = t->tokens.count;
     return cz_loader_add(l, &example, err);
@@ -133,7 +133,7 @@ static cz_status add_causal_text(cz_loader *l, text_rows *t, const cz_token_list
     CZ_TRY(cz_loader_check_ids(l, &t->tokens, err));
     const size_t n_tokens = cz_min(t->tokens.count, l->block_tokens);
     if (n_tokens < t->tokens.count)
-        cz_tally_add(&l->cut, line, t->tokens.count - n_tokens);
+        cz_row_count_add(&l->cut, line, t->tokens.count - n_tokens);
     return cz_loader_add(l, &(cz_example){.tokens = t->tokens.ids, .n_tokens = n_tokens}, err);
 }
 

@@ -292,9 +292,9 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     CZ_TRY(l->columns.inputs[1] ? cz_loader_add(l, &example, err)
                                 : add_sequences(l, t, &example, err));
     if (t->n_padding > 0)
-        cz_tally_add(&l->padded, line, t->n_padding);
+        cz_row_count_add(&l->padded, line, t->n_padding);
     if (t->n_cut > 0)
-        cz_tally_add(&l->cut, line, t->n_cut);
+        cz_row_count_add(&l->cut, line, t->n_cut);
     return CZ_OK;
 }
 

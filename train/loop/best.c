@@ -34,16 +34,16 @@ static uint64_t data_fingerprint(const cz_run *run)
 
 static cz_status open_best_in(const cz_run *run, const char *dir, cz_ckpt **out, cz_error *err)
 {
-    return cz_ckpt_open(dir, cz_step_tag(run->position.best.step).text, out, err);
+    return cz_ckpt_open(dir, cz_step_tag(run->state.best.step).text, out, err);
 }
 
 /* A tag that this process has not saved is where check_inherited() has found it. */
 static cz_status open_best(const cz_run *run, cz_ckpt **out, cz_error *err)
 {
-    const cz_position *position = &run->position;
-    const bool is_earlier = run->resumed && position->best.step <= cz_ckpt_step(run->resumed);
-    const bool is_elsewhere = is_earlier && position->best_dir.length > 0;
-    return open_best_in(run, is_elsewhere ? position->best_dir.data : run->options->output_dir, out,
+    const cz_trainer_state *state = &run->state;
+    const bool is_earlier = run->resumed && state->best.step <= cz_ckpt_step(run->resumed);
+    const bool is_elsewhere = is_earlier && state->best_dir.length > 0;
+    return open_best_in(run, is_elsewhere ? state->best_dir.data : run->options->output_dir, out,
                         err);
 }
 
@@ -59,7 +59,7 @@ static bool holds_best(const cz_run *run, const char *dir)
 /* It is beside the resumed tag, or where an earlier resume has found it. */
 static cz_status locate_best(cz_run *run, cz_error *err)
 {
-    cz_string *best_dir = &run->position.best_dir;
+    cz_string *best_dir = &run->state.best_dir;
     char beside[PATH_MAX];
     if (realpath(cz_path_in(run->resumed->dir, "..").text, beside) && holds_best(run, beside)) {
         best_dir->length = 0;
@@ -72,14 +72,14 @@ static cz_status locate_best(cz_run *run, cz_error *err)
     return cz_fail(err, CZ_ERR_NOT_FOUND,
                    "the best model so far, of step %" PRIu64 ", is not beside the checkpoint; put "
                    "its tag there, or drop --load_best_model_at_end",
-                   run->position.best.step);
+                   run->state.best.step);
 }
 
 /* The steps before a resume count too, so their best must be by the same measure, and be there. */
 static cz_status check_inherited(cz_run *run, cz_error *err)
 {
-    const cz_best *best = &run->position.best;
-    if (run->position.has_foreign_best)
+    const cz_best *best = &run->state.best;
+    if (run->state.has_foreign_best)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "the Trainer's run has a best model, which czero cannot weigh against its "
                        "own; drop --load_best_model_at_end, or start a new run from that model");
@@ -126,7 +126,7 @@ cz_status cz_run_prepare_best(cz_run *run, cz_error *err)
 cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
 {
     const uint64_t step = cz_run_engine_info(run).n_steps;
-    cz_best *best = &run->position.best;
+    cz_best *best = &run->state.best;
     *is_best = false;
     if (!is_wanted(run) || step == 0)
         return CZ_OK;
@@ -144,7 +144,7 @@ cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
 
 void cz_run_lose_best(cz_run *run)
 {
-    cz_best *best = &run->position.best;
+    cz_best *best = &run->state.best;
     if (is_better(run, best->value, &run->saves.lost_best))
         run->saves.lost_best = *best;
     *best = run->saves.best_before;
@@ -152,7 +152,7 @@ void cz_run_lose_best(cz_run *run)
 
 static cz_status check_kept(const cz_run *run, cz_error *err)
 {
-    const cz_best *best = &run->position.best;
+    const cz_best *best = &run->state.best;
     const cz_best *lost = &run->saves.lost_best;
     if (lost->step > 0 && is_better(run, lost->value, best))
         return cz_fail(err, CZ_ERR_IO,
@@ -169,7 +169,7 @@ static cz_status check_kept(const cz_run *run, cz_error *err)
 
 cz_status cz_run_load_best(cz_run *run, cz_error *err)
 {
-    const cz_best *best = &run->position.best;
+    const cz_best *best = &run->state.best;
     if (!is_wanted(run))
         return CZ_OK;
     /* If the last save has failed, so has the run, and any model is better than none. */

@@ -30,7 +30,7 @@ typedef struct evaluation {
 
 static bool has_stopped(const evaluation *e)
 {
-    return e->run->result.stopped_by != CZ_REQUEST_NONE;
+    return e->run->result.stopped_by != CZ_SIGNAL_NONE;
 }
 
 static size_t n_rows_of(const evaluation *e)
@@ -133,7 +133,7 @@ static cz_status append_metrics(const evaluation *e, cz_string *json, cz_string 
         const char *prefix = is_bare ? "" : e->prefix;
         const char *joint = is_bare ? "" : "_";
         CZ_TRY(cz_string_format(json, err, "\"%s%s%s\": %s, ", prefix, joint, metric->name,
-                                cz_journal_number(metric->value).text));
+                                cz_metrics_log_number(metric->value).text));
         CZ_TRY(cz_string_format(words, err, "%s%s%s%s %.*f", i > 0 ? ", " : "", prefix, joint,
                                 metric->name, is_bare ? 2 : 4, metric->value));
     }
@@ -194,13 +194,13 @@ static cz_status append_prediction(const evaluation *e, size_t row, cz_string *t
     CZ_TRY(cz_string_format(text, err, "{\"index\": %zu, ", row));
     if (e->run->model.config->task == CZ_TASK_SIMILARITY) {
         const double score = outcome->prediction * (score_max > 0 ? score_max : 1);
-        return cz_string_format(text, err, "\"score\": %s}\n", cz_journal_number(score).text);
+        return cz_string_format(text, err, "\"score\": %s}\n", cz_metrics_log_number(score).text);
     }
     const cz_names *labels = &cz_dataset_describe(e->data)->labels;
     CZ_TRY(cz_string_format(text, err, "\"label\": "));
     CZ_TRY(cz_json_quote(text, labels->names[(size_t)outcome->prediction], err));
     return cz_string_format(text, err, ", \"score\": %s}\n",
-                            cz_journal_number(outcome->confidence).text);
+                            cz_metrics_log_number(outcome->confidence).text);
 }
 
 static cz_status write_predictions(const evaluation *e, cz_error *err)

@@ -57,7 +57,7 @@ cleanup:
 void cz_run_check_phases(const cz_run *run)
 {
     const cz_freezing *freezing = &run->inputs.freezing;
-    const size_t total_steps = run->recipe.length;
+    const size_t total_steps = run->resolved.length;
     for (size_t phase = 1; phase < freezing->n_phases && run->options->do_train; phase++) {
         if (freezing->steps[phase] >= total_steps)
             cz_log_message(run->log, CZ_LOG_WARNING,

@@ -20,7 +20,7 @@ typedef struct loop {
     cz_row_range rows;  /* Of the last step. */
     bool is_best;       /* The last evaluation was. */
     bool is_listening;  /* For requests. */
-    cz_request request; /* Heard by all ranks, and not yet answered. */
+    cz_signal request;  /* Heard by all ranks, and not yet answered. */
     /* What was not finite in the last step that had anything to predict, or NULL. */
     const char *symptom;
     /* The steps, and those of them skipped, before what this run must show for itself. */
@@ -34,18 +34,18 @@ typedef struct loop {
 
 static bool has_stopped(const loop *l)
 {
-    return l->run->result.stopped_by != CZ_REQUEST_NONE;
+    return l->run->result.stopped_by != CZ_SIGNAL_NONE;
 }
 
 /* Collective. Sums `*value` over the ranks, and with it what each has been asked. */
 static cz_status sum_and_listen(loop *l, double *value, cz_error *err)
 {
-    double sums[CZ_N_REQUESTS] = {[CZ_REQUEST_NONE] = *value};
-    for (cz_request r = CZ_REQUEST_SAVE; r < CZ_N_REQUESTS && l->is_listening; r++)
+    double sums[CZ_N_SIGNALS] = {[CZ_SIGNAL_NONE] = *value};
+    for (cz_signal r = CZ_SIGNAL_SAVE; r < CZ_N_SIGNALS && l->is_listening; r++)
         sums[r] = atomic_exchange(&l->run->requests->asked[r], false);
-    CZ_TRY(cz_comm_sum(l->run->comm, sums, CZ_N_REQUESTS, err));
-    *value = sums[CZ_REQUEST_NONE];
-    for (cz_request r = CZ_REQUEST_SAVE; r < CZ_N_REQUESTS; r++)
+    CZ_TRY(cz_comm_sum(l->run->comm, sums, CZ_N_SIGNALS, err));
+    *value = sums[CZ_SIGNAL_NONE];
+    for (cz_signal r = CZ_SIGNAL_SAVE; r < CZ_N_SIGNALS; r++)
         l->request = sums[r] > 0 ? r : l->request;
     return CZ_OK;
 }
@@ -66,7 +66,7 @@ static cz_status check_health(const loop *l, cz_error *err)
     return cz_fail(err, CZ_ERR_NUMERIC,
                    "nothing was learnt, since every step up to step %" PRIu64 " was skipped; %s",
                    info.n_steps,
-                   l->run->recipe.settings.loss_scale.dynamic && !isnan(l->run->result.first_loss)
+                   l->run->resolved.settings.loss_scale.dynamic && !isnan(l->run->result.first_loss)
                        ? "lower fp16.initial_scale_power, take more steps, or train in bf16"
                        : "give rows that have tokens to predict");
 }
@@ -103,7 +103,7 @@ static cz_status may_save(loop *l, bool *may, cz_error *err)
     run->saves.is_ailing = check_health(l, NULL) != CZ_OK;
     if (run->saves.is_ailing)
         CZ_TRY(cz_run_save_would_replace(run, &replaces, err));
-    const bool is_last = cz_run_engine_info(run).n_steps >= run->recipe.total_steps;
+    const bool is_last = cz_run_engine_info(run).n_steps >= run->resolved.total_steps;
     *may = !run->saves.is_ailing || !(replaces || is_last);
     return CZ_OK;
 }
@@ -127,11 +127,11 @@ static cz_status save_step(loop *l, cz_error *err)
 /* Collective. */
 static cz_status answer_request(loop *l, cz_error *err)
 {
-    const cz_request request = l->request;
-    l->request = CZ_REQUEST_NONE;
-    if (request == CZ_REQUEST_NONE)
+    const cz_signal request = l->request;
+    l->request = CZ_SIGNAL_NONE;
+    if (request == CZ_SIGNAL_NONE)
         return CZ_OK;
-    if (request == CZ_REQUEST_SAVE) {
+    if (request == CZ_SIGNAL_SAVE) {
         l->saved_step = 0; /* A save of this step may have failed. */
         return save_step(l, err);
     }
@@ -171,7 +171,7 @@ static void report_outcome(const loop *l)
     if (l->step.outcome == CZ_STEP_EMPTY)
         cz_log_message(log, CZ_LOG_WARNING,
                        "step %" PRIu64 " changed nothing: its rows have no token to predict", step);
-    else if (l->step.outcome == CZ_STEP_OVERFLOW && l->run->recipe.settings.loss_scale.dynamic)
+    else if (l->step.outcome == CZ_STEP_OVERFLOW && l->run->resolved.settings.loss_scale.dynamic)
         cz_log_message(log, CZ_LOG_INFO, "step %" PRIu64 ": skipped, since %s at the loss scale %g",
                        step, notice, l->loss_scale);
     else if (l->step.outcome == CZ_STEP_OVERFLOW)
@@ -183,7 +183,7 @@ static void report_outcome(const loop *l)
 /* An overflow is no symptom while a lower loss scale may mend it. */
 static const char *find_symptom(const loop *l, double loss)
 {
-    const cz_settings *settings = &l->run->recipe.settings;
+    const cz_settings *settings = &l->run->resolved.settings;
     const bool may_mend = l->step.outcome == CZ_STEP_OVERFLOW && settings->loss_scale.dynamic &&
                           l->loss_scale > settings->loss_scale.minimum;
     if (!isfinite(loss))
@@ -204,7 +204,7 @@ static cz_status take_step(loop *l, cz_error *err)
     const cz_rows_pass pass = {
         .data = run->inputs.train_data,
         .rows = rows,
-        .batch_rows = cz_min(run->recipe.settings.micro_batch_rows, rows.end - rows.begin),
+        .batch_rows = cz_min(run->resolved.settings.micro_batch_rows, rows.end - rows.begin),
         .mode = CZ_MODEL_TRAIN,
         .loss_factor = l->loss_scale / n_targets,
     };
@@ -216,8 +216,8 @@ static cz_status take_step(loop *l, cz_error *err)
     CZ_TRY(sum_and_listen(l, &loss, err));
 
     if (totals.n_targets > 0) {
-        run->position.loss_sum += loss / n_targets;
-        run->position.n_losses++;
+        run->state.loss_sum += loss / n_targets;
+        run->state.n_losses++;
         l->symptom = find_symptom(l, loss);
         run->result.last_loss = loss / n_targets;
         if (isnan(run->result.first_loss))
@@ -233,22 +233,22 @@ static cz_status take_step(loop *l, cz_error *err)
 static cz_status log_metrics(loop *l, cz_error *err)
 {
     cz_run *run = l->run;
-    cz_position *position = &run->position;
+    cz_trainer_state *state = &run->state;
     const cz_engine_info info = cz_run_engine_info(run);
-    const double loss = position->n_losses ? position->loss_sum / (double)position->n_losses : NAN;
+    const double loss = state->n_losses ? state->loss_sum / (double)state->n_losses : NAN;
     const double token_rate = (double)l->n_tokens / l->seconds;
-    position->loss_sum = l->seconds = 0;
-    position->n_losses = l->n_tokens = 0;
+    state->loss_sum = l->seconds = 0;
+    state->n_losses = l->n_tokens = 0;
 
     char line[LINE_NBYTES];
     snprintf(line, sizeof line,
              "{\"step\": %" PRIu64 ", \"epoch\": %.6g, \"loss\": %s, \"grad_norm\": %s, "
              "\"learning_rate\": %s, \"loss_scale\": %s, \"skipped_steps\": %" PRIu64 ", "
              "\"tokens_per_second\": %.6g}\n",
-             info.n_steps, cz_run_epochs_done(run), cz_journal_number(loss).text,
-             cz_journal_number(l->step.grad_norm).text,
-             cz_journal_number(l->step.learning_rate).text, cz_journal_number(l->loss_scale).text,
-             info.n_skipped, token_rate);
+             info.n_steps, cz_run_epochs_done(run), cz_metrics_log_number(loss).text,
+             cz_metrics_log_number(l->step.grad_norm).text,
+             cz_metrics_log_number(l->step.learning_rate).text,
+             cz_metrics_log_number(l->loss_scale).text, info.n_skipped, token_rate);
     cz_log_message(run->log, CZ_LOG_INFO,
                    "step %" PRIu64 ": loss %.4f, grad_norm %.3g, learning_rate %.3g, %.0f tokens/s",
                    info.n_steps, loss, l->step.grad_norm, l->step.learning_rate, token_rate);
@@ -274,7 +274,7 @@ static cz_status end_diverged(loop *l, cz_error *err)
 static void show_progress(const loop *l, size_t step)
 {
     const cz_progress progress = {"training", "steps", (double)step,
-                                  (double)l->run->recipe.total_steps, l->note};
+                                  (double)l->run->resolved.total_steps, l->note};
     cz_log_progress(l->run->log, &progress);
 }
 
@@ -285,7 +285,7 @@ static cz_status make_up_evaluation(loop *l, size_t step, cz_error *err)
     const cz_run *run = l->run;
     if (step == 0)
         return run->options->eval_on_start && run->options->do_eval ? evaluate(l, err) : CZ_OK;
-    if (!cz_recipe_evaluates_at(&run->recipe, step))
+    if (!cz_evaluates_at(&run->resolved, step))
         return CZ_OK;
     bool is_missing = run->output.continues && run->output.eval_metrics.kept_step < step;
     CZ_TRY(cz_comm_any(run->comm, &is_missing, 1, err));
@@ -295,27 +295,27 @@ static cz_status make_up_evaluation(loop *l, size_t step, cz_error *err)
 /* Collective. What follows a step. A request comes first, since time may be short. */
 static cz_status follow_step(loop *l, size_t step, cz_error *err)
 {
-    const cz_recipe *recipe = &l->run->recipe;
-    if (cz_recipe_logs_at(recipe, step))
+    const cz_resolved_args *resolved = &l->run->resolved;
+    if (cz_logs_at(resolved, step))
         CZ_TRY(log_metrics(l, err));
     CZ_TRY(cz_run_follow_save(l->run, false, err));
     show_progress(l, step);
     CZ_TRY(answer_request(l, err));
     l->is_best = false;
-    if (!has_stopped(l) && cz_recipe_evaluates_at(recipe, step))
+    if (!has_stopped(l) && cz_evaluates_at(resolved, step))
         CZ_TRY(evaluate(l, err));
     if (l->is_best)
         l->saved_step = 0; /* A tag from before the evaluation does not know that it is the best. */
-    const bool saves = l->is_best || cz_recipe_saves_at(recipe, step);
+    const bool saves = l->is_best || cz_saves_at(resolved, step);
     return saves && !has_stopped(l) ? save_step(l, err) : CZ_OK;
 }
 
 cz_status cz_run_loop(cz_run *run, cz_error *err)
 {
-    const cz_recipe *recipe = &run->recipe;
+    const cz_resolved_args *resolved = &run->resolved;
     loop l = {.run = run, .step = CZ_STEP_RESULT_INIT};
     size_t step = cz_run_engine_info(run).n_steps;
-    if (step >= recipe->total_steps) {
+    if (step >= resolved->total_steps) {
         if (run->options->do_eval)
             CZ_TRY(evaluate(&l, err));
         if (run->options->do_train || !l.symptom)
@@ -334,7 +334,7 @@ cz_status cz_run_loop(cz_run *run, cz_error *err)
     if (l.is_listening)
         run->requests->is_training = true;
     show_progress(&l, step);
-    while (!has_stopped(&l) && step++ < recipe->total_steps) {
+    while (!has_stopped(&l) && step++ < resolved->total_steps) {
         CZ_TRY(cz_run_follow_freezing(run, err));
         const cz_status status = take_step(&l, err);
         if (status != CZ_OK)

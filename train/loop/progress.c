@@ -9,17 +9,17 @@ static cz_status find_place_in_data(cz_run *run, cz_error *err)
     const cz_train_options *options = run->options;
     const cz_dataset_info *data = cz_dataset_describe(run->inputs.train_data);
     const uint64_t order = cz_mix(data->fingerprint, options->shuffle ? options->seed + 1 : 0);
-    cz_position *position = &run->position;
-    if (position->is_foreign) {
-        cz_position_settle(position, cz_ckpt_step(run->resumed), data->n_rows,
-                           run->recipe.step_rows);
-        position->data_order = order;
+    cz_trainer_state *state = &run->state;
+    if (state->is_foreign) {
+        cz_trainer_state_settle(state, cz_ckpt_step(run->resumed), data->n_rows,
+                                run->resolved.step_rows);
+        state->data_order = order;
         if (options->shuffle)
             cz_log_message(run->log, CZ_LOG_INFO,
                            "DeepSpeed's run shuffled in its own way, so the rest of this epoch may "
                            "repeat rows of its start");
     }
-    const bool fits = position->data_order == order && position->n_rows_done < data->n_rows;
+    const bool fits = state->data_order == order && state->n_rows_done < data->n_rows;
     run->has_other_rows = run->resumed && !fits;
     if (run->has_other_rows && !options->ignore_data_skip)
         return cz_fail(err, CZ_ERR_CONFIG,
@@ -28,8 +28,8 @@ static cz_status find_place_in_data(cz_run *run, cz_error *err)
                        "row with --ignore_data_skip",
                        cz_ckpt_dir(run->resumed), options->train_file);
     if (options->ignore_data_skip)
-        position->n_rows_done = 0;
-    position->data_order = order;
+        state->n_rows_done = 0;
+    state->data_order = order;
     return CZ_OK;
 }
 
@@ -43,48 +43,49 @@ static size_t rescale(size_t count, size_t before, size_t now)
 /* Epochs of other data have another length, of which the run has done the same share. */
 static void resume_counts(cz_run *run)
 {
-    cz_position *position = &run->position;
-    cz_recipe *recipe = &run->recipe;
+    cz_trainer_state *state = &run->state;
+    cz_resolved_args *resolved = &run->resolved;
     cz_run_state *saved = &run->resumed->run;
-    const size_t before = position->is_nominal ? position->n_nominal_steps : saved->n_steps;
+    const size_t before = state->is_nominal ? state->n_nominal_steps : saved->n_steps;
     if (!run->options->inherits_max_steps)
-        position->n_nominal_steps = rescale(
-            position->n_nominal_steps, position->nominal_epoch_steps, recipe->nominal_epoch_steps);
-    const size_t now = recipe->is_nominal ? position->n_nominal_steps : saved->n_steps;
+        state->n_nominal_steps = rescale(state->n_nominal_steps, state->nominal_epoch_steps,
+                                         resolved->nominal_epoch_steps);
+    const size_t now = resolved->is_nominal ? state->n_nominal_steps : saved->n_steps;
     saved->n_updates = rescale(saved->n_updates, before, now);
 
     /* With --dataloader_drop_last and another batch, it may stand among the dropped rows. */
-    if (position->n_rows_done >= recipe->epoch_rows) {
-        position->epoch++;
-        position->n_rows_done = 0;
+    if (state->n_rows_done >= resolved->epoch_rows) {
+        state->epoch++;
+        state->n_rows_done = 0;
     }
-    const cz_resume_point from = {saved->n_steps, position->n_nominal_steps, position->n_rows_done};
-    cz_recipe_resume(recipe, from);
+    const cz_resume_point from = {saved->n_steps, state->n_nominal_steps, state->n_rows_done};
+    cz_resolve_resume(resolved, from);
 }
 
 cz_status cz_run_find_progress(cz_run *run, cz_error *err)
 {
-    cz_position *position = &run->position;
-    cz_recipe *recipe = &run->recipe;
+    cz_trainer_state *state = &run->state;
+    cz_resolved_args *resolved = &run->resolved;
     const cz_dataset *data = run->inputs.train_data;
-    if (position->nominal_rows > 0)
-        recipe->nominal_rows = position->nominal_rows;
-    CZ_TRY(cz_recipe_finish(recipe, data ? cz_dataset_describe(data)->n_rows : 0, run->log, err));
+    if (state->nominal_rows > 0)
+        resolved->nominal_rows = state->nominal_rows;
+    CZ_TRY(
+        cz_resolve_length(resolved, data ? cz_dataset_describe(data)->n_rows : 0, run->log, err));
     if (!data)
         return CZ_OK;
     CZ_TRY(find_place_in_data(run, err));
     if (run->resumed)
         resume_counts(run);
-    position->nominal_rows = recipe->nominal_rows;
-    position->nominal_epoch_steps = recipe->nominal_epoch_steps;
-    position->is_nominal = recipe->is_nominal;
+    state->nominal_rows = resolved->nominal_rows;
+    state->nominal_epoch_steps = resolved->nominal_epoch_steps;
+    state->is_nominal = resolved->is_nominal;
     return CZ_OK;
 }
 
 size_t cz_run_counted_steps(const cz_run *run)
 {
-    if (run->recipe.is_nominal)
-        return run->position.n_nominal_steps;
+    if (run->resolved.is_nominal)
+        return run->state.n_nominal_steps;
     if (run->model.engine)
         return cz_run_engine_info(run).n_steps;
     return run->resumed ? cz_ckpt_step(run->resumed) : 0;
@@ -92,25 +93,25 @@ size_t cz_run_counted_steps(const cz_run *run)
 
 cz_row_range cz_run_next_rows(const cz_run *run)
 {
-    const cz_position *position = &run->position;
+    const cz_trainer_state *state = &run->state;
     return (cz_row_range){
-        .epoch = {run->options->seed, position->epoch, run->options->shuffle},
-        .begin = position->n_rows_done,
-        .end = cz_min(position->n_rows_done + run->recipe.step_rows, run->recipe.epoch_rows),
+        .epoch = {run->options->seed, state->epoch, run->options->shuffle},
+        .begin = state->n_rows_done,
+        .end = cz_min(state->n_rows_done + run->resolved.step_rows, run->resolved.epoch_rows),
     };
 }
 
 void cz_run_advance(cz_run *run, cz_row_range rows, bool has_updated)
 {
-    const cz_recipe *recipe = &run->recipe;
-    cz_position *position = &run->position;
-    const size_t before = cz_recipe_nominal_step(recipe, position->epoch, position->n_rows_done);
-    position->epoch += rows.end == recipe->epoch_rows;
-    position->n_rows_done = rows.end % recipe->epoch_rows;
+    const cz_resolved_args *resolved = &run->resolved;
+    cz_trainer_state *state = &run->state;
+    const size_t before = cz_nominal_step(resolved, state->epoch, state->n_rows_done);
+    state->epoch += rows.end == resolved->epoch_rows;
+    state->n_rows_done = rows.end % resolved->epoch_rows;
     const size_t n_nominal_steps =
-        cz_recipe_nominal_step(recipe, position->epoch, position->n_rows_done) - before;
-    position->n_nominal_steps += n_nominal_steps;
+        cz_nominal_step(resolved, state->epoch, state->n_rows_done) - before;
+    state->n_nominal_steps += n_nominal_steps;
     /* The engine has moved its schedule by one. */
-    if (has_updated && recipe->is_nominal)
+    if (has_updated && resolved->is_nominal)
         cz_engine_move_schedule(run->model.engine, (int64_t)n_nominal_steps - 1);
 }

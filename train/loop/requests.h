@@ -7,18 +7,18 @@
 #include <stdbool.h>
 
 /* Of several at once, the last of these wins. */
-typedef enum cz_request {
-    CZ_REQUEST_NONE,
-    CZ_REQUEST_SAVE,      /* Save, and go on. */
-    CZ_REQUEST_INTERRUPT, /* Save, and stop. These two differ only in the run's result. */
-    CZ_REQUEST_TERMINATE,
-    CZ_N_REQUESTS,
-} cz_request;
+typedef enum cz_signal {
+    CZ_SIGNAL_NONE,
+    CZ_SIGNAL_SAVE,      /* Save, and go on. */
+    CZ_SIGNAL_INTERRUPT, /* Save, and stop. These two differ only in the run's result. */
+    CZ_SIGNAL_TERMINATE,
+    CZ_N_SIGNALS,
+} cz_signal;
 
-typedef struct cz_requests {
-    atomic_bool asked[CZ_N_REQUESTS]; /* The run clears what it takes up. */
+typedef struct cz_signals {
+    atomic_bool asked[CZ_N_SIGNALS]; /* The run clears what it takes up. */
     /* Set by the run before its first step. Until then it has nothing to lose, and answers none. */
     atomic_bool is_training;
-} cz_requests;
+} cz_signals;
 
 #endif

@@ -47,18 +47,18 @@ typedef struct cz_run {
     cz_comm *comm;
     size_t rank;
     size_t n_ranks;
-    size_t n_replicas;     /* The ranks of one pipeline stage, which share out the rows. */
-    const cz_log *log;     /* NULL except on rank 0. */
-    cz_requests *requests; /* May be NULL. */
+    size_t n_replicas;    /* The ranks of one pipeline stage, which share out the rows. */
+    const cz_log *log;    /* NULL except on rank 0. */
+    cz_signals *requests; /* May be NULL. */
 
     cz_lock lock;
     size_t n_made_chars; /* So many at the end of the output folder's path named no folder yet. */
 
-    cz_recipe recipe;
+    cz_resolved_args resolved;
     cz_inputs inputs;
     cz_output output; /* Only rank 0's is used. */
     cz_ckpt *resumed;
-    cz_position position;
+    cz_trainer_state state;
     bool has_other_rows; /* Than the resumed run, or another order of them. */
 
     cz_gpu *gpu; /* NULL on the CPU. */
@@ -87,9 +87,9 @@ static inline cz_engine_info cz_run_engine_info(const cz_run *run)
 
 static inline double cz_run_epochs_done(const cz_run *run)
 {
-    const size_t n_rows = run->recipe.epoch_rows;
-    const double part = n_rows > 0 ? (double)run->position.n_rows_done / (double)n_rows : 0;
-    return (double)run->position.epoch + part;
+    const size_t n_rows = run->resolved.epoch_rows;
+    const double part = n_rows > 0 ? (double)run->state.n_rows_done / (double)n_rows : 0;
+    return (double)run->state.epoch + part;
 }
 
 static inline cz_moment cz_run_moment(const cz_run *run)
@@ -103,7 +103,7 @@ static inline cz_dtype cz_run_output_dtype(const cz_run *run)
 {
     if (run->options->given.save_dtype)
         return run->options->save_dtype;
-    return run->options->lora_r > 0 ? CZ_FP32 : run->position.source_dtype;
+    return run->options->lora_r > 0 ? CZ_FP32 : run->state.source_dtype;
 }
 
 /* folder.c. Collective: makes and locks the output folder, and checks that all ranks share it. */

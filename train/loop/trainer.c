@@ -29,10 +29,11 @@ static cz_status open_resumed(cz_run *run, cz_error *err)
         return CZ_OK;
     cz_error_prefix(status, err, "--resume_from_checkpoint");
     CZ_TRY(status);
-    CZ_TRY(cz_position_from_ckpt(run->resumed, &run->position, err));
-    const cz_string *heritage = &run->position.heritage;
-    return heritage->length > 0 ? cz_heritage_apply(heritage->data, run->options, run->log, err)
-                                : CZ_OK;
+    CZ_TRY(cz_trainer_state_from_ckpt(run->resumed, &run->state, err));
+    const cz_string *resumed_args = &run->state.resumed_args;
+    return resumed_args->length > 0
+               ? cz_resumed_args_apply(resumed_args->data, run->options, run->log, err)
+               : CZ_OK;
 }
 
 /* What needs no download. */
@@ -41,19 +42,20 @@ static cz_status check_request(cz_run *run, cz_error *err)
     CZ_TRY(cz_comm_set_stages(run->comm, run->options->pipeline_stages, err));
     run->n_replicas = run->n_ranks / run->options->pipeline_stages;
     CZ_TRY(open_resumed(run, err));
-    CZ_TRY(cz_recipe_start(run->options, run->n_replicas, run->log, &run->recipe, err));
-    const cz_string *heritage = &run->position.heritage;
-    return heritage->length > 0 ? cz_heritage_check(heritage->data, &run->recipe, err) : CZ_OK;
+    CZ_TRY(cz_resolve_args(run->options, run->n_replicas, run->log, &run->resolved, err));
+    const cz_string *resumed_args = &run->state.resumed_args;
+    return resumed_args->length > 0 ? cz_resumed_args_check(resumed_args->data, &run->resolved, err)
+                                    : CZ_OK;
 }
 
-static cz_status finish_recipe(cz_run *run, cz_error *err)
+static cz_status resolve_length(cz_run *run, cz_error *err)
 {
     CZ_TRY(cz_run_find_progress(run, err));
     cz_inputs *inputs = &run->inputs;
     cz_inputs_enter_phase(inputs, cz_phase_after(&inputs->freezing, cz_run_counted_steps(run)));
     cz_run_check_phases(run);
     CZ_TRY(cz_run_prepare_best(run, err));
-    return cz_run_record_choices(run, &run->position.choices, err);
+    return cz_run_record_choices(run, &run->state.choices, err);
 }
 
 /* Whether the checkpoint has only checksums of its frozen weights, which the model supplies. */
@@ -66,7 +68,7 @@ static bool resumes_onto_model(const cz_run *run)
 static cz_status start_engine(cz_run *run, cz_error *err)
 {
     cz_engine_options options = CZ_ENGINE_OPTIONS_INIT;
-    options.config = run->recipe.config;
+    options.config = run->resolved.config;
     options.params = run->params;
     options.comm = run->comm;
     options.gpu = run->gpu;
@@ -99,8 +101,8 @@ static cz_status open_output(cz_run *run, cz_error *err)
     CZ_TRY(cz_run_summarize(run, err));
     CZ_TRY(cz_run_report_changes(run, err));
     const uint64_t n_steps = cz_run_engine_info(run).n_steps;
-    return cz_output_open(&run->output, run->options, &run->recipe.settings, n_steps,
-                          n_steps >= run->recipe.total_steps, err);
+    return cz_output_open(&run->output, run->options, &run->resolved.settings, n_steps,
+                          n_steps >= run->resolved.total_steps, err);
 }
 
 /* Collective. */
@@ -124,13 +126,13 @@ static cz_status set_up(cz_run *run, cz_error *err)
 
     CZ_TRY(cz_run_choose_device(run, err));
     CZ_TRY(cz_inputs_load(&run->inputs, run->resumed, err));
-    CZ_TRY(cz_comm_agree(comm, finish_recipe(run, err), err));
+    CZ_TRY(cz_comm_agree(comm, resolve_length(run, err), err));
     CZ_TRY(cz_comm_agree(comm, leads ? cz_run_guard_folder(run, err) : CZ_OK, err));
     CZ_TRY(cz_comm_agree(comm, cz_run_prepare_model(run, err), err));
-    if (!run->resumed || run->position.is_foreign) {
+    if (!run->resumed || run->state.is_foreign) {
         CZ_TRY(cz_inputs_open_weights(&run->inputs, run->resumed, err));
-        run->position.source_dtype = run->resumed ? run->inputs.config.stored_dtype
-                                                  : cz_table_entry(run->inputs.weights, 0)->dtype;
+        run->state.source_dtype = run->resumed ? run->inputs.config.stored_dtype
+                                               : cz_table_entry(run->inputs.weights, 0)->dtype;
     }
     if (resumes_onto_model(run))
         CZ_TRY(cz_inputs_open_weights(&run->inputs, NULL, err));
@@ -196,14 +198,14 @@ static cz_status carry_out(cz_run *run, cz_error *err)
     CZ_TRY(cz_run_finish_saving(run, cz_run_loop(run, err), err));
     run->result.n_steps = run->result.model_step = cz_run_moment(run).step;
     run->model_epoch = cz_run_moment(run).epoch;
-    if (run->result.stopped_by == CZ_REQUEST_NONE)
+    if (run->result.stopped_by == CZ_SIGNAL_NONE)
         CZ_TRY(deliver(run, err));
     CZ_TRY(measure_peak(run, err));
     return cz_comm_agree(run->comm, cz_output_close(&run->output, err), err);
 }
 
 cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log *log,
-                   cz_requests *requests, cz_train_result *result, cz_error *err)
+                   cz_signals *requests, cz_train_result *result, cz_error *err)
 {
     cz_train_options own_options = *options;
     cz_run run = {
@@ -232,9 +234,9 @@ cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log 
     cz_params_destroy(run.params);
     cz_ops_destroy(&run.ops);
     cz_gpu_close(run.gpu);
-    cz_position_clear(&run.position);
+    cz_trainer_state_clear(&run.state);
     cz_ckpt_close(run.resumed);
     cz_inputs_clear(&run.inputs);
-    cz_recipe_clear(&run.recipe);
+    cz_resolved_args_clear(&run.resolved);
     return status;
 }

@@ -19,14 +19,14 @@ typedef struct cz_train_result {
     cz_metrics eval;     /* Of that model. Either may be empty. */
     cz_metrics test;
     bool has_predictions;
-    size_t peak_nbytes;    /* Resident, in the rank that needed most. */
-    cz_request stopped_by; /* Unless CZ_REQUEST_NONE, step `n_steps` is saved, but no model. */
+    size_t peak_nbytes;   /* Resident, in the rank that needed most. */
+    cz_signal stopped_by; /* Unless CZ_SIGNAL_NONE, step `n_steps` is saved, but no model. */
 } cz_train_result;
 
 /* Collective. `options` must be settled. Only rank 0 writes to its log. `requests` may be NULL. A
  * run that is refused leaves the output folder as it was. If a failure breaks `comm`, nothing is
  * released. */
 cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log *log,
-                   cz_requests *requests, cz_train_result *result, cz_error *err);
+                   cz_signals *requests, cz_train_result *result, cz_error *err);
 
 #endif

@@ -56,9 +56,9 @@ static size_t widest_adapted_input(const cz_model *model)
     size_t widest = 0;
     for (size_t unit = 0; unit <= cz_head_unit(model->config); unit++) {
         const cz_unit_graph *graph = &model->tensors->graphs[unit];
-        for (size_t i = 0; i < graph->n_steps; i++) {
-            if (graph->steps[i].low != CZ_VALUE_NONE)
-                widest = cz_max(widest, graph->values[graph->steps[i].in].width);
+        for (size_t i = 0; i < graph->n_nodes; i++) {
+            if (graph->nodes[i].low != CZ_GRAPH_NONE)
+                widest = cz_max(widest, graph->values[graph->nodes[i].in].width);
         }
     }
     return widest;
@@ -69,8 +69,8 @@ static cz_op_sizes op_sizes(const cz_model *model, cz_model_mode mode, size_t n_
 {
     const cz_model_config *config = model->config;
     const cz_unit_graph *head = &model->tensors->graphs[cz_head_unit(config)];
-    const cz_step *last = &head->steps[head->n_steps - 1];
-    const bool predicts = model->n_later_units == 0 && last->kind == CZ_STEP_PREDICT;
+    const cz_graph_node *last = &head->nodes[head->n_nodes - 1];
+    const bool predicts = model->n_later_units == 0 && last->kind == CZ_OP_PREDICT;
     return (cz_op_sizes){
         .n_tokens = n_tokens,
         .row_length = row_length,
@@ -85,7 +85,7 @@ static cz_op_sizes op_sizes(const cz_model *model, cz_model_mode mode, size_t n_
         .n_targets = predicts ? n_tokens : 0,
         .max_chunk = model->max_head_chunk,
         .rounds_head = mode == CZ_MODEL_TRAIN && model->ops->weight_dtype != CZ_FP32 &&
-                       cz_trains(model, last, CZ_PART_WEIGHT),
+                       cz_trains(model, last, CZ_PARAM_ROLE_WEIGHT),
     };
 }
 
@@ -100,7 +100,7 @@ cz_model_memory cz_model_memory_for(const cz_model *model, cz_model_mode mode, s
     if (is_too_large(n_rows, row_length))
         return (cz_model_memory){SIZE_MAX / 4, SIZE_MAX / 4, 0};
     const cz_op_sizes sizes = op_sizes(model, mode, n_rows * row_length, row_length);
-    cz_layout layout = {0};
+    cz_activation_layout layout = {0};
     const size_t staged_nbytes = arrays_nbytes(model->config, n_rows, sizes.n_tokens);
     cz_lay_out(model, mode, n_rows, sizes.n_tokens, staged_nbytes, &layout);
     return (cz_model_memory){layout.nbytes,
@@ -340,7 +340,7 @@ cz_status cz_slot_read_outputs(const cz_model *model, cz_slot *slot, const float
     const cz_model_config *config = model->config;
     const void *outputs = config->task == CZ_TASK_SIMILARITY
                               ? slot->cosines
-                              : cz_slot_value(slot, cz_head_unit(config), CZ_VALUE_RESULT);
+                              : cz_slot_value(slot, cz_head_unit(config), CZ_GRAPH_RESULT);
     const size_t nbytes = count_outputs(config, slot->tokens.n_rows) * sizeof(float);
     *out = slot->outputs;
     return cz_copy_now(model->ops->device, slot->outputs, outputs, nbytes, CZ_DEVICE_TO_HOST, err);

@@ -16,7 +16,7 @@ struct cz_slot {
     float *cosines;
     double *loss;
 
-    cz_layout layout;
+    cz_activation_layout layout;
     cz_buffer memory; /* The arrays of the fields above, and then the layout. */
     cz_staging staging;
     float *outputs; /* On the host, for cz_slot_read_outputs(). */
@@ -28,7 +28,7 @@ static inline void *cz_slot_at(const cz_slot *slot, size_t offset)
     return offset == CZ_NOWHERE ? NULL : (char *)slot->memory.data + offset;
 }
 
-static inline void *cz_slot_value(const cz_slot *slot, size_t unit, cz_value value)
+static inline void *cz_slot_value(const cz_slot *slot, size_t unit, cz_graph_value value)
 {
     return cz_slot_at(slot, slot->layout.units[unit].offsets[value]);
 }

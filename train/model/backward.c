@@ -29,8 +29,8 @@ cz_status cz_model_backward(const cz_model *model, size_t unit, cz_slot *slot, c
     if (unit > model->n_earlier_units && slot->layout.units[unit - 1].backward.needs_weights)
         CZ_TRY(cz_engine_prefetch(model->engine, unit - 1, err));
     if (plan->recomputes)
-        CZ_TRY(cz_steps_forward(model, slot, unit, model->tensors->graphs[unit].n_steps - 1, err));
-    CZ_TRY(cz_steps_backward(model, slot, unit, err));
+        CZ_TRY(cz_graph_forward(model, slot, unit, model->tensors->graphs[unit].n_nodes - 1, err));
+    CZ_TRY(cz_graph_backward(model, slot, unit, err));
     if (plan->needs_weights)
         CZ_TRY(cz_engine_release(model->engine, unit, err));
 

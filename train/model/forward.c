@@ -21,7 +21,7 @@ cz_status cz_model_forward(const cz_model *model, size_t unit, cz_slot *slot, cz
         CZ_TRY(cz_engine_prefetch(model->engine, unit + 1, err));
     if (has_next && is_tied && unit + 1 == first_user)
         CZ_TRY(cz_engine_prefetch(model->engine, tied_unit, err));
-    CZ_TRY(cz_steps_forward(model, slot, unit, model->tensors->graphs[unit].n_steps, err));
+    CZ_TRY(cz_graph_forward(model, slot, unit, model->tensors->graphs[unit].n_nodes, err));
     if (is_tied && unit == last_user)
         CZ_TRY(cz_engine_release(model->engine, tied_unit, err));
     return cz_engine_release(model->engine, unit, err);

@@ -1,4 +1,4 @@
-/* The one transformer: its steps, and with them its tensors. */
+/* The one transformer: its nodes, and with them its tensors. */
 #include "train/model/graph_build.h"
 
 #include <assert.h>
@@ -20,54 +20,57 @@ static bool has(const builder *b, cz_model_module module)
     return b->config->family->modules[module] != NULL;
 }
 
-static cz_step blank_step(cz_step_kind kind, cz_model_module module, cz_value in, cz_value out)
+static cz_graph_node blank_node(cz_graph_node_kind kind, cz_model_module module, cz_graph_value in,
+                                cz_graph_value out)
 {
-    cz_step step = {.kind = kind, .module = module, .in = in, .out = out};
-    for (cz_part part = 0; part < CZ_PART_COUNT; part++)
-        step.tensors[part] = CZ_NO_TENSOR;
-    return step;
+    cz_graph_node node = {.kind = kind, .module = module, .in = in, .out = out};
+    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT; part++)
+        node.tensors[part] = CZ_NO_TENSOR;
+    return node;
 }
 
-static cz_step *add_step(builder *b, cz_step_kind kind, cz_model_module module, cz_value in,
-                         cz_value out)
+static cz_graph_node *add_node(builder *b, cz_graph_node_kind kind, cz_model_module module,
+                               cz_graph_value in, cz_graph_value out)
 {
-    assert(b->graph->n_steps < CZ_MAX_STEPS);
-    cz_step *step = &b->graph->steps[b->graph->n_steps++];
-    *step = blank_step(kind, module, in, out);
-    return step;
+    assert(b->graph->n_nodes < CZ_MAX_NODES);
+    cz_graph_node *node = &b->graph->nodes[b->graph->n_nodes++];
+    *node = blank_node(kind, module, in, out);
+    return node;
 }
 
-static cz_value define(builder *b, cz_value value, cz_value_form form)
+static cz_graph_value define(builder *b, cz_graph_value value, cz_graph_value_form form)
 {
     b->graph->values[value] = form;
     return value;
 }
 
-static cz_value define_stream(builder *b, cz_value value)
+static cz_graph_value define_stream(builder *b, cz_graph_value value)
 {
-    return define(b, value, (cz_value_form){b->config->width, true, false, CZ_GRAD_STREAM});
+    return define(b, value, (cz_graph_value_form){b->config->width, true, false, CZ_GRAD_STREAM});
 }
 
-static cz_value define_activation(builder *b, cz_value value, size_t width, cz_grad grad)
+static cz_graph_value define_activation(builder *b, cz_graph_value value, size_t width,
+                                        cz_grad grad)
 {
-    return define(b, value, (cz_value_form){.width = width, .grad = grad});
+    return define(b, value, (cz_graph_value_form){.width = width, .grad = grad});
 }
 
 /* Normalizes INPUT or MIDDLE, into the activation type, into fp32, or both. */
-static cz_step *add_norm(builder *b, cz_model_module module, cz_value in, bool to_activation,
-                         bool to_stream)
+static cz_graph_node *add_norm(builder *b, cz_model_module module, cz_graph_value in,
+                               bool to_activation, bool to_stream)
 {
-    const bool is_first = in == CZ_VALUE_INPUT;
-    const cz_value_form stats = {.width = sizeof(cz_norm_stats) / sizeof(float), .is_fp32 = true};
-    cz_step *step = add_step(b, CZ_STEP_NORM, module, define_stream(b, in), CZ_VALUE_NONE);
-    step->aside = define(b, is_first ? CZ_VALUE_INPUT_STATS : CZ_VALUE_MIDDLE_STATS, stats);
+    const bool is_first = in == CZ_GRAPH_INPUT;
+    const cz_graph_value_form stats = {.width = sizeof(cz_norm_stats) / sizeof(float),
+                                       .is_fp32 = true};
+    cz_graph_node *node = add_node(b, CZ_OP_NORM, module, define_stream(b, in), CZ_GRAPH_NONE);
+    node->aside = define(b, is_first ? CZ_GRAPH_INPUT_STATS : CZ_GRAPH_MIDDLE_STATS, stats);
     if (to_activation)
-        step->out = define_activation(b, is_first ? CZ_VALUE_INPUT_NORMED : CZ_VALUE_MIDDLE_NORMED,
+        node->out = define_activation(b, is_first ? CZ_GRAPH_INPUT_NORMED : CZ_GRAPH_MIDDLE_NORMED,
                                       b->config->width, CZ_GRAD_NARROW);
     if (to_stream)
-        step->stream = define_stream(b, CZ_VALUE_NORMED_STREAM);
-    cz_add_norm(&b->list, step);
-    return step;
+        node->stream = define_stream(b, CZ_GRAPH_NORMED_STREAM);
+    cz_add_norm(&b->list, node);
+    return node;
 }
 
 typedef struct sibling {
@@ -76,51 +79,52 @@ typedef struct sibling {
 } sibling;
 
 /* Linear layers that read `in`, and write `out` side by side. Returns the first. */
-static cz_step *add_siblings(builder *b, const sibling *layers, size_t count, cz_value in,
-                             cz_value out, bool has_bias)
+static cz_graph_node *add_siblings(builder *b, const sibling *layers, size_t count,
+                                   cz_graph_value in, cz_graph_value out, bool has_bias)
 {
-    const cz_value_form from = b->graph->values[in];
-    const cz_value low = (cz_value)(CZ_VALUE_LOW + b->graph->n_steps);
-    cz_step *steps = &b->graph->steps[b->graph->n_steps];
+    const cz_graph_value_form from = b->graph->values[in];
+    const cz_graph_value low = (cz_graph_value)(CZ_GRAPH_LOW + b->graph->n_nodes);
+    cz_graph_node *nodes = &b->graph->nodes[b->graph->n_nodes];
     for (size_t i = 0, out_begin = 0; i < count; out_begin += layers[i++].width) {
-        cz_step *step = add_step(b, CZ_STEP_LINEAR, layers[i].module, in, out);
-        step->out_begin = out_begin;
-        step->out_width = layers[i].width;
-        step->adds_to_in = i + 1 < count;
+        cz_graph_node *node = add_node(b, CZ_OP_LINEAR, layers[i].module, in, out);
+        node->out_begin = out_begin;
+        node->out_width = layers[i].width;
+        node->adds_to_in = i + 1 < count;
     }
-    cz_add_linears(&b->list, from.width, has_bias, steps, count);
+    cz_add_linears(&b->list, from.width, has_bias, nodes, count);
     for (size_t i = 0; i < count; i++) {
-        if (steps[i].tensors[CZ_PART_LORA_A] == CZ_NO_TENSOR)
+        if (nodes[i].tensors[CZ_PARAM_ROLE_LORA_A] == CZ_NO_TENSOR)
             continue;
-        steps[i].low_begin = b->graph->values[low].width;
-        const size_t width = steps[i].low_begin + b->config->lora.rank;
-        steps[i].low = define(b, low, (cz_value_form){width, false, from.is_pooled, CZ_GRAD_LOW});
+        nodes[i].low_begin = b->graph->values[low].width;
+        const size_t width = nodes[i].low_begin + b->config->lora.rank;
+        nodes[i].low =
+            define(b, low, (cz_graph_value_form){width, false, from.is_pooled, CZ_GRAD_LOW});
     }
-    return steps;
+    return nodes;
 }
 
-static cz_step *add_linear(builder *b, cz_model_module module, cz_value in, cz_value out,
-                           bool has_bias)
+static cz_graph_node *add_linear(builder *b, cz_model_module module, cz_graph_value in,
+                                 cz_graph_value out, bool has_bias)
 {
     return add_siblings(b, &(sibling){module, b->graph->values[out].width}, 1, in, out, has_bias);
 }
 
-static void activate(builder *b, cz_step *step, cz_activation activation)
+static void activate(builder *b, cz_graph_node *node, cz_activation activation)
 {
-    const cz_value_form sum = {.width = step->out_width,
-                               .is_pooled = b->graph->values[step->in].is_pooled};
-    step->activation = activation;
+    const cz_graph_value_form sum = {.width = node->out_width,
+                                     .is_pooled = b->graph->values[node->in].is_pooled};
+    node->activation = activation;
     if (activation != CZ_ACTIVATION_NONE)
-        step->aside = define(b, CZ_VALUE_HIDDEN_SUM, sum);
+        node->aside = define(b, CZ_GRAPH_HIDDEN_SUM, sum);
 }
 
 static void build_embedding(builder *b)
 {
     const cz_model_config *config = b->config;
-    cz_step *step = add_step(b, CZ_STEP_EMBED, CZ_MODULE_TOKENS, CZ_VALUE_NONE,
-                             define_stream(b, CZ_VALUE_OUTPUT));
-    step->dropout = config->is_encoder ? 0 : config->embedding_dropout;
-    step->tensors[CZ_PART_WEIGHT] =
+    cz_graph_node *node = add_node(b, CZ_OP_EMBED, CZ_MODULE_TOKENS, CZ_GRAPH_NONE,
+                                   define_stream(b, CZ_GRAPH_OUTPUT));
+    node->dropout = config->is_encoder ? 0 : config->embedding_dropout;
+    node->tensors[CZ_PARAM_ROLE_WEIGHT] =
         cz_add_table(&b->list, CZ_MODULE_TOKENS, config->vocab_size, config->padding);
     if (cz_head_is_tied(config)) {
         cz_model_tensor *table = &b->list.items[CZ_TOKEN_TABLE];
@@ -128,28 +132,28 @@ static void build_embedding(builder *b)
         table->tied_name = cz_tied_name(config, config->family->tied_weight);
     }
     if (has(b, CZ_MODULE_POSITIONS))
-        step->tensors[CZ_PART_POSITIONS] = cz_add_table(
+        node->tensors[CZ_PARAM_ROLE_POSITIONS] = cz_add_table(
             &b->list, CZ_MODULE_POSITIONS, config->first_position + config->n_positions,
             config->first_position > 0 ? config->padding : no_padding);
     if (has(b, CZ_MODULE_TYPES))
-        step->tensors[CZ_PART_TYPES] =
+        node->tensors[CZ_PARAM_ROLE_TYPES] =
             cz_add_table(&b->list, CZ_MODULE_TYPES, config->n_types, no_padding);
 }
 
 /* A branch adds to the norm's result in an encoder, and to its input in a decoder. */
-static cz_step *open_branch(builder *b, cz_model_module norm, cz_value in)
+static cz_graph_node *open_branch(builder *b, cz_model_module norm, cz_graph_value in)
 {
-    cz_step *step = add_norm(b, norm, in, true, b->config->is_encoder);
-    step->adds_to_in = !b->config->is_encoder;
-    return step;
+    cz_graph_node *node = add_norm(b, norm, in, true, b->config->is_encoder);
+    node->adds_to_in = !b->config->is_encoder;
+    return node;
 }
 
-static void close_branch(builder *b, const cz_step *norm, cz_model_module module, cz_value in,
-                         cz_value out, bool has_bias)
+static void close_branch(builder *b, const cz_graph_node *norm, cz_model_module module,
+                         cz_graph_value in, cz_graph_value out, bool has_bias)
 {
-    cz_step *step = add_linear(b, module, in, define_stream(b, out), has_bias);
-    step->stream = b->config->is_encoder ? norm->stream : norm->in;
-    step->dropout = b->config->residual_dropout;
+    cz_graph_node *node = add_linear(b, module, in, define_stream(b, out), has_bias);
+    node->stream = b->config->is_encoder ? norm->stream : norm->in;
+    node->dropout = b->config->residual_dropout;
 }
 
 static void build_attention(builder *b)
@@ -159,12 +163,12 @@ static void build_attention(builder *b)
     const size_t key_width = config->n_kv_heads * config->head_width;
     const bool has_bias = config->has_qkv_bias;
     const bool follows_embedding = config->is_encoder && b->list.unit == 1;
-    cz_step *norm = open_branch(b, follows_embedding ? CZ_MODULE_OUTER_NORM : CZ_MODULE_EDGE_NORM,
-                                CZ_VALUE_INPUT);
+    cz_graph_node *norm = open_branch(
+        b, follows_embedding ? CZ_MODULE_OUTER_NORM : CZ_MODULE_EDGE_NORM, CZ_GRAPH_INPUT);
     norm->dropout = follows_embedding ? config->embedding_dropout : 0;
 
-    const cz_value qkv =
-        define_activation(b, CZ_VALUE_QKV, query_width + 2 * key_width, CZ_GRAD_WIDE);
+    const cz_graph_value qkv =
+        define_activation(b, CZ_GRAPH_QKV, query_width + 2 * key_width, CZ_GRAD_WIDE);
     if (has(b, CZ_MODULE_QKV)) {
         add_linear(b, CZ_MODULE_QKV, norm->out, qkv, has_bias);
     } else {
@@ -174,14 +178,15 @@ static void build_attention(builder *b)
         add_siblings(b, layers, CZ_LENGTH(layers), norm->out, qkv, has_bias);
     }
     if (!has(b, CZ_MODULE_POSITIONS))
-        add_step(b, CZ_STEP_ROTATE, CZ_MODULE_ATTENTION, qkv, qkv);
+        add_node(b, CZ_OP_ROTATE, CZ_MODULE_ATTENTION, qkv, qkv);
 
-    const cz_value attended = define_activation(b, CZ_VALUE_ATTENDED, query_width, CZ_GRAD_NARROW);
-    cz_step *attend = add_step(b, CZ_STEP_ATTEND, CZ_MODULE_ATTENTION, qkv, attended);
+    const cz_graph_value attended =
+        define_activation(b, CZ_GRAPH_ATTENDED, query_width, CZ_GRAD_NARROW);
+    cz_graph_node *attend = add_node(b, CZ_OP_ATTEND, CZ_MODULE_ATTENTION, qkv, attended);
     attend->aside =
-        define(b, CZ_VALUE_LOG_SUMS, (cz_value_form){.width = config->n_heads, .is_fp32 = true});
+        define(b, CZ_GRAPH_LSE, (cz_graph_value_form){.width = config->n_heads, .is_fp32 = true});
     attend->dropout = config->attention_dropout;
-    close_branch(b, norm, CZ_MODULE_ATTENTION_OUT, attended, CZ_VALUE_MIDDLE,
+    close_branch(b, norm, CZ_MODULE_ATTENTION_OUT, attended, CZ_GRAPH_MIDDLE,
                  config->has_attention_out_bias);
 }
 
@@ -191,56 +196,56 @@ static void build_mlp(builder *b)
     const size_t width = config->mlp_width;
     const bool has_bias = config->has_mlp_bias;
     const bool is_gated = has(b, CZ_MODULE_MLP_GATE);
-    const cz_step *norm = open_branch(b, CZ_MODULE_MIDDLE_NORM, CZ_VALUE_MIDDLE);
-    const cz_value hidden =
-        define_activation(b, CZ_VALUE_HIDDEN, width, is_gated ? CZ_GRAD_GATED : CZ_GRAD_WIDE);
+    const cz_graph_node *norm = open_branch(b, CZ_MODULE_MIDDLE_NORM, CZ_GRAPH_MIDDLE);
+    const cz_graph_value hidden =
+        define_activation(b, CZ_GRAPH_HIDDEN, width, is_gated ? CZ_GRAD_GATED : CZ_GRAD_WIDE);
     if (is_gated) {
-        const cz_value sums = define_activation(b, CZ_VALUE_HIDDEN_SUM, 2 * width, CZ_GRAD_WIDE);
+        const cz_graph_value sums =
+            define_activation(b, CZ_GRAPH_HIDDEN_SUM, 2 * width, CZ_GRAD_WIDE);
         const sibling layers[] = {{CZ_MODULE_MLP_GATE, width}, {CZ_MODULE_MLP_IN, width}};
         add_siblings(b, layers, CZ_LENGTH(layers), norm->out, sums, has_bias);
-        add_step(b, CZ_STEP_GATE, CZ_MODULE_MLP_GATE, sums, hidden)->activation =
-            config->activation;
+        add_node(b, CZ_OP_GATE, CZ_MODULE_MLP_GATE, sums, hidden)->activation = config->activation;
     } else {
         activate(b, add_linear(b, CZ_MODULE_MLP_IN, norm->out, hidden, has_bias),
                  config->activation);
     }
-    close_branch(b, norm, CZ_MODULE_MLP_OUT, hidden, CZ_VALUE_OUTPUT, has_bias);
+    close_branch(b, norm, CZ_MODULE_MLP_OUT, hidden, CZ_GRAPH_OUTPUT, has_bias);
 }
 
-static void build_language_head(builder *b, cz_value in)
+static void build_language_head(builder *b, cz_graph_value in)
 {
     const cz_model_config *config = b->config;
     if (has(b, CZ_MODULE_LM_DENSE)) {
         /* RoBERTa's head has GELU whatever its blocks have. */
         const bool is_roberta = has(b, CZ_MODULE_CLASSIFIER_DENSE);
-        cz_step *dense =
-            add_linear(b, CZ_MODULE_LM_DENSE, in, define_stream(b, CZ_VALUE_MIDDLE), true);
+        cz_graph_node *dense =
+            add_linear(b, CZ_MODULE_LM_DENSE, in, define_stream(b, CZ_GRAPH_MIDDLE), true);
         activate(b, dense, is_roberta ? CZ_ACTIVATION_GELU : config->activation);
-        in = add_norm(b, CZ_MODULE_LM_NORM, CZ_VALUE_MIDDLE, true, false)->out;
+        in = add_norm(b, CZ_MODULE_LM_NORM, CZ_GRAPH_MIDDLE, true, false)->out;
     }
-    cz_step *step = add_step(b, CZ_STEP_PREDICT, CZ_MODULE_LM_HEAD, in, CZ_VALUE_NONE);
-    step->tensors[CZ_PART_WEIGHT] =
+    cz_graph_node *node = add_node(b, CZ_OP_PREDICT, CZ_MODULE_LM_HEAD, in, CZ_GRAPH_NONE);
+    node->tensors[CZ_PARAM_ROLE_WEIGHT] =
         config->tied_head
             ? CZ_TOKEN_TABLE
             : cz_add_table(&b->list, CZ_MODULE_LM_HEAD, config->vocab_size, no_padding);
     if (config->family->tied_bias)
-        step->tensors[CZ_PART_BIAS] = cz_add_head_bias(&b->list);
+        node->tensors[CZ_PARAM_ROLE_BIAS] = cz_add_head_bias(&b->list);
 }
 
-static void build_classifier(builder *b, cz_value in)
+static void build_classifier(builder *b, cz_graph_value in)
 {
     const cz_model_config *config = b->config;
-    const cz_value pooled =
-        define(b, CZ_VALUE_POOLED, (cz_value_form){config->width, false, true, CZ_GRAD_WIDE});
-    const cz_value logits =
-        define(b, CZ_VALUE_RESULT, (cz_value_form){config->n_labels, true, true, CZ_GRAD_RESULT});
-    cz_step *pool = add_step(b, CZ_STEP_POOL, CZ_MODULE_POOL, in, pooled);
-    cz_value features = pooled;
+    const cz_graph_value pooled =
+        define(b, CZ_GRAPH_POOLED, (cz_graph_value_form){config->width, false, true, CZ_GRAD_WIDE});
+    const cz_graph_value logits = define(
+        b, CZ_GRAPH_RESULT, (cz_graph_value_form){config->n_labels, true, true, CZ_GRAD_RESULT});
+    cz_graph_node *pool = add_node(b, CZ_OP_POOL, CZ_MODULE_POOL, in, pooled);
+    cz_graph_value features = pooled;
     if (config->is_encoder) {
         const bool has_own_dense = has(b, CZ_MODULE_CLASSIFIER_DENSE);
-        features =
-            define(b, CZ_VALUE_HIDDEN, (cz_value_form){config->width, false, true, CZ_GRAD_NARROW});
-        cz_step *dense =
+        features = define(b, CZ_GRAPH_HIDDEN,
+                          (cz_graph_value_form){config->width, false, true, CZ_GRAD_NARROW});
+        cz_graph_node *dense =
             add_linear(b, has_own_dense ? CZ_MODULE_CLASSIFIER_DENSE : CZ_MODULE_POOLER, pooled,
                        features, true);
         activate(b, dense, CZ_ACTIVATION_TANH);
@@ -248,19 +253,20 @@ static void build_classifier(builder *b, cz_value in)
         pool->dropout = has_own_dense ? config->classifier_dropout : 0;
     }
     add_linear(b, CZ_MODULE_CLASSIFIER, features, logits, config->is_encoder);
-    add_step(b, CZ_STEP_ANSWER, CZ_MODULE_CLASSIFIER, logits, CZ_VALUE_NONE);
+    add_node(b, CZ_OP_ANSWER, CZ_MODULE_CLASSIFIER, logits, CZ_GRAPH_NONE);
 }
 
-static void build_similarity(builder *b, cz_value in)
+static void build_similarity(builder *b, cz_graph_value in)
 {
     const size_t width = b->config->width;
-    const cz_value vector =
-        define(b, CZ_VALUE_RESULT, (cz_value_form){width, true, true, CZ_GRAD_RESULT});
-    add_step(b, CZ_STEP_POOL, CZ_MODULE_POOL, in, vector);
-    add_step(b, CZ_STEP_ANSWER, CZ_MODULE_POOL, vector, CZ_VALUE_NONE);
+    const cz_graph_value vector =
+        define(b, CZ_GRAPH_RESULT, (cz_graph_value_form){width, true, true, CZ_GRAD_RESULT});
+    add_node(b, CZ_OP_POOL, CZ_MODULE_POOL, in, vector);
+    add_node(b, CZ_OP_ANSWER, CZ_MODULE_POOL, vector, CZ_GRAPH_NONE);
     if (has(b, CZ_MODULE_POOLER)) {
-        /* The bare model has these tensors, though no step uses them. */
-        cz_step unused = blank_step(CZ_STEP_LINEAR, CZ_MODULE_POOLER, CZ_VALUE_NONE, CZ_VALUE_NONE);
+        /* The bare model has these tensors, though no node uses them. */
+        cz_graph_node unused =
+            blank_node(CZ_OP_LINEAR, CZ_MODULE_POOLER, CZ_GRAPH_NONE, CZ_GRAPH_NONE);
         unused.out_width = width;
         cz_add_linears(&b->list, width, true, &unused, 1);
     }
@@ -271,7 +277,7 @@ static void build_head(builder *b)
     const bool of_tokens = cz_task_predicts_tokens(b->config->task);
     const cz_model_module module =
         b->config->is_encoder ? CZ_MODULE_EDGE_NORM : CZ_MODULE_OUTER_NORM;
-    const cz_step *norm = add_norm(b, module, CZ_VALUE_INPUT, of_tokens, !of_tokens);
+    const cz_graph_node *norm = add_norm(b, module, CZ_GRAPH_INPUT, of_tokens, !of_tokens);
     if (of_tokens)
         build_language_head(b, norm->out);
     else if (b->config->task == CZ_TASK_CLASSIFICATION)

@@ -44,7 +44,7 @@ typedef struct cz_unit_graph cz_unit_graph;
 typedef struct cz_model_tensors {
     cz_model_tensor *items; /* Release it with free(). */
     size_t count;
-    /* The steps that use them, for units 0 to cz_head_unit(). They lie in the memory of the `items`
+    /* The nodes that use them, for units 0 to cz_head_unit(). They lie in the memory of the `items`
      * that were listed, and serve a copy of those too. */
     const cz_unit_graph *graphs;
 } cz_model_tensors;

@@ -4,53 +4,54 @@
 
 #include "core/dtype.h"
 
-/* One step of a unit, or several linear ones that are siblings, in one direction. */
+/* One node of a unit, or several linear ones that are siblings, in one direction. */
 typedef struct call {
     const cz_model *model;
     const cz_model_config *config;
     const cz_ops *ops;
     cz_slot *slot;
     size_t unit;
-    const cz_value_form *forms;
-    const cz_step *step;
-    size_t n_steps;
+    const cz_graph_value_form *forms;
+    const cz_graph_node *node;
+    size_t n_nodes;
     bool is_backward;
-    cz_gradient gradients[CZ_PART_COUNT]; /* Of the tensors that train, where they are wanted. */
+    cz_gradient
+        gradients[CZ_PARAM_ROLE_COUNT]; /* Of the tensors that train, where they are wanted. */
 } call;
 
-static void *value(const call *c, cz_value which)
+static void *value(const call *c, cz_graph_value which)
 {
     return cz_slot_value(c->slot, c->unit, which);
 }
 
 /* NULL unless the value depends on a tensor that trains. */
-static void *grad(const call *c, cz_value which)
+static void *grad(const call *c, cz_graph_value which)
 {
     const bool has_grad = c->slot->layout.units[c->unit].backward.has_grad[which];
     return has_grad ? cz_slot_grad(c->slot, c->forms[which].grad) : NULL;
 }
 
 /* NULL unless its unit is acquired. */
-static const void *weight(const call *c, cz_part part)
+static const void *weight(const call *c, cz_param_role part)
 {
-    const size_t tensor = c->step->tensors[part];
+    const size_t tensor = c->node->tensors[part];
     return tensor == CZ_NO_TENSOR ? NULL : cz_engine_weight(c->model->engine, tensor);
 }
 
 static cz_dropout dropout(const call *c, bool of_adapter)
 {
-    const double rate = of_adapter ? c->config->lora.dropout : c->step->dropout;
+    const double rate = of_adapter ? c->config->lora.dropout : c->node->dropout;
     return (cz_dropout){c->slot->mode == CZ_MODEL_TRAIN ? rate : 0,
-                        cz_dropout_site(c->unit, c->step->module, of_adapter)};
+                        cz_dropout_site(c->unit, c->node->module, of_adapter)};
 }
 
-/* Whether a gate does the products with this tensor of the step's. */
-static bool leaves_to_gate(const call *c, cz_part part)
+/* Whether a gate does the products with this tensor of the node's. */
+static bool leaves_to_gate(const call *c, cz_param_role part)
 {
     const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
-    for (const cz_step *gate = graph->steps; gate < graph->steps + graph->n_steps; gate++) {
-        if ((part == CZ_PART_LORA_A && gate->out == c->step->in) ||
-            (part == CZ_PART_LORA_B && gate->in == c->step->out))
+    for (const cz_graph_node *gate = graph->nodes; gate < graph->nodes + graph->n_nodes; gate++) {
+        if ((part == CZ_PARAM_ROLE_LORA_A && gate->out == c->node->in) ||
+            (part == CZ_PARAM_ROLE_LORA_B && gate->in == c->node->out))
             return cz_takes_adapters(c->model, gate);
     }
     return false;
@@ -58,52 +59,53 @@ static bool leaves_to_gate(const call *c, cz_part part)
 
 static cz_status find_gradients(call *c, cz_error *err)
 {
-    for (cz_part part = 0; part < CZ_PART_COUNT && c->slot->mode == CZ_MODEL_TRAIN; part++) {
+    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT && c->slot->mode == CZ_MODEL_TRAIN;
+         part++) {
         c->gradients[part] = (cz_gradient){0};
-        if (cz_trains(c->model, c->step, part) && !leaves_to_gate(c, part))
-            CZ_TRY(cz_engine_gradient(c->model->engine, c->step->tensors[part], &c->gradients[part],
+        if (cz_trains(c->model, c->node, part) && !leaves_to_gate(c, part))
+            CZ_TRY(cz_engine_gradient(c->model->engine, c->node->tensors[part], &c->gradients[part],
                                       err));
     }
     return CZ_OK;
 }
 
 /* NULL at the start of this pipeline stage. */
-static const cz_step *step_before(const call *c)
+static const cz_graph_node *node_before(const call *c)
 {
     const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
-    if (c->step > graph->steps)
-        return c->step - 1;
-    return c->unit > c->model->n_earlier_units ? &graph[-1].steps[graph[-1].n_steps - 1] : NULL;
+    if (c->node > graph->nodes)
+        return c->node - 1;
+    return c->unit > c->model->n_earlier_units ? &graph[-1].nodes[graph[-1].n_nodes - 1] : NULL;
 }
 
 /* The gradient of such a layer's sum is the residual stream's, which the next norm rounds for it.
  */
-static bool only_adds_to_stream(const cz_step *step)
+static bool only_adds_to_stream(const cz_graph_node *node)
 {
-    return step && step->kind == CZ_STEP_LINEAR && step->stream != CZ_VALUE_NONE &&
-           step->activation == CZ_ACTIVATION_NONE && step->dropout == 0;
+    return node && node->kind == CZ_OP_LINEAR && node->stream != CZ_GRAPH_NONE &&
+           node->activation == CZ_ACTIVATION_NONE && node->dropout == 0;
 }
 
 /* The backward of such a layer's activation is done by the next layer, on its product's way out. */
-static bool hands_on_activation(const cz_step *step)
+static bool hands_on_activation(const cz_graph_node *node)
 {
-    return step && step->kind == CZ_STEP_LINEAR && step->activation != CZ_ACTIVATION_NONE &&
-           step->dropout == 0 && step[1].kind == CZ_STEP_LINEAR;
+    return node && node->kind == CZ_OP_LINEAR && node->activation != CZ_ACTIVATION_NONE &&
+           node->dropout == 0 && node[1].kind == CZ_OP_LINEAR;
 }
 
 static cz_status embed(const call *c, cz_error *err)
 {
-    const size_t positions = c->step->tensors[CZ_PART_POSITIONS];
+    const size_t positions = c->node->tensors[CZ_PARAM_ROLE_POSITIONS];
     cz_embedding_op op = {
         .width = c->config->width,
         .vocab_size = c->config->vocab_size,
         .n_types = c->config->n_types,
-        .token_table = weight(c, CZ_PART_WEIGHT),
-        .position_table = weight(c, CZ_PART_POSITIONS),
-        .type_table = weight(c, CZ_PART_TYPES),
+        .token_table = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .position_table = weight(c, CZ_PARAM_ROLE_POSITIONS),
+        .type_table = weight(c, CZ_PARAM_ROLE_TYPES),
         .token_padding = c->config->padding,
         .dropout = dropout(c, false),
-        .out = value(c, c->step->out),
+        .out = value(c, c->node->out),
     };
     if (positions != CZ_NO_TENSOR) {
         op.n_positions = c->model->tensors->items[positions].shape.dims[0];
@@ -112,40 +114,40 @@ static cz_status embed(const call *c, cz_error *err)
     if (!c->is_backward)
         return c->ops->embedding(c->ops->context, &c->slot->tokens, &op, err);
     const cz_embedding_grads grads = {
-        .out = grad(c, c->step->out),
-        .token_table = c->gradients[CZ_PART_WEIGHT],
-        .position_table = c->gradients[CZ_PART_POSITIONS],
-        .type_table = c->gradients[CZ_PART_TYPES],
+        .out = grad(c, c->node->out),
+        .token_table = c->gradients[CZ_PARAM_ROLE_WEIGHT],
+        .position_table = c->gradients[CZ_PARAM_ROLE_POSITIONS],
+        .type_table = c->gradients[CZ_PARAM_ROLE_TYPES],
     };
     return c->ops->embedding_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
 
 static cz_status normalize(const call *c, cz_error *err)
 {
-    const cz_step *step = c->step;
+    const cz_graph_node *node = c->node;
     const cz_norm_op op = {
         .width = c->config->width,
         .eps = (float)c->config->norm_eps,
         .is_rms = c->config->family->architecture == CZ_ARCHITECTURE_LLAMA,
-        .in = value(c, step->in),
-        .weight = weight(c, CZ_PART_WEIGHT),
-        .bias = weight(c, CZ_PART_BIAS),
+        .in = value(c, node->in),
+        .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .bias = weight(c, CZ_PARAM_ROLE_BIAS),
         .dropout = dropout(c, false),
-        .stats = value(c, step->aside),
-        .out = value(c, step->out),
-        .stream_out = value(c, step->stream),
+        .stats = value(c, node->aside),
+        .out = value(c, node->out),
+        .stream_out = value(c, node->stream),
     };
     if (!c->is_backward)
         return c->ops->norm(c->ops->context, &c->slot->tokens, &op, err);
     const cz_norm_grads grads = {
-        .out = grad(c, step->out),
-        .stream_out = grad(c, step->stream),
-        .in = grad(c, step->in),
-        .add_in = step->adds_to_in,
+        .out = grad(c, node->out),
+        .stream_out = grad(c, node->stream),
+        .in = grad(c, node->in),
+        .add_in = node->adds_to_in,
         .rounded_in =
-            only_adds_to_stream(step_before(c)) ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : NULL,
-        .weight = c->gradients[CZ_PART_WEIGHT],
-        .bias = c->gradients[CZ_PART_BIAS],
+            only_adds_to_stream(node_before(c)) ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : NULL,
+        .weight = c->gradients[CZ_PARAM_ROLE_WEIGHT],
+        .bias = c->gradients[CZ_PARAM_ROLE_BIAS],
     };
     return c->ops->norm_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
@@ -153,77 +155,77 @@ static cz_status normalize(const call *c, cz_error *err)
 static cz_adapter_op adapter(const call *c)
 {
     const cz_lora *lora = &c->config->lora;
-    if (c->step->low == CZ_VALUE_NONE)
+    if (c->node->low == CZ_GRAPH_NONE)
         return (cz_adapter_op){0};
     return (cz_adapter_op){
         .rank = lora->rank,
         .scale = (float)(lora->alpha / (double)lora->rank),
         .dropout = dropout(c, true),
-        .a = weight(c, CZ_PART_LORA_A),
-        .b = weight(c, CZ_PART_LORA_B),
-        .low = cz_element(value(c, c->step->low), c->ops->activation_dtype, c->step->low_begin),
-        .low_stride = c->forms[c->step->low].width,
-        .skips_a = leaves_to_gate(c, CZ_PART_LORA_A),
-        .skips_b = leaves_to_gate(c, CZ_PART_LORA_B),
+        .a = weight(c, CZ_PARAM_ROLE_LORA_A),
+        .b = weight(c, CZ_PARAM_ROLE_LORA_B),
+        .low = cz_element(value(c, c->node->low), c->ops->activation_dtype, c->node->low_begin),
+        .low_stride = c->forms[c->node->low].width,
+        .skips_a = leaves_to_gate(c, CZ_PARAM_ROLE_LORA_A),
+        .skips_b = leaves_to_gate(c, CZ_PARAM_ROLE_LORA_B),
     };
 }
 
 static cz_linear_op linear_op(const call *c)
 {
-    const cz_step *step = c->step;
-    const cz_value_form out = c->forms[step->out];
-    const bool skips_activation = c->is_backward && hands_on_activation(step);
+    const cz_graph_node *node = c->node;
+    const cz_graph_value_form out = c->forms[node->out];
+    const bool skips_activation = c->is_backward && hands_on_activation(node);
     return (cz_linear_op){
-        .in_width = c->forms[step->in].width,
-        .out_width = step->out_width,
-        .in = value(c, step->in),
-        .weight = weight(c, CZ_PART_WEIGHT),
-        .is_transposed = step->is_transposed,
-        .bias = weight(c, CZ_PART_BIAS),
+        .in_width = c->forms[node->in].width,
+        .out_width = node->out_width,
+        .in = value(c, node->in),
+        .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .is_transposed = node->is_transposed,
+        .bias = weight(c, CZ_PARAM_ROLE_BIAS),
         .adapter = adapter(c),
-        .activation = skips_activation ? CZ_ACTIVATION_NONE : step->activation,
+        .activation = skips_activation ? CZ_ACTIVATION_NONE : node->activation,
         .dropout = dropout(c, false),
-        .residual = value(c, step->stream),
+        .residual = value(c, node->stream),
         .has_fp32_out = out.is_fp32,
-        .sum = value(c, step->aside),
-        .out = cz_element(value(c, step->out), c->ops->activation_dtype, step->out_begin),
-        .out_stride = step->out_width < out.width ? out.width : 0,
+        .sum = value(c, node->aside),
+        .out = cz_element(value(c, node->out), c->ops->activation_dtype, node->out_begin),
+        .out_stride = node->out_width < out.width ? out.width : 0,
     };
 }
 
 static cz_linear_grads linear_grads(const call *c)
 {
-    const cz_step *step = c->step;
-    const cz_step *before = step_before(c);
-    const bool ends_stage = step->out == CZ_VALUE_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
-    void *grad_out = cz_element(grad(c, step->out), c->ops->activation_dtype, step->out_begin);
+    const cz_graph_node *node = c->node;
+    const cz_graph_node *before = node_before(c);
+    const bool ends_stage = node->out == CZ_GRAPH_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
+    void *grad_out = cz_element(grad(c, node->out), c->ops->activation_dtype, node->out_begin);
     return (cz_linear_grads){
         .out = grad_out,
-        .sum = c->forms[step->out].is_fp32 ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : grad_out,
-        .has_sum = only_adds_to_stream(step) && !ends_stage,
-        .in = grad(c, step->in),
-        .add_in = step->adds_to_in,
+        .sum = c->forms[node->out].is_fp32 ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : grad_out,
+        .has_sum = only_adds_to_stream(node) && !ends_stage,
+        .in = grad(c, node->in),
+        .add_in = node->adds_to_in,
         .in_activation = hands_on_activation(before) ? before->activation : CZ_ACTIVATION_NONE,
         .in_sum = hands_on_activation(before) ? value(c, before->aside) : NULL,
-        .weight = c->gradients[CZ_PART_WEIGHT],
-        .bias = c->gradients[CZ_PART_BIAS],
-        .low = step->low == CZ_VALUE_NONE
+        .weight = c->gradients[CZ_PARAM_ROLE_WEIGHT],
+        .bias = c->gradients[CZ_PARAM_ROLE_BIAS],
+        .low = node->low == CZ_GRAPH_NONE
                    ? NULL
-                   : cz_element(grad(c, step->low), c->ops->activation_dtype, step->low_begin),
-        .a = c->gradients[CZ_PART_LORA_A],
-        .b = c->gradients[CZ_PART_LORA_B],
+                   : cz_element(grad(c, node->low), c->ops->activation_dtype, node->low_begin),
+        .a = c->gradients[CZ_PARAM_ROLE_LORA_A],
+        .b = c->gradients[CZ_PARAM_ROLE_LORA_B],
     };
 }
 
 static cz_status project(const call *c, cz_error *err)
 {
     const cz_tokens *tokens =
-        c->forms[c->step->out].is_pooled ? &c->slot->pooled : &c->slot->tokens;
+        c->forms[c->node->out].is_pooled ? &c->slot->pooled : &c->slot->tokens;
     cz_linear_op ops[CZ_MAX_SIBLINGS];
     cz_linear_grads grads[CZ_MAX_SIBLINGS];
-    for (size_t i = 0; i < c->n_steps; i++) {
+    for (size_t i = 0; i < c->n_nodes; i++) {
         call layer = *c;
-        layer.step += i;
+        layer.node += i;
         ops[i] = linear_op(&layer);
         if (!c->is_backward)
             continue;
@@ -232,8 +234,8 @@ static cz_status project(const call *c, cz_error *err)
         grads[i] = linear_grads(&layer);
     }
     if (!c->is_backward)
-        return c->ops->linear(c->ops->context, tokens, ops, c->n_steps, err);
-    return c->ops->linear_backward(c->ops->context, tokens, ops, grads, c->n_steps, err);
+        return c->ops->linear(c->ops->context, tokens, ops, c->n_nodes, err);
+    return c->ops->linear_backward(c->ops->context, tokens, ops, grads, c->n_nodes, err);
 }
 
 static cz_status rotate(const call *c, cz_error *err)
@@ -241,10 +243,10 @@ static cz_status rotate(const call *c, cz_error *err)
     const cz_rotary_op op = {
         .n_heads = c->config->n_heads + c->config->n_kv_heads,
         .head_width = c->config->head_width,
-        .stride = c->forms[c->step->in].width,
+        .stride = c->forms[c->node->in].width,
         .frequencies = c->slot->frequencies,
         .turns_back = c->is_backward,
-        .values = c->is_backward ? grad(c, c->step->in) : value(c, c->step->in),
+        .values = c->is_backward ? grad(c, c->node->in) : value(c, c->node->in),
     };
     return c->ops->rotary(c->ops->context, &c->slot->tokens, &op, err);
 }
@@ -260,16 +262,16 @@ static cz_status attend(const call *c, cz_error *err)
         .n_kv_heads = config->n_kv_heads,
         .head_width = config->head_width,
         .scale = (float)scale,
-        .looks_ahead = config->is_encoder,
+        .is_bidirectional = config->is_encoder,
         .window = c->unit > config->first_windowed ? config->window : 0,
         .dropout = dropout(c, false),
-        .qkv = value(c, c->step->in),
-        .log_sums = value(c, c->step->aside),
-        .out = value(c, c->step->out),
+        .qkv = value(c, c->node->in),
+        .lse = value(c, c->node->aside),
+        .out = value(c, c->node->out),
     };
     if (!c->is_backward)
         return c->ops->attention(c->ops->context, &c->slot->tokens, &op, err);
-    const cz_attention_grads grads = {grad(c, c->step->out), grad(c, c->step->in)};
+    const cz_attention_grads grads = {grad(c, c->node->out), grad(c, c->node->in)};
     return c->ops->attention_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
 
@@ -277,11 +279,12 @@ static cz_status take_adapters(const call *c, cz_gate_op *op, cz_gate_grads *gra
 {
     for (size_t i = 0; i < CZ_N_GATE_LAYERS; i++) {
         call layer = *c;
-        layer.step = cz_gate_layer(c->step, i);
+        layer.node = cz_gate_layer(c->node, i);
         op->adapters[i] = adapter(&layer);
-        const cz_part part = op->adapters[i].skips_a ? CZ_PART_LORA_A : CZ_PART_LORA_B;
+        const cz_param_role part =
+            op->adapters[i].skips_a ? CZ_PARAM_ROLE_LORA_A : CZ_PARAM_ROLE_LORA_B;
         if (c->is_backward)
-            CZ_TRY(cz_engine_gradient(c->model->engine, layer.step->tensors[part],
+            CZ_TRY(cz_engine_gradient(c->model->engine, layer.node->tensors[part],
                                       &grads->factors[i], err));
     }
     grads->low = cz_slot_grad(c->slot, CZ_GRAD_LOW);
@@ -292,12 +295,12 @@ static cz_status gate(const call *c, cz_error *err)
 {
     cz_gate_op op = {
         .width = c->config->mlp_width,
-        .activation = c->step->activation,
-        .in = value(c, c->step->in),
-        .out = value(c, c->step->out),
+        .activation = c->node->activation,
+        .in = value(c, c->node->in),
+        .out = value(c, c->node->out),
     };
-    cz_gate_grads grads = {grad(c, c->step->out), .in = grad(c, c->step->in)};
-    if (cz_takes_adapters(c->model, c->step))
+    cz_gate_grads grads = {grad(c, c->node->out), .in = grad(c, c->node->in)};
+    if (cz_takes_adapters(c->model, c->node))
         CZ_TRY(take_adapters(c, &op, &grads, err));
     if (!c->is_backward)
         return c->ops->gate(c->ops->context, &c->slot->tokens, &op, err);
@@ -311,13 +314,13 @@ static cz_status pool(const call *c, cz_error *err)
         .width = c->config->width,
         .pooling = c->config->task == CZ_TASK_SIMILARITY ? c->config->pooling : for_label,
         .dropout = dropout(c, false),
-        .in = value(c, c->step->in),
-        .has_fp32_out = c->forms[c->step->out].is_fp32,
-        .out = value(c, c->step->out),
+        .in = value(c, c->node->in),
+        .has_fp32_out = c->forms[c->node->out].is_fp32,
+        .out = value(c, c->node->out),
     };
     if (!c->is_backward)
         return c->ops->pool(c->ops->context, &c->slot->tokens, &op, err);
-    const cz_pool_grads grads = {grad(c, c->step->out), grad(c, c->step->in)};
+    const cz_pool_grads grads = {grad(c, c->node->out), grad(c, c->node->in)};
     return c->ops->pool_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
 
@@ -327,15 +330,15 @@ static cz_status predict(const call *c, cz_error *err)
     const cz_head_op op = {
         .width = c->config->width,
         .vocab_size = c->config->vocab_size,
-        .in = value(c, c->step->in),
-        .weight = weight(c, CZ_PART_WEIGHT),
-        .bias = weight(c, CZ_PART_BIAS),
+        .in = value(c, c->node->in),
+        .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .bias = weight(c, CZ_PARAM_ROLE_BIAS),
         .max_chunk = c->model->max_head_chunk,
         .loss = c->slot->loss,
         .loss_factor = (float)c->slot->loss_factor,
-        .grad_in = grad(c, c->step->in),
-        .grad_weight = c->gradients[CZ_PART_WEIGHT],
-        .grad_bias = c->gradients[CZ_PART_BIAS],
+        .grad_in = grad(c, c->node->in),
+        .grad_weight = c->gradients[CZ_PARAM_ROLE_WEIGHT],
+        .grad_bias = c->gradients[CZ_PARAM_ROLE_BIAS],
     };
     return c->ops->head(c->ops->context, &c->slot->tokens, &op, err);
 }
@@ -343,25 +346,25 @@ static cz_status predict(const call *c, cz_error *err)
 static cz_status answer(const call *c, cz_error *err)
 {
     const cz_example_loss_op op = {
-        .width = c->forms[c->step->in].width,
+        .width = c->forms[c->node->in].width,
         .compares = c->config->task == CZ_TASK_SIMILARITY,
-        .in = value(c, c->step->in),
+        .in = value(c, c->node->in),
         .answers = c->slot->answers,
         .cosines = c->slot->cosines,
         .loss = c->slot->loss,
         .loss_factor = c->slot->loss_factor,
-        .grad_in = grad(c, c->step->in),
+        .grad_in = grad(c, c->node->in),
     };
     return c->ops->example_loss(c->ops->context, &c->slot->tokens, &op, err);
 }
 
-static cz_status run_step(const cz_model *model, cz_slot *slot, size_t unit, size_t index,
-                          size_t n_steps, bool is_backward, cz_error *err)
+static cz_status run_node(const cz_model *model, cz_slot *slot, size_t unit, size_t index,
+                          size_t n_nodes, bool is_backward, cz_error *err)
 {
     static cz_status (*const by_kind[])(const call *, cz_error *) = {
-        [CZ_STEP_EMBED] = embed,   [CZ_STEP_NORM] = normalize,  [CZ_STEP_LINEAR] = project,
-        [CZ_STEP_ROTATE] = rotate, [CZ_STEP_ATTEND] = attend,   [CZ_STEP_GATE] = gate,
-        [CZ_STEP_POOL] = pool,     [CZ_STEP_PREDICT] = predict, [CZ_STEP_ANSWER] = answer,
+        [CZ_OP_EMBED] = embed,   [CZ_OP_NORM] = normalize,  [CZ_OP_LINEAR] = project,
+        [CZ_OP_ROTATE] = rotate, [CZ_OP_ATTEND] = attend,   [CZ_OP_GATE] = gate,
+        [CZ_OP_POOL] = pool,     [CZ_OP_PREDICT] = predict, [CZ_OP_ANSWER] = answer,
     };
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
     call c = {
@@ -371,24 +374,24 @@ static cz_status run_step(const cz_model *model, cz_slot *slot, size_t unit, siz
         .slot = slot,
         .unit = unit,
         .forms = graph->values,
-        .step = &graph->steps[index],
-        .n_steps = n_steps,
+        .node = &graph->nodes[index],
+        .n_nodes = n_nodes,
         .is_backward = is_backward,
     };
-    if (is_backward || c.step->kind == CZ_STEP_PREDICT)
+    if (is_backward || c.node->kind == CZ_OP_PREDICT)
         CZ_TRY(find_gradients(&c, err));
-    return by_kind[c.step->kind](&c, err);
+    return by_kind[c.node->kind](&c, err);
 }
 
 /* Whether siblings may go to the ops in one call. */
-static bool go_together(const cz_model *model, const cz_step *steps, size_t count)
+static bool go_together(const cz_model *model, const cz_graph_node *nodes, size_t count)
 {
-    for (cz_part part = 0; part < CZ_PART_COUNT; part++) {
+    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT; part++) {
         size_t n_present = 0;
         size_t n_training = 0;
         for (size_t i = 0; i < count; i++) {
-            n_present += steps[i].tensors[part] != CZ_NO_TENSOR;
-            n_training += cz_trains(model, &steps[i], part);
+            n_present += nodes[i].tensors[part] != CZ_NO_TENSOR;
+            n_training += cz_trains(model, &nodes[i], part);
         }
         if (n_training > 0 && n_training < n_present)
             return false;
@@ -396,36 +399,36 @@ static bool go_together(const cz_model *model, const cz_step *steps, size_t coun
     return true;
 }
 
-/* The steps of the call that holds step `index`, of which it is the first or the last. */
-static size_t count_steps(const cz_model *model, const cz_unit_graph *graph, size_t index)
+/* The nodes of the call that holds node `index`, of which it is the first or the last. */
+static size_t count_nodes(const cz_model *model, const cz_unit_graph *graph, size_t index)
 {
     size_t first = index;
     size_t end = index + 1;
-    while (graph->steps[first].out_begin > 0)
+    while (graph->nodes[first].out_begin > 0)
         first--;
-    while (end < graph->n_steps && graph->steps[end].out_begin > 0)
+    while (end < graph->n_nodes && graph->nodes[end].out_begin > 0)
         end++;
-    return go_together(model, &graph->steps[first], end - first) ? end - first : 1;
+    return go_together(model, &graph->nodes[first], end - first) ? end - first : 1;
 }
 
-cz_status cz_steps_forward(const cz_model *model, cz_slot *slot, size_t unit, size_t n_steps,
+cz_status cz_graph_forward(const cz_model *model, cz_slot *slot, size_t unit, size_t n_nodes,
                            cz_error *err)
 {
-    for (size_t first = 0, count; first < n_steps; first += count) {
-        count = count_steps(model, &model->tensors->graphs[unit], first);
-        CZ_TRY(run_step(model, slot, unit, first, count, false, err));
+    for (size_t first = 0, count; first < n_nodes; first += count) {
+        count = count_nodes(model, &model->tensors->graphs[unit], first);
+        CZ_TRY(run_node(model, slot, unit, first, count, false, err));
     }
     return CZ_OK;
 }
 
-cz_status cz_steps_backward(const cz_model *model, cz_slot *slot, size_t unit, cz_error *err)
+cz_status cz_graph_backward(const cz_model *model, cz_slot *slot, size_t unit, cz_error *err)
 {
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
     const bool *visits = slot->layout.units[unit].backward.visits;
-    for (size_t end = graph->n_steps, count; end > 0; end -= count) {
-        count = count_steps(model, graph, end - 1);
+    for (size_t end = graph->n_nodes, count; end > 0; end -= count) {
+        count = count_nodes(model, graph, end - 1);
         if (memchr(&visits[end - count], true, count))
-            CZ_TRY(run_step(model, slot, unit, end - count, count, true, err));
+            CZ_TRY(run_node(model, slot, unit, end - count, count, true, err));
     }
     return CZ_OK;
 }

@@ -4,71 +4,72 @@
 
 #define ALIGNMENT_NBYTES 256
 
-static bool step_trains(const cz_model *model, const cz_step *step)
+static bool node_trains(const cz_model *model, const cz_graph_node *node)
 {
-    for (cz_part part = 0; part < CZ_PART_COUNT; part++) {
-        if (cz_trains(model, step, part))
+    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT; part++) {
+        if (cz_trains(model, node, part))
             return true;
     }
     return false;
 }
 
-bool cz_takes_adapters(const cz_model *model, const cz_step *step)
+bool cz_takes_adapters(const cz_model *model, const cz_graph_node *node)
 {
     const cz_ops *ops = model->ops;
-    if (step->kind != CZ_STEP_GATE || !ops || !ops->gate_adapts)
+    if (node->kind != CZ_OP_GATE || !ops || !ops->gate_adapts)
         return false;
     for (size_t i = 0; i < CZ_N_GATE_LAYERS; i++) {
-        const cz_step *layer = cz_gate_layer(step, i);
-        if (!cz_trains(model, layer, CZ_PART_LORA_A) || !cz_trains(model, layer, CZ_PART_LORA_B))
+        const cz_graph_node *layer = cz_gate_layer(node, i);
+        if (!cz_trains(model, layer, CZ_PARAM_ROLE_LORA_A) ||
+            !cz_trains(model, layer, CZ_PARAM_ROLE_LORA_B))
             return false;
     }
     return ops->gate_adapts(ops->weight_dtype, model->config->mlp_width, model->config->lora.rank);
 }
 
-/* Notes what the backward of a step needs, by the contracts in train/ops/ops.h. */
-static void plan_step(const cz_model *model, const cz_step *step, cz_backward_plan *plan)
+/* Notes what the backward of a node needs, by the contracts in train/ops/ops.h. */
+static void plan_node(const cz_model *model, const cz_graph_node *node, cz_backward_plan *plan)
 {
-    const bool goes_on = plan->has_grad[step->in];
-    const bool trains_a = cz_trains(model, step, CZ_PART_LORA_A);
-    plan->reads[step->aside] = true;
-    switch (step->kind) {
-    case CZ_STEP_NORM:
-        plan->reads[step->in] = true;
-        plan->has_grad[step->stream] = true;
+    const bool goes_on = plan->has_grad[node->in];
+    const bool trains_a = cz_trains(model, node, CZ_PARAM_ROLE_LORA_A);
+    plan->reads[node->aside] = true;
+    switch (node->kind) {
+    case CZ_OP_NORM:
+        plan->reads[node->in] = true;
+        plan->has_grad[node->stream] = true;
         plan->needs_weights |= goes_on;
         break;
-    case CZ_STEP_LINEAR:
-        plan->reads[step->in] |= cz_trains(model, step, CZ_PART_WEIGHT) ||
-                                 (trains_a && !cz_takes_adapters(model, step - 1));
-        plan->has_grad[step->low] = true;
-        plan->reads[step->low] |= cz_trains(model, step, CZ_PART_LORA_B);
+    case CZ_OP_LINEAR:
+        plan->reads[node->in] |= cz_trains(model, node, CZ_PARAM_ROLE_WEIGHT) ||
+                                 (trains_a && !cz_takes_adapters(model, node - 1));
+        plan->has_grad[node->low] = true;
+        plan->reads[node->low] |= cz_trains(model, node, CZ_PARAM_ROLE_LORA_B);
         plan->needs_weights |= goes_on || trains_a;
         break;
-    case CZ_STEP_ATTEND:
-        plan->reads[step->in] = plan->reads[step->out] = true;
+    case CZ_OP_ATTEND:
+        plan->reads[node->in] = plan->reads[node->out] = true;
         break;
-    case CZ_STEP_GATE:
-        plan->reads[step->in] = true;
+    case CZ_OP_GATE:
+        plan->reads[node->in] = true;
         break;
     default:
         break;
     }
-    plan->has_grad[step->out] = true;
-    plan->has_grad[CZ_VALUE_NONE] = plan->reads[CZ_VALUE_NONE] = false;
+    plan->has_grad[node->out] = true;
+    plan->has_grad[CZ_GRAPH_NONE] = plan->reads[CZ_GRAPH_NONE] = false;
 }
 
 static cz_backward_plan plan_unit(const cz_model *model, size_t unit, bool input_has_grad)
 {
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
-    cz_backward_plan plan = {.has_grad[CZ_VALUE_INPUT] = input_has_grad};
-    for (size_t i = 0; i < graph->n_steps; i++) {
-        const cz_step *step = &graph->steps[i];
-        if (step->kind == CZ_STEP_PREDICT || step->kind == CZ_STEP_ANSWER)
+    cz_backward_plan plan = {.has_grad[CZ_GRAPH_INPUT] = input_has_grad};
+    for (size_t i = 0; i < graph->n_nodes; i++) {
+        const cz_graph_node *node = &graph->nodes[i];
+        if (node->kind == CZ_OP_PREDICT || node->kind == CZ_OP_ANSWER)
             continue;
-        plan.visits[i] = plan.has_grad[step->in] || step_trains(model, step);
+        plan.visits[i] = plan.has_grad[node->in] || node_trains(model, node);
         if (plan.visits[i])
-            plan_step(model, step, &plan);
+            plan_node(model, node, &plan);
         plan.runs |= plan.visits[i];
     }
     plan.recomputes =
@@ -89,19 +90,19 @@ typedef struct placing {
     const cz_model *model;
     size_t n_rows;
     size_t n_tokens;
-    cz_layout *layout;
+    cz_activation_layout *layout;
     /* The rooms that units share are as large as the largest that any of them wants. */
-    size_t shared_nbytes[CZ_VALUE_COUNT];
+    size_t shared_nbytes[CZ_GRAPH_COUNT];
     size_t grad_nbytes[CZ_GRAD_COUNT];
 } placing;
 
-static size_t nbytes_of(const placing *p, cz_value_form form)
+static size_t nbytes_of(const placing *p, cz_graph_value_form form)
 {
     const cz_dtype dtype = form.is_fp32 ? CZ_FP32 : p->model->ops->activation_dtype;
     return (form.is_pooled ? p->n_rows : p->n_tokens) * form.width * cz_dtype_nbytes(dtype);
 }
 
-static size_t take(cz_layout *layout, size_t nbytes)
+static size_t take(cz_activation_layout *layout, size_t nbytes)
 {
     if (nbytes == 0)
         return CZ_NOWHERE;
@@ -110,22 +111,23 @@ static size_t take(cz_layout *layout, size_t nbytes)
     return offset;
 }
 
-static bool is_kept(const cz_unit_graph *graph, const cz_backward_plan *plan, cz_value value)
+static bool is_kept(const cz_unit_graph *graph, const cz_backward_plan *plan, cz_graph_value value)
 {
     if (!plan->recomputes)
         return plan->reads[value];
-    return value == CZ_VALUE_INPUT ||
-           (value == graph->steps[graph->n_steps - 1].low && plan->reads[value]);
+    return value == CZ_GRAPH_INPUT ||
+           (value == graph->nodes[graph->n_nodes - 1].low && plan->reads[value]);
 }
 
 /* A linear layer stores its sum only for a backward. */
-static bool is_stored(const cz_unit_graph *graph, const cz_backward_plan *plan, cz_value value)
+static bool is_stored(const cz_unit_graph *graph, const cz_backward_plan *plan,
+                      cz_graph_value value)
 {
-    for (size_t i = 0; i < graph->n_steps; i++) {
-        if (graph->steps[i].kind == CZ_STEP_LINEAR && graph->steps[i].aside == value)
+    for (size_t i = 0; i < graph->n_nodes; i++) {
+        if (graph->nodes[i].kind == CZ_OP_LINEAR && graph->nodes[i].aside == value)
             return plan->reads[value];
     }
-    return graph->values[value].width > 0 && value != CZ_VALUE_OUTPUT;
+    return graph->values[value].width > 0 && value != CZ_GRAPH_OUTPUT;
 }
 
 static void want(size_t *room_nbytes, size_t nbytes)
@@ -135,14 +137,14 @@ static void want(size_t *room_nbytes, size_t nbytes)
 
 static void size_gradients(placing *p, const cz_unit_graph *graph, const cz_backward_plan *plan)
 {
-    for (cz_value value = 0; value < CZ_VALUE_COUNT; value++) {
-        const cz_value_form form = graph->values[value];
+    for (cz_graph_value value = 0; value < CZ_GRAPH_COUNT; value++) {
+        const cz_graph_value_form form = graph->values[value];
         if (plan->has_grad[value] && form.grad != CZ_GRAD_NONE)
             want(&p->grad_nbytes[form.grad], nbytes_of(p, form));
     }
-    for (size_t i = 0; i < graph->n_steps; i++) {
-        cz_value_form sum = graph->values[graph->steps[i].out];
-        if (plan->visits[i] && graph->steps[i].kind == CZ_STEP_LINEAR && sum.is_fp32) {
+    for (size_t i = 0; i < graph->n_nodes; i++) {
+        cz_graph_value_form sum = graph->values[graph->nodes[i].out];
+        if (plan->visits[i] && graph->nodes[i].kind == CZ_OP_LINEAR && sum.is_fp32) {
             sum.is_fp32 = false;
             want(&p->grad_nbytes[CZ_GRAD_BRANCH], nbytes_of(p, sum));
         }
@@ -152,7 +154,7 @@ static void size_gradients(placing *p, const cz_unit_graph *graph, const cz_back
 /* Gives room to what the unit keeps, and leaves the rest nowhere. */
 static void place_kept(placing *p, const cz_unit_graph *graph, cz_unit_layout *unit)
 {
-    for (cz_value value = 0; value < CZ_VALUE_COUNT; value++) {
+    for (cz_graph_value value = 0; value < CZ_GRAPH_COUNT; value++) {
         const size_t nbytes = nbytes_of(p, graph->values[value]);
         unit->offsets[value] = CZ_NOWHERE;
         if (is_kept(graph, &unit->backward, value))
@@ -169,28 +171,28 @@ static void place_shared(placing *p)
     const bool hands_over = p->model->n_later_units > 0;
     cz_unit_layout *units = p->layout->units;
     if (hands_over)
-        want(&p->shared_nbytes[CZ_VALUE_INPUT], cz_stream_nbytes(p->model->config, p->n_tokens));
-    for (cz_value value = 0; value < CZ_VALUE_COUNT; value++) {
+        want(&p->shared_nbytes[CZ_GRAPH_INPUT], cz_stream_nbytes(p->model->config, p->n_tokens));
+    for (cz_graph_value value = 0; value < CZ_GRAPH_COUNT; value++) {
         const size_t offset = take(p->layout, p->shared_nbytes[value]);
         for (size_t unit = first; units && unit < end; unit++) {
             if (units[unit].offsets[value] == CZ_NOWHERE &&
                 is_stored(&p->model->tensors->graphs[unit], &units[unit].backward, value))
                 units[unit].offsets[value] = offset;
         }
-        if (units && hands_over && value == CZ_VALUE_INPUT)
-            units[end - 1].offsets[CZ_VALUE_OUTPUT] = offset;
+        if (units && hands_over && value == CZ_GRAPH_INPUT)
+            units[end - 1].offsets[CZ_GRAPH_OUTPUT] = offset;
     }
     for (size_t unit = first; units && unit + 1 < end; unit++)
-        units[unit].offsets[CZ_VALUE_OUTPUT] = units[unit + 1].offsets[CZ_VALUE_INPUT];
+        units[unit].offsets[CZ_GRAPH_OUTPUT] = units[unit + 1].offsets[CZ_GRAPH_INPUT];
     for (cz_grad grad = 0; grad < CZ_GRAD_COUNT; grad++)
         p->layout->grad_offsets[grad] = take(p->layout, p->grad_nbytes[grad]);
 }
 
 void cz_lay_out(const cz_model *model, cz_model_mode mode, size_t n_rows, size_t n_tokens,
-                size_t reserved_nbytes, cz_layout *layout)
+                size_t reserved_nbytes, cz_activation_layout *layout)
 {
     placing p = {.model = model, .n_rows = n_rows, .n_tokens = n_tokens, .layout = layout};
-    bool input_has_grad = cz_plan_backward(model, model->n_earlier_units).has_grad[CZ_VALUE_INPUT];
+    bool input_has_grad = cz_plan_backward(model, model->n_earlier_units).has_grad[CZ_GRAPH_INPUT];
     layout->nbytes = reserved_nbytes;
     for (size_t unit = model->n_earlier_units; unit < cz_end_unit(model); unit++) {
         const cz_unit_graph *graph = &model->tensors->graphs[unit];

@@ -100,13 +100,13 @@ size_t cz_add_head_bias(cz_module_list *list)
     return index;
 }
 
-void cz_add_norm(cz_module_list *list, cz_step *step)
+void cz_add_norm(cz_module_list *list, cz_graph_node *node)
 {
     const cz_shape shape = {1, {list->config->width}};
-    step->tensors[CZ_PART_WEIGHT] = add(list, step->module, "", ".weight", shape);
-    list->items[step->tensors[CZ_PART_WEIGHT]].init_mean = 1;
+    node->tensors[CZ_PARAM_ROLE_WEIGHT] = add(list, node->module, "", ".weight", shape);
+    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_mean = 1;
     if (list->config->family->architecture != CZ_ARCHITECTURE_LLAMA)
-        step->tensors[CZ_PART_BIAS] = add(list, step->module, "", ".bias", shape);
+        node->tensors[CZ_PARAM_ROLE_BIAS] = add(list, node->module, "", ".bias", shape);
 }
 
 static const char *const *lora_targets(const cz_model_config *config)
@@ -139,63 +139,65 @@ static bool gets_adapter(const cz_module_list *list, cz_model_module module)
     return false;
 }
 
-static void add_lora_a(cz_module_list *list, size_t in_width, cz_step *step)
+static void add_lora_a(cz_module_list *list, size_t in_width, cz_graph_node *node)
 {
     const cz_shape shape = {2, {list->config->lora.rank, in_width}};
-    step->tensors[CZ_PART_LORA_A] = add(list, step->module, "", LORA_A, shape);
-    cz_model_tensor *a = &list->items[step->tensors[CZ_PART_LORA_A]];
+    node->tensors[CZ_PARAM_ROLE_LORA_A] = add(list, node->module, "", LORA_A, shape);
+    cz_model_tensor *a = &list->items[node->tensors[CZ_PARAM_ROLE_LORA_A]];
     a->init_bound = 1 / sqrt((double)in_width);
     a->frozen = false;
     a->novelty = CZ_NEW_ADAPTER;
 }
 
-static void add_lora_b(cz_module_list *list, cz_step *step)
+static void add_lora_b(cz_module_list *list, cz_graph_node *node)
 {
-    const cz_shape shape = {2, {step->out_width, list->config->lora.rank}};
-    step->tensors[CZ_PART_LORA_B] = add(list, step->module, "", ".lora_B.default.weight", shape);
-    cz_model_tensor *b = &list->items[step->tensors[CZ_PART_LORA_B]];
+    const cz_shape shape = {2, {node->out_width, list->config->lora.rank}};
+    node->tensors[CZ_PARAM_ROLE_LORA_B] =
+        add(list, node->module, "", ".lora_B.default.weight", shape);
+    cz_model_tensor *b = &list->items[node->tensors[CZ_PARAM_ROLE_LORA_B]];
     b->frozen = false;
     b->novelty = CZ_NEW_ADAPTER;
 }
 
-static const char *holder_of(const cz_module_list *list, const cz_step *step)
+static const char *holder_of(const cz_module_list *list, const cz_graph_node *node)
 {
-    return gets_adapter(list, step->module) ? ".base_layer" : "";
+    return gets_adapter(list, node->module) ? ".base_layer" : "";
 }
 
-static void add_weight(cz_module_list *list, size_t in_width, cz_step *step)
+static void add_weight(cz_module_list *list, size_t in_width, cz_graph_node *node)
 {
     const cz_model_config *config = list->config;
-    const cz_model_module module = step->module;
+    const cz_model_module module = node->module;
     const bool is_conv1d =
         config->family->architecture == CZ_ARCHITECTURE_GPT2 && !is_classifier(module);
-    const cz_shape shape = is_conv1d ? (cz_shape){2, {in_width, step->out_width}}
-                                     : (cz_shape){2, {step->out_width, in_width}};
-    step->is_transposed = !is_conv1d;
-    step->tensors[CZ_PART_WEIGHT] = add(list, module, holder_of(list, step), ".weight", shape);
+    const cz_shape shape = is_conv1d ? (cz_shape){2, {in_width, node->out_width}}
+                                     : (cz_shape){2, {node->out_width, in_width}};
+    node->is_transposed = !is_conv1d;
+    node->tensors[CZ_PARAM_ROLE_WEIGHT] =
+        add(list, module, holder_of(list, node), ".weight", shape);
 
     double deviation = config->init_deviation;
     if (is_conv1d && (module == CZ_MODULE_ATTENTION_OUT || module == CZ_MODULE_MLP_OUT))
         deviation /= sqrt(2 * (double)config->n_blocks);
-    list->items[step->tensors[CZ_PART_WEIGHT]].init_deviation = deviation;
+    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_deviation = deviation;
 }
 
-void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_step *steps,
-                    size_t n_steps)
+void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,
+                    size_t n_nodes)
 {
-    cz_step *const end = steps + n_steps;
-    for (cz_step *step = steps; step < end; step++)
-        add_weight(list, in_width, step);
-    for (cz_step *step = steps; step < end && has_bias; step++)
-        step->tensors[CZ_PART_BIAS] = add(list, step->module, holder_of(list, step), ".bias",
-                                          (cz_shape){1, {step->out_width}});
-    for (cz_step *step = steps; step < end; step++) {
-        if (gets_adapter(list, step->module))
-            add_lora_a(list, in_width, step);
+    cz_graph_node *const end = nodes + n_nodes;
+    for (cz_graph_node *node = nodes; node < end; node++)
+        add_weight(list, in_width, node);
+    for (cz_graph_node *node = nodes; node < end && has_bias; node++)
+        node->tensors[CZ_PARAM_ROLE_BIAS] = add(list, node->module, holder_of(list, node), ".bias",
+                                                (cz_shape){1, {node->out_width}});
+    for (cz_graph_node *node = nodes; node < end; node++) {
+        if (gets_adapter(list, node->module))
+            add_lora_a(list, in_width, node);
     }
-    for (cz_step *step = steps; step < end; step++) {
-        if (gets_adapter(list, step->module))
-            add_lora_b(list, step);
+    for (cz_graph_node *node = nodes; node < end; node++) {
+        if (gets_adapter(list, node->module))
+            add_lora_b(list, node);
     }
 }
 

@@ -20,11 +20,11 @@ size_t cz_add_table(cz_module_list *list, cz_model_module module, size_t n_entri
                     cz_padding padding);
 size_t cz_add_head_bias(cz_module_list *list);
 
-/* These fill in the tensors of a step, whose module is set, and for a linear one its width. */
-void cz_add_norm(cz_module_list *list, cz_step *step);
+/* These fill in the tensors of a node, whose module is set, and for a linear one its width. */
+void cz_add_norm(cz_module_list *list, cz_graph_node *node);
 /* Of siblings, like tensors follow each other, so that a device can take them as one. */
-void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_step *steps,
-                    size_t n_steps);
+void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,
+                    size_t n_nodes);
 
 /* Once all are added: each of LoRA's targets must have got an adapter. */
 cz_status cz_check_lora_targets(const cz_module_list *list, cz_error *err);

@@ -38,12 +38,12 @@ cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch 
         return CZ_OK;
     CZ_TRY(cz_slot_load(model, slot, batch, mode, loss_factor, err));
     if (first > 0)
-        CZ_TRY(take_over(model, slot, call, cz_slot_value(slot, first, CZ_VALUE_INPUT), err));
+        CZ_TRY(take_over(model, slot, call, cz_slot_value(slot, first, CZ_GRAPH_INPUT), err));
     for (size_t unit = first; unit < end; unit++)
         CZ_TRY(cz_model_forward(model, unit, slot, err));
     if (model->n_later_units == 0)
         return cz_staging_download_loss(&slot->staging, slot->loss, err);
-    return hand_over(model, slot, cz_slot_value(slot, end - 1, CZ_VALUE_OUTPUT), call, err);
+    return hand_over(model, slot, cz_slot_value(slot, end - 1, CZ_GRAPH_OUTPUT), call, err);
 }
 
 cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
@@ -57,7 +57,7 @@ cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call 
         CZ_TRY(take_over(model, slot, call, gradient, err));
     for (size_t unit = cz_end_unit(model); unit-- > first;)
         CZ_TRY(cz_model_backward(model, unit, slot, err));
-    if (!slot->layout.units[first].backward.has_grad[CZ_VALUE_INPUT])
+    if (!slot->layout.units[first].backward.has_grad[CZ_GRAPH_INPUT])
         return CZ_OK;
     return hand_over(model, slot, gradient, call, err);
 }

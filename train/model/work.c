@@ -1,7 +1,7 @@
 /* What a unit costs, for balancing pipeline stages. */
 #include "train/model/layout.h"
 
-/* A step that multiplies no matrices counts as this many multiply-adds an element. */
+/* A node that multiplies no matrices counts as this many multiply-adds an element. */
 #define ELEMENT_WORK 32.0
 /* Attention's backward has five products where its forward has two. */
 #define ATTENTION_BACKWARD 2.5
@@ -11,11 +11,11 @@ typedef struct work {
     double backward;
 } work;
 
-static work product_work(const cz_model *model, const cz_step *step, const cz_backward_plan *plan,
-                         double multiply_adds)
+static work product_work(const cz_model *model, const cz_graph_node *node,
+                         const cz_backward_plan *plan, double multiply_adds)
 {
-    const bool trains = !model->tensors->items[step->tensors[CZ_PART_WEIGHT]].frozen;
-    return (work){multiply_adds, multiply_adds * (plan->has_grad[step->in] + trains)};
+    const bool trains = !model->tensors->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].frozen;
+    return (work){multiply_adds, multiply_adds * (plan->has_grad[node->in] + trains)};
 }
 
 double cz_model_work(const cz_model *model, size_t unit, size_t row_length, double predicted_share)
@@ -25,16 +25,16 @@ double cz_model_work(const cz_model *model, size_t unit, size_t row_length, doub
     const cz_backward_plan plan = cz_plan_backward(model, unit);
     const double width = (double)config->width;
     double total = 0;
-    for (size_t i = 0; i < graph->n_steps; i++) {
-        const cz_step *step = &graph->steps[i];
-        const cz_value_form in = graph->values[step->in];
+    for (size_t i = 0; i < graph->n_nodes; i++) {
+        const cz_graph_node *node = &graph->nodes[i];
+        const cz_graph_value_form in = graph->values[node->in];
         work w = {ELEMENT_WORK * width, ELEMENT_WORK * width * plan.visits[i]};
-        if (step->kind == CZ_STEP_LINEAR && !in.is_pooled) {
-            w = product_work(model, step, &plan, (double)(in.width * step->out_width));
-        } else if (step->kind == CZ_STEP_PREDICT) {
-            w = product_work(model, step, &plan,
+        if (node->kind == CZ_OP_LINEAR && !in.is_pooled) {
+            w = product_work(model, node, &plan, (double)(in.width * node->out_width));
+        } else if (node->kind == CZ_OP_PREDICT) {
+            w = product_work(model, node, &plan,
                              predicted_share * width * (double)config->vocab_size);
-        } else if (step->kind == CZ_STEP_ATTEND) {
+        } else if (node->kind == CZ_OP_ATTEND) {
             const size_t n_keys = config->is_encoder ? row_length : row_length / 2;
             w.forward = 2 * (double)(n_keys * config->n_heads * config->head_width);
             w.backward = ATTENTION_BACKWARD * w.forward * plan.visits[i];

@@ -14,21 +14,22 @@ typedef struct cz_mask {
 } cz_mask;
 
 /* What the masks of one site share. A threshold of 0 keeps every element as it is. */
-typedef struct cz_masks {
+typedef struct cz_dropout_rule {
     uint64_t site;
     uint32_t threshold;
     float factor;
-} cz_masks;
+} cz_dropout_rule;
 
-static inline cz_masks cz_dropout_masks(cz_dropout dropout)
+static inline cz_dropout_rule cz_dropout_masks(cz_dropout dropout)
 {
-    const cz_masks masks = {dropout.site, (uint32_t)(dropout.rate * 0x1p32),
-                            (float)(1 / (1 - dropout.rate))};
+    const cz_dropout_rule masks = {dropout.site, (uint32_t)(dropout.rate * 0x1p32),
+                                   (float)(1 / (1 - dropout.rate))};
     return masks;
 }
 
 /* `head` is 0 outside attention. */
-CZ_HOST_DEVICE static inline cz_mask cz_mask_of(cz_masks masks, uint64_t token_seed, size_t head)
+CZ_HOST_DEVICE static inline cz_mask cz_mask_of(cz_dropout_rule masks, uint64_t token_seed,
+                                                size_t head)
 {
     const cz_mask mask = {cz_mix(cz_mix(token_seed, masks.site), head), masks.threshold,
                           masks.factor};

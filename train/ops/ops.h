@@ -235,11 +235,11 @@ typedef struct cz_attention_op {
     size_t n_kv_heads;
     size_t head_width;
     float scale;
-    bool looks_ahead; /* False: causal. */
-    size_t window;    /* 0, or if causal, the keys that a query sees at most, with its own. */
+    bool is_bidirectional; /* False: causal. */
+    size_t window;         /* 0, or if causal, the keys that a query sees at most, with its own. */
     cz_dropout dropout;
     const void *qkv; /* [n_tokens, n_heads + 2 n_kv_heads, head_width]: queries, keys, values. */
-    float *log_sums; /* [n_heads, n_tokens]: the log of softmax's divisor, for the backward. */
+    float *lse;      /* [n_heads, n_tokens]: the log of softmax's divisor, for the backward. */
     void *out;       /* [n_tokens, n_heads, head_width] */
 } cz_attention_op;
 

@@ -139,7 +139,7 @@ static cz_status check_records(const guard *g, cz_error *err)
 static cz_status check_resolved_config(const guard *g, cz_error *err)
 {
     char *json = NULL;
-    CZ_TRY(cz_settings_to_json(&g->run->recipe.settings, &json, err));
+    CZ_TRY(cz_settings_to_json(&g->run->resolved.settings, &json, err));
     const bool stays = has_bytes(g, CZ_RESOLVED_CONFIG_NAME, json, strlen(json));
     /* Every resolved config opens with the same key. */
     json[cz_min(strcspn(json, ":"), sizeof(cz_label) - 1)] = '\0';
@@ -263,7 +263,7 @@ static bool may_be_saved(const cz_run *run, const char *name)
     const uint64_t step = strtoull(name + strcspn(name, "0123456789"), NULL, 10);
     const uint64_t n_done = run->resumed ? cz_ckpt_step(run->resumed) : 0;
     return strcmp(cz_step_tag(step).text, name) == 0 && step > n_done &&
-           step <= run->recipe.total_steps;
+           step <= run->resolved.total_steps;
 }
 
 static cz_status check_tag(const guard *g, size_t index, cz_error *err)

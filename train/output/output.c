@@ -168,7 +168,7 @@ static cz_status move_previous_logs(const cz_output *output, const char *suffix,
 {
     const cz_fs *fs = cz_system_fs();
     for (size_t i = 0; i < CZ_LENGTH(log_names); i++) {
-        const cz_path previous = log_path(output, i, CZ_JOURNAL_PREVIOUS);
+        const cz_path previous = log_path(output, i, CZ_METRICS_LOG_PREVIOUS);
         if (!suffix)
             CZ_TRY(cz_remove_tree(fs, previous.text, err));
         else if (cz_is_file(fs, previous.text))
@@ -265,35 +265,36 @@ cz_status cz_output_open(cz_output *output, const cz_train_options *options,
 {
     output->settings = settings;
     /* A run that only evaluates adds to what is there. */
-    uint64_t first_step = CZ_JOURNAL_KEEP_ALL;
+    uint64_t first_step = CZ_METRICS_LOG_KEEP_ALL;
     if (options->do_train) {
         cz_remove_drafts(cz_system_fs(), output->dir);
         cz_tags_sweep(cz_system_fs(), output->dir);
         CZ_TRY(mark_unclaimed(output, err));
         first_step = output->continues ? n_steps + 1 : 0;
-        CZ_TRY(cz_journal_open(&output->metrics, output->dir, CZ_METRICS_NAME, first_step, err));
+        CZ_TRY(
+            cz_metrics_log_open(&output->metrics, output->dir, CZ_METRICS_NAME, first_step, err));
         if (cz_reports_to_tensorboard(options))
             CZ_TRY(open_board(output, options->logging_dir, first_step, err));
         if (output->continues && is_finished && options->do_eval)
             first_step = n_steps;
     }
-    return cz_journal_open(&output->eval_metrics, output->dir, CZ_EVAL_METRICS_NAME, first_step,
-                           err);
+    return cz_metrics_log_open(&output->eval_metrics, output->dir, CZ_EVAL_METRICS_NAME, first_step,
+                               err);
 }
 
 cz_status cz_output_sync(const cz_output *output, cz_error *err)
 {
-    CZ_TRY(cz_journal_sync(&output->metrics, err));
-    return cz_journal_sync(&output->eval_metrics, err);
+    CZ_TRY(cz_metrics_log_sync(&output->metrics, err));
+    return cz_metrics_log_sync(&output->eval_metrics, err);
 }
 
 cz_status cz_output_close(cz_output *output, cz_error *err)
 {
     const cz_status board_status = cz_board_close(output->board, err);
     output->board = NULL;
-    cz_status status = cz_journal_close(&output->metrics, err);
+    cz_status status = cz_metrics_log_close(&output->metrics, err);
     status = status != CZ_OK ? status : board_status;
-    const cz_status eval_status = cz_journal_close(&output->eval_metrics, err);
+    const cz_status eval_status = cz_metrics_log_close(&output->eval_metrics, err);
     return eval_status != CZ_OK ? eval_status : status;
 }
 
@@ -351,13 +352,13 @@ cz_status cz_output_claim(cz_output *output, const char *tag, cz_error *err)
 
 cz_status cz_output_metrics(cz_output *output, const char *line, cz_error *err)
 {
-    CZ_TRY(cz_journal_append(&output->metrics, line, err));
+    CZ_TRY(cz_metrics_log_append(&output->metrics, line, err));
     return cz_board_add(output->board, "train", line, err);
 }
 
 cz_status cz_output_evaluation(cz_output *output, const char *line, cz_error *err)
 {
-    CZ_TRY(cz_journal_append(&output->eval_metrics, line, err));
+    CZ_TRY(cz_metrics_log_append(&output->eval_metrics, line, err));
     return cz_board_add(output->board, "eval", line, err);
 }
 

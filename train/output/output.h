@@ -23,8 +23,8 @@ typedef struct cz_output {
     bool overwrites;             /* It holds another. */
     bool has_overwritten;        /* It still holds what is left of one. */
     bool is_claimed;             /* This run has committed something to it. */
-    cz_journal metrics;
-    cz_journal eval_metrics;
+    cz_metrics_log metrics;
+    cz_metrics_log eval_metrics;
     cz_file *board; /* TensorBoard's events, or NULL. */
 } cz_output;
 

@@ -84,7 +84,7 @@ static void describe_memory(const cz_run *run, const cz_engine_info *info)
     if (!run->options->do_train)
         return;
 
-    const size_t plain_nbytes = info->numel * cz_trainable_element_nbytes(&run->recipe.settings);
+    const size_t plain_nbytes = info->numel * cz_trainable_element_nbytes(&run->resolved.settings);
     if (nbytes < plain_nbytes && run->inputs.split.n_cuts == 0)
         cz_log_message(run->log, CZ_LOG_INFO,
                        "         instead of %s with nothing sharded or frozen: %.0f%% saved",
@@ -150,9 +150,9 @@ static void describe_ranks(const cz_run *run)
 {
     const cz_split *split = &run->inputs.split;
     const size_t n_threads = cz_thread_count();
-    const size_t n_micro_batches = run->recipe.settings.accumulation_steps;
+    const size_t n_micro_batches = run->resolved.settings.accumulation_steps;
     cz_log_message(run->log, CZ_LOG_INFO, "ranks:   %zu in ZeRO stage %d, with %zu thread%s each",
-                   run->n_ranks, run->recipe.settings.stage, n_threads, plural(n_threads));
+                   run->n_ranks, run->resolved.settings.stage, n_threads, plural(n_threads));
     if (split->n_cuts == 0)
         return;
     cz_log_message(run->log, CZ_LOG_INFO,
@@ -174,7 +174,7 @@ static void describe_ranks(const cz_run *run)
 cz_status cz_run_summarize(const cz_run *run, cz_error *err)
 {
     const cz_train_options *options = run->options;
-    const cz_recipe *recipe = &run->recipe;
+    const cz_resolved_args *resolved = &run->resolved;
     const cz_engine_info info = cz_run_engine_info(run);
 
     cz_log_message(run->log, CZ_LOG_INFO, "model:   %s, %s parameters in %s, as a %s",
@@ -193,8 +193,8 @@ cz_status cz_run_summarize(const cz_run *run, cz_error *err)
     CZ_TRY(describe_peak(run, err));
     if (options->do_train)
         cz_log_message(run->log, CZ_LOG_INFO, "steps:   %zu of %zu row%s; an epoch has %zu",
-                       recipe->total_steps, recipe->step_rows, plural(recipe->step_rows),
-                       recipe->steps_per_epoch);
+                       resolved->total_steps, resolved->step_rows, plural(resolved->step_rows),
+                       resolved->steps_per_epoch);
     CZ_TRY(cz_run_describe_saving(run, err));
     if (run->resumed)
         cz_log_message(run->log, CZ_LOG_INFO, "resumes: %s, after step %zu",

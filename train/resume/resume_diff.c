@@ -28,7 +28,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
     const cz_train_options *options = run->options;
     const cz_label n_ranks = cz_count_text(run->n_ranks);
     const cz_label n_stages = cz_count_text(options->pipeline_stages);
-    const cz_label n_steps = cz_count_text(run->recipe.length);
+    const cz_label n_steps = cz_count_text(run->resolved.length);
     const cz_label seed = cz_count_text(options->seed);
     const cz_label length = cz_count_text(options->max_seq_length);
     const cz_label masked = cz_double_text(options->mlm_probability);
@@ -57,9 +57,9 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
 
 bool cz_run_asks_anew(const cz_run *run)
 {
-    const char *length = cJSON_GetStringValue(cz_json_get(run->position.saved_choices, LENGTH_KEY));
-    return !length || strcmp(length, cz_count_text(run->recipe.length).text) != 0 ||
-           run->resumed->run.weight_dtype != run->recipe.settings.weight_dtype;
+    const char *length = cJSON_GetStringValue(cz_json_get(run->state.saved_choices, LENGTH_KEY));
+    return !length || strcmp(length, cz_count_text(run->resolved.length).text) != 0 ||
+           run->resumed->run.weight_dtype != run->resolved.settings.weight_dtype;
 }
 
 /* Room for a key's path or its value. What is longer is cut. */
@@ -224,17 +224,17 @@ static const char *find_late_request(const cz_run *run, const comparison *now)
     static const char *const choice_keys[] = {"--mlm_probability", "--lora_dropout", "--seed",
                                               NULL};
     static const char *const config_keys[] = {"scheduler", "optimizer", "gradient_clipping", NULL};
-    const cz_position *position = &run->position;
-    const bool has_other_length = find_change(position->saved_choices, now->choices, length_key);
+    const cz_trainer_state *state = &run->state;
+    const bool has_other_length = find_change(state->saved_choices, now->choices, length_key);
     if (run->has_other_rows)
         return "other rows";
-    if (has_other_length && cz_run_counted_steps(run) > run->recipe.length)
+    if (has_other_length && cz_run_counted_steps(run) > run->resolved.length)
         return "a shorter run";
     if (now->has_other_frozen)
         return "other frozen tensors";
     if (now->has_other_model)
         return "another config.json";
-    const char *key = find_change(position->saved_choices, now->choices, choice_keys);
+    const char *key = find_change(state->saved_choices, now->choices, choice_keys);
     return key ? key
                : find_change(run->resumed->config, now->config, config_keys + has_other_length);
 }
@@ -253,7 +253,7 @@ static cz_status refuse_late(const cz_run *run, const char *request, cz_error *e
 static void compare_choices(const cz_run *run, const cJSON *now)
 {
     for (const cJSON *member = now->child; member; member = member->next) {
-        const cJSON *saved = cz_json_get(run->position.saved_choices, member->string);
+        const cJSON *saved = cz_json_get(run->state.saved_choices, member->string);
         if (saved)
             compare_member(run->log, "", 0, member->string, saved, member);
     }
@@ -268,14 +268,14 @@ cz_status cz_run_report_changes(const cz_run *run, cz_error *err)
 {
     if (!run->resumed || !run->options->do_train)
         return CZ_OK;
-    const bool is_finished = cz_ckpt_step(run->resumed) >= run->recipe.total_steps;
+    const bool is_finished = cz_ckpt_step(run->resumed) >= run->resolved.total_steps;
     comparison now = {0};
     cz_status status;
 
     CZ_TRY(compare_frozen_sets(run, &now.has_other_frozen, err));
-    if (run->position.is_foreign)
+    if (run->state.is_foreign)
         return is_finished ? refuse_late(run, NULL, err) : CZ_OK;
-    CZ_TRY(parse_own(run->position.choices.data, &now.choices, err));
+    CZ_TRY(parse_own(run->state.choices.data, &now.choices, err));
     CZ_TRY_CLEANUP(parse_own(cz_run_engine_info(run).config, &now.config, err));
     compare_choices(run, now.choices);
     compare_objects(run->log, "the config's ", 0, run->resumed->config, now.config);

@@ -119,8 +119,8 @@ static cz_status append_arguments(const cz_value *arguments, cz_string *json, cz
                        json, err);
 }
 
-cz_status cz_heritage_from_trainer(const char *dir, const cJSON *state, cz_string *json,
-                                   cz_error *err)
+cz_status cz_resumed_args_from_trainer(const char *dir, const cJSON *state, cz_string *json,
+                                       cz_error *err)
 {
     const cz_fs *fs = cz_system_fs();
     char *path = NULL;
@@ -144,14 +144,14 @@ cleanup:
 }
 
 /* The Trainer's run keeps its length, unless a flag asks for another. */
-static cz_status inherit_length(const cJSON *heritage, cz_train_options *options, cz_string *taken,
-                                cz_error *err)
+static cz_status inherit_length(const cJSON *resumed_args, cz_train_options *options,
+                                cz_string *taken, cz_error *err)
 {
-    const double n_epochs = cJSON_GetNumberValue(cz_json_get(heritage, "num_train_epochs"));
+    const double n_epochs = cJSON_GetNumberValue(cz_json_get(resumed_args, "num_train_epochs"));
     const bool has_other_epochs = options->given.num_train_epochs && !isnan(n_epochs) &&
                                   options->num_train_epochs != n_epochs;
     size_t max_steps = 0;
-    cz_json_size(cz_json_get(heritage, "max_steps"), &max_steps);
+    cz_json_size(cz_json_get(resumed_args, "max_steps"), &max_steps);
     if (max_steps == 0 || options->max_steps > 0 || has_other_epochs)
         return CZ_OK;
     options->max_steps = (int64_t)max_steps;
@@ -169,10 +169,10 @@ static bool is_given(const cz_train_options *options, const number_option *optio
     return *(const bool *)((const char *)given + option->given_offset);
 }
 
-static cz_status inherit_number(const cJSON *heritage, const number_option *option,
+static cz_status inherit_number(const cJSON *resumed_args, const number_option *option,
                                 cz_train_options *options, cz_string *taken, cz_error *err)
 {
-    const double number = cJSON_GetNumberValue(cz_json_get(heritage, option->name));
+    const double number = cJSON_GetNumberValue(cz_json_get(resumed_args, option->name));
     void *field = (char *)options + option->offset;
     const double before = option->is_count ? (double)*(size_t *)field : *(double *)field;
     const bool is_outranked = field == &options->num_train_epochs && options->max_steps > 0;
@@ -186,20 +186,20 @@ static cz_status inherit_number(const cJSON *heritage, const number_option *opti
 }
 
 /* It belongs to the Trainer's batch size. */
-static cz_status inherit_split_batches(const cJSON *heritage, cz_train_options *options,
+static cz_status inherit_split_batches(const cJSON *resumed_args, cz_train_options *options,
                                        cz_string *taken, cz_error *err)
 {
-    if (!cJSON_IsTrue(cz_json_get(heritage, "split_batches")) ||
+    if (!cJSON_IsTrue(cz_json_get(resumed_args, "split_batches")) ||
         options->given.per_device_train_batch_size)
         return CZ_OK;
     options->split_batches = true;
     return cz_string_format(taken, err, " --split_batches");
 }
 
-static cz_status inherit_schedule(const cJSON *heritage, cz_train_options *options,
+static cz_status inherit_schedule(const cJSON *resumed_args, cz_train_options *options,
                                   cz_string *taken, cz_error *err)
 {
-    const char *name = cJSON_GetStringValue(cz_json_get(heritage, "lr_scheduler_type"));
+    const char *name = cJSON_GetStringValue(cz_json_get(resumed_args, "lr_scheduler_type"));
     if (!name || options->given.lr_scheduler_type)
         return CZ_OK;
     for (const cz_choice *choice = cz_key_of(CZ_KEY_SCHEDULER_TYPE)->choices; choice->name;
@@ -218,11 +218,11 @@ static cz_status inherit_schedule(const cJSON *heritage, cz_train_options *optio
 }
 
 /* They belong to the Trainer's type of schedule, and it ignores them for a constant rate. */
-static cz_status inherit_keywords(const cJSON *heritage, cz_train_options *options,
+static cz_status inherit_keywords(const cJSON *resumed_args, cz_train_options *options,
                                   cz_string *taken, cz_error *err)
 {
-    const char *name = cJSON_GetStringValue(cz_json_get(heritage, "lr_scheduler_type"));
-    const char *text = cJSON_GetStringValue(cz_json_get(heritage, "lr_scheduler_kwargs"));
+    const char *name = cJSON_GetStringValue(cz_json_get(resumed_args, "lr_scheduler_type"));
+    const char *text = cJSON_GetStringValue(cz_json_get(resumed_args, "lr_scheduler_kwargs"));
     if (!name || !text || options->lr_scheduler_kwargs || cz_starts_with(name, "constant") ||
         strcmp(name, cz_choice_name(CZ_KEY_SCHEDULER_TYPE, (int)options->lr_scheduler_type)) != 0)
         return CZ_OK;
@@ -239,49 +239,49 @@ static cz_status parse(const char *json, cJSON **out, cz_error *err)
     return cz_json_parse(json, strlen(json), "the Trainer's arguments", 1, out, err);
 }
 
-cz_status cz_heritage_batch(const char *json, size_t n_ranks, size_t *n_batches,
-                            size_t *n_accumulated, cz_error *err)
+cz_status cz_resumed_args_batch(const char *json, size_t n_ranks, size_t *n_batches,
+                                size_t *n_accumulated, cz_error *err)
 {
-    cJSON *heritage = NULL;
-    CZ_TRY(parse(json, &heritage, err));
-    *n_batches = cJSON_IsTrue(cz_json_get(heritage, "split_batches")) ? 1 : n_ranks;
+    cJSON *resumed_args = NULL;
+    CZ_TRY(parse(json, &resumed_args, err));
+    *n_batches = cJSON_IsTrue(cz_json_get(resumed_args, "split_batches")) ? 1 : n_ranks;
     *n_accumulated = 0;
-    cz_json_size(cz_json_get(heritage, "gradient_accumulation_steps"), n_accumulated);
-    cJSON_Delete(heritage);
+    cz_json_size(cz_json_get(resumed_args, "gradient_accumulation_steps"), n_accumulated);
+    cJSON_Delete(resumed_args);
     return CZ_OK;
 }
 
-cz_status cz_heritage_apply(const char *json, cz_train_options *options, const cz_log *log,
-                            cz_error *err)
+cz_status cz_resumed_args_apply(const char *json, cz_train_options *options, const cz_log *log,
+                                cz_error *err)
 {
-    cJSON *heritage = NULL;
+    cJSON *resumed_args = NULL;
     cz_string taken = {0};
     cz_status status;
 
-    CZ_TRY(parse(json, &heritage, err));
-    CZ_TRY_CLEANUP(inherit_length(heritage, options, &taken, err));
+    CZ_TRY(parse(json, &resumed_args, err));
+    CZ_TRY_CLEANUP(inherit_length(resumed_args, options, &taken, err));
     for (size_t i = 0; i < CZ_LENGTH(number_options); i++)
-        CZ_TRY_CLEANUP(inherit_number(heritage, &number_options[i], options, &taken, err));
-    CZ_TRY_CLEANUP(inherit_split_batches(heritage, options, &taken, err));
-    CZ_TRY_CLEANUP(inherit_schedule(heritage, options, &taken, err));
-    CZ_TRY_CLEANUP(inherit_keywords(heritage, options, &taken, err));
+        CZ_TRY_CLEANUP(inherit_number(resumed_args, &number_options[i], options, &taken, err));
+    CZ_TRY_CLEANUP(inherit_split_batches(resumed_args, options, &taken, err));
+    CZ_TRY_CLEANUP(inherit_schedule(resumed_args, options, &taken, err));
+    CZ_TRY_CLEANUP(inherit_keywords(resumed_args, options, &taken, err));
     if (taken.length > 0)
         cz_log_message(log, CZ_LOG_INFO, "defaults from the Trainer's run:%s", taken.data);
 
 cleanup:
     free(taken.data);
-    cJSON_Delete(heritage);
+    cJSON_Delete(resumed_args);
     return status;
 }
 
-cz_status cz_heritage_check(const char *json, const cz_recipe *recipe, cz_error *err)
+cz_status cz_resumed_args_check(const char *json, const cz_resolved_args *resolved, cz_error *err)
 {
-    if (recipe->options->given.lr_scheduler_type || !recipe->options->do_train ||
-        cz_schedule_is_deepspeed(recipe->settings.schedule.type))
+    if (resolved->options->given.lr_scheduler_type || !resolved->options->do_train ||
+        cz_schedule_is_deepspeed(resolved->settings.schedule.type))
         return CZ_OK;
-    cJSON *heritage = NULL;
-    CZ_TRY(parse(json, &heritage, err));
-    const char *name = cJSON_GetStringValue(cz_json_get(heritage, "deepspeed_schedule"));
+    cJSON *resumed_args = NULL;
+    CZ_TRY(parse(json, &resumed_args, err));
+    const char *name = cJSON_GetStringValue(cz_json_get(resumed_args, "deepspeed_schedule"));
     cz_status status = CZ_OK;
     if (name)
         status =
@@ -290,6 +290,6 @@ cz_status cz_heritage_check(const char *json, const cz_recipe *recipe, cz_error 
                     "config with --deepspeed, or choose another schedule with "
                     "--lr_scheduler_type",
                     name);
-    cJSON_Delete(heritage);
+    cJSON_Delete(resumed_args);
     return status;
 }

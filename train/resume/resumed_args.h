@@ -8,20 +8,20 @@
 #include "train/log.h"
 
 /* Appends a heritage, as a JSON object, from the Trainer's folder and its trainer_state.json. */
-cz_status cz_heritage_from_trainer(const char *dir, const cJSON *state, cz_string *json,
-                                   cz_error *err);
+cz_status cz_resumed_args_from_trainer(const char *dir, const cJSON *state, cz_string *json,
+                                       cz_error *err);
 
 /* The batches that the Trainer's `n_ranks` took at a time, and how often in a step: 0 if unknown.
  */
-cz_status cz_heritage_batch(const char *json, size_t n_ranks, size_t *n_batches,
-                            size_t *n_accumulated, cz_error *err);
+cz_status cz_resumed_args_batch(const char *json, size_t n_ranks, size_t *n_batches,
+                                size_t *n_accumulated, cz_error *err);
 
 /* Changes the options that were not given, and logs which. */
-cz_status cz_heritage_apply(const char *json, cz_train_options *options, const cz_log *log,
-                            cz_error *err);
+cz_status cz_resumed_args_apply(const char *json, cz_train_options *options, const cz_log *log,
+                                cz_error *err);
 
 /* Fails if the run's schedule was in its DeepSpeed config, and the recipe has dropped it unasked.
  */
-cz_status cz_heritage_check(const char *json, const cz_recipe *recipe, cz_error *err);
+cz_status cz_resumed_args_check(const char *json, const cz_resolved_args *resolved, cz_error *err);
 
 #endif

@@ -44,11 +44,11 @@ static cz_status note_end(cz_run *run, const cz_save_result *result, cz_status s
             cz_log_message(run->log, CZ_LOG_WARNING, "%s", fault->message);
         return note_commit(run, result, err);
     }
-    if (saves->step > 0 && run->position.best.step == saves->step)
+    if (saves->step > 0 && run->state.best.step == saves->step)
         cz_run_lose_best(run);
     cz_error_set(&saves->failure, status, "step %" PRIu64 " was not saved: %s", saves->step,
                  fault->message);
-    if (!saves->is_awaited && saves->step < run->recipe.total_steps)
+    if (!saves->is_awaited && saves->step < run->resolved.total_steps)
         cz_log_message(run->log, CZ_LOG_WARNING, "%s", saves->failure.message);
     return CZ_OK;
 }
@@ -89,15 +89,15 @@ static bool leaves_frozen_out(const cz_run *run)
 /* Collective. */
 static cz_status begin(cz_run *run, size_t keep, cz_error *err)
 {
-    char *position = NULL;
+    char *state = NULL;
     CZ_TRY(cz_comm_agree(run->comm, cz_output_sync(&run->output, err), err));
     cz_status status =
-        cz_comm_agree(run->comm, cz_position_to_json(&run->position, &position, err), err);
+        cz_comm_agree(run->comm, cz_trainer_state_to_json(&run->state, &state, err), err);
 
-    const cz_label best_tag = cz_step_tag(run->position.best.step);
+    const cz_label best_tag = cz_step_tag(run->state.best.step);
     cz_save_options options = CZ_SAVE_OPTIONS_INIT;
     options.dir = run->options->output_dir;
-    options.user_state = position;
+    options.user_state = state;
     options.attachments = run->inputs.files.files;
     options.n_attachments = run->inputs.files.count;
     options.keep = run->saves.is_ailing ? 0 : keep;
@@ -108,7 +108,7 @@ static cz_status begin(cz_run *run, size_t keep, cz_error *err)
     options.background = run->saves.has_snapshots;
     if (status == CZ_OK)
         status = cz_engine_save(run->model.engine, &options, err);
-    free(position);
+    free(state);
     return status;
 }
 
@@ -173,7 +173,7 @@ cz_status cz_run_save_would_replace(cz_run *run, bool *replaces, cz_error *err)
 
 static bool has_last_save_failed(const cz_run *run)
 {
-    return run->saves.failure.status != CZ_OK && run->saves.step >= run->recipe.total_steps;
+    return run->saves.failure.status != CZ_OK && run->saves.step >= run->resolved.total_steps;
 }
 
 cz_status cz_run_check_last_save(const cz_run *run, cz_error *err)
@@ -208,14 +208,14 @@ cz_status cz_run_judge_last_save(const cz_run *run, cz_status status, cz_error *
 /* The most tags that the run will add to those in its folder, at one time. */
 static size_t count_new_tags(const cz_run *run)
 {
-    const cz_recipe *recipe = &run->recipe;
+    const cz_resolved_args *resolved = &run->resolved;
     const size_t n_done = cz_run_engine_info(run).n_steps;
-    const size_t interval = recipe->save_interval;
+    const size_t interval = resolved->save_interval;
     const size_t limit = run->options->save_total_limit;
-    if (run->options->save_strategy == CZ_STRATEGY_NO || n_done >= recipe->total_steps)
+    if (run->options->save_strategy == CZ_STRATEGY_NO || n_done >= resolved->total_steps)
         return 0;
     const size_t n_saves =
-        1 + (interval > 0 ? (recipe->total_steps - 1) / interval - n_done / interval : 0);
+        1 + (interval > 0 ? (resolved->total_steps - 1) / interval - n_done / interval : 0);
     if (limit == 0 || limit >= n_saves)
         return n_saves;
 

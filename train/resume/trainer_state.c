@@ -19,18 +19,18 @@
 #define MAX_EPOCHS 1e15
 #define MAX_BATCH_ROWS 1000000000
 
-void cz_position_clear(cz_position *position)
+void cz_trainer_state_clear(cz_trainer_state *state)
 {
-    cJSON_Delete(position->saved_choices);
-    free(position->best_dir.data);
-    free(position->choices.data);
-    free(position->heritage.data);
-    *position = (cz_position){0};
+    cJSON_Delete(state->saved_choices);
+    free(state->best_dir.data);
+    free(state->choices.data);
+    free(state->resumed_args.data);
+    *state = (cz_trainer_state){0};
 }
 
-static cz_status append_best(const cz_position *position, cz_string *json, cz_error *err)
+static cz_status append_best(const cz_trainer_state *state, cz_string *json, cz_error *err)
 {
-    const cz_best *best = &position->best;
+    const cz_best *best = &state->best;
     if (best->step == 0)
         return CZ_OK;
     CZ_TRY(cz_string_format(json, err,
@@ -39,9 +39,9 @@ static cz_status append_best(const cz_position *position, cz_string *json, cz_er
                             best->step, cz_double_text(best->epoch).text,
                             cz_double_text(best->value).text, best->data));
     CZ_TRY(cz_json_quote(json, best->metric.text, err));
-    if (position->best_dir.length > 0) {
+    if (state->best_dir.length > 0) {
         CZ_TRY(cz_string_format(json, err, ", \"dir\": "));
-        CZ_TRY(cz_json_quote(json, position->best_dir.data, err));
+        CZ_TRY(cz_json_quote(json, state->best_dir.data, err));
     }
     return cz_string_format(json, err, "}");
 }
@@ -64,18 +64,18 @@ static void read_best(const cJSON *json, cz_best *out)
     snprintf(out->metric.text, sizeof out->metric.text, "%s", metric);
 }
 
-static cz_status append_progress(const cz_position *position, cz_string *json, cz_error *err)
+static cz_status append_progress(const cz_trainer_state *state, cz_string *json, cz_error *err)
 {
     return cz_string_format(json, err,
                             ", \"base\": \"%016" PRIx64 "\", \"nominal_rows\": %zu, "
                             "\"nominal_epoch_steps\": %zu, \"nominal_steps\": %zu, "
                             "\"is_nominal\": %s",
-                            position->base, position->nominal_rows, position->nominal_epoch_steps,
-                            position->n_nominal_steps, position->is_nominal ? "true" : "false");
+                            state->base, state->nominal_rows, state->nominal_epoch_steps,
+                            state->n_nominal_steps, state->is_nominal ? "true" : "false");
 }
 
 /* A tag without these keys is of a run that counted every step as one. */
-static void read_progress(const cz_ckpt *ckpt, const cJSON *json, cz_position *out)
+static void read_progress(const cz_ckpt *ckpt, const cJSON *json, cz_trainer_state *out)
 {
     out->base = read_hash(json, "base");
     if (!cz_json_size(cz_json_get(json, "nominal_rows"), &out->nominal_rows))
@@ -87,29 +87,29 @@ static void read_progress(const cz_ckpt *ckpt, const cJSON *json, cz_position *o
 }
 
 /* The hashes and the loss are strings, since a JSON number holds neither 64 bits nor a NaN. */
-cz_status cz_position_to_json(const cz_position *position, char **out, cz_error *err)
+cz_status cz_trainer_state_to_json(const cz_trainer_state *state, char **out, cz_error *err)
 {
     cz_string json = {0};
     cz_status status = cz_string_format(
         &json, err,
         "{\"epoch\": %zu, \"rows_done\": %zu, \"data_order\": \"%016" PRIx64 "\", "
         "\"loss_sum\": \"%s\", \"losses\": %zu, \"source_dtype\": \"%s\", \"heritage\": ",
-        position->epoch, position->n_rows_done, position->data_order,
-        cz_double_text(position->loss_sum).text, position->n_losses,
-        cz_dtype_name(position->source_dtype));
+        state->epoch, state->n_rows_done, state->data_order, cz_double_text(state->loss_sum).text,
+        state->n_losses, cz_dtype_name(state->source_dtype));
     if (status == CZ_OK)
-        status = cz_json_quote(&json, position->heritage.data ? position->heritage.data : "", err);
+        status =
+            cz_json_quote(&json, state->resumed_args.data ? state->resumed_args.data : "", err);
     if (status == CZ_OK)
-        status = append_progress(position, &json, err);
+        status = append_progress(state, &json, err);
     if (status == CZ_OK)
-        status = append_best(position, &json, err);
+        status = append_best(state, &json, err);
     if (status == CZ_OK)
-        status = cz_string_format(&json, err, ", \"choices\": %s}", position->choices.data);
+        status = cz_string_format(&json, err, ", \"choices\": %s}", state->choices.data);
     *out = json.data;
     return status;
 }
 
-static bool read_fields(const cJSON *json, cz_position *out)
+static bool read_fields(const cJSON *json, cz_trainer_state *out)
 {
     const char *data_order = cJSON_GetStringValue(cz_json_get(json, "data_order"));
     const char *loss_sum = cJSON_GetStringValue(cz_json_get(json, "loss_sum"));
@@ -126,17 +126,17 @@ static bool read_fields(const cJSON *json, cz_position *out)
            cz_dtype_is_float(out->source_dtype);
 }
 
-static cz_status read_own(const cz_ckpt *ckpt, cz_position *out, cz_error *err)
+static cz_status read_own(const cz_ckpt *ckpt, cz_trainer_state *out, cz_error *err)
 {
     const char *text = cz_ckpt_user_state(ckpt);
     cJSON *json = NULL;
     cz_json_parse(text, strlen(text), "", 1, &json, NULL);
-    const char *heritage = cJSON_GetStringValue(cz_json_get(json, "heritage"));
+    const char *resumed_args = cJSON_GetStringValue(cz_json_get(json, "heritage"));
     out->saved_choices = cJSON_DetachItemFromObjectCaseSensitive(json, "choices");
     read_progress(ckpt, json, out);
     cz_status status;
-    if (heritage && read_fields(json, out))
-        status = cz_string_format(&out->heritage, err, "%s", heritage);
+    if (resumed_args && read_fields(json, out))
+        status = cz_string_format(&out->resumed_args, err, "%s", resumed_args);
     else
         status =
             cz_fail(err, CZ_ERR_FORMAT,
@@ -170,7 +170,7 @@ static cz_status read_schedule_position(cz_ckpt *ckpt, cz_error *err)
 }
 
 static cz_status read_trainer_state(const cJSON *state, const char *path, cz_ckpt *ckpt,
-                                    cz_position *out, cz_error *err)
+                                    cz_trainer_state *out, cz_error *err)
 {
     size_t n_steps = 0;
     if (!cz_json_size(cz_json_get(state, "global_step"), &n_steps))
@@ -185,8 +185,9 @@ static cz_status read_trainer_state(const cJSON *state, const char *path, cz_ckp
     out->has_foreign_best = cJSON_IsString(cz_json_get(state, "best_model_checkpoint"));
     size_t n_batches = 0;
     size_t n_accumulated = 0;
-    CZ_TRY(cz_heritage_from_trainer(ckpt->files_dir, state, &out->heritage, err));
-    CZ_TRY(cz_heritage_batch(out->heritage.data, ckpt->n_ranks, &n_batches, &n_accumulated, err));
+    CZ_TRY(cz_resumed_args_from_trainer(ckpt->files_dir, state, &out->resumed_args, err));
+    CZ_TRY(cz_resumed_args_batch(out->resumed_args.data, ckpt->n_ranks, &n_batches, &n_accumulated,
+                                 err));
     const double n_epochs = cJSON_GetNumberValue(cz_json_get(state, "epoch"));
     size_t batch_rows = 0;
     if (n_epochs >= 0 && n_epochs <= MAX_EPOCHS &&
@@ -198,7 +199,7 @@ static cz_status read_trainer_state(const cJSON *state, const char *path, cz_ckp
     return CZ_OK;
 }
 
-static cz_status read_foreign(cz_ckpt *ckpt, cz_position *out, cz_error *err)
+static cz_status read_foreign(cz_ckpt *ckpt, cz_trainer_state *out, cz_error *err)
 {
     char *path = NULL;
     cJSON *state = NULL;
@@ -217,24 +218,24 @@ cleanup:
     return status;
 }
 
-cz_status cz_position_from_ckpt(cz_ckpt *ckpt, cz_position *out, cz_error *err)
+cz_status cz_trainer_state_from_ckpt(cz_ckpt *ckpt, cz_trainer_state *out, cz_error *err)
 {
     return ckpt->format == CZ_CKPT_NATIVE ? read_own(ckpt, out, err) : read_foreign(ckpt, out, err);
 }
 
-void cz_position_settle(cz_position *position, uint64_t n_steps, size_t n_rows, size_t step_rows)
+void cz_trainer_state_settle(cz_trainer_state *state, uint64_t n_steps, size_t n_rows,
+                             size_t step_rows)
 {
-    position->n_nominal_steps = n_steps;
-    const size_t batch_rows =
-        position->foreign_batch_rows ? position->foreign_batch_rows : step_rows;
+    state->n_nominal_steps = n_steps;
+    const size_t batch_rows = state->foreign_batch_rows ? state->foreign_batch_rows : step_rows;
     const size_t batches_per_epoch = cz_divide_up(n_rows, batch_rows);
     size_t n_batches = n_steps % batches_per_epoch;
-    position->epoch = n_steps / batches_per_epoch;
-    if (position->foreign_batch_rows) {
+    state->epoch = n_steps / batches_per_epoch;
+    if (state->foreign_batch_rows) {
         double whole = 0;
-        const double part = modf(position->n_foreign_epochs, &whole);
+        const double part = modf(state->n_foreign_epochs, &whole);
         n_batches = (size_t)round(part * (double)batches_per_epoch);
-        position->epoch = (size_t)whole + n_batches / batches_per_epoch;
+        state->epoch = (size_t)whole + n_batches / batches_per_epoch;
     }
-    position->n_rows_done = n_batches % batches_per_epoch * batch_rows;
+    state->n_rows_done = n_batches % batches_per_epoch * batch_rows;
 }

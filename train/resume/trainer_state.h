@@ -16,11 +16,11 @@ typedef struct cz_best {
 } cz_best;
 
 /* Start it zeroed, and clear it also after a failure. */
-typedef struct cz_position {
+typedef struct cz_trainer_state {
     size_t epoch;
     size_t n_rows_done;  /* Of this epoch. */
     uint64_t data_order; /* Changes with the training rows, and with their order. */
-    /* See cz_recipe. The first two are 0 where a checkpoint does not say. */
+    /* See cz_resolved_args. The first two are 0 where a checkpoint does not say. */
     size_t nominal_rows;
     size_t nominal_epoch_steps;
     size_t n_nominal_steps;
@@ -32,8 +32,8 @@ typedef struct cz_position {
     cz_best best;
     /* Empty, or the folder of the best tag, where that is another run's that this one continues. */
     cz_string best_dir;
-    cz_dtype source_dtype; /* Of the model from which the run started. */
-    cz_string heritage;    /* Empty, or see train/resume/resumed_args.h. */
+    cz_dtype source_dtype;  /* Of the model from which the run started. */
+    cz_string resumed_args; /* Empty, or see train/resume/resumed_args.h. */
     /* What cz_run_record_choices() gives now, and what it gave in the run that saved. */
     cz_string choices;
     struct cJSON *saved_choices;
@@ -44,17 +44,18 @@ typedef struct cz_position {
     bool has_foreign_best;
     double n_foreign_epochs;
     size_t foreign_batch_rows;
-} cz_position;
+} cz_trainer_state;
 
-void cz_position_clear(cz_position *position);
+void cz_trainer_state_clear(cz_trainer_state *state);
 
 /* The caller frees `*out`. */
-cz_status cz_position_to_json(const cz_position *position, char **out, cz_error *err);
+cz_status cz_trainer_state_to_json(const cz_trainer_state *state, char **out, cz_error *err);
 
 /* In the Trainer's folder, its count of steps also replaces the checkpoint's. */
-cz_status cz_position_from_ckpt(cz_ckpt *ckpt, cz_position *out, cz_error *err);
+cz_status cz_trainer_state_from_ckpt(cz_ckpt *ckpt, cz_trainer_state *out, cz_error *err);
 
 /* Puts a foreign position as far into data of `n_rows` as its run had come. */
-void cz_position_settle(cz_position *position, uint64_t n_steps, size_t n_rows, size_t step_rows);
+void cz_trainer_state_settle(cz_trainer_state *state, uint64_t n_steps, size_t n_rows,
+                             size_t step_rows);
 
 #endif

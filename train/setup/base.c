@@ -84,11 +84,11 @@ static bool is_runs_own_folder(const cz_run *run)
 /* Without a fingerprint, only frozen weights tell what a checkpoint began with. */
 static cz_status compare_base(const cz_run *run, cz_table *base, cz_error *err)
 {
-    const bool has_fingerprint = run->position.base != 0;
+    const bool has_fingerprint = run->state.base != 0;
     cz_listing differing = {0};
     uint64_t found = 0;
     CZ_TRY(fingerprint(&run->inputs.tensors, base, &found, err));
-    if (has_fingerprint ? found == run->position.base : run->resumed->run.froze_trained)
+    if (has_fingerprint ? found == run->state.base : run->resumed->run.froze_trained)
         return CZ_OK;
     CZ_TRY(list_differing(run, base, !has_fingerprint, &differing, err));
     if (differing.count == 0 || is_runs_own_folder(run))
@@ -104,11 +104,11 @@ static cz_status compare_base(const cz_run *run, cz_table *base, cz_error *err)
 static cz_status check_base(cz_run *run, cz_error *err)
 {
     if (!run->resumed && run->options->config_name)
-        run->position.base = RANDOM_BASE;
+        run->state.base = RANDOM_BASE;
     if (run->options->config_name)
         return CZ_OK;
     if (!run->resumed)
-        return fingerprint(&run->inputs.tensors, run->inputs.weights, &run->position.base, err);
+        return fingerprint(&run->inputs.tensors, run->inputs.weights, &run->state.base, err);
     cz_table *base = NULL;
     CZ_TRY(cz_inputs_open_base(&run->inputs, &base, err));
     const cz_status status = base ? compare_base(run, base, err) : CZ_OK;
@@ -119,14 +119,14 @@ static cz_status check_base(cz_run *run, cz_error *err)
 cz_status cz_run_check_base(cz_run *run, cz_error *err)
 {
     CZ_TRY(cz_comm_agree(run->comm, run->rank == 0 ? check_base(run, err) : CZ_OK, err));
-    return cz_comm_broadcast(run->comm, &run->position.base, sizeof run->position.base, 0, err);
+    return cz_comm_broadcast(run->comm, &run->state.base, sizeof run->state.base, 0, err);
 }
 
 static bool ever_trains(const cz_run *run, size_t tensor)
 {
     const cz_freezing *freezing = &run->inputs.freezing;
     for (size_t phase = 0; phase < freezing->n_phases; phase++) {
-        if (freezing->steps[phase] < run->recipe.length && !cz_frozen_in(freezing, phase)[tensor])
+        if (freezing->steps[phase] < run->resolved.length && !cz_frozen_in(freezing, phase)[tensor])
             return true;
     }
     return false;

@@ -10,7 +10,7 @@
 static cz_status create_ops(cz_run *run, cz_error *err)
 {
     const cz_gpu *gpu = run->gpu;
-    const cz_dtype dtype = run->recipe.settings.weight_dtype;
+    const cz_dtype dtype = run->resolved.settings.weight_dtype;
     if (!gpu)
         return cz_cpu_ops_create(dtype, &run->ops, err);
     if (dtype == CZ_BF16 && gpu->info.capability < CZ_BF16_CAPABILITY)
@@ -54,12 +54,12 @@ static cz_batch_size largest_eval_batch(const cz_run *run)
 
 cz_workload cz_run_workload(const cz_run *run)
 {
-    const cz_settings *settings = &run->recipe.settings;
+    const cz_settings *settings = &run->resolved.settings;
     return (cz_workload){
         .inputs = &run->inputs,
         .params = run->params,
         .settings = *settings,
-        .n_steps = run->recipe.length,
+        .n_steps = run->resolved.length,
         .stage = cz_comm_stage(run->comm),
         .n_ranks = run->n_replicas,
         .n_threads = cz_thread_count(),
@@ -123,7 +123,7 @@ cz_status cz_run_prepare_model(cz_run *run, cz_error *err)
     };
     cz_split_apply(&run->inputs.split, cz_comm_stage(run->comm), &run->model);
     size_t gpu_nbytes = 0;
-    cz_status status = cz_inputs_declare(&run->inputs, run->recipe.decay_all, &run->params, err);
+    cz_status status = cz_inputs_declare(&run->inputs, run->resolved.decay_all, &run->params, err);
     if (status == CZ_OK)
         status = measure_gpu(run, &gpu_nbytes, err);
     if (status == CZ_OK && run->gpu)

@@ -55,8 +55,8 @@ static void note_moment(walk *w, cz_holdings engine)
 
 static bool unit_changes(const walk *w, size_t unit)
 {
-    const cz_span *before = &w->previous.spans[cz_span_index(unit, false)];
-    const cz_span *after = &w->plan.spans[cz_span_index(unit, false)];
+    const cz_flat_param *before = &w->previous.flats[cz_flat_index(unit, false)];
+    const cz_flat_param *after = &w->plan.flats[cz_flat_index(unit, false)];
     return before->n_tensors != after->n_tensors ||
            memcmp(before->tensors, after->tensors, after->n_tensors * sizeof(size_t)) != 0;
 }

@@ -36,7 +36,8 @@ static size_t find_child(const cz_trie_node *nodes, size_t parent, char byte)
     return child;
 }
 
-static cz_status add_to_trie(cz_added_index *index, cz_span pattern, size_t token, cz_error *err)
+static cz_status add_to_trie(cz_added_index *index, cz_text_view pattern, size_t token,
+                             cz_error *err)
 {
     CZ_TRY(
         CZ_RESERVE(index->nodes, index->nodes_capacity, index->n_nodes + pattern.nbytes + 1, err));
@@ -61,7 +62,7 @@ static cz_status add_to_trie(cz_added_index *index, cz_span pattern, size_t toke
     return CZ_OK;
 }
 
-static void forbid_cuts(cz_added_index *index, cz_span pattern, cz_added_options options,
+static void forbid_cuts(cz_added_index *index, cz_text_view pattern, cz_added_options options,
                         bool adds_prefix)
 {
     const unsigned char *bytes = (const unsigned char *)pattern.data;
@@ -80,7 +81,7 @@ cz_status cz_added_tokens_index(cz_added_tokens *added, const cz_normalizer *nor
     for (size_t i = 0; i < added->count; i++) {
         const cz_added_token *token = &added->tokens[i];
         cz_added_index *index = &added->by_kind[token->options.normalized];
-        cz_span pattern = {token->content, strlen(token->content), CZ_AT_START};
+        cz_text_view pattern = {token->content, strlen(token->content), CZ_AT_START};
         if (token->options.normalized)
             CZ_TRY_CLEANUP(cz_normalize(normalizer, buffers, &pattern, err));
         if (pattern.nbytes == 0)

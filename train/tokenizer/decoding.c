@@ -59,7 +59,7 @@ static cz_status decode_added(const cz_tokenizer *tokenizer, const cz_added_toke
                               bool is_first, cz_string *text, cz_error *err)
 {
     cz_string buffers[2] = {{0}};
-    cz_span span = {token->content, strlen(token->content), CZ_AT_START};
+    cz_text_view span = {token->content, strlen(token->content), CZ_AT_START};
     cz_status status;
     if (token->options.normalized)
         CZ_TRY_CLEANUP(cz_normalize(&tokenizer->normalizer, buffers, &span, err));

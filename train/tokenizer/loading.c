@@ -70,7 +70,7 @@ static cz_status choose_family(cz_repo *repo, cz_tokenizer_files *files, cz_erro
         name = cz_string_at(model.root, "model_type", likely_model_type(files));
         name = cz_string_at(model.root, "tokenizer_class", name);
     }
-    files->family = cz_family_named(name);
+    files->family = cz_tokenizer_class_named(name);
     cz_status status = CZ_OK;
     if (!family_fits(files))
         status = cz_refuse_in_tokenizer("in place of a tokenizer.json, this file for", name, err);

@@ -141,7 +141,8 @@ static cz_status append_changed(enum cz_step_kind kind, int32_t c, cz_string *ou
     }
 }
 
-static cz_status map_characters(enum cz_step_kind kind, cz_span span, cz_string *out, cz_error *err)
+static cz_status map_characters(enum cz_step_kind kind, cz_text_view span, cz_string *out,
+                                cz_error *err)
 {
     size_t done = 0;
     for (size_t i = 0; i < span.nbytes; i += cz_character_nbytes(span.data[i])) {
@@ -155,7 +156,7 @@ static cz_status map_characters(enum cz_step_kind kind, cz_span span, cz_string 
     return cz_string_append(out, span.data + done, span.nbytes - done, err);
 }
 
-static cz_status run_step(const cz_normalizer_step *step, cz_span span, cz_string *out,
+static cz_status run_step(const cz_normalizer_step *step, cz_text_view span, cz_string *out,
                           cz_error *err)
 {
     out->length = 0;
@@ -173,7 +174,7 @@ static cz_status run_step(const cz_normalizer_step *step, cz_span span, cz_strin
     }
 }
 
-cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_span *span,
+cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_text_view *span,
                        cz_error *err)
 {
     for (size_t i = 0; i < normalizer->n_steps && span->nbytes > 0; i++) {
@@ -196,7 +197,7 @@ static cz_status run_on_character(const cz_normalizer_step *step, int32_t charac
                                   cz_error *err)
 {
     const cz_spelling spelling = cz_spell(character);
-    return run_step(step, (cz_span){spelling.bytes, spelling.nbytes, CZ_AFTER_CUT}, out, err);
+    return run_step(step, (cz_text_view){spelling.bytes, spelling.nbytes, CZ_AFTER_CUT}, out, err);
 }
 
 cz_status cz_normalize_seam(const cz_normalizer *normalizer, cz_string buffers[2], cz_seam *seam,

@@ -41,7 +41,7 @@ cz_status cz_normalizer_lower_first(cz_normalizer *normalizer, cz_error *err);
 bool cz_normalizer_adds_prefix(const cz_normalizer *normalizer);
 
 /* Points `span` at the result, which may be empty, and may lie in one of the two buffers. */
-cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_span *span,
+cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_text_view *span,
                        cz_error *err);
 
 /* Finds whether the two sides of a seam can be normalized apart, and what the seam becomes. Only

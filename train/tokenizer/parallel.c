@@ -32,7 +32,7 @@ static cz_status can_cut(cz_tokenizer *tokenizer, cz_text text, size_t offset, b
 }
 
 typedef struct job {
-    cz_span span;
+    cz_text_view span;
     cz_token_list *list; /* Its text's. The first job of a text appends to it directly. */
     bool is_first;
     cz_token_list tokens; /* Of any other. */

@@ -39,7 +39,7 @@ struct cz_tokenizer {
     size_t n_encoders;
 };
 
-cz_status cz_encode_span(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_span span,
+cz_status cz_encode_span(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_text_view span,
                          cz_token_list *tokens, cz_error *err);
 
 /* Both are NULL for a file that is not there. */
@@ -71,7 +71,7 @@ typedef struct cz_tokenizer_files {
     cz_json_file config;      /* tokenizer_config.json */
     cz_json_file special_map; /* special_tokens_map.json */
     cz_json_file added_list;  /* added_tokens.json */
-    cz_family family;
+    cz_tokenizer_class family;
 } cz_tokenizer_files;
 
 /* These set up the normalizer, the splitters, the vocabulary and the model. */

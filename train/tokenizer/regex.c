@@ -208,7 +208,7 @@ static cz_status create_match(cz_match **out, cz_error *err)
     return CZ_OK;
 }
 
-static int find_match(const cz_regex *regex, cz_match *match, cz_span span, size_t offset)
+static int find_match(const cz_regex *regex, cz_match *match, cz_text_view span, size_t offset)
 {
     const size_t limit = BASE_MATCH_LIMIT + MATCH_LIMIT_PER_BYTE * span.nbytes;
     pcre2_set_match_limit(match->context, (uint32_t)cz_min(limit, UINT32_MAX));
@@ -218,8 +218,8 @@ static int find_match(const cz_regex *regex, cz_match *match, cz_span span, size
                                                             match->data, match->context);
 }
 
-cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_span span,
-                         cz_span_visitor *visit, void *context, cz_error *err)
+cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_text_view span,
+                         cz_text_visitor *visit, void *context, cz_error *err)
 {
     if (!*match)
         CZ_TRY(create_match(match, err));
@@ -227,14 +227,14 @@ cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_span span,
     for (size_t done = 0; done < span.nbytes;) {
         const int code = find_match(regex, *match, span, done);
         if (code == PCRE2_ERROR_NOMATCH)
-            return visit(context, cz_subspan(span, done, span.nbytes), err);
+            return visit(context, cz_text_subview(span, done, span.nbytes), err);
         if (code < 0)
             return regex_failure("run", code, err);
         const size_t begin = bounds[0];
         const size_t end = bounds[1];
         if (begin > done)
-            CZ_TRY(visit(context, cz_subspan(span, done, begin), err));
-        CZ_TRY(visit(context, cz_subspan(span, begin, end), err));
+            CZ_TRY(visit(context, cz_text_subview(span, done, begin), err));
+        CZ_TRY(visit(context, cz_text_subview(span, begin, end), err));
         done = end;
     }
     return CZ_OK;

@@ -126,7 +126,8 @@ static const cz_json_file *file_naming(const cz_tokenizer_files *files, const ch
 const char *cz_role_content(const cz_tokenizer_files *files, cz_token_role role)
 {
     const cJSON *value = cz_json_get(file_naming(files, role_keys[role])->root, role_keys[role]);
-    return value ? read_declaration(value, true).content : cz_family_token(files->family, role);
+    return value ? read_declaration(value, true).content
+                 : cz_tokenizer_class_token(files->family, role);
 }
 
 /* Leaves the token's id in `*id`, unless it is empty. */
@@ -172,7 +173,8 @@ static cz_status add_roles(gathering *g, const cz_tokenizer_files *files, int32_
         if (i >= CZ_N_TOKEN_ROLES)
             continue;
         if (!value)
-            CZ_TRY(add_default(g, cz_family_token(files->family, (cz_token_role)i), &id, err));
+            CZ_TRY(add_default(g, cz_tokenizer_class_token(files->family, (cz_token_role)i), &id,
+                               err));
         role_ids[i] = id;
     }
     return CZ_OK;

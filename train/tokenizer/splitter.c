@@ -172,7 +172,7 @@ void cz_split_scratch_clear(cz_split_scratch *scratch)
     *scratch = (cz_split_scratch){0};
 }
 
-static cz_status mark_spaces(const cz_splitter *splitter, cz_span *span, cz_string *out,
+static cz_status mark_spaces(const cz_splitter *splitter, cz_text_view *span, cz_string *out,
                              cz_error *err)
 {
     const cz_spelling *sign = &splitter->space_sign;
@@ -191,21 +191,22 @@ static cz_status mark_spaces(const cz_splitter *splitter, cz_span *span, cz_stri
     return CZ_OK;
 }
 
-static cz_status split_before(int32_t sign, cz_span span, cz_span_visitor *visit, void *context,
-                              cz_error *err)
+static cz_status split_before(int32_t sign, cz_text_view span, cz_text_visitor *visit,
+                              void *context, cz_error *err)
 {
     size_t done = 0;
     for (size_t i = 0; i < span.nbytes; i += cz_character_nbytes(span.data[i])) {
         if (i > done && cz_character_at(span.data + i) == sign) {
-            CZ_TRY(visit(context, cz_subspan(span, done, i), err));
+            CZ_TRY(visit(context, cz_text_subview(span, done, i), err));
             done = i;
         }
     }
-    return visit(context, cz_subspan(span, done, span.nbytes), err);
+    return visit(context, cz_text_subview(span, done, span.nbytes), err);
 }
 
 /* Drops spaces, and sets each punctuation mark apart. */
-static cz_status split_as_bert(cz_span span, cz_span_visitor *visit, void *context, cz_error *err)
+static cz_status split_as_bert(cz_text_view span, cz_text_visitor *visit, void *context,
+                               cz_error *err)
 {
     size_t done = 0;
     for (size_t i = 0; i < span.nbytes; i += cz_character_nbytes(span.data[i])) {
@@ -214,12 +215,13 @@ static cz_status split_as_bert(cz_span span, cz_span_visitor *visit, void *conte
         if (!is_space && !cz_bert_is_punctuation(c))
             continue;
         if (i > done)
-            CZ_TRY(visit(context, cz_subspan(span, done, i), err));
+            CZ_TRY(visit(context, cz_text_subview(span, done, i), err));
         done = i + cz_character_nbytes(span.data[i]);
         if (!is_space)
-            CZ_TRY(visit(context, cz_subspan(span, i, done), err));
+            CZ_TRY(visit(context, cz_text_subview(span, i, done), err));
     }
-    return done < span.nbytes ? visit(context, cz_subspan(span, done, span.nbytes), err) : CZ_OK;
+    return done < span.nbytes ? visit(context, cz_text_subview(span, done, span.nbytes), err)
+                              : CZ_OK;
 }
 
 /* The way from the splitter `stage` onward. */
@@ -227,11 +229,11 @@ typedef struct passage {
     const cz_splitters *splitters;
     cz_split_scratch *scratch;
     size_t stage;
-    cz_span_visitor *visit;
+    cz_text_visitor *visit;
     void *context;
 } passage;
 
-static cz_status run_stage(void *context, cz_span span, cz_error *err)
+static cz_status run_stage(void *context, cz_text_view span, cz_error *err)
 {
     const passage *p = context;
     if (p->stage == p->splitters->count)
@@ -252,8 +254,8 @@ static cz_status run_stage(void *context, cz_span span, cz_error *err)
     return split_before(cz_character_at(splitter->space_sign.bytes), span, run_stage, &onward, err);
 }
 
-cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_span span,
-                   cz_span_visitor *visit, void *context, cz_error *err)
+cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view span,
+                   cz_text_visitor *visit, void *context, cz_error *err)
 {
     passage start = {splitters, scratch, 0, visit, context};
     return run_stage(&start, span, err);

@@ -59,8 +59,8 @@ typedef struct cz_split_scratch {
 void cz_split_scratch_clear(cz_split_scratch *scratch);
 
 /* Visits the words of a span that is not empty, in order. */
-cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_span span,
-                   cz_span_visitor *visit, void *context, cz_error *err);
+cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view span,
+                   cz_text_visitor *visit, void *context, cz_error *err);
 
 typedef enum cz_seam_fate {
     CZ_SEAM_UNSURE,

@@ -12,19 +12,19 @@ typedef enum cz_span_start {
 } cz_span_start;
 
 /* Valid UTF-8. */
-typedef struct cz_span {
+typedef struct cz_text_view {
     const char *data;
     size_t nbytes;
     cz_span_start start;
-} cz_span;
+} cz_text_view;
 
 /* The bytes [begin, end). */
-static inline cz_span cz_subspan(cz_span span, size_t begin, size_t end)
+static inline cz_text_view cz_text_subview(cz_text_view span, size_t begin, size_t end)
 {
-    return (cz_span){span.data + begin, end - begin, begin == 0 ? span.start : CZ_AFTER_BREAK};
+    return (cz_text_view){span.data + begin, end - begin, begin == 0 ? span.start : CZ_AFTER_BREAK};
 }
 
 /* It is never given an empty span. */
-typedef cz_status cz_span_visitor(void *context, cz_span span, cz_error *err);
+typedef cz_status cz_text_visitor(void *context, cz_text_view span, cz_error *err);
 
 #endif

@@ -10,7 +10,7 @@
 static const struct {
     const char *class;
     const char *model_type;
-    cz_family family;
+    cz_tokenizer_class family;
 } names[] = {
     {"GPT2Tokenizer", "gpt2", CZ_FAMILY_GPT2},
     {"RobertaTokenizer", "roberta", CZ_FAMILY_ROBERTA},
@@ -29,7 +29,7 @@ static const char *const tokens[][CZ_N_TOKEN_ROLES] = {
     [CZ_FAMILY_BERT] = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
 };
 
-cz_family cz_family_named(const char *name)
+cz_tokenizer_class cz_tokenizer_class_named(const char *name)
 {
     for (size_t i = 0; i < CZ_LENGTH(names); i++) {
         /* A class may end in "Fast". */
@@ -39,7 +39,7 @@ cz_family cz_family_named(const char *name)
     return CZ_FAMILY_OTHER;
 }
 
-const char *cz_family_token(cz_family family, cz_token_role role)
+const char *cz_tokenizer_class_token(cz_tokenizer_class family, cz_token_role role)
 {
     return tokens[family][role];
 }

@@ -2,14 +2,14 @@
 #ifndef CZ_TRAIN_TOKENIZER_TOKENIZER_CLASS_H
 #define CZ_TRAIN_TOKENIZER_TOKENIZER_CLASS_H
 
-typedef enum cz_family {
+typedef enum cz_tokenizer_class {
     CZ_FAMILY_OTHER,
     CZ_FAMILY_GPT2,
     CZ_FAMILY_ROBERTA,
     CZ_FAMILY_QWEN2,
     CZ_FAMILY_LLAMA,
     CZ_FAMILY_BERT,
-} cz_family;
+} cz_tokenizer_class;
 
 /* In the order in which transformers numbers the tokens that are new. */
 typedef enum cz_token_role {
@@ -24,9 +24,9 @@ typedef enum cz_token_role {
 } cz_token_role;
 
 /* Takes a tokenizer_class or a model_type. */
-cz_family cz_family_named(const char *name);
+cz_tokenizer_class cz_tokenizer_class_named(const char *name);
 
 /* The token that has a role unless the files say otherwise, or NULL. */
-const char *cz_family_token(cz_family family, cz_token_role role);
+const char *cz_tokenizer_class_token(cz_tokenizer_class family, cz_token_role role);
 
 #endif

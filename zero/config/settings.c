@@ -1,6 +1,7 @@
 #include "zero/config/settings.h"
 
-cz_update_numbers cz_settings_numbers(const cz_settings *settings, size_t group, uint64_t n_updates)
+cz_update_numbers cz_settings_hyperparams(const cz_settings *settings, size_t group,
+                                          uint64_t n_updates)
 {
     cz_update_numbers numbers = {
         .size = sizeof numbers,

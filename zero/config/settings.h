@@ -36,8 +36,8 @@ typedef struct cz_settings {
 } cz_settings;
 
 /* For the update that follows `n_updates` applied ones, before the group's own factors. */
-cz_update_numbers cz_settings_numbers(const cz_settings *settings, size_t group,
-                                      uint64_t n_updates);
+cz_update_numbers cz_settings_hyperparams(const cz_settings *settings, size_t group,
+                                          uint64_t n_updates);
 
 cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings *out,
                             cz_error *err);

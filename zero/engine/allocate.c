@@ -29,7 +29,7 @@ static cz_status borrow(const cz_engine *engine, size_t unit, size_t nbytes, boo
                    block, BLOCK_ALIGNMENT_NBYTES);
 }
 
-static bool borrows_spans(const cz_engine *engine)
+static bool borrows_flats(const cz_engine *engine)
 {
     return engine->allocator.take && !engine->plan.shards_weights;
 }
@@ -38,20 +38,20 @@ static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err
 {
     const cz_plan *plan = &engine->plan;
     const cz_range share = cz_engine_share(engine, index);
-    cz_slab *weights = &engine->spans[index].weights;
-    *weights = (cz_slab){.dtype = plan->weight_dtype};
+    cz_shard_buffer *weights = &engine->flats[index].weights;
+    *weights = (cz_shard_buffer){.dtype = plan->weight_dtype};
     weights->range = plan->shards_weights ? share : cz_plan_whole(plan, index);
 
     const size_t nbytes = cz_range_numel(weights->range) * cz_dtype_nbytes(weights->dtype);
-    if (borrows_spans(engine)) {
+    if (borrows_flats(engine)) {
         weights->buffer = (cz_buffer){engine->device, NULL, nbytes};
-        CZ_TRY(borrow(engine, index / CZ_SPANS_PER_UNIT, nbytes, true, &weights->buffer.data, err));
+        CZ_TRY(borrow(engine, index / CZ_FLATS_PER_UNIT, nbytes, true, &weights->buffer.data, err));
     } else if (plan->offloads_weights) {
         CZ_TRY(cz_alloc_pinned(engine, nbytes, &weights->buffer, err));
     } else {
         CZ_TRY(cz_buffer_alloc(engine->device, nbytes, &weights->buffer, err));
     }
-    return cz_slab_zero(weights, share, err);
+    return cz_shard_buffer_zero(weights, share, err);
 }
 
 static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *err)
@@ -61,38 +61,38 @@ static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *e
     const cz_range share = cz_engine_share(engine, index);
     const cz_range whole = cz_plan_whole(plan, index);
     const cz_range kept = cz_updated_range(engine, index);
-    cz_span_state *span = &engine->spans[index];
+    cz_flat_state *flat = &engine->flats[index];
 
-    CZ_TRY(cz_slab_alloc(device, engine->settings.sum_dtype, plan->shards_sums ? share : whole,
-                         &span->sum, err));
+    CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.sum_dtype,
+                                 plan->shards_sums ? share : whole, &flat->sum, err));
     const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
     for (cz_role role = first_role; role < CZ_N_ROLES; role++) {
-        CZ_TRY(cz_slab_alloc(device, CZ_FP32, kept, &span->state[role], err));
-        CZ_TRY(cz_slab_zero(&span->state[role], kept, err));
+        CZ_TRY(cz_shard_buffer_alloc(device, CZ_FP32, kept, &flat->state[role], err));
+        CZ_TRY(cz_shard_buffer_zero(&flat->state[role], kept, err));
     }
     return CZ_OK;
 }
 
-cz_status cz_span_alloc(cz_engine *engine, size_t index, cz_error *err)
+cz_status cz_flat_alloc(cz_engine *engine, size_t index, cz_error *err)
 {
-    const cz_span *span = &engine->plan.spans[index];
-    if (span->n_tensors == 0 || !span->is_held)
+    const cz_flat_param *flat = &engine->plan.flats[index];
+    if (flat->n_tensors == 0 || !flat->is_held)
         return CZ_OK;
     CZ_TRY(allocate_weights(engine, index, err));
-    return span->frozen ? CZ_OK : allocate_optimizer(engine, index, err);
+    return flat->frozen ? CZ_OK : allocate_optimizer(engine, index, err);
 }
 
-void cz_span_free(const cz_engine *engine, size_t index, cz_span_state *span)
+void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat)
 {
     const cz_allocator *allocator = &engine->allocator;
     for (cz_role role = 0; role < CZ_N_ROLES; role++)
-        cz_slab_free(&span->state[role]);
-    cz_slab_free(&span->sum);
-    if (borrows_spans(engine) && cz_slab_exists(&span->weights)) {
-        allocator->give(allocator->context, index / CZ_SPANS_PER_UNIT, span->weights.buffer.data);
-        span->weights.buffer = (cz_buffer){0};
+        cz_shard_buffer_free(&flat->state[role]);
+    cz_shard_buffer_free(&flat->sum);
+    if (borrows_flats(engine) && cz_shard_buffer_exists(&flat->weights)) {
+        allocator->give(allocator->context, index / CZ_FLATS_PER_UNIT, flat->weights.buffer.data);
+        flat->weights.buffer = (cz_buffer){0};
     }
-    cz_slab_free(&span->weights);
+    cz_shard_buffer_free(&flat->weights);
 }
 
 /* The caller's blocks are free on its own stream, before they are taken and once they are given. */
@@ -123,7 +123,7 @@ cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user,
     return status;
 }
 
-static cz_status allocate_slots(cz_engine *engine, const size_t *sizes, cz_slot_pool *pool,
+static cz_status allocate_slots(cz_engine *engine, const size_t *sizes, cz_buffer_pool *pool,
                                 cz_error *err)
 {
     pool->device = engine->device;

@@ -11,7 +11,7 @@ typedef struct cz_work_slot {
     uint64_t returned_at;
 } cz_work_slot;
 
-cz_status cz_pool_add(cz_slot_pool *pool, size_t nbytes, cz_error *err)
+cz_status cz_pool_add(cz_buffer_pool *pool, size_t nbytes, cz_error *err)
 {
     const cz_device *device = pool->device;
     CZ_TRY(CZ_RESERVE(pool->slots, pool->capacity, pool->n_slots + 1, err));
@@ -23,14 +23,14 @@ cz_status cz_pool_add(cz_slot_pool *pool, size_t nbytes, cz_error *err)
     return CZ_OK;
 }
 
-void cz_pool_clear(cz_slot_pool *pool)
+void cz_pool_clear(cz_buffer_pool *pool)
 {
     for (size_t i = 0; i < pool->n_slots; i++) {
         cz_buffer_free(&pool->slots[i].buffer);
         pool->device->destroy_event(pool->device->context, pool->slots[i].last_use);
     }
     free(pool->slots);
-    *pool = (cz_slot_pool){0};
+    *pool = (cz_buffer_pool){0};
 }
 
 /* Of two that are as large, the one that has been free for longer makes its user wait less. */
@@ -41,7 +41,7 @@ static bool is_better(const cz_work_slot *slot, const cz_work_slot *best)
     return slot->returned_at < best->returned_at;
 }
 
-static cz_work_slot *find_free(const cz_slot_pool *pool, size_t nbytes)
+static cz_work_slot *find_free(const cz_buffer_pool *pool, size_t nbytes)
 {
     cz_work_slot *best = NULL;
     for (size_t i = 0; i < pool->n_slots; i++) {
@@ -52,12 +52,12 @@ static cz_work_slot *find_free(const cz_slot_pool *pool, size_t nbytes)
     return best;
 }
 
-bool cz_pool_has_room(const cz_slot_pool *pool, size_t nbytes)
+bool cz_pool_has_room(const cz_buffer_pool *pool, size_t nbytes)
 {
     return find_free(pool, nbytes) != NULL;
 }
 
-cz_status cz_pool_take(cz_slot_pool *pool, size_t nbytes, cz_stream *user, void **out,
+cz_status cz_pool_take(cz_buffer_pool *pool, size_t nbytes, cz_stream *user, void **out,
                        cz_error *err)
 {
     if (!cz_pool_has_room(pool, nbytes))
@@ -69,7 +69,8 @@ cz_status cz_pool_take(cz_slot_pool *pool, size_t nbytes, cz_stream *user, void 
     return pool->device->wait(pool->device->context, user, slot->last_use, err);
 }
 
-cz_status cz_pool_give(cz_slot_pool *pool, const void *memory, cz_stream *last_user, cz_error *err)
+cz_status cz_pool_give(cz_buffer_pool *pool, const void *memory, cz_stream *last_user,
+                       cz_error *err)
 {
     cz_work_slot *slot = pool->slots;
     while (slot->buffer.data != memory)

@@ -7,24 +7,25 @@
 #include "core/device/device.h"
 
 /* Start it zeroed but for the device. */
-typedef struct cz_slot_pool {
+typedef struct cz_buffer_pool {
     const cz_device *device;
     struct cz_work_slot *slots;
     size_t n_slots;
     size_t capacity;
     uint64_t n_returns;
-} cz_slot_pool;
+} cz_buffer_pool;
 
-cz_status cz_pool_add(cz_slot_pool *pool, size_t nbytes, cz_error *err);
-void cz_pool_clear(cz_slot_pool *pool);
+cz_status cz_pool_add(cz_buffer_pool *pool, size_t nbytes, cz_error *err);
+void cz_pool_clear(cz_buffer_pool *pool);
 
-bool cz_pool_has_room(const cz_slot_pool *pool, size_t nbytes);
+bool cz_pool_has_room(const cz_buffer_pool *pool, size_t nbytes);
 
 /* The smallest free slot that fits, or a new one. `user` waits until its last use is over. */
-cz_status cz_pool_take(cz_slot_pool *pool, size_t nbytes, cz_stream *user, void **out,
+cz_status cz_pool_take(cz_buffer_pool *pool, size_t nbytes, cz_stream *user, void **out,
                        cz_error *err);
 
 /* The slot is free once `last_user` has done what it holds now. */
-cz_status cz_pool_give(cz_slot_pool *pool, const void *memory, cz_stream *last_user, cz_error *err);
+cz_status cz_pool_give(cz_buffer_pool *pool, const void *memory, cz_stream *last_user,
+                       cz_error *err);
 
 #endif

@@ -12,7 +12,8 @@ static cz_status resolve(const cz_engine_options *options, cz_settings *settings
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "an engine needs a config, params, and either weights or resume; set them "
                        "in its cz_engine_options");
-    const size_t n_ranks = options->comm ? cz_comm_n_ranks(cz_comm_peers(options->comm)) : 1;
+    const size_t n_ranks =
+        options->comm ? cz_comm_n_ranks(cz_comm_data_parallel(options->comm)) : 1;
     CZ_TRY(cz_config_resolve(options->config, n_ranks, settings, err));
     if (!options->evaluate_only)
         CZ_TRY(cz_config_check_groups(options->config, options->params->n_groups, err));

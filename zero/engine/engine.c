@@ -31,7 +31,7 @@ static cz_status check_placements(const cz_params *params, size_t n_stages, cz_e
 /* Decides everything, and allocates only host memory for bookkeeping. */
 static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
-    const size_t n_ranks = cz_comm_n_ranks(engine->peers);
+    const size_t n_ranks = cz_comm_n_ranks(engine->dp_group);
     CZ_TRY(check_placements(setup->params, cz_comm_n_stages(engine->comm), err));
     if (engine->gpu && engine->gpu->n_ranks != n_ranks)
         return cz_fail(
@@ -53,21 +53,21 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
                        "nothing to train: all %zu parameters are frozen or empty; leave at least "
                        "one trainable",
                        n_tensors);
-    CZ_TRY(CZ_NEW(engine->spans, engine->plan.n_spans, err));
+    CZ_TRY(CZ_NEW(engine->flats, engine->plan.n_flats, err));
     CZ_TRY(CZ_NEW(engine->tensors, n_tensors, err));
     CZ_TRY(CZ_NEW(engine->used, n_tensors, err));
     CZ_TRY(CZ_NEW(engine->units, engine->params->n_units, err));
     CZ_TRY(CZ_NEW(engine->requests, cz_engine_n_ranks(engine), err));
     CZ_TRY(CZ_NEW(engine->segments, n_tensors, err));
     CZ_TRY(CZ_NEW(engine->sums_of_squares, n_tensors, err));
-    CZ_TRY(CZ_NEW(engine->set_numbers, engine->params->n_groups, err));
-    CZ_TRY(CZ_NEW(engine->step_numbers, engine->params->n_groups, err));
+    CZ_TRY(CZ_NEW(engine->set_hyperparams, engine->params->n_groups, err));
+    CZ_TRY(CZ_NEW(engine->step_hyperparams, engine->params->n_groups, err));
     CZ_TRY(CZ_NEW(engine->flags, n_tensors, err));
     CZ_TRY(CZ_NEW(engine->culprits, cz_engine_n_ranks(engine), err));
     for (size_t i = 0; i < CZ_LENGTH(engine->chunks); i++)
         CZ_TRY(CZ_NEW(engine->chunks[i], CZ_CHUNK_NUMEL, err));
     engine->loss_scale = cz_loss_scale_start(&engine->settings.loss_scale);
-    if (engine->peers != engine->comm)
+    if (engine->dp_group != engine->comm)
         engine->handover.nbytes = cz_min(setup->handover_nbytes, SIZE_MAX / 8);
     engine->run_id = cz_unique_id();
     return CZ_OK;
@@ -110,8 +110,8 @@ static cz_status allocate(cz_engine *engine, cz_error *err)
     CZ_TRY(cz_watch_open(engine, err));
     CZ_TRY(cz_working_memory_alloc(engine, err));
     CZ_TRY(cz_handover_open(engine, err));
-    for (size_t i = 0; i < plan->n_spans; i++)
-        CZ_TRY(cz_span_alloc(engine, i, err));
+    for (size_t i = 0; i < plan->n_flats; i++)
+        CZ_TRY(cz_flat_alloc(engine, i, err));
     return CZ_OK;
 }
 
@@ -148,15 +148,16 @@ static cz_status create_locally(const cz_engine_setup *setup, cz_engine **out, c
         CZ_TRY(cz_comm_create(&(cz_transport)CZ_TRANSPORT_INIT, &engine->own_comm, err));
     engine->comm = setup->comm ? setup->comm : engine->own_comm;
     engine->rank = cz_comm_rank(engine->comm);
-    engine->peers = cz_comm_peers(engine->comm);
-    engine->replica = cz_comm_rank(engine->peers);
-    engine->circle = engine->comm;
+    engine->dp_group = cz_comm_data_parallel(engine->comm);
+    engine->replica = cz_comm_rank(engine->dp_group);
+    engine->group = engine->comm;
     engine->fs = setup->seams.fs;
     engine->host = setup->seams.host;
     engine->gpu = setup->gpu;
     engine->allocator = setup->allocator;
     engine->device = setup->gpu ? setup->gpu->device : engine->host;
-    engine->collectives = setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->peers);
+    engine->collectives =
+        setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->dp_group);
     return prepare(engine, setup, err);
 }
 
@@ -185,8 +186,8 @@ static void free_device_side(cz_engine *engine)
         if (engine->units[unit].gathered)
             allocator->give(allocator->context, unit, engine->units[unit].gathered);
     }
-    for (size_t i = 0; i < engine->plan.n_spans; i++)
-        cz_span_free(engine, i, &engine->spans[i]);
+    for (size_t i = 0; i < engine->plan.n_flats; i++)
+        cz_flat_free(engine, i, &engine->flats[i]);
     cz_working_memory_free(engine);
     cz_handover_close(&engine->handover);
     cz_buffer_free(&engine->overflowed);
@@ -210,15 +211,15 @@ void cz_engine_destroy(cz_engine *engine)
         free(engine->chunks[i]);
     free(engine->culprits);
     free(engine->flags);
-    free(engine->step_numbers);
-    free(engine->set_numbers);
+    free(engine->step_hyperparams);
+    free(engine->set_hyperparams);
     free(engine->sums_of_squares);
     free(engine->segments);
     free(engine->requests);
     free(engine->units);
     free(engine->used);
     free(engine->tensors);
-    free(engine->spans);
+    free(engine->flats);
     cz_plan_clear(&engine->plan);
     cz_params_destroy(engine->params);
     free(engine->config_json);

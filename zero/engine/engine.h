@@ -28,16 +28,16 @@
 /* Tensors move between files and the device in chunks of this many elements. */
 #define CZ_CHUNK_NUMEL (CZ_MIB / sizeof(float))
 
-typedef struct cz_span_state {
-    cz_slab weights;
+typedef struct cz_flat_state {
+    cz_shard_buffer weights;
 
     /* The rest is for trainable spans. */
     /* A slot, with what the caller has given since the last reduce, unless that goes to `sum`. */
-    cz_slab gradients;
-    cz_slab sum;
+    cz_shard_buffer gradients;
+    cz_shard_buffer sum;
     bool has_sum; /* A sharded `sum` holds something. Otherwise see each tensor's `summed`. */
-    cz_slab state[CZ_N_ROLES]; /* The moments, and the master if the plan has masters. */
-} cz_span_state;
+    cz_shard_buffer state[CZ_N_ROLES]; /* The moments, and the master if the plan has masters. */
+} cz_flat_state;
 
 typedef struct cz_unit_state {
     size_t n_acquires;
@@ -65,9 +65,9 @@ struct cz_engine {
     cz_comm *comm;
     cz_comm *own_comm; /* Where the caller gave none. */
     size_t rank;
-    cz_comm *peers;  /* The ranks of its pipeline stage, over which the spans are cut. */
-    size_t replica;  /* Its rank among them. */
-    cz_comm *circle; /* Who joins a round: `peers` during a pipeline's pass, and else `comm`. */
+    cz_comm *dp_group; /* The ranks of its pipeline stage, over which the spans are cut. */
+    size_t replica;    /* Its rank among them. */
+    cz_comm *group; /* Who joins a round: `dp_group` during a pipeline's pass, and else `comm`. */
     cz_handover handover;
 
     bool evaluate_only;
@@ -76,12 +76,12 @@ struct cz_engine {
     cz_params *params;
     cz_plan plan;
 
-    cz_span_state *spans;
+    cz_flat_state *flats;
     cz_tensor_state *tensors;
     cz_unit_state *units;
     bool *used; /* By tensor: a gradient was asked for in this step. */
-    cz_slot_pool gather_pool;
-    cz_slot_pool gradient_pool;
+    cz_buffer_pool gather_pool;
+    cz_buffer_pool gradient_pool;
     cz_offload offload;
     bool pinning_refused;
     /* With several ranks, a bool a tensor, on the device: this rank gave a non-finite gradient. */
@@ -91,8 +91,8 @@ struct cz_engine {
     uint64_t n_skipped;
     uint64_t n_updates;
     cz_loss_scale loss_scale;
-    cz_update_numbers *set_numbers; /* By group: the caller's, unless their `size` is 0. */
-    size_t n_hopeless_steps;        /* Overflows in a row that no lower loss scale could mend. */
+    cz_update_numbers *set_hyperparams; /* By group: the caller's, unless their `size` is 0. */
+    size_t n_hopeless_steps; /* Overflows in a row that no lower loss scale could mend. */
     char notice[1024];
 
     /* The frozen tensors' exact values, as fp32 shares, if the weights' type would round them. */
@@ -103,13 +103,13 @@ struct cz_engine {
     cz_saving saving;
 
     /* Set aside at the start, so that a step or a round cannot run out of host memory. */
-    struct cz_request *requests;     /* By rank. */
-    cz_segment *segments;            /* By tensor. */
-    double *sums_of_squares;         /* By tensor. */
-    cz_update_numbers *step_numbers; /* By group. */
-    bool *flags;                     /* By tensor. */
-    struct cz_culprit *culprits;     /* By rank. */
-    float *chunks[2];                /* [CZ_CHUNK_NUMEL] each. */
+    struct cz_request *requests;         /* By rank. */
+    cz_segment *segments;                /* By tensor. */
+    double *sums_of_squares;             /* By tensor. */
+    cz_update_numbers *step_hyperparams; /* By group. */
+    bool *flags;                         /* By tensor. */
+    struct cz_culprit *culprits;         /* By rank. */
+    float *chunks[2];                    /* [CZ_CHUNK_NUMEL] each. */
 
     bool stopped;
     bool is_bystander; /* Another rank's failure stopped it, and is told when the pass ends. */
@@ -147,12 +147,12 @@ cz_status cz_engine_build(const cz_engine_setup *setup, cz_engine **out, cz_erro
 cz_status cz_require_same(cz_engine *engine, uint64_t hash, const char *what, cz_error *err);
 
 /* Where a span starts in its unit's `gathered` slot. */
-static inline void *cz_gathered_span(const cz_engine *engine, size_t span)
+static inline void *cz_gathered_flat(const cz_engine *engine, size_t flat)
 {
-    const size_t unit = span / CZ_SPANS_PER_UNIT;
-    const size_t first = cz_span_index(unit, false);
+    const size_t unit = flat / CZ_FLATS_PER_UNIT;
+    const size_t first = cz_flat_index(unit, false);
     return (char *)engine->units[unit].gathered +
-           (span == first ? 0 : cz_whole_nbytes(&engine->plan, first));
+           (flat == first ? 0 : cz_whole_nbytes(&engine->plan, first));
 }
 
 static inline size_t cz_engine_n_ranks(const cz_engine *engine)
@@ -161,37 +161,37 @@ static inline size_t cz_engine_n_ranks(const cz_engine *engine)
 }
 
 /* Empty unless this stage holds the span. */
-static inline cz_range cz_engine_share(const cz_engine *engine, size_t span)
+static inline cz_range cz_engine_share(const cz_engine *engine, size_t flat)
 {
-    const bool is_held = engine->plan.spans[span].is_held;
-    return is_held ? cz_plan_share(&engine->plan, span, engine->replica) : (cz_range){0, 0};
+    const bool is_held = engine->plan.flats[flat].is_held;
+    return is_held ? cz_plan_share(&engine->plan, flat, engine->replica) : (cz_range){0, 0};
 }
 
 /* Empty unless it is also the span's home. Each element is then owned by one rank of all. */
-static inline cz_range cz_owned_share(const cz_engine *engine, size_t span)
+static inline cz_range cz_owned_share(const cz_engine *engine, size_t flat)
 {
-    const bool is_home = engine->plan.spans[span].home == engine->plan.stage;
-    return is_home ? cz_engine_share(engine, span) : (cz_range){0, 0};
+    const bool is_home = engine->plan.flats[flat].home == engine->plan.stage;
+    return is_home ? cz_engine_share(engine, flat) : (cz_range){0, 0};
 }
 
 /* The part of a trainable span that this rank updates. */
-static inline cz_range cz_updated_range(const cz_engine *engine, size_t span)
+static inline cz_range cz_updated_range(const cz_engine *engine, size_t flat)
 {
     const cz_plan *plan = &engine->plan;
-    const bool is_whole = plan->spans[span].is_held && !plan->shards_state;
-    return is_whole ? cz_plan_whole(plan, span) : cz_engine_share(engine, span);
+    const bool is_whole = plan->flats[flat].is_held && !plan->shards_state;
+    return is_whole ? cz_plan_whole(plan, flat) : cz_engine_share(engine, flat);
 }
 
-static inline bool cz_is_span_shared(const cz_engine *engine, size_t span)
+static inline bool cz_is_flat_shared(const cz_engine *engine, size_t flat)
 {
-    const cz_stage_set stages = cz_unit_stages(engine->params, span / CZ_SPANS_PER_UNIT);
+    const cz_stage_set stages = cz_unit_stages(engine->params, flat / CZ_FLATS_PER_UNIT);
     return (stages & (stages - 1)) != 0;
 }
 
 /* Whether this stage holds the span, and a tensor of it has a gradient in this step. */
-static inline bool cz_is_span_used(const cz_engine *engine, size_t span)
+static inline bool cz_is_flat_used(const cz_engine *engine, size_t flat)
 {
-    const cz_span *planned = &engine->plan.spans[span];
+    const cz_flat_param *planned = &engine->plan.flats[flat];
     for (size_t i = 0; planned->is_held && i < planned->n_tensors; i++) {
         if (engine->used[planned->tensors[i]])
             return true;
@@ -200,9 +200,9 @@ static inline bool cz_is_span_used(const cz_engine *engine, size_t span)
 }
 
 /* Where a trainable span keeps a role in fp32. */
-static inline const cz_slab *cz_state_slab(const cz_span_state *span, cz_role role)
+static inline const cz_shard_buffer *cz_state_buffer(const cz_flat_state *flat, cz_role role)
 {
-    return cz_slab_exists(&span->state[role]) ? &span->state[role] : &span->weights;
+    return cz_shard_buffer_exists(&flat->state[role]) ? &flat->state[role] : &flat->weights;
 }
 
 /* allocate.c. Free these also after a failure. */
@@ -211,8 +211,8 @@ static inline const cz_slab *cz_state_slab(const cz_span_state *span, cz_role ro
 cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err);
 
 /* A span's weights and state, with zeros where this rank is to fill them. */
-cz_status cz_span_alloc(cz_engine *engine, size_t index, cz_error *err);
-void cz_span_free(const cz_engine *engine, size_t index, cz_span_state *span);
+cz_status cz_flat_alloc(cz_engine *engine, size_t index, cz_error *err);
+void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat);
 
 /* A unit's `gathered` memory, for the stream `comm` to fill. Giving it back accepts none. */
 cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err);
@@ -239,12 +239,12 @@ cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen);
 
 /* Reads at most a chunk of one tensor, within this rank's share, into host memory in the exact
  * type. It overwrites `chunks[1]`. */
-cz_status cz_read_exact(cz_engine *engine, size_t span, cz_role role, cz_range range, void *dst,
+cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range range, void *dst,
                         cz_error *err);
 
 /* The same for a frozen span, on any thread, while the engine has a snapshot. It overwrites
  * `scratch`, which is as large as `dst`. */
-cz_status cz_read_frozen_aside(const cz_engine *engine, size_t span, cz_range range, void *dst,
+cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range range, void *dst,
                                void *scratch, cz_error *err);
 
 /* The reverse, from `chunks[0]`: puts the values wherever this rank keeps them, or their rounding.

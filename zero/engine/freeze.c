@@ -19,32 +19,32 @@ typedef struct move {
 
 static bool was_frozen(const move *m, size_t tensor)
 {
-    return m->old.plan.spans[m->old.plan.places[tensor].span].frozen;
+    return m->old.plan.flats[m->old.plan.places[tensor].flat].frozen;
 }
 
 static bool is_frozen(const move *m, size_t tensor)
 {
-    return m->engine->plan.spans[m->engine->plan.places[tensor].span].frozen;
+    return m->engine->plan.flats[m->engine->plan.places[tensor].flat].frozen;
 }
 
 static bool has_changed(const cz_plan *old, const cz_plan *plan, size_t unit)
 {
-    const cz_span *before = &old->spans[cz_span_index(unit, true)];
-    const cz_span *now = &plan->spans[cz_span_index(unit, true)];
+    const cz_flat_param *before = &old->flats[cz_flat_index(unit, true)];
+    const cz_flat_param *now = &plan->flats[cz_flat_index(unit, true)];
     return before->n_tensors != now->n_tensors ||
            memcmp(before->tensors, now->tensors, now->n_tensors * sizeof *now->tensors) != 0;
 }
 
 /* Stores the chunk that has arrived, in a type that may be narrower than the new place's. */
-static cz_status store_chunk(cz_engine *engine, size_t span, cz_role role, cz_range range,
+static cz_status store_chunk(cz_engine *engine, size_t flat, cz_role role, cz_range range,
                              cz_dtype dtype, cz_error *err)
 {
     const size_t numel = cz_range_numel(range);
-    if (dtype != cz_exact_dtype(engine, engine->plan.spans[span].frozen)) {
+    if (dtype != cz_exact_dtype(engine, engine->plan.flats[flat].frozen)) {
         memcpy(engine->chunks[1], engine->chunks[0], numel * cz_dtype_nbytes(dtype));
         cz_convert(engine->chunks[0], CZ_FP32, engine->chunks[1], dtype, numel);
     }
-    return cz_store_exact(engine, span, role, range, err);
+    return cz_store_exact(engine, flat, role, range, err);
 }
 
 /* Moves the elements from `*done` on, as far as they have one old and one new owner. */
@@ -55,8 +55,8 @@ static cz_status move_chunk(move *m, size_t tensor, cz_role role, size_t *done, 
     const cz_place *to = &engine->plan.places[tensor];
     const size_t src = from->range.begin + *done;
     const size_t dst = to->range.begin + *done;
-    const size_t src_share = m->old.plan.spans[from->span].share_numel;
-    const size_t dst_share = engine->plan.spans[to->span].share_numel;
+    const size_t src_share = m->old.plan.flats[from->flat].share_numel;
+    const size_t dst_share = engine->plan.flats[to->flat].share_numel;
     const size_t numel = cz_min(cz_min(CZ_CHUNK_NUMEL, to->range.end - dst),
                                 cz_min(src_share - src % src_share, dst_share - dst % dst_share));
     const size_t giver = src / src_share;
@@ -69,26 +69,26 @@ static cz_status move_chunk(move *m, size_t tensor, cz_role role, size_t *done, 
 
     if (giver == engine->replica && m->status == CZ_OK)
         m->status =
-            cz_read_exact(&m->old, from->span, role, (cz_range){src, src + numel}, chunk, err);
+            cz_read_exact(&m->old, from->flat, role, (cz_range){src, src + numel}, chunk, err);
     if (all_take)
-        CZ_TRY(cz_comm_broadcast(engine->peers, chunk, nbytes, giver, err));
+        CZ_TRY(cz_comm_broadcast(engine->dp_group, chunk, nbytes, giver, err));
     else if (giver != taker)
-        CZ_TRY(cz_comm_move(engine->peers, chunk, giver, chunk, taker, nbytes, err));
+        CZ_TRY(cz_comm_move(engine->dp_group, chunk, giver, chunk, taker, nbytes, err));
     if ((all_take || taker == engine->replica) && m->status == CZ_OK)
-        m->status = store_chunk(engine, to->span, role, (cz_range){dst, dst + numel}, dtype, err);
+        m->status = store_chunk(engine, to->flat, role, (cz_range){dst, dst + numel}, dtype, err);
     return CZ_OK;
 }
 
-static cz_status move_span(move *m, size_t index, cz_error *err)
+static cz_status move_flat(move *m, size_t index, cz_error *err)
 {
     cz_engine *engine = m->engine;
-    const cz_span *span = &engine->plan.spans[index];
-    for (size_t i = 0; i < span->n_tensors; i++) {
-        const size_t tensor = span->tensors[i];
-        const bool keeps_state = !span->frozen && !was_frozen(m, tensor);
+    const cz_flat_param *flat = &engine->plan.flats[index];
+    for (size_t i = 0; i < flat->n_tensors; i++) {
+        const size_t tensor = flat->tensors[i];
+        const bool keeps_state = !flat->frozen && !was_frozen(m, tensor);
         if (!keeps_state)
             engine->tensors[tensor] = (cz_tensor_state){0};
-        for (cz_role role = 0; span->is_held && role < (keeps_state ? CZ_N_ROLES : 1); role++) {
+        for (cz_role role = 0; flat->is_held && role < (keeps_state ? CZ_N_ROLES : 1); role++) {
             for (size_t done = 0; done < engine->params->tensors[tensor].numel;)
                 CZ_TRY(move_chunk(m, tensor, role, &done, err));
         }
@@ -100,31 +100,31 @@ static cz_status move_span(move *m, size_t index, cz_error *err)
 static cz_status rebuild_unit(move *m, size_t unit, cz_error *err)
 {
     cz_engine *engine = m->engine;
-    const size_t first = cz_span_index(unit, false);
-    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT && m->status == CZ_OK; i++)
-        m->status = cz_span_alloc(engine, i, err);
+    const size_t first = cz_flat_index(unit, false);
+    for (size_t i = first; i < first + CZ_FLATS_PER_UNIT && m->status == CZ_OK; i++)
+        m->status = cz_flat_alloc(engine, i, err);
     CZ_TRY(cz_stop_together(engine, m->status));
-    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT; i++)
-        CZ_TRY(move_span(m, i, err));
-    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT; i++)
-        cz_span_free(engine, i, &m->old.spans[i]);
+    for (size_t i = first; i < first + CZ_FLATS_PER_UNIT; i++)
+        CZ_TRY(move_flat(m, i, err));
+    for (size_t i = first; i < first + CZ_FLATS_PER_UNIT; i++)
+        cz_flat_free(engine, i, &m->old.flats[i]);
     CZ_TRY(cz_stop_together(engine, m->status));
 
     CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
-    for (size_t i = first; i < first + CZ_SPANS_PER_UNIT && !engine->plan.shards_weights; i++)
-        CZ_TRY(cz_spread_weights(engine, i, err));
+    for (size_t i = first; i < first + CZ_FLATS_PER_UNIT && !engine->plan.shards_weights; i++)
+        CZ_TRY(cz_all_gather_weights(engine, i, err));
     return CZ_OK;
 }
 
 /* Its frozen values go into the new spill file, from each rank's own share. */
 static cz_status keep_unit(move *m, size_t unit, cz_error *err)
 {
-    const size_t first = cz_span_index(unit, false);
-    memcpy(&m->engine->spans[first], &m->old.spans[first],
-           CZ_SPANS_PER_UNIT * sizeof *m->old.spans);
+    const size_t first = cz_flat_index(unit, false);
+    memcpy(&m->engine->flats[first], &m->old.flats[first],
+           CZ_FLATS_PER_UNIT * sizeof *m->old.flats);
     const cz_status status =
-        m->engine->spill ? move_span(m, cz_span_index(unit, true), err) : CZ_OK;
-    memset(&m->old.spans[first], 0, CZ_SPANS_PER_UNIT * sizeof *m->old.spans);
+        m->engine->spill ? move_flat(m, cz_flat_index(unit, true), err) : CZ_OK;
+    memset(&m->old.flats[first], 0, CZ_FLATS_PER_UNIT * sizeof *m->old.flats);
     return status;
 }
 
@@ -139,8 +139,8 @@ static cz_status move_units(move *m, cz_error *err)
     /* Shrinking first keeps the peak near the larger of the two plans. */
     for (int grows = 0; grows <= 1; grows++) {
         for (size_t unit = 0; unit < engine->params->n_units; unit++) {
-            const size_t span = cz_span_index(unit, false);
-            if ((plan->spans[span].share_numel > old->spans[span].share_numel) != grows)
+            const size_t flat = cz_flat_index(unit, false);
+            if ((plan->flats[flat].share_numel > old->flats[flat].share_numel) != grows)
                 continue;
             CZ_TRY(has_changed(old, plan, unit) ? rebuild_unit(m, unit, err)
                                                 : keep_unit(m, unit, err));
@@ -155,15 +155,15 @@ static cz_status move_units(move *m, cz_error *err)
 typedef struct proposal {
     cz_params *params;
     cz_plan plan;
-    cz_span_state *spans;
+    cz_flat_state *flats;
     cz_file *spill;
 } proposal;
 
 static void clear_proposal(const cz_engine *engine, proposal *p)
 {
-    for (size_t i = 0; p->spans && i < p->plan.n_spans; i++)
-        cz_span_free(engine, i, &p->spans[i]);
-    free(p->spans);
+    for (size_t i = 0; p->flats && i < p->plan.n_flats; i++)
+        cz_flat_free(engine, i, &p->flats[i]);
+    free(p->flats);
     cz_file_close(p->spill);
     cz_plan_clear(&p->plan);
     cz_params_destroy(p->params);
@@ -194,7 +194,7 @@ static cz_status propose(const cz_engine *engine, const cz_freeze_change *change
     if (p->plan.trainable_numel == 0)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "nothing would be left to train; leave at least one parameter trainable");
-    CZ_TRY(CZ_NEW(p->spans, p->plan.n_spans, err));
+    CZ_TRY(CZ_NEW(p->flats, p->plan.n_flats, err));
     if (!needs_spill(engine, p->params))
         return CZ_OK;
     return cz_file_create_unnamed(engine->fs, engine->spill_dir, &p->spill, err);
@@ -227,9 +227,9 @@ static cz_status adopt(cz_engine *engine, proposal *p)
         engine->froze_trained |= p->params->tensors[i].frozen && engine->tensors[i].n_updates > 0;
     }
     engine->plan = p->plan;
-    engine->spans = p->spans;
+    engine->flats = p->flats;
     engine->spill = p->spill;
-    *p = (proposal){p->params, m.old.plan, m.old.spans, m.old.spill};
+    *p = (proposal){p->params, m.old.plan, m.old.flats, m.old.spill};
     return move_units(&m, &engine->failure);
 }
 
@@ -239,12 +239,12 @@ cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes, s
     cz_error unwanted;
     err = err ? err : &unwanted;
     CZ_TRY(cz_check_running(engine, err));
-    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_MEETING_FREEZE), err));
+    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_FREEZE), err));
 
     proposal p = {0};
     cz_status status;
     CZ_TRY_CLEANUP(cz_comm_agree(engine->comm, propose(engine, changes, n_changes, &p, err), err));
-    assert(p.params && p.spans);
+    assert(p.params && p.flats);
     const uint64_t hash = cz_params_hash(p.params);
     CZ_TRY_CLEANUP(cz_require_same(engine, hash, "frozen tensors", err));
     if (hash == cz_params_hash(engine->params))

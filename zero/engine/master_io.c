@@ -10,10 +10,10 @@ cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen)
 }
 
 /* Where the spill file keeps a position of this rank's share of a frozen span. */
-static size_t spill_offset(const cz_engine *engine, size_t span, size_t position)
+static size_t spill_offset(const cz_engine *engine, size_t flat, size_t position)
 {
-    const size_t in_share = position - cz_engine_share(engine, span).begin;
-    return (engine->plan.spans[span].held_offset + in_share) * sizeof(float);
+    const size_t in_share = position - cz_engine_share(engine, flat).begin;
+    return (engine->plan.flats[flat].held_offset + in_share) * sizeof(float);
 }
 
 /* The weights in use have the last word: an exact value counts only if it rounds to its weight. */
@@ -37,81 +37,81 @@ static void overrule(void *exact, cz_dtype exact_dtype, const void *live, cz_dty
 }
 
 /* `live` holds the range's weights. */
-static cz_status read_spilled(const cz_engine *engine, size_t span, cz_range range,
+static cz_status read_spilled(const cz_engine *engine, size_t flat, cz_range range,
                               const void *live, float *dst, cz_error *err)
 {
     const size_t numel = cz_range_numel(range);
-    CZ_TRY(cz_file_read(engine->spill, spill_offset(engine, span, range.begin), dst,
+    CZ_TRY(cz_file_read(engine->spill, spill_offset(engine, flat, range.begin), dst,
                         numel * sizeof *dst, err));
     overrule(dst, CZ_FP32, live, engine->plan.weight_dtype, numel);
     return CZ_OK;
 }
 
-cz_status cz_read_exact(cz_engine *engine, size_t span, cz_role role, cz_range range, void *dst,
+cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range range, void *dst,
                         cz_error *err)
 {
-    const cz_slab *slab = cz_state_slab(&engine->spans[span], role);
-    if (!engine->plan.spans[span].frozen || !engine->spill)
-        return cz_slab_download(slab, range, dst, err);
-    CZ_TRY(cz_slab_download(slab, range, engine->chunks[1], err));
-    return read_spilled(engine, span, range, engine->chunks[1], dst, err);
+    const cz_shard_buffer *slab = cz_state_buffer(&engine->flats[flat], role);
+    if (!engine->plan.flats[flat].frozen || !engine->spill)
+        return cz_shard_buffer_download(slab, range, dst, err);
+    CZ_TRY(cz_shard_buffer_download(slab, range, engine->chunks[1], err));
+    return read_spilled(engine, flat, range, engine->chunks[1], dst, err);
 }
 
-cz_status cz_read_frozen_aside(const cz_engine *engine, size_t span, cz_range range, void *dst,
+cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range range, void *dst,
                                void *scratch, cz_error *err)
 {
-    const cz_slab *weights = &engine->spans[span].weights;
+    const cz_shard_buffer *weights = &engine->flats[flat].weights;
     const cz_device *device = weights->buffer.device;
     const size_t numel = cz_range_numel(range);
     CZ_TRY(device->read_aside(device->context, engine->spill ? scratch : dst,
-                              cz_slab_at(weights, range.begin),
+                              cz_shard_buffer_at(weights, range.begin),
                               numel * cz_dtype_nbytes(weights->dtype), engine->saving.stream, err));
-    return engine->spill ? read_spilled(engine, span, range, scratch, dst, err) : CZ_OK;
+    return engine->spill ? read_spilled(engine, flat, range, scratch, dst, err) : CZ_OK;
 }
 
 cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range range,
                          cz_error *err)
 {
-    const cz_span_state *span = &engine->spans[index];
-    const bool frozen = engine->plan.spans[index].frozen;
+    const cz_flat_state *flat = &engine->flats[index];
+    const bool frozen = engine->plan.flats[index].frozen;
     const size_t numel = cz_range_numel(range);
     const void *exact = engine->chunks[0];
 
-    if (cz_slab_exists(&span->state[role]))
-        CZ_TRY(cz_slab_upload(&span->state[role], range, exact, err));
+    if (cz_shard_buffer_exists(&flat->state[role]))
+        CZ_TRY(cz_shard_buffer_upload(&flat->state[role], range, exact, err));
     if (role != CZ_ROLE_WEIGHT)
         return CZ_OK;
     if (frozen && engine->spill)
         CZ_TRY(cz_file_write(engine->spill, spill_offset(engine, index, range.begin), exact,
                              numel * sizeof(float), err));
-    cz_convert(engine->chunks[1], span->weights.dtype, exact, cz_exact_dtype(engine, frozen),
+    cz_convert(engine->chunks[1], flat->weights.dtype, exact, cz_exact_dtype(engine, frozen),
                numel);
-    return cz_slab_upload(&span->weights, range, engine->chunks[1], err);
+    return cz_shard_buffer_upload(&flat->weights, range, engine->chunks[1], err);
 }
 
 cz_range cz_stored_range(const cz_engine *engine, size_t tensor)
 {
     const cz_place *place = &engine->plan.places[tensor];
-    if (!engine->plan.spans[place->span].frozen)
-        return cz_overlap(place->range, cz_updated_range(engine, place->span));
-    return cz_overlap(place->range, cz_engine_share(engine, place->span));
+    if (!engine->plan.flats[place->flat].frozen)
+        return cz_overlap(place->range, cz_updated_range(engine, place->flat));
+    return cz_overlap(place->range, cz_engine_share(engine, place->flat));
 }
 
 cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *weights, cz_error *err)
 {
     const cz_place *place = &engine->plan.places[tensor];
     const cz_dtype dtype = engine->plan.weight_dtype;
-    const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.spans[place->span].frozen);
+    const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.flats[place->flat].frozen);
     const cz_range mine = cz_stored_range(engine, tensor);
     for (size_t begin = mine.begin; begin < mine.end; begin += CZ_CHUNK_NUMEL) {
         const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, mine.end)};
         const size_t numel = cz_range_numel(chunk);
-        CZ_TRY(cz_read_exact(engine, place->span, CZ_ROLE_WEIGHT, chunk, engine->chunks[0], err));
+        CZ_TRY(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, engine->chunks[0], err));
         CZ_TRY(cz_copy_now(engine->device, engine->chunks[1],
                            cz_element(weights, dtype, begin - place->range.begin),
                            numel * cz_dtype_nbytes(dtype), CZ_DEVICE_TO_HOST, err));
         overrule(engine->chunks[0], exact_dtype, engine->chunks[1], dtype, numel);
-        CZ_TRY(cz_store_exact(engine, place->span, CZ_ROLE_WEIGHT, chunk, err));
+        CZ_TRY(cz_store_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, err));
     }
     return CZ_OK;
 }

@@ -37,7 +37,7 @@ cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu)
     held.host[CZ_FOR_BUFFERS] = 0;
     if (!on_gpu)
         return held;
-    held.gpu[CZ_FOR_BUFFERS] -= plan->landing_nbytes;
+    held.gpu[CZ_FOR_BUFFERS] -= plan->receive_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++)
         held.gpu[CZ_FOR_BUFFERS] -= plan->gather_slots[i] + plan->gradient_slots[i];
     return held;
@@ -46,10 +46,10 @@ cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu)
 cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
                              size_t unit)
 {
-    if (!plan->spans[cz_span_index(unit, false)].is_held)
+    if (!plan->flats[cz_flat_index(unit, false)].is_held)
         return (cz_holdings){0};
     const size_t n_ranks = plan->n_ranks;
-    const size_t share = plan->spans[cz_span_index(unit, false)].share_numel;
+    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
     const size_t state_nbytes = share > 0 ? plan->state_nbytes / plan->trainable_share_numel : 0;
     return place(plan, on_gpu, cz_unit_nbytes(plan, unit) / (plan->shards_weights ? n_ranks : 1),
                  share * (plan->shards_sums ? 1 : n_ranks) * cz_dtype_nbytes(settings->sum_dtype),
@@ -59,7 +59,7 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, b
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
                            size_t unit, size_t n_acquires)
 {
-    const size_t share = plan->spans[cz_span_index(unit, false)].share_numel;
+    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
     const size_t weight_nbytes = share * cz_dtype_nbytes(plan->weight_dtype);
     const size_t sum_nbytes = share * cz_dtype_nbytes(settings->sum_dtype);
     const size_t n_passes = settings->accumulation_steps;
@@ -79,7 +79,7 @@ size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
                              const cz_settings *settings, size_t unit)
 {
     const size_t n_others = (size_t)__builtin_popcountll(cz_unit_stages(params, unit)) - 1;
-    const size_t share = plan->spans[cz_span_index(unit, false)].share_numel;
+    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
     return n_others * share * (plan->shards_state ? 1 : plan->n_ranks) *
            cz_dtype_nbytes(settings->sum_dtype);
 }
@@ -87,7 +87,7 @@ size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
 size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills)
 {
     size_t numel = 0;
-    for (size_t i = frozen; i < plan->n_spans; i += CZ_SPANS_PER_UNIT)
+    for (size_t i = frozen; i < plan->n_flats; i += CZ_FLATS_PER_UNIT)
         numel += cz_plan_whole(plan, i).end;
     return numel *
            (frozen ? cz_dtype_nbytes(spills ? CZ_FP32 : plan->weight_dtype) : 3 * sizeof(float));

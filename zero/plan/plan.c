@@ -18,15 +18,15 @@
 static void assign_tensors(const cz_params *params, cz_plan *plan)
 {
     for (size_t i = 0; i < params->n_tensors; i++) {
-        plan->places[i].span = cz_span_index(params->tensors[i].unit, params->tensors[i].frozen);
-        plan->spans[plan->places[i].span].n_tensors++;
+        plan->places[i].flat = cz_flat_index(params->tensors[i].unit, params->tensors[i].frozen);
+        plan->flats[plan->places[i].flat].n_tensors++;
     }
     size_t *next = plan->order;
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        const size_t n_tensors = plan->spans[i].n_tensors;
-        const cz_stage_set stages = cz_unit_stages(params, i / CZ_SPANS_PER_UNIT);
-        plan->spans[i] = (cz_span){
-            .frozen = i % CZ_SPANS_PER_UNIT != 0,
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        const size_t n_tensors = plan->flats[i].n_tensors;
+        const cz_stage_set stages = cz_unit_stages(params, i / CZ_FLATS_PER_UNIT);
+        plan->flats[i] = (cz_flat_param){
+            .frozen = i % CZ_FLATS_PER_UNIT != 0,
             .tensors = next,
             .is_held = cz_stages_have(stages, plan->stage),
             .home = cz_lowest_stage(stages),
@@ -34,36 +34,36 @@ static void assign_tensors(const cz_params *params, cz_plan *plan)
         next += n_tensors;
     }
     for (size_t i = 0; i < params->n_tensors; i++) {
-        cz_span *span = &plan->spans[plan->places[i].span];
-        span->tensors[span->n_tensors++] = i;
+        cz_flat_param *flat = &plan->flats[plan->places[i].flat];
+        flat->tensors[flat->n_tensors++] = i;
     }
 }
 
-static void lay_out(const cz_params *params, cz_plan *plan, cz_span *span)
+static void lay_out(const cz_params *params, cz_plan *plan, cz_flat_param *flat)
 {
     size_t end = 0;
-    for (size_t i = 0; i < span->n_tensors; i++) {
-        const size_t numel = params->tensors[span->tensors[i]].numel;
+    for (size_t i = 0; i < flat->n_tensors; i++) {
+        const size_t numel = params->tensors[flat->tensors[i]].numel;
         const size_t begin = cz_round_up(end, ALIGNMENT_NUMEL);
         end = begin + numel;
-        plan->places[span->tensors[i]].range = (cz_range){begin, end};
-        plan->trainable_numel += span->frozen ? 0 : numel;
+        plan->places[flat->tensors[i]].range = (cz_range){begin, end};
+        plan->trainable_numel += flat->frozen ? 0 : numel;
     }
-    span->share_numel = cz_round_up(cz_divide_up(end, plan->n_ranks), ALIGNMENT_NUMEL);
+    flat->share_numel = cz_round_up(cz_divide_up(end, plan->n_ranks), ALIGNMENT_NUMEL);
 }
 
 static void line_up_shares(cz_plan *plan)
 {
-    size_t saved_numel[CZ_MAX_STAGES][CZ_SPANS_PER_UNIT] = {0};
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        cz_span *span = &plan->spans[i];
-        size_t *held = span->frozen ? &plan->frozen_share_numel : &plan->trainable_share_numel;
-        if (!span->frozen && span->n_tensors > 0)
-            plan->first_training_stage = cz_min(plan->first_training_stage, span->home);
-        span->held_offset = *held;
-        *held += span->is_held ? span->share_numel : 0;
-        span->saved_offset = saved_numel[span->home][span->frozen];
-        saved_numel[span->home][span->frozen] += span->share_numel;
+    size_t saved_numel[CZ_MAX_STAGES][CZ_FLATS_PER_UNIT] = {0};
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        cz_flat_param *flat = &plan->flats[i];
+        size_t *held = flat->frozen ? &plan->frozen_share_numel : &plan->trainable_share_numel;
+        if (!flat->frozen && flat->n_tensors > 0)
+            plan->first_training_stage = cz_min(plan->first_training_stage, flat->home);
+        flat->held_offset = *held;
+        *held += flat->is_held ? flat->share_numel : 0;
+        flat->saved_offset = saved_numel[flat->home][flat->frozen];
+        saved_numel[flat->home][flat->frozen] += flat->share_numel;
     }
     memcpy(plan->saved_numel, saved_numel[plan->stage], sizeof plan->saved_numel);
 }
@@ -84,22 +84,22 @@ size_t cz_trainable_element_nbytes(const cz_settings *settings)
            state_element_nbytes(settings->weight_dtype != CZ_FP32);
 }
 
-size_t cz_whole_nbytes(const cz_plan *plan, size_t span)
+size_t cz_whole_nbytes(const cz_plan *plan, size_t flat)
 {
-    return cz_plan_whole(plan, span).end * cz_dtype_nbytes(plan->weight_dtype);
+    return cz_plan_whole(plan, flat).end * cz_dtype_nbytes(plan->weight_dtype);
 }
 
 size_t cz_unit_nbytes(const cz_plan *plan, size_t unit)
 {
-    return cz_whole_nbytes(plan, cz_span_index(unit, false)) +
-           cz_whole_nbytes(plan, cz_span_index(unit, true));
+    return cz_whole_nbytes(plan, cz_flat_index(unit, false)) +
+           cz_whole_nbytes(plan, cz_flat_index(unit, true));
 }
 
 static bool is_tied(const cz_params *params, const cz_plan *plan, size_t unit)
 {
-    for (size_t i = cz_span_index(unit, false); i <= cz_span_index(unit, true); i++) {
-        for (size_t j = 0; j < plan->spans[i].n_tensors; j++) {
-            if (params->tensors[plan->spans[i].tensors[j]].names.count > 1)
+    for (size_t i = cz_flat_index(unit, false); i <= cz_flat_index(unit, true); i++) {
+        for (size_t j = 0; j < plan->flats[i].n_tensors; j++) {
+            if (params->tensors[plan->flats[i].tensors[j]].names.count > 1)
                 return true;
         }
     }
@@ -122,15 +122,15 @@ static void size_working_memory(const cz_params *params, const cz_settings *sett
     const size_t n_turns = on_gpu ? 2 : 1;
     size_t largest_share_numel = 0;
     for (size_t unit = 0; unit < params->n_units; unit++) {
-        const size_t trainable = cz_span_index(unit, false);
-        if (!plan->spans[trainable].is_held)
+        const size_t trainable = cz_flat_index(unit, false);
+        if (!plan->flats[trainable].is_held)
             continue;
         const bool tied = is_tied(params, plan, unit);
         if (plan->shards_weights)
             offer_unit(plan->gather_slots, n_turns, cz_unit_nbytes(plan, unit), tied);
         if (!plan->sums_in_place)
             offer_unit(plan->gradient_slots, n_turns, cz_whole_nbytes(plan, trainable), tied);
-        largest_share_numel = cz_max(largest_share_numel, plan->spans[trainable].share_numel);
+        largest_share_numel = cz_max(largest_share_numel, plan->flats[trainable].share_numel);
     }
     const bool is_alone = plan->n_ranks == 1 && !cz_params_are_staged(params);
     plan->flags_nbytes = is_alone ? 0 : params->n_tensors * sizeof(bool);
@@ -140,7 +140,7 @@ static void size_working_memory(const cz_params *params, const cz_settings *sett
     plan->chunk_nbytes = cz_min(MAX_CHUNK_NBYTES, cz_round_up(chunk_numel, ALIGNMENT_NUMEL) *
                                                       cz_dtype_nbytes(plan->weight_dtype));
     if (plan->n_ranks > 1)
-        plan->landing_nbytes = largest_share_numel * cz_dtype_nbytes(settings->sum_dtype);
+        plan->receive_nbytes = largest_share_numel * cz_dtype_nbytes(settings->sum_dtype);
 }
 
 static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
@@ -155,7 +155,7 @@ static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
         held_numel(plan, trainable, plan->shards_state) * state_element_nbytes(plan->has_masters);
 
     const size_t staging_nbytes = CZ_N_STAGING_CHUNKS * plan->chunk_nbytes;
-    plan->working_nbytes = staging_nbytes + plan->landing_nbytes;
+    plan->working_nbytes = staging_nbytes + plan->receive_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++)
         plan->working_nbytes += plan->gather_slots[i] + plan->gradient_slots[i];
     plan->working_nbytes += plan->flags_nbytes;
@@ -195,13 +195,13 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
     *out = choose_places(settings, n_ranks, on_gpu);
     out->stage = stage;
     out->first_training_stage = SIZE_MAX;
-    out->n_spans = params->n_units * CZ_SPANS_PER_UNIT;
-    CZ_TRY(CZ_NEW(out->spans, out->n_spans, err));
+    out->n_flats = params->n_units * CZ_FLATS_PER_UNIT;
+    CZ_TRY(CZ_NEW(out->flats, out->n_flats, err));
     CZ_TRY(CZ_NEW(out->places, params->n_tensors, err));
     CZ_TRY(CZ_NEW(out->order, params->n_tensors, err));
     assign_tensors(params, out);
-    for (size_t i = 0; i < out->n_spans; i++)
-        lay_out(params, out, &out->spans[i]);
+    for (size_t i = 0; i < out->n_flats; i++)
+        lay_out(params, out, &out->flats[i]);
     line_up_shares(out);
     size_working_memory(params, settings, on_gpu, out);
     count_bytes(settings, on_gpu, out);
@@ -212,6 +212,6 @@ void cz_plan_clear(cz_plan *plan)
 {
     free(plan->order);
     free(plan->places);
-    free(plan->spans);
+    free(plan->flats);
     *plan = (cz_plan){0};
 }

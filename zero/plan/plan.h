@@ -13,7 +13,7 @@
 #include "zero/config/settings.h"
 #include "zero/plan/params.h"
 
-#define CZ_SPANS_PER_UNIT 2
+#define CZ_FLATS_PER_UNIT 2
 #define CZ_N_PLANNED_SLOTS 3
 #define CZ_N_STAGING_CHUNKS 4
 
@@ -34,7 +34,7 @@ static inline cz_range cz_overlap(cz_range a, cz_range b)
     return (cz_range){begin, cz_max(begin, cz_min(a.end, b.end))};
 }
 
-typedef struct cz_span {
+typedef struct cz_flat_param {
     bool frozen;
     size_t *tensors; /* In the order in which they lie. */
     size_t n_tensors;
@@ -45,10 +45,10 @@ typedef struct cz_span {
      * of those with the same home. */
     size_t held_offset;
     size_t saved_offset;
-} cz_span;
+} cz_flat_param;
 
 typedef struct cz_place {
-    size_t span;
+    size_t flat;
     cz_range range;
 } cz_place;
 
@@ -68,8 +68,8 @@ typedef struct cz_plan {
     /* A whole sum of the gradients' own type takes them as they come, with no copy between. */
     bool sums_in_place;
 
-    cz_span *spans; /* Unit by unit, the trainable one first. Any may be empty. */
-    size_t n_spans;
+    cz_flat_param *flats; /* Unit by unit, the trainable one first. Any may be empty. */
+    size_t n_flats;
     cz_place *places; /* By tensor. */
     size_t *order;    /* All spans' `tensors`. */
 
@@ -77,14 +77,14 @@ typedef struct cz_plan {
     size_t trainable_numel;       /* Of the whole model. */
     size_t trainable_share_numel; /* Over the spans that are held, padding included. */
     size_t frozen_share_numel;
-    size_t saved_numel[CZ_SPANS_PER_UNIT]; /* These two for the spans that are at home. */
+    size_t saved_numel[CZ_FLATS_PER_UNIT]; /* These two for the spans that are at home. */
 
     /* Sizes of slots for the units in use; 0 for none. One is for the largest tied unit, which a
      * model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
     size_t gather_slots[CZ_N_PLANNED_SLOTS];
     size_t gradient_slots[CZ_N_PLANNED_SLOTS];
     size_t chunk_nbytes;   /* Of each staging chunk of the offload. */
-    size_t landing_nbytes; /* See cz_offload. */
+    size_t receive_nbytes; /* See cz_offload. */
     size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
 
     /* What each rank holds for the whole run, by purpose. */
@@ -106,30 +106,30 @@ void cz_plan_clear(cz_plan *plan);
 /* What a trainable element costs where nothing is sharded: its weight, gradient sum and state. */
 size_t cz_trainable_element_nbytes(const cz_settings *settings);
 
-static inline size_t cz_span_index(size_t unit, bool frozen)
+static inline size_t cz_flat_index(size_t unit, bool frozen)
 {
-    return unit * CZ_SPANS_PER_UNIT + frozen;
+    return unit * CZ_FLATS_PER_UNIT + frozen;
 }
 
-static inline cz_range cz_plan_share(const cz_plan *plan, size_t span, size_t rank)
+static inline cz_range cz_plan_share(const cz_plan *plan, size_t flat, size_t rank)
 {
-    const size_t numel = plan->spans[span].share_numel;
+    const size_t numel = plan->flats[flat].share_numel;
     return (cz_range){rank * numel, (rank + 1) * numel};
 }
 
-static inline cz_range cz_plan_whole(const cz_plan *plan, size_t span)
+static inline cz_range cz_plan_whole(const cz_plan *plan, size_t flat)
 {
-    return (cz_range){0, plan->n_ranks * plan->spans[span].share_numel};
+    return (cz_range){0, plan->n_ranks * plan->flats[flat].share_numel};
 }
 
 /* The rank of all stages' that saves the first share of a span. */
-static inline size_t cz_first_owner(const cz_plan *plan, size_t span)
+static inline size_t cz_first_owner(const cz_plan *plan, size_t flat)
 {
-    return plan->spans[span].home * plan->n_ranks;
+    return plan->flats[flat].home * plan->n_ranks;
 }
 
 /* Of a whole span, or of both of a unit's, in the weights' type. */
-size_t cz_whole_nbytes(const cz_plan *plan, size_t span);
+size_t cz_whole_nbytes(const cz_plan *plan, size_t flat);
 size_t cz_unit_nbytes(const cz_plan *plan, size_t unit);
 
 #endif

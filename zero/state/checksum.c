@@ -7,8 +7,8 @@ cz_status cz_checksum_share(cz_engine *engine, size_t tensor, cz_dtype dtype, bo
                             uint32_t *out, cz_error *err)
 {
     const cz_place *place = &engine->plan.places[tensor];
-    const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.spans[place->span].frozen);
-    const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->span));
+    const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.flats[place->flat].frozen);
+    const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->flat));
     const size_t chunk_numel = cz_min(CZ_CHUNK_NUMEL, cz_range_numel(mine));
     const size_t width = cz_dtype_nbytes(dtype);
     float *exact = NULL;
@@ -23,9 +23,9 @@ cz_status cz_checksum_share(cz_engine *engine, size_t tensor, cz_dtype dtype, bo
     for (size_t begin = mine.begin; begin < mine.end; begin += chunk_numel) {
         const cz_range chunk = {begin, cz_min(begin + chunk_numel, mine.end)};
         if (aside)
-            CZ_TRY_CLEANUP(cz_read_frozen_aside(engine, place->span, chunk, exact, rounded, err));
+            CZ_TRY_CLEANUP(cz_read_frozen_aside(engine, place->flat, chunk, exact, rounded, err));
         else
-            CZ_TRY_CLEANUP(cz_read_exact(engine, place->span, CZ_ROLE_WEIGHT, chunk, exact, err));
+            CZ_TRY_CLEANUP(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, exact, err));
         cz_convert(rounded, dtype, exact, exact_dtype, cz_range_numel(chunk));
         crc = cz_crc32(crc, rounded, cz_range_numel(chunk) * width);
     }

@@ -151,7 +151,7 @@ static cz_status load_entry(cz_engine *engine, size_t tensor, cz_table *table,
         const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, wanted.end)};
         CZ_TRY(cz_table_read(table, entry, begin - place->range.begin, cz_range_numel(chunk),
                              cz_exact_dtype(engine, frozen), engine->chunks[0], err));
-        CZ_TRY(cz_store_exact(engine, place->span, entry->role, chunk, err));
+        CZ_TRY(cz_store_exact(engine, place->flat, entry->role, chunk, err));
     }
     return CZ_OK;
 }
@@ -159,7 +159,7 @@ static cz_status load_entry(cz_engine *engine, size_t tensor, cz_table *table,
 static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_origin *from,
                                const cz_entry *weight, cz_error *err)
 {
-    const cz_span_state *span = &engine->spans[engine->plan.places[tensor].span];
+    const cz_flat_state *flat = &engine->flats[engine->plan.places[tensor].flat];
     const bool resumes = resumes_moments(from, &engine->params->tensors[tensor], weight);
     engine->tensors[tensor].n_updates = 0;
     engine->froze_trained |=
@@ -169,8 +169,8 @@ static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_origin
             const cz_entry *moment = cz_table_find(from->table, weight->name, role);
             CZ_TRY(load_entry(engine, tensor, from->table, moment, err));
             engine->tensors[tensor].n_updates = moment->n_updates;
-        } else if (cz_slab_exists(&span->state[role])) {
-            CZ_TRY(cz_slab_zero(&span->state[role], cz_stored_range(engine, tensor), err));
+        } else if (cz_shard_buffer_exists(&flat->state[role])) {
+            CZ_TRY(cz_shard_buffer_zero(&flat->state[role], cz_stored_range(engine, tensor), err));
         }
     }
     return CZ_OK;
@@ -217,8 +217,8 @@ static cz_status read_share(cz_engine *engine, const cz_origin *from, cz_error *
 static cz_status spread_weights(cz_engine *engine, cz_error *err)
 {
     CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
-    for (size_t i = 0; i < engine->plan.n_spans && !engine->plan.shards_weights; i++)
-        CZ_TRY(cz_spread_weights(engine, i, err));
+    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_weights; i++)
+        CZ_TRY(cz_all_gather_weights(engine, i, err));
     return CZ_OK;
 }
 

@@ -80,7 +80,7 @@ cz_status cz_engine_load(cz_engine *engine, const cz_load_options *options, cz_e
     cz_status status;
 
     CZ_TRY(cz_check_running(engine, err));
-    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_MEETING_LOAD), err));
+    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_LOAD), err));
     CZ_TRY(cz_advance_save(engine, true, err));
     CZ_TRY_CLEANUP(
         cz_comm_agree(engine->comm, read_options(engine, options, &from, &found, err), err));

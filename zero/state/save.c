@@ -233,7 +233,7 @@ cz_status cz_engine_save(cz_engine *engine, const cz_save_options *options, cz_e
     err = err ? err : &unwanted;
     cz_saving *saving = &engine->saving;
     CZ_TRY(cz_check_running(engine, err));
-    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_MEETING_SAVE), err));
+    CZ_TRY(cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_SAVE), err));
 
     const double start_seconds = cz_seconds();
     CZ_TRY(cz_advance_save(engine, true, err));
@@ -257,7 +257,7 @@ cz_status cz_engine_save(cz_engine *engine, const cz_save_options *options, cz_e
 static cz_status meet_to_poll(cz_engine *engine, cz_error *err)
 {
     if (!engine->stopped)
-        return cz_settle(engine, cz_end_pass(engine, CZ_MEETING_POLL_SAVE), err);
+        return cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_POLL_SAVE), err);
     return cz_comm_is_broken(engine->comm) ? cz_check_running(engine, err) : CZ_OK;
 }
 

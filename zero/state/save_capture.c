@@ -104,15 +104,15 @@ static cz_status describe_layout(cz_save *s, cz_error *err)
     cz_manifest *manifest = &s->manifest;
     const cz_params *params = engine->params;
     const cz_plan *plan = &engine->plan;
-    CZ_TRY(CZ_NEW(manifest->spans, plan->n_spans, err));
+    CZ_TRY(CZ_NEW(manifest->flats, plan->n_flats, err));
     CZ_TRY(CZ_NEW(manifest->tensors, params->n_tensors, err));
     CZ_TRY(CZ_NEW(manifest->ties, params->by_name.n_names - params->n_tensors, err));
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        const cz_span *span = &plan->spans[i];
-        if (span->n_tensors == 0 || (span->frozen && s->options.exclude_frozen))
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        const cz_flat_param *flat = &plan->flats[i];
+        if (flat->n_tensors == 0 || (flat->frozen && s->options.exclude_frozen))
             continue;
-        for (size_t j = 0; j < span->n_tensors; j++) {
-            const size_t index = span->tensors[j];
+        for (size_t j = 0; j < flat->n_tensors; j++) {
+            const size_t index = flat->tensors[j];
             const cz_tensor *tensor = &params->tensors[index];
             for (size_t tie = 1; tie < tensor->names.count; tie++)
                 manifest->ties[manifest->n_ties++] =
@@ -120,18 +120,18 @@ static cz_status describe_layout(cz_save *s, cz_error *err)
             manifest->tensors[manifest->n_tensors++] = (cz_manifest_tensor){
                 .name = cz_tensor_name(tensor),
                 .shape = tensor->shape,
-                .span = manifest->n_spans,
+                .flat = manifest->n_flats,
                 .offset = plan->places[index].range.begin,
-                .group = span->frozen ? 0 : tensor->group,
+                .group = flat->frozen ? 0 : tensor->group,
                 .n_updates = engine->tensors[index].n_updates,
             };
         }
-        manifest->spans[manifest->n_spans++] = (cz_manifest_span){
-            .kind = span->frozen ? CZ_SHARD_FROZEN : CZ_SHARD_STATE,
-            .unit = i / CZ_SPANS_PER_UNIT,
-            .stage = span->home,
-            .share_numel = span->share_numel,
-            .share_offset = span->saved_offset,
+        manifest->flats[manifest->n_flats++] = (cz_manifest_flat){
+            .kind = flat->frozen ? CZ_SHARD_FROZEN : CZ_SHARD_STATE,
+            .unit = i / CZ_FLATS_PER_UNIT,
+            .stage = flat->home,
+            .share_numel = flat->share_numel,
+            .share_offset = flat->saved_offset,
         };
     }
     return CZ_OK;

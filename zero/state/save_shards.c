@@ -19,15 +19,15 @@ static cz_status copy_piece(const dataset_reader *reader, const cz_place *place,
                             cz_range wanted, void *dst, bool *goes_on, cz_error *err)
 {
     cz_engine *engine = reader->save->engine;
-    const cz_span *span = &engine->plan.spans[place->span];
-    const cz_dtype dtype = cz_exact_dtype(engine, span->frozen);
-    const cz_range share = cz_owned_share(engine, place->span);
+    const cz_flat_param *flat = &engine->plan.flats[place->flat];
+    const cz_dtype dtype = cz_exact_dtype(engine, flat->frozen);
+    const cz_range share = cz_owned_share(engine, place->flat);
     const cz_range piece = cz_overlap(place->range, share);
     *goes_on = false;
     if (cz_range_numel(piece) == 0)
         return CZ_OK;
 
-    const size_t first = span->saved_offset + (piece.begin - share.begin);
+    const size_t first = flat->saved_offset + (piece.begin - share.begin);
     const cz_range in_dataset = {first, first + cz_range_numel(piece)};
     const cz_range part = cz_overlap(in_dataset, wanted);
     for (size_t begin = part.begin; begin < part.end; begin += CZ_CHUNK_NUMEL) {
@@ -35,8 +35,8 @@ static cz_status copy_piece(const dataset_reader *reader, const cz_place *place,
         const cz_range chunk = {position, position + cz_min(CZ_CHUNK_NUMEL, part.end - begin)};
         void *target = cz_element(dst, dtype, begin - wanted.begin);
         CZ_TRY(reader->save->in_background
-                   ? cz_read_frozen_aside(engine, place->span, chunk, target, reader->scratch, err)
-                   : cz_read_exact(engine, place->span, role, chunk, target, err));
+                   ? cz_read_frozen_aside(engine, place->flat, chunk, target, reader->scratch, err)
+                   : cz_read_exact(engine, place->flat, role, chunk, target, err));
     }
     *goes_on = in_dataset.end > wanted.end;
     return CZ_OK;
@@ -60,7 +60,7 @@ static cz_status read_dataset(void *context, cz_role role, size_t begin, size_t 
     for (; reader->next < engine->params->n_tensors; reader->next++) {
         const cz_place *place = &plan->places[plan->order[reader->next]];
         bool goes_on = false;
-        if (plan->spans[place->span].frozen != reader->frozen)
+        if (plan->flats[place->flat].frozen != reader->frozen)
             continue;
         CZ_TRY(
             copy_piece(reader, place, role, (cz_range){begin, begin + numel}, dst, &goes_on, err));

@@ -69,14 +69,14 @@ static size_t count_shares(const cz_engine *engine)
 
 static share share_at(const cz_engine *engine, size_t index)
 {
-    const size_t span = cz_span_index(index / CZ_N_ROLES, false);
+    const size_t flat = cz_flat_index(index / CZ_N_ROLES, false);
     const cz_role role = (cz_role)(index % CZ_N_ROLES);
-    const cz_span *layout = &engine->plan.spans[span];
-    if (cz_range_numel(cz_owned_share(engine, span)) == 0)
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    if (cz_range_numel(cz_owned_share(engine, flat)) == 0)
         return (share){0};
-    const cz_slab *slab = cz_state_slab(&engine->spans[span], role);
+    const cz_shard_buffer *slab = cz_state_buffer(&engine->flats[flat], role);
     return (share){(char *)(cz_snapshot_dataset(engine, role) + layout->saved_offset),
-                   cz_slab_at(slab, cz_engine_share(engine, span).begin),
+                   cz_shard_buffer_at(slab, cz_engine_share(engine, flat).begin),
                    layout->share_numel * sizeof(float)};
 }
 

@@ -5,16 +5,16 @@ static cz_status request_chunks(cz_engine *engine, const cz_entry *entry, size_t
                                 size_t numel, void *dst)
 {
     const cz_place *place = &engine->plan.places[entry->key];
-    CZ_TRY(cz_check_whole_circle(engine, &engine->failure));
+    CZ_TRY(cz_check_world_group(engine, &engine->failure));
     for (size_t done = 0; done < numel; done += CZ_CHUNK_NUMEL) {
         const size_t position = place->range.begin + begin + done;
         const cz_request request = {
             .kind = CZ_REQUEST_READ,
             .role = entry->role,
-            .index = place->span,
+            .index = place->flat,
             .range = {position, position + cz_min(CZ_CHUNK_NUMEL, numel - done)},
         };
-        CZ_TRY(cz_request_now(engine, &request, cz_element(dst, entry->dtype, done)));
+        CZ_TRY(cz_negotiate(engine, &request, cz_element(dst, entry->dtype, done)));
     }
     return CZ_OK;
 }

@@ -6,9 +6,9 @@ static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
 {
     const cz_device *device = engine->device;
     const cz_place *place = &engine->plan.places[tensor];
-    const cz_span_state *span = &engine->spans[place->span];
-    if (cz_slab_exists(&span->sum))
-        CZ_TRY(cz_slab_zero(&span->sum, cz_overlap(place->range, span->sum.range), err));
+    const cz_flat_state *flat = &engine->flats[place->flat];
+    if (cz_shard_buffer_exists(&flat->sum))
+        CZ_TRY(cz_shard_buffer_zero(&flat->sum, cz_overlap(place->range, flat->sum.range), err));
 
     bool *overflowed = engine->overflowed.data;
     if (!overflowed)
@@ -20,7 +20,7 @@ static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
 static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tensors, bool as_zeros,
                          cz_error *err)
 {
-    CZ_TRY(cz_check_whole_circle(engine, err));
+    CZ_TRY(cz_check_world_group(engine, err));
     for (size_t i = 0; i < n_tensors; i++) {
         if (tensors[i] >= engine->params->n_tensors)
             return cz_fail(err, CZ_ERR_ARGUMENT,
@@ -28,7 +28,7 @@ static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tens
                            engine->params->n_tensors - 1);
     }
     CZ_TRY(cz_reduce_rest(engine, err));
-    CZ_TRY(cz_meet(engine, CZ_MEETING_DISCARD));
+    CZ_TRY(cz_barrier(engine, CZ_BARRIER_DISCARD));
     const uint64_t hash = cz_hash_bytes(as_zeros, tensors, n_tensors * sizeof *tensors);
     CZ_TRY(cz_require_same(engine, hash, "discarded gradients", err));
 

@@ -7,7 +7,7 @@ static cz_status check_unit(const cz_engine *engine, size_t unit, cz_error *err)
     if (unit >= engine->params->n_units)
         return cz_fail(err, CZ_ERR_ARGUMENT, "there is no unit %zu; the declared ones are 0 to %zu",
                        unit, engine->params->n_units - 1);
-    if (!engine->plan.spans[cz_span_index(unit, false)].is_held)
+    if (!engine->plan.flats[cz_flat_index(unit, false)].is_held)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "unit %zu is not on stage %zu; put it there with cz_params_place()", unit,
                        engine->plan.stage);
@@ -37,7 +37,7 @@ static bool has_room_for(const cz_engine *engine, size_t unit)
 static cz_status start_gather(cz_engine *engine, size_t unit, cz_error *err)
 {
     CZ_TRY(cz_gathered_take(engine, unit, err));
-    return cz_request_now(engine, &(cz_request){.kind = CZ_REQUEST_GATHER, .index = unit}, NULL);
+    return cz_negotiate(engine, &(cz_request){.kind = CZ_REQUEST_GATHER, .index = unit}, NULL);
 }
 
 static cz_status prefetch(cz_engine *engine, size_t unit, cz_error *err)
@@ -99,8 +99,8 @@ const void *cz_engine_weight(const cz_engine *engine, size_t tensor)
         return NULL;
     const cz_place *place = &engine->plan.places[tensor];
     if (!engine->plan.shards_weights)
-        return cz_slab_at(&engine->spans[place->span].weights, place->range.begin);
-    return cz_element(cz_gathered_span(engine, place->span), engine->plan.weight_dtype,
+        return cz_shard_buffer_at(&engine->flats[place->flat].weights, place->range.begin);
+    return cz_element(cz_gathered_flat(engine, place->flat), engine->plan.weight_dtype,
                       place->range.begin);
 }
 
@@ -132,16 +132,17 @@ cz_status cz_engine_keep_weight(cz_engine *engine, size_t tensor, cz_error *err)
     return cz_settle(engine, keep_weight(engine, tensor, &engine->failure), err);
 }
 
-static cz_status take_gradient_slot(cz_engine *engine, size_t span, cz_error *err)
+static cz_status take_gradient_slot(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
-    cz_buffer slot = {engine->device, NULL, cz_whole_nbytes(plan, span)};
+    cz_buffer slot = {engine->device, NULL, cz_whole_nbytes(plan, flat)};
     /* The download that is under way may hold the one that fits. */
     if (!cz_pool_has_room(&engine->gradient_pool, slot.nbytes))
         CZ_TRY(cz_offload_finish(engine, err));
     CZ_TRY(cz_pool_take(&engine->gradient_pool, slot.nbytes, engine->streams.compute, &slot.data,
                         err));
-    engine->spans[span].gradients = (cz_slab){slot, plan->weight_dtype, cz_plan_whole(plan, span)};
+    engine->flats[flat].gradients =
+        (cz_shard_buffer){slot, plan->weight_dtype, cz_plan_whole(plan, flat)};
     return CZ_OK;
 }
 
@@ -152,15 +153,16 @@ static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz
         return CZ_OK;
 
     const cz_place *place = &engine->plan.places[tensor];
-    cz_span_state *span = &engine->spans[place->span];
+    cz_flat_state *flat = &engine->flats[place->flat];
     cz_tensor_state *state = &engine->tensors[tensor];
     if (engine->plan.sums_in_place) {
-        *out = (cz_gradient){cz_slab_at(&span->sum, place->range.begin), state->summed};
+        *out = (cz_gradient){cz_shard_buffer_at(&flat->sum, place->range.begin), state->summed};
         state->summed = true;
     } else {
-        if (!cz_slab_exists(&span->gradients))
-            CZ_TRY(take_gradient_slot(engine, place->span, err));
-        *out = (cz_gradient){cz_slab_at(&span->gradients, place->range.begin), state->written};
+        if (!cz_shard_buffer_exists(&flat->gradients))
+            CZ_TRY(take_gradient_slot(engine, place->flat, err));
+        *out =
+            (cz_gradient){cz_shard_buffer_at(&flat->gradients, place->range.begin), state->written};
         state->written = true;
     }
     engine->used[tensor] = true;
@@ -174,37 +176,38 @@ cz_status cz_engine_gradient(cz_engine *engine, size_t tensor, cz_gradient *out,
     return cz_settle(engine, gradient(engine, tensor, out, &engine->failure), err);
 }
 
-cz_status cz_zero_gaps(cz_engine *engine, size_t span, const cz_slab *slab)
+cz_status cz_zero_gaps(cz_engine *engine, size_t flat, const cz_shard_buffer *slab)
 {
-    const cz_span *layout = &engine->plan.spans[span];
-    const bool is_sum = slab == &engine->spans[span].sum;
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    const bool is_sum = slab == &engine->flats[flat].sum;
     size_t gap_begin = 0;
     for (size_t i = 0; i < layout->n_tensors; i++) {
         const cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
         const cz_range range = engine->plan.places[layout->tensors[i]].range;
         if (is_sum ? state->summed : state->written) {
-            CZ_TRY(cz_slab_zero(slab, (cz_range){gap_begin, range.begin}, &engine->failure));
+            CZ_TRY(
+                cz_shard_buffer_zero(slab, (cz_range){gap_begin, range.begin}, &engine->failure));
             gap_begin = range.end;
         }
     }
-    return cz_slab_zero(slab, (cz_range){gap_begin, slab->range.end}, &engine->failure);
+    return cz_shard_buffer_zero(slab, (cz_range){gap_begin, slab->range.end}, &engine->failure);
 }
 
 /* A whole sum takes this rank's gradients alone. The ranks add theirs up once, at the step. */
-static cz_status add_locally(cz_engine *engine, size_t span, cz_error *err)
+static cz_status add_locally(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_optim_kernels *kernels = &engine->kernels;
-    const cz_span *layout = &engine->plan.spans[span];
-    const cz_slab *sum = &engine->spans[span].sum;
-    const cz_slab *gradients = &engine->spans[span].gradients;
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    const cz_shard_buffer *sum = &engine->flats[flat].sum;
+    const cz_shard_buffer *gradients = &engine->flats[flat].gradients;
     for (size_t i = 0; i < layout->n_tensors; i++) {
         cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
         const cz_range range = engine->plan.places[layout->tensors[i]].range;
         if (!state->written)
             continue;
-        CZ_TRY(kernels->accumulate(kernels->context, cz_slab_at(sum, range.begin), sum->dtype,
-                                   cz_slab_at(gradients, range.begin), gradients->dtype,
-                                   cz_range_numel(range), state->summed, err));
+        CZ_TRY(kernels->accumulate(kernels->context, cz_shard_buffer_at(sum, range.begin),
+                                   sum->dtype, cz_shard_buffer_at(gradients, range.begin),
+                                   gradients->dtype, cz_range_numel(range), state->summed, err));
         state->summed = true;
     }
     return CZ_OK;
@@ -212,25 +215,25 @@ static cz_status add_locally(cz_engine *engine, size_t span, cz_error *err)
 
 static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
 {
-    const size_t span = cz_span_index(unit, false);
-    cz_slab *gradients = &engine->spans[span].gradients;
-    if (!cz_slab_exists(gradients))
+    const size_t flat = cz_flat_index(unit, false);
+    cz_shard_buffer *gradients = &engine->flats[flat].gradients;
+    if (!cz_shard_buffer_exists(gradients))
         return CZ_OK;
 
     if (engine->plan.shards_sums) {
         const cz_request request = {.kind = CZ_REQUEST_REDUCE, .index = unit};
-        CZ_TRY(cz_zero_gaps(engine, span, gradients));
-        CZ_TRY(cz_watch(engine, span, gradients, err));
-        CZ_TRY(cz_request_now(engine, &request, NULL));
+        CZ_TRY(cz_zero_gaps(engine, flat, gradients));
+        CZ_TRY(cz_watch(engine, flat, gradients, err));
+        CZ_TRY(cz_negotiate(engine, &request, NULL));
     } else {
-        CZ_TRY(add_locally(engine, span, err));
+        CZ_TRY(add_locally(engine, flat, err));
         CZ_TRY(cz_pool_give(&engine->gradient_pool, gradients->buffer.data, engine->streams.compute,
                             err));
     }
-    const cz_span *layout = &engine->plan.spans[span];
+    const cz_flat_param *layout = &engine->plan.flats[flat];
     for (size_t i = 0; i < layout->n_tensors; i++)
         engine->tensors[layout->tensors[i]].written = false;
-    *gradients = (cz_slab){0};
+    *gradients = (cz_shard_buffer){0};
     return CZ_OK;
 }
 
@@ -250,9 +253,9 @@ cz_status cz_reduce_rest(cz_engine *engine, cz_error *err)
     return CZ_OK;
 }
 
-cz_status cz_end_pass(cz_engine *engine, cz_meeting meeting)
+cz_status cz_end_pass(cz_engine *engine, cz_barrier_id meeting)
 {
-    CZ_TRY(cz_check_whole_circle(engine, &engine->failure));
+    CZ_TRY(cz_check_world_group(engine, &engine->failure));
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
         if (engine->units[unit].n_acquires > 0)
             return cz_fail(&engine->failure, CZ_ERR_ARGUMENT,
@@ -261,13 +264,13 @@ cz_status cz_end_pass(cz_engine *engine, cz_meeting meeting)
     }
     CZ_TRY(cz_reduce_rest(engine, &engine->failure));
     CZ_TRY(drop_prefetched(engine, &engine->failure));
-    return cz_meet(engine, meeting);
+    return cz_barrier(engine, meeting);
 }
 
 cz_status cz_engine_end_pass(cz_engine *engine, cz_error *err)
 {
     CZ_TRY(cz_check_running(engine, err));
-    return cz_settle(engine, cz_end_pass(engine, CZ_MEETING_END_PASS), err);
+    return cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_END_PASS), err);
 }
 
 cz_status cz_check_between_steps(const cz_engine *engine, const char *action, cz_error *err)

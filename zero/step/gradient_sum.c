@@ -4,39 +4,39 @@
 #include "zero/step/overflow.h"
 
 /* Adds up the sums that each rank has kept whole, for every position that it will update. */
-static cz_status reduce_whole_sums(cz_engine *engine, cz_meeting meeting, cz_error *err)
+static cz_status reduce_whole_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
     const cz_streams *streams = &engine->streams;
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        if (!cz_is_span_used(engine, i) || (plan->n_ranks == 1 && !cz_is_span_shared(engine, i)))
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        if (!cz_is_flat_used(engine, i) || (plan->n_ranks == 1 && !cz_is_flat_shared(engine, i)))
             continue;
-        CZ_TRY(cz_zero_gaps(engine, i, &engine->spans[i].sum));
-        CZ_TRY(cz_watch(engine, i, &engine->spans[i].sum, err));
+        CZ_TRY(cz_zero_gaps(engine, i, &engine->flats[i].sum));
+        CZ_TRY(cz_watch(engine, i, &engine->flats[i].sum, err));
     }
     if (plan->n_ranks == 1)
         return CZ_OK;
-    CZ_TRY(cz_meet(engine, meeting));
+    CZ_TRY(cz_barrier(engine, meeting));
     CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        if (!cz_is_span_used(engine, i))
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        if (!cz_is_flat_used(engine, i))
             continue;
-        const cz_slab *sum = &engine->spans[i].sum;
+        const cz_shard_buffer *sum = &engine->flats[i].sum;
         const cz_reduction reduction = {
             .whole = sum->buffer.data,
             .whole_dtype = sum->dtype,
-            .share = cz_slab_at(sum, cz_engine_share(engine, i).begin),
+            .share = cz_shard_buffer_at(sum, cz_engine_share(engine, i).begin),
             .share_dtype = sum->dtype,
-            .share_numel = plan->spans[i].share_numel,
+            .share_numel = plan->flats[i].share_numel,
         };
         CZ_TRY(cz_reduce_scatter(engine, &reduction, err));
         if (!plan->shards_state)
-            CZ_TRY(cz_spread_shares(engine, i, sum, err));
+            CZ_TRY(cz_all_gather_shards(engine, i, sum, err));
     }
     return CZ_OK;
 }
 
-cz_status cz_finish_sums(cz_engine *engine, cz_meeting meeting, cz_error *err)
+cz_status cz_finish_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err)
 {
     if (!engine->plan.shards_sums)
         CZ_TRY(reduce_whole_sums(engine, meeting, err));
@@ -45,15 +45,15 @@ cz_status cz_finish_sums(cz_engine *engine, cz_meeting meeting, cz_error *err)
 }
 
 /* With zeros around each rank's share, adding up the whole sums again gives the same total. */
-static cz_status keep_only_share(cz_engine *engine, size_t span, cz_error *err)
+static cz_status keep_only_share(cz_engine *engine, size_t flat, cz_error *err)
 {
-    const cz_span *layout = &engine->plan.spans[span];
-    const cz_slab *sum = &engine->spans[span].sum;
-    const cz_range share = cz_engine_share(engine, span);
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    const cz_shard_buffer *sum = &engine->flats[flat].sum;
+    const cz_range share = cz_engine_share(engine, flat);
     for (size_t i = 0; i < layout->n_tensors; i++)
         engine->tensors[layout->tensors[i]].summed = engine->used[layout->tensors[i]];
-    CZ_TRY(cz_slab_zero(sum, (cz_range){sum->range.begin, share.begin}, err));
-    return cz_slab_zero(sum, (cz_range){share.end, sum->range.end}, err);
+    CZ_TRY(cz_shard_buffer_zero(sum, (cz_range){sum->range.begin, share.begin}, err));
+    return cz_shard_buffer_zero(sum, (cz_range){share.end, sum->range.end}, err);
 }
 
 static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
@@ -61,11 +61,11 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
     if (!engine->used[tensor])
         return (cz_sum_part){0};
     const cz_place *place = &engine->plan.places[tensor];
-    const cz_slab *sum = &engine->spans[place->span].sum;
-    const cz_range range = cz_overlap(place->range, cz_engine_share(engine, place->span));
+    const cz_shard_buffer *sum = &engine->flats[place->flat].sum;
+    const cz_range range = cz_overlap(place->range, cz_engine_share(engine, place->flat));
     const size_t numel = cz_range_numel(range);
     return (cz_sum_part){
-        .data = numel > 0 ? cz_slab_at(sum, range.begin) : NULL,
+        .data = numel > 0 ? cz_shard_buffer_at(sum, range.begin) : NULL,
         .numel = numel,
         .dtype = sum->dtype,
         .on_host = !engine->gpu || engine->plan.offloads_state,
@@ -75,14 +75,14 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
 static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
 {
     const size_t n_tensors = engine->params->n_tensors;
-    if (engine->peers != engine->comm)
+    if (engine->dp_group != engine->comm)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "a pipeline's sum cannot be opened; clip it with gradient_clipping");
-    CZ_TRY(cz_end_pass(engine, CZ_MEETING_OPEN_SUM));
+    CZ_TRY(cz_end_pass(engine, CZ_BARRIER_OPEN_SUM));
     CZ_TRY(cz_comm_any(engine->comm, engine->used, n_tensors, err));
-    CZ_TRY(cz_finish_sums(engine, CZ_MEETING_OPEN_SUM, err));
-    for (size_t i = 0; i < engine->plan.n_spans && !engine->plan.shards_sums; i++) {
-        if (cz_is_span_used(engine, i))
+    CZ_TRY(cz_finish_sums(engine, CZ_BARRIER_OPEN_SUM, err));
+    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_sums; i++) {
+        if (cz_is_flat_used(engine, i))
             CZ_TRY(keep_only_share(engine, i, err));
     }
     for (size_t i = 0; i < n_tensors; i++)

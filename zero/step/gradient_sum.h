@@ -6,6 +6,6 @@
 
 /* Once all ranks have ended their pass and agree on `used`: leaves the sum wherever this rank
  * updates, ready for the compute stream. Shared units are summed only within a stage. */
-cz_status cz_finish_sums(cz_engine *engine, cz_meeting meeting, cz_error *err);
+cz_status cz_finish_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err);
 
 #endif

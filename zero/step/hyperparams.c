@@ -2,11 +2,12 @@
 
 #include <math.h>
 
-cz_update_numbers cz_numbers_of(const cz_engine *engine, size_t group)
+cz_update_numbers cz_hyperparams_of(const cz_engine *engine, size_t group)
 {
-    if (engine->set_numbers[group].size > 0)
-        return engine->set_numbers[group];
-    cz_update_numbers numbers = cz_settings_numbers(&engine->settings, group, engine->n_updates);
+    if (engine->set_hyperparams[group].size > 0)
+        return engine->set_hyperparams[group];
+    cz_update_numbers numbers =
+        cz_settings_hyperparams(&engine->settings, group, engine->n_updates);
     numbers.learning_rate *= engine->params->groups[group].rate_factor;
     numbers.weight_decay *= engine->params->groups[group].decay_factor;
     return numbers;
@@ -17,10 +18,10 @@ bool cz_share_a_pass(const cz_update_numbers *a, const cz_update_numbers *b)
     return a->beta1 == b->beta1 && a->beta2 == b->beta2 && a->eps == b->eps;
 }
 
-uint64_t cz_numbers_hash(const cz_engine *engine)
+uint64_t cz_hyperparams_hash(const cz_engine *engine)
 {
-    return cz_hash_bytes(0, engine->set_numbers,
-                         engine->params->n_groups * sizeof *engine->set_numbers);
+    return cz_hash_bytes(0, engine->set_hyperparams,
+                         engine->params->n_groups * sizeof *engine->set_hyperparams);
 }
 
 static cz_status check_group(const cz_engine *engine, size_t group, cz_error *err)
@@ -35,7 +36,7 @@ cz_status cz_engine_get_numbers(const cz_engine *engine, size_t group, cz_update
                                 cz_error *err)
 {
     CZ_TRY(check_group(engine, group, err));
-    const cz_update_numbers numbers = cz_numbers_of(engine, group);
+    const cz_update_numbers numbers = cz_hyperparams_of(engine, group);
     cz_sized_write(out, &numbers);
     return CZ_OK;
 }
@@ -56,10 +57,10 @@ cz_status cz_engine_set_numbers(cz_engine *engine, size_t group, const cz_update
 {
     CZ_TRY(check_group(engine, group, err));
     if (!numbers) {
-        engine->set_numbers[group] = (cz_update_numbers){0};
+        engine->set_hyperparams[group] = (cz_update_numbers){0};
         return CZ_OK;
     }
-    cz_update_numbers own = cz_numbers_of(engine, group);
+    cz_update_numbers own = cz_hyperparams_of(engine, group);
     CZ_TRY(cz_sized_read(&own, numbers, "cz_update_numbers", err));
     if (!is_within(own.learning_rate, INFINITY) || !is_within(own.weight_decay, INFINITY) ||
         !is_within(own.beta1, 1) || !is_within(own.beta2, 1) || !(own.eps > 0 && isfinite(own.eps)))
@@ -69,6 +70,6 @@ cz_status cz_engine_set_numbers(cz_engine *engine, size_t group, const cz_update
             "%g; make the first two finite and not negative, the betas from 0 to below 1, "
             "and eps above 0",
             group, own.learning_rate, own.weight_decay, own.beta1, own.beta2, own.eps);
-    engine->set_numbers[group] = own;
+    engine->set_hyperparams[group] = own;
     return CZ_OK;
 }

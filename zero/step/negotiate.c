@@ -17,8 +17,8 @@ static cz_range ranks_of(const cz_engine *engine, const cz_comm *group)
 
 static cz_status exchange_requests(cz_engine *engine, const cz_request *mine, cz_error *err)
 {
-    cz_request *all = &engine->requests[ranks_of(engine, engine->circle).begin];
-    return stop_unless_ok(engine, cz_comm_collect(engine->circle, mine, all, sizeof *mine, err));
+    cz_request *all = &engine->requests[ranks_of(engine, engine->group).begin];
+    return stop_unless_ok(engine, cz_comm_collect(engine->group, mine, all, sizeof *mine, err));
 }
 
 cz_status cz_stand_by(cz_engine *engine)
@@ -33,9 +33,9 @@ cz_status cz_stop_together(cz_engine *engine, cz_status status)
 }
 
 /* After a round in which a rank has asked to stop. */
-static cz_status stop_circle(cz_engine *engine, cz_status status)
+static cz_status stop_group(cz_engine *engine, cz_status status)
 {
-    if (engine->circle == engine->comm)
+    if (engine->group == engine->comm)
         return cz_stop_together(engine, status);
     return status == CZ_OK ? cz_stand_by(engine) : stop_unless_ok(engine, status);
 }
@@ -43,13 +43,13 @@ static cz_status stop_circle(cz_engine *engine, cz_status status)
 cz_status cz_rejoin_stages(cz_engine *engine)
 {
     const bool has_failed = engine->stopped && !engine->is_bystander;
-    engine->circle = engine->comm;
+    engine->group = engine->comm;
     return cz_stop_together(engine, has_failed ? engine->failure.status : CZ_OK);
 }
 
-cz_status cz_check_whole_circle(const cz_engine *engine, cz_error *err)
+cz_status cz_check_world_group(const cz_engine *engine, cz_error *err)
 {
-    if (engine->circle == engine->comm)
+    if (engine->group == engine->comm)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_ARGUMENT,
                    "a stage's forward or backward made a call that needs all ranks; make it after "
@@ -76,11 +76,11 @@ static cz_status gather(cz_engine *engine, const cz_gathering *gathering, cz_err
 static cz_status serve_gather(cz_engine *engine, size_t unit, bool wanted, bool all_want,
                               cz_error *err)
 {
-    for (size_t i = cz_span_index(unit, false); i <= cz_span_index(unit, true); i++) {
-        const cz_buffer *share = &engine->spans[i].weights.buffer;
+    for (size_t i = cz_flat_index(unit, false); i <= cz_flat_index(unit, true); i++) {
+        const cz_buffer *share = &engine->flats[i].weights.buffer;
         const cz_gathering gathering = {
             .share = share->data,
-            .whole = wanted ? cz_gathered_span(engine, i) : NULL,
+            .whole = wanted ? cz_gathered_flat(engine, i) : NULL,
             .share_nbytes = share->nbytes,
             .share_on_host = engine->plan.offloads_weights,
             .all_want = all_want,
@@ -95,12 +95,12 @@ static cz_status serve_gather(cz_engine *engine, size_t unit, bool wanted, bool 
 static cz_status serve_reduce(cz_engine *engine, size_t unit, bool wanted, cz_error *err)
 {
     const cz_streams *streams = &engine->streams;
-    const size_t index = cz_span_index(unit, false);
+    const size_t index = cz_flat_index(unit, false);
     const bool offloads = engine->plan.offloads_state;
-    cz_span_state *span = &engine->spans[index];
-    const void *slot = wanted ? span->gradients.buffer.data : NULL;
-    const bool add = span->has_sum;
-    span->has_sum = true;
+    cz_flat_state *flat = &engine->flats[index];
+    const void *slot = wanted ? flat->gradients.buffer.data : NULL;
+    const bool add = flat->has_sum;
+    flat->has_sum = true;
 
     CZ_TRY(cz_offload_finish(engine, err));
     if (engine->plan.n_ranks == 1) {
@@ -110,9 +110,9 @@ static cz_status serve_reduce(cz_engine *engine, size_t unit, bool wanted, cz_er
     const cz_reduction reduction = {
         .whole = slot,
         .whole_dtype = engine->plan.weight_dtype,
-        .share = offloads ? engine->offload.landing.data : span->sum.buffer.data,
-        .share_dtype = span->sum.dtype,
-        .share_numel = cz_range_numel(span->sum.range),
+        .share = offloads ? engine->offload.receive_buffer.data : flat->sum.buffer.data,
+        .share_dtype = flat->sum.dtype,
+        .share_numel = cz_range_numel(flat->sum.range),
         .add = add && !offloads,
     };
     if (wanted)
@@ -127,23 +127,23 @@ static cz_status serve_reduce(cz_engine *engine, size_t unit, bool wanted, cz_er
 static cz_status serve_read(cz_engine *engine, const cz_request *request, size_t reader, void *dst,
                             cz_error *err)
 {
-    const size_t span = request->index;
-    const cz_dtype dtype = cz_exact_dtype(engine, engine->plan.spans[span].frozen);
-    const cz_range mine = cz_overlap(request->range, cz_owned_share(engine, span));
+    const size_t flat = request->index;
+    const cz_dtype dtype = cz_exact_dtype(engine, engine->plan.flats[flat].frozen);
+    const cz_range mine = cz_overlap(request->range, cz_owned_share(engine, flat));
     cz_status status = CZ_OK;
     if (cz_range_numel(mine) > 0)
-        status = cz_read_exact(engine, span, request->role, mine, engine->chunks[0], err);
+        status = cz_read_exact(engine, flat, request->role, mine, engine->chunks[0], err);
     CZ_TRY(cz_stop_together(engine, status));
 
     for (size_t owner = 0; owner < engine->plan.n_ranks; owner++) {
-        const cz_range part = cz_overlap(request->range, cz_plan_share(&engine->plan, span, owner));
+        const cz_range part = cz_overlap(request->range, cz_plan_share(&engine->plan, flat, owner));
         if (cz_range_numel(part) == 0)
             continue;
         void *into = reader == engine->rank
                          ? cz_element(dst, dtype, part.begin - request->range.begin)
                          : NULL;
         CZ_TRY(cz_comm_move(engine->comm, engine->chunks[0],
-                            cz_first_owner(&engine->plan, span) + owner, into, reader,
+                            cz_first_owner(&engine->plan, flat) + owner, into, reader,
                             cz_range_numel(part) * cz_dtype_nbytes(dtype), err));
     }
     return CZ_OK;
@@ -157,7 +157,7 @@ static bool is_same(const cz_request *a, const cz_request *b)
 /* One gather or reduction serves all who ask for it. */
 static bool was_served(const cz_engine *engine, size_t rank)
 {
-    for (size_t earlier = ranks_of(engine, engine->peers).begin; earlier < rank; earlier++) {
+    for (size_t earlier = ranks_of(engine, engine->dp_group).begin; earlier < rank; earlier++) {
         if (is_same(&engine->requests[earlier], &engine->requests[rank]))
             return true;
     }
@@ -166,8 +166,8 @@ static bool was_served(const cz_engine *engine, size_t rank)
 
 static bool do_all_ask(const cz_engine *engine, const cz_request *request)
 {
-    const cz_range peers = ranks_of(engine, engine->peers);
-    for (size_t rank = peers.begin; rank < peers.end; rank++) {
+    const cz_range dp_group = ranks_of(engine, engine->dp_group);
+    for (size_t rank = dp_group.begin; rank < dp_group.end; rank++) {
         if (!is_same(&engine->requests[rank], request))
             return false;
     }
@@ -190,44 +190,44 @@ static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
 
 static size_t count_requests(const cz_engine *engine, cz_request_kind kind)
 {
-    const cz_range circle = ranks_of(engine, engine->circle);
+    const cz_range group = ranks_of(engine, engine->group);
     size_t count = 0;
-    for (size_t rank = circle.begin; rank < circle.end; rank++)
+    for (size_t rank = group.begin; rank < group.end; rank++)
         count += engine->requests[rank].kind == kind;
     return count;
 }
 
-cz_status cz_request_now(cz_engine *engine, const cz_request *request, void *dst)
+cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst)
 {
     CZ_TRY(exchange_requests(engine, request, &engine->failure));
     if (count_requests(engine, CZ_REQUEST_STOP) > 0)
-        return stop_circle(engine, CZ_OK);
-    const cz_range circle = ranks_of(engine, engine->circle);
-    for (size_t rank = circle.begin; rank < circle.end; rank++)
+        return stop_group(engine, CZ_OK);
+    const cz_range group = ranks_of(engine, engine->group);
+    for (size_t rank = group.begin; rank < group.end; rank++)
         CZ_TRY(stop_unless_ok(engine, serve(engine, rank, dst, &engine->failure)));
     return CZ_OK;
 }
 
-cz_status cz_meet(cz_engine *engine, cz_meeting meeting)
+cz_status cz_barrier(cz_engine *engine, cz_barrier_id meeting)
 {
     static const char *const calls[] = {
-        [CZ_MEETING_END_PASS] = "cz_engine_end_pass",
-        [CZ_MEETING_STEP] = "cz_engine_step",
-        [CZ_MEETING_SAVE] = "cz_engine_save",
-        [CZ_MEETING_FREEZE] = "cz_engine_freeze",
-        [CZ_MEETING_LOAD] = "cz_engine_load",
-        [CZ_MEETING_POLL_SAVE] = "cz_engine_poll_save",
-        [CZ_MEETING_PIPELINE] = "cz_engine_run_pipeline",
-        [CZ_MEETING_DISCARD] = "cz_engine_discard",
-        [CZ_MEETING_OPEN_SUM] = "cz_engine_open_sum",
+        [CZ_BARRIER_END_PASS] = "cz_engine_end_pass",
+        [CZ_BARRIER_STEP] = "cz_engine_step",
+        [CZ_BARRIER_SAVE] = "cz_engine_save",
+        [CZ_BARRIER_FREEZE] = "cz_engine_freeze",
+        [CZ_BARRIER_LOAD] = "cz_engine_load",
+        [CZ_BARRIER_POLL_SAVE] = "cz_engine_poll_save",
+        [CZ_BARRIER_PIPELINE] = "cz_engine_run_pipeline",
+        [CZ_BARRIER_DISCARD] = "cz_engine_discard",
+        [CZ_BARRIER_OPEN_SUM] = "cz_engine_open_sum",
     };
     const cz_request request = {.kind = CZ_REQUEST_WAIT, .index = meeting};
     do
-        CZ_TRY(cz_request_now(engine, &request, NULL));
-    while (count_requests(engine, CZ_REQUEST_WAIT) < cz_comm_n_ranks(engine->circle));
+        CZ_TRY(cz_negotiate(engine, &request, NULL));
+    while (count_requests(engine, CZ_REQUEST_WAIT) < cz_comm_n_ranks(engine->group));
 
     const cz_request *requests = engine->requests;
-    for (size_t rank = 1; engine->circle == engine->comm && rank < cz_engine_n_ranks(engine);
+    for (size_t rank = 1; engine->group == engine->comm && rank < cz_engine_n_ranks(engine);
          rank++) {
         if (requests[rank].index == requests[0].index)
             continue;
@@ -257,7 +257,7 @@ cz_status cz_settle(cz_engine *engine, cz_status status, cz_error *err)
         const cz_request request = {.kind = CZ_REQUEST_STOP};
         /* Should the exchange fail too, the first failure is the one to keep. */
         if (exchange_requests(engine, &request, NULL) == CZ_OK)
-            stop_circle(engine, status);
+            stop_group(engine, status);
     }
     return cz_check_running(engine, err);
 }
@@ -277,7 +277,7 @@ cz_status cz_engine_serve(cz_engine *engine, cz_error *err)
 {
     const cz_request request = {.kind = CZ_REQUEST_NOTHING};
     CZ_TRY(cz_check_running(engine, err));
-    return cz_settle(engine, cz_request_now(engine, &request, NULL), err);
+    return cz_settle(engine, cz_negotiate(engine, &request, NULL), err);
 }
 
 cz_status cz_engine_abort(cz_engine *engine, cz_status status, cz_error *err)
@@ -287,13 +287,14 @@ cz_status cz_engine_abort(cz_engine *engine, cz_status status, cz_error *err)
     return cz_settle(engine, status, err);
 }
 
-cz_status cz_spread_shares(cz_engine *engine, size_t span, const cz_slab *whole, cz_error *err)
+cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
+                               cz_error *err)
 {
-    const cz_range share = cz_engine_share(engine, span);
+    const cz_range share = cz_engine_share(engine, flat);
     if (cz_range_numel(share) == 0 || engine->plan.n_ranks == 1)
         return CZ_OK;
     const cz_gathering gathering = {
-        .share = cz_slab_at(whole, share.begin),
+        .share = cz_shard_buffer_at(whole, share.begin),
         .whole = whole->buffer.data,
         .share_nbytes = cz_range_numel(share) * cz_dtype_nbytes(whole->dtype),
         .all_want = true,
@@ -301,10 +302,10 @@ cz_status cz_spread_shares(cz_engine *engine, size_t span, const cz_slab *whole,
     return gather(engine, &gathering, err);
 }
 
-cz_status cz_spread_weights(cz_engine *engine, size_t span, cz_error *err)
+cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err)
 {
-    CZ_TRY(cz_spread_shares(engine, span, &engine->spans[span].weights, err));
-    return note_arrival(engine, span / CZ_SPANS_PER_UNIT, err);
+    CZ_TRY(cz_all_gather_shards(engine, flat, &engine->flats[flat].weights, err));
+    return note_arrival(engine, flat / CZ_FLATS_PER_UNIT, err);
 }
 
 cz_status cz_reduce_scatter(cz_engine *engine, const cz_reduction *reduction, cz_error *err)

@@ -16,7 +16,7 @@ typedef enum cz_request_kind {
     CZ_REQUEST_GATHER, /* Of the unit `index`, into its `gathered` slot. */
     CZ_REQUEST_REDUCE, /* Of the unit `index`, from its `gradients`, which have no gaps. */
     CZ_REQUEST_READ,   /* Of `range` of the span `index`, as cz_read_exact() reads it. */
-    CZ_REQUEST_WAIT,   /* At the cz_meeting `index`. */
+    CZ_REQUEST_WAIT,   /* At the cz_barrier_id `index`. */
     CZ_REQUEST_STOP,
     CZ_REQUEST_NOTHING,
 } cz_request_kind;
@@ -29,24 +29,24 @@ typedef struct cz_request {
 } cz_request;
 
 /* The collective calls, of which all ranks must be in the same one. */
-typedef enum cz_meeting {
-    CZ_MEETING_END_PASS,
-    CZ_MEETING_STEP,
-    CZ_MEETING_SAVE,
-    CZ_MEETING_POLL_SAVE,
-    CZ_MEETING_FREEZE,
-    CZ_MEETING_LOAD,
-    CZ_MEETING_PIPELINE,
-    CZ_MEETING_DISCARD,
-    CZ_MEETING_OPEN_SUM,
-} cz_meeting;
+typedef enum cz_barrier_id {
+    CZ_BARRIER_END_PASS,
+    CZ_BARRIER_STEP,
+    CZ_BARRIER_SAVE,
+    CZ_BARRIER_POLL_SAVE,
+    CZ_BARRIER_FREEZE,
+    CZ_BARRIER_LOAD,
+    CZ_BARRIER_PIPELINE,
+    CZ_BARRIER_DISCARD,
+    CZ_BARRIER_OPEN_SUM,
+} cz_barrier_id;
 
 /* These three report into `engine->failure`. */
 
 /* Runs one round. `dst` is for a read. */
-cz_status cz_request_now(cz_engine *engine, const cz_request *request, void *dst);
+cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst);
 /* Serves the others until all have come to the meeting. */
-cz_status cz_meet(cz_engine *engine, cz_meeting meeting);
+cz_status cz_barrier(cz_engine *engine, cz_barrier_id meeting);
 /* Collective. Stops all ranks if any has failed. */
 cz_status cz_stop_together(cz_engine *engine, cz_status status);
 
@@ -55,7 +55,7 @@ cz_status cz_stand_by(cz_engine *engine);
 /* Collective, even if stopped: ends a stage's own rounds, and stops all ranks if any has failed. */
 cz_status cz_rejoin_stages(cz_engine *engine);
 /* Fails during a stage's own rounds. */
-cz_status cz_check_whole_circle(const cz_engine *engine, cz_error *err);
+cz_status cz_check_world_group(const cz_engine *engine, cz_error *err);
 
 /* Every public call that may stop the engine has this form:
  *
@@ -73,9 +73,10 @@ cz_status cz_advance_save(cz_engine *engine, bool wait, cz_error *err);
 /* These three are collective, and queue their work on the stream `comm`. */
 
 /* Completes a slab of a whole span, of which each rank has filled its share. */
-cz_status cz_spread_shares(cz_engine *engine, size_t span, const cz_slab *whole, cz_error *err);
+cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
+                               cz_error *err);
 /* The same for weights that are not sharded. The unit's next acquire waits for it. */
-cz_status cz_spread_weights(cz_engine *engine, size_t span, cz_error *err);
+cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err);
 cz_status cz_reduce_scatter(cz_engine *engine, const cz_reduction *reduction, cz_error *err);
 
 #endif

@@ -13,15 +13,15 @@ cz_status cz_offload_open(cz_engine *engine, cz_error *err)
         CZ_TRY(cz_alloc_pinned(engine, plan->chunk_nbytes, &offload->chunks[i], err));
         CZ_TRY(device->create_event(device->context, &offload->copied[i], err));
     }
-    if (plan->landing_nbytes == 0)
+    if (plan->receive_nbytes == 0)
         return CZ_OK;
-    return cz_buffer_alloc(device, plan->landing_nbytes, &offload->landing, err);
+    return cz_buffer_alloc(device, plan->receive_nbytes, &offload->receive_buffer, err);
 }
 
 void cz_offload_close(cz_engine *engine)
 {
     cz_offload *offload = &engine->offload;
-    cz_buffer_free(&offload->landing);
+    cz_buffer_free(&offload->receive_buffer);
     for (size_t i = 0; i < CZ_N_STAGING_CHUNKS; i++) {
         cz_buffer_free(&offload->chunks[i]);
         if (offload->copied[i])
@@ -52,7 +52,7 @@ static cz_range piece_range(const cz_engine *engine, size_t piece)
     const cz_download *download = &engine->offload.download;
     const size_t numel = engine->plan.chunk_nbytes / cz_dtype_nbytes(download->dtype);
     return cz_overlap((cz_range){piece * numel, (piece + 1) * numel},
-                      (cz_range){0, engine->plan.spans[download->span].share_numel});
+                      (cz_range){0, engine->plan.flats[download->flat].share_numel});
 }
 
 static cz_status request_piece(cz_engine *engine, size_t piece, cz_error *err)
@@ -86,14 +86,14 @@ cz_status cz_offload_finish(cz_engine *engine, cz_error *err)
     if (!download->src)
         return CZ_OK;
 
-    const cz_slab *sum = &engine->spans[download->span].sum;
+    const cz_shard_buffer *sum = &engine->flats[download->flat].sum;
     for (size_t piece = 0; cz_range_numel(piece_range(engine, piece)) > 0; piece++) {
         const cz_range range = piece_range(engine, piece);
         const size_t chunk = piece % CZ_N_STAGING_CHUNKS;
         CZ_TRY(await_chunk(engine, chunk, err));
         CZ_TRY(kernels->accumulate(kernels->context,
-                                   cz_slab_at(sum, sum->range.begin + range.begin), sum->dtype,
-                                   engine->offload.chunks[chunk].data, download->dtype,
+                                   cz_shard_buffer_at(sum, sum->range.begin + range.begin),
+                                   sum->dtype, engine->offload.chunks[chunk].data, download->dtype,
                                    cz_range_numel(range), download->add, err));
         CZ_TRY(request_piece(engine, piece + CZ_N_STAGING_CHUNKS, err));
     }

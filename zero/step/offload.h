@@ -14,7 +14,7 @@
 
 /* Gradients on the GPU, of one span's share. */
 typedef struct cz_download {
-    size_t span;
+    size_t flat;
     const void *src; /* NULL if there is no download. */
     cz_dtype dtype;
     bool add;
@@ -24,7 +24,7 @@ typedef struct cz_download {
 typedef struct cz_offload {
     cz_buffer chunks[CZ_N_STAGING_CHUNKS];
     cz_event *copied[CZ_N_STAGING_CHUNKS]; /* The last copy into or out of each. */
-    cz_buffer landing; /* With several ranks: where a reduction leaves this rank's share. */
+    cz_buffer receive_buffer; /* With several ranks: where a reduction leaves this rank's share. */
     cz_download download;
 } cz_offload;
 

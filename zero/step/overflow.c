@@ -24,16 +24,16 @@ cz_status cz_watch_open(cz_engine *engine, cz_error *err)
     return clear_flags(engine, err);
 }
 
-cz_status cz_watch(cz_engine *engine, size_t span, const cz_slab *slab, cz_error *err)
+cz_status cz_watch(cz_engine *engine, size_t flat, const cz_shard_buffer *slab, cz_error *err)
 {
     const cz_device *device = engine->device;
-    const cz_span *layout = &engine->plan.spans[span];
+    const cz_flat_param *layout = &engine->plan.flats[flat];
     bool *flags = engine->overflowed.data;
     for (size_t i = 0; flags && i < layout->n_tensors; i++) {
         const size_t tensor = layout->tensors[i];
         const cz_range range = engine->plan.places[tensor].range;
-        CZ_TRY(device->flag_non_finite(device->context, cz_slab_at(slab, range.begin), slab->dtype,
-                                       cz_range_numel(range), &flags[tensor],
+        CZ_TRY(device->flag_non_finite(device->context, cz_shard_buffer_at(slab, range.begin),
+                                       slab->dtype, cz_range_numel(range), &flags[tensor],
                                        engine->streams.compute, err));
     }
     return CZ_OK;
@@ -59,7 +59,7 @@ static size_t find_summed(const cz_engine *engine)
     const double *sum = engine->sums_of_squares;
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
         const cz_place *place = &engine->plan.places[i];
-        const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->span));
+        const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->flat));
         if (engine->used[i] && cz_range_numel(mine) > 0 && !isfinite(*sum++))
             return i;
     }
@@ -77,9 +77,9 @@ cz_status cz_explain_overflow(cz_engine *engine, cz_error *err)
     CZ_TRY(find_given(engine, &mine.given, err));
     /* No other rank has added to such a sum, so nothing has watched it. */
     if (engine->plan.n_ranks == 1 && mine.summed != SIZE_MAX &&
-        !cz_is_span_shared(engine, engine->plan.places[mine.summed].span))
+        !cz_is_flat_shared(engine, engine->plan.places[mine.summed].flat))
         mine.given = cz_min(mine.given, mine.summed);
-    CZ_TRY(cz_meet(engine, CZ_MEETING_STEP));
+    CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
     CZ_TRY(cz_comm_collect(engine->comm, &mine, engine->culprits, sizeof mine, err));
 
     cz_culprit first = {SIZE_MAX, SIZE_MAX};

@@ -14,7 +14,7 @@ cz_status cz_watch_open(cz_engine *engine, cz_error *err);
 
 /* Looks at this rank's part of a span's gradients, or of its whole sum, before ranks add theirs up.
  * It waits for nothing. */
-cz_status cz_watch(cz_engine *engine, size_t span, const cz_slab *slab, cz_error *err);
+cz_status cz_watch(cz_engine *engine, size_t flat, const cz_shard_buffer *slab, cz_error *err);
 
 /* These two leave a text in `engine->notice`. */
 

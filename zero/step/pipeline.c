@@ -26,7 +26,7 @@ typedef struct schedule {
 cz_status cz_handover_open(cz_engine *engine, cz_error *err)
 {
     cz_handover *handover = &engine->handover;
-    if (engine->peers == engine->comm)
+    if (engine->dp_group == engine->comm)
         return CZ_OK;
     CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->in, err));
     CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->out, err));
@@ -113,7 +113,7 @@ static cz_status call_stage(schedule *s, size_t micro_batch, bool is_backward, c
 static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
 {
     cz_engine *engine = s->engine;
-    const bool is_pipeline = engine->circle != engine->comm;
+    const bool is_pipeline = engine->group != engine->comm;
     cz_error failure = {0};
     const cz_status status =
         engine->stopped ? CZ_OK : call_stage(s, micro_batch, is_backward, &failure);
@@ -121,7 +121,7 @@ static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_e
         cz_engine_abort(engine, status, &failure);
     /* A rank that waits in a trade serves no one, so its peers must have finished too. */
     if (is_pipeline && !engine->stopped)
-        cz_meet(engine, CZ_MEETING_PIPELINE);
+        cz_barrier(engine, CZ_BARRIER_PIPELINE);
     return is_pipeline && !cz_comm_is_broken(engine->comm) ? CZ_OK : cz_check_running(engine, err);
 }
 
@@ -157,9 +157,9 @@ static cz_status begin(schedule *s, const cz_pipeline_pass *given, cz_error *err
     s->n_later_stages = cz_comm_n_stages(engine->comm) - 1 - s->stage;
     s->goes_back = first <= s->stage;
     s->hands_back = first < s->stage;
-    if (engine->peers == engine->comm)
+    if (engine->dp_group == engine->comm)
         return CZ_OK;
-    CZ_TRY(cz_end_pass(engine, CZ_MEETING_PIPELINE));
+    CZ_TRY(cz_end_pass(engine, CZ_BARRIER_PIPELINE));
     return cz_require_same(engine, cz_mix(s->pass.n_micro_batches, first),
                            "numbers of micro-batches, or in having a backward", err);
 }
@@ -169,11 +169,11 @@ cz_status cz_engine_run_pipeline(cz_engine *engine, const cz_pipeline_pass *pass
     schedule s = {.engine = engine, .pass = CZ_PIPELINE_PASS_INIT};
     CZ_TRY(cz_check_running(engine, err));
     CZ_TRY(cz_settle(engine, begin(&s, pass, &engine->failure), err));
-    if (engine->peers == engine->comm)
+    if (engine->dp_group == engine->comm)
         return follow(&s, err);
 
     cz_error failure;
-    engine->circle = engine->peers;
+    engine->group = engine->dp_group;
     if (follow(&s, &failure) != CZ_OK) {
         engine->failure = failure;
         engine->stopped = true;

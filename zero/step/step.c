@@ -33,20 +33,20 @@ static cz_status agree_on_use(cz_engine *engine, bool *any_used, cz_error *err)
 
 static const cz_update_numbers *numbers_for(const cz_engine *engine, size_t tensor)
 {
-    return &engine->step_numbers[engine->params->tensors[tensor].group];
+    return &engine->step_hyperparams[engine->params->tensors[tensor].group];
 }
 
 static cz_segment make_segment(const cz_engine *engine, size_t tensor, cz_range range)
 {
-    const cz_span_state *span = &engine->spans[engine->plan.places[tensor].span];
+    const cz_flat_state *flat = &engine->flats[engine->plan.places[tensor].flat];
     const cz_update_numbers *numbers = numbers_for(engine, tensor);
     return (cz_segment){
         .numel = cz_range_numel(range),
-        .grad = cz_slab_at(&span->sum, range.begin),
-        .master = cz_slab_at(cz_state_slab(span, CZ_ROLE_WEIGHT), range.begin),
-        .exp_avg = cz_slab_at(&span->state[CZ_ROLE_EXP_AVG], range.begin),
-        .exp_avg_sq = cz_slab_at(&span->state[CZ_ROLE_EXP_AVG_SQ], range.begin),
-        .weight = engine->plan.has_masters ? cz_slab_at(&span->weights, range.begin) : NULL,
+        .grad = cz_shard_buffer_at(&flat->sum, range.begin),
+        .master = cz_shard_buffer_at(cz_state_buffer(flat, CZ_ROLE_WEIGHT), range.begin),
+        .exp_avg = cz_shard_buffer_at(&flat->state[CZ_ROLE_EXP_AVG], range.begin),
+        .exp_avg_sq = cz_shard_buffer_at(&flat->state[CZ_ROLE_EXP_AVG_SQ], range.begin),
+        .weight = engine->plan.has_masters ? cz_shard_buffer_at(&flat->weights, range.begin) : NULL,
         .learning_rate = numbers->learning_rate,
         .weight_decay = numbers->weight_decay,
         .step = engine->tensors[tensor].n_updates + 1,
@@ -60,8 +60,8 @@ static size_t list_segments(cz_engine *engine, const cz_update_numbers *pass)
     size_t n_segments = 0;
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
         const cz_place *place = &engine->plan.places[i];
-        const cz_range range = cz_overlap(place->range, pass ? cz_updated_range(engine, place->span)
-                                                             : cz_owned_share(engine, place->span));
+        const cz_range range = cz_overlap(place->range, pass ? cz_updated_range(engine, place->flat)
+                                                             : cz_owned_share(engine, place->flat));
         const bool belongs = !pass || cz_share_a_pass(pass, numbers_for(engine, i));
         if (engine->used[i] && belongs && cz_range_numel(range) > 0)
             engine->segments[n_segments++] = make_segment(engine, i, range);
@@ -78,7 +78,7 @@ static cz_status measure_norm(cz_engine *engine, double *norm, cz_error *err)
     double total = 0;
     for (size_t i = 0; i < n_segments; i++)
         total += engine->sums_of_squares[i];
-    CZ_TRY(cz_meet(engine, CZ_MEETING_STEP));
+    CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
     CZ_TRY(cz_comm_sum(engine->comm, &total, 1, err));
     *norm = sqrt(total) / engine->loss_scale.scale;
     return CZ_OK;
@@ -90,9 +90,9 @@ static cz_status update_pass(cz_engine *engine, size_t group, const cz_step_resu
 {
     const cz_settings *settings = &engine->settings;
     const cz_plan *plan = &engine->plan;
-    const cz_update_numbers *numbers = &engine->step_numbers[group];
+    const cz_update_numbers *numbers = &engine->step_hyperparams[group];
     for (size_t earlier = 0; earlier < group; earlier++) {
-        if (cz_share_a_pass(&engine->step_numbers[earlier], numbers))
+        if (cz_share_a_pass(&engine->step_hyperparams[earlier], numbers))
             return CZ_OK;
     }
     const cz_adamw adamw = {
@@ -121,13 +121,13 @@ static cz_status update(cz_engine *engine, const cz_step_result *result, cz_erro
         engine->tensors[i].n_updates += engine->used[i];
     engine->n_updates++;
 
-    CZ_TRY(cz_meet(engine, CZ_MEETING_STEP));
+    CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
     CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
     if (!plan->shards_state || plan->shards_weights)
         return CZ_OK;
-    for (size_t i = 0; i < plan->n_spans; i++) {
-        if (cz_is_span_used(engine, i))
-            CZ_TRY(cz_spread_weights(engine, i, err));
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        if (cz_is_flat_used(engine, i))
+            CZ_TRY(cz_all_gather_weights(engine, i, err));
     }
     return CZ_OK;
 }
@@ -135,7 +135,7 @@ static cz_status update(cz_engine *engine, const cz_step_result *result, cz_erro
 static cz_status apply_sum(cz_engine *engine, cz_step_result *result, cz_error *err)
 {
     const cz_settings *settings = &engine->settings;
-    CZ_TRY(cz_finish_sums(engine, CZ_MEETING_STEP, err));
+    CZ_TRY(cz_finish_sums(engine, CZ_BARRIER_STEP, err));
     CZ_TRY(cz_sum_shared(engine, err));
     CZ_TRY(measure_norm(engine, &result->grad_norm, err));
 
@@ -164,22 +164,22 @@ static void start_new_sum(cz_engine *engine)
         engine->used[i] = false;
         engine->tensors[i].summed = false;
     }
-    for (size_t i = 0; i < engine->plan.n_spans; i++)
-        engine->spans[i].has_sum = false;
+    for (size_t i = 0; i < engine->plan.n_flats; i++)
+        engine->flats[i].has_sum = false;
 }
 
 static cz_status step(cz_engine *engine, cz_step_result *result, cz_error *err)
 {
     bool any_used = false;
-    CZ_TRY(cz_end_pass(engine, CZ_MEETING_STEP));
-    CZ_TRY(cz_require_same(engine, cz_numbers_hash(engine), "learning rates or the like", err));
+    CZ_TRY(cz_end_pass(engine, CZ_BARRIER_STEP));
+    CZ_TRY(cz_require_same(engine, cz_hyperparams_hash(engine), "learning rates or the like", err));
     for (size_t group = 0; group < engine->params->n_groups; group++)
-        engine->step_numbers[group] = cz_numbers_of(engine, group);
+        engine->step_hyperparams[group] = cz_hyperparams_of(engine, group);
     CZ_TRY(agree_on_use(engine, &any_used, err));
     result->outcome = CZ_STEP_EMPTY;
     result->clip_factor = 1;
     engine->notice[0] = '\0';
-    result->learning_rate = engine->step_numbers[0].learning_rate;
+    result->learning_rate = engine->step_hyperparams[0].learning_rate;
     if (any_used)
         CZ_TRY(apply_sum(engine, result, err));
     engine->n_steps++;

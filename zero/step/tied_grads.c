@@ -4,7 +4,7 @@
 
 #define PIECE_NUMEL (CZ_CHUNK_NUMEL / 2)
 
-static cz_status sum_piece(cz_engine *engine, const cz_slab *sum, cz_stage_set stages,
+static cz_status sum_piece(cz_engine *engine, const cz_shard_buffer *sum, cz_stage_set stages,
                            cz_range piece, cz_error *err)
 {
     const size_t numel = cz_range_numel(piece);
@@ -12,7 +12,7 @@ static cz_status sum_piece(cz_engine *engine, const cz_slab *sum, cz_stage_set s
     float *total = engine->chunks[0];
     void *mine = engine->chunks[1];
     void *theirs = engine->chunks[1] + PIECE_NUMEL;
-    CZ_TRY(cz_slab_download(sum, piece, mine, err));
+    CZ_TRY(cz_shard_buffer_download(sum, piece, mine, err));
     for (cz_stage_set rest = stages; rest; rest &= rest - 1) {
         const size_t rank = cz_lowest_stage(rest) * engine->plan.n_ranks + engine->replica;
         const cz_swap swap = {mine, nbytes, rank, theirs, nbytes, rank};
@@ -25,25 +25,25 @@ static cz_status sum_piece(cz_engine *engine, const cz_slab *sum, cz_stage_set s
             cz_add(total, CZ_FP32, terms, sum->dtype, numel);
     }
     cz_convert(mine, sum->dtype, total, CZ_FP32, numel);
-    return cz_slab_upload(sum, piece, mine, err);
+    return cz_shard_buffer_upload(sum, piece, mine, err);
 }
 
 cz_status cz_sum_shared(cz_engine *engine, cz_error *err)
 {
-    if (engine->peers == engine->comm)
+    if (engine->dp_group == engine->comm)
         return CZ_OK;
-    CZ_TRY(cz_meet(engine, CZ_MEETING_STEP));
-    for (size_t i = 0; i < engine->plan.n_spans; i++) {
-        if (!cz_is_span_shared(engine, i) || !cz_is_span_used(engine, i))
+    CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
+    for (size_t i = 0; i < engine->plan.n_flats; i++) {
+        if (!cz_is_flat_shared(engine, i) || !cz_is_flat_used(engine, i))
             continue;
-        const cz_stage_set stages = cz_unit_stages(engine->params, i / CZ_SPANS_PER_UNIT);
-        const cz_span_state *span = &engine->spans[i];
+        const cz_stage_set stages = cz_unit_stages(engine->params, i / CZ_FLATS_PER_UNIT);
+        const cz_flat_state *flat = &engine->flats[i];
         const cz_range range = cz_updated_range(engine, i);
-        if (engine->plan.shards_sums && !span->has_sum)
-            CZ_TRY(cz_slab_zero(&span->sum, range, err));
+        if (engine->plan.shards_sums && !flat->has_sum)
+            CZ_TRY(cz_shard_buffer_zero(&flat->sum, range, err));
         for (size_t begin = range.begin; begin < range.end; begin += PIECE_NUMEL) {
             const cz_range piece = {begin, cz_min(begin + PIECE_NUMEL, range.end)};
-            CZ_TRY(sum_piece(engine, &span->sum, stages, piece, err));
+            CZ_TRY(sum_piece(engine, &flat->sum, stages, piece, err));
         }
     }
     return CZ_OK;

@@ -12,18 +12,18 @@
 #define CZ_BUFFERS_NAME "buffers.safetensors"
 
 /* Tensors laid end to end, and cut into one equal share for each rank of a pipeline stage. */
-typedef struct cz_manifest_span {
+typedef struct cz_manifest_flat {
     cz_shard_kind kind;
     size_t unit;
     size_t stage;
     size_t share_numel;
     size_t share_offset; /* Where a rank's share starts in its datasets. */
-} cz_manifest_span;
+} cz_manifest_flat;
 
 typedef struct cz_manifest_tensor {
     const char *name;
     cz_shape shape;
-    size_t span;
+    size_t flat;
     size_t offset; /* Within the span. */
     /* These two are 0 for a frozen tensor. */
     size_t group;
@@ -66,8 +66,8 @@ typedef struct cz_manifest {
 
     cz_manifest_group *groups;
     size_t n_groups;
-    cz_manifest_span *spans;
-    size_t n_spans;
+    cz_manifest_flat *flats;
+    size_t n_flats;
     cz_manifest_tensor *tensors; /* Span by span. */
     size_t n_tensors;
     cz_manifest_tie *ties;

@@ -163,31 +163,31 @@ static cz_status read_shards(reader *r, cz_manifest *manifest)
     return CZ_OK;
 }
 
-static cz_manifest_span read_span(reader *r, const cz_manifest *manifest, const cJSON *json)
+static cz_manifest_flat read_flat(reader *r, const cz_manifest *manifest, const cJSON *json)
 {
     const char *shards = get_text(r, json, "shards");
-    cz_manifest_span span = {.kind = CZ_SHARD_STATE};
+    cz_manifest_flat flat = {.kind = CZ_SHARD_STATE};
     if (strcmp(shards, cz_shard_kind_name(CZ_SHARD_FROZEN)) == 0)
-        span.kind = CZ_SHARD_FROZEN;
-    require(r, strcmp(shards, cz_shard_kind_name(span.kind)) == 0, "shards");
+        flat.kind = CZ_SHARD_FROZEN;
+    require(r, strcmp(shards, cz_shard_kind_name(flat.kind)) == 0, "shards");
 
-    span.stage = get_count(r, json, "pipeline_stage", manifest->n_stages - 1);
-    const size_t numel = cz_stage_layout(manifest, span.kind, span.stage)->numel;
-    span.unit = get_count(r, json, "unit", SIZE_MAX);
-    span.share_offset = get_count(r, json, "share_offset", numel);
-    span.share_numel = get_count(r, json, "share_numel", numel - span.share_offset);
-    require(r, span.share_numel <= SIZE_MAX / manifest->n_ranks, "share_numel");
-    return span;
+    flat.stage = get_count(r, json, "pipeline_stage", manifest->n_stages - 1);
+    const size_t numel = cz_stage_layout(manifest, flat.kind, flat.stage)->numel;
+    flat.unit = get_count(r, json, "unit", SIZE_MAX);
+    flat.share_offset = get_count(r, json, "share_offset", numel);
+    flat.share_numel = get_count(r, json, "share_numel", numel - flat.share_offset);
+    require(r, flat.share_numel <= SIZE_MAX / manifest->n_ranks, "share_numel");
+    return flat;
 }
 
 /* Spans name the tensors. Their shapes are invalid until read_shapes() finds them. */
-static cz_status read_spans(reader *r, cz_manifest *manifest)
+static cz_status read_flats(reader *r, cz_manifest *manifest)
 {
     const cJSON *json = get_first(r, manifest->tree, "spans", cJSON_Array);
     size_t capacity = 0;
-    CZ_TRY(CZ_NEW(manifest->spans, count_from(json), r->err));
-    for (; json; json = json->next, manifest->n_spans++) {
-        manifest->spans[manifest->n_spans] = read_span(r, manifest, json);
+    CZ_TRY(CZ_NEW(manifest->flats, count_from(json), r->err));
+    for (; json; json = json->next, manifest->n_flats++) {
+        manifest->flats[manifest->n_flats] = read_flat(r, manifest, json);
         for (const cJSON *item = get_first(r, json, "tensors", cJSON_Object); item;
              item = item->next) {
             const size_t index = manifest->n_tensors;
@@ -197,7 +197,7 @@ static cz_status read_spans(reader *r, cz_manifest *manifest)
             manifest->tensors[manifest->n_tensors++] = (cz_manifest_tensor){
                 .name = item->string,
                 .shape = {.n_dims = SIZE_MAX},
-                .span = manifest->n_spans,
+                .flat = manifest->n_flats,
                 .offset = as_count(r, item, item->string, CZ_MAX_NUMEL),
             };
         }
@@ -211,7 +211,7 @@ static cz_manifest_tensor *find_tensor(reader *r, cz_manifest *manifest, const c
 {
     size_t index = 0;
     const bool found = cz_name_map_get(&manifest->by_name, name, &index) &&
-                       manifest->spans[manifest->tensors[index].span].kind == kind;
+                       manifest->flats[manifest->tensors[index].flat].kind == kind;
     return require(r, found, name) ? &manifest->tensors[index] : NULL;
 }
 
@@ -244,7 +244,7 @@ static cz_status read_groups(reader *r, cz_manifest *manifest)
 static cz_status read_tensors(reader *r, cz_manifest *manifest)
 {
     const cJSON *root = manifest->tree;
-    CZ_TRY(read_spans(r, manifest));
+    CZ_TRY(read_flats(r, manifest));
     CZ_TRY(read_groups(r, manifest));
     read_shapes(r, manifest, get_first(r, root, "frozen_param_shapes", cJSON_Object),
                 CZ_SHARD_FROZEN, 0);
@@ -256,10 +256,10 @@ static cz_status read_tensors(reader *r, cz_manifest *manifest)
     }
     for (size_t i = 0; i < manifest->n_tensors; i++) {
         const cz_manifest_tensor *tensor = &manifest->tensors[i];
-        const size_t span_numel =
-            manifest->spans[tensor->span].share_numel * cz_stage_n_ranks(manifest);
+        const size_t flat_numel =
+            manifest->flats[tensor->flat].share_numel * cz_stage_n_ranks(manifest);
         const bool fits = cz_shape_is_valid(&tensor->shape) &&
-                          tensor->offset + cz_shape_numel(&tensor->shape) <= span_numel;
+                          tensor->offset + cz_shape_numel(&tensor->shape) <= flat_numel;
         require(r, fits, tensor->name);
     }
     return verdict(r);
@@ -419,7 +419,7 @@ void cz_manifest_clear(cz_manifest *manifest)
     free(manifest->left_out);
     free(manifest->ties);
     free(manifest->tensors);
-    free(manifest->spans);
+    free(manifest->flats);
     free(manifest->groups);
     *manifest = (cz_manifest){0};
 }

@@ -106,7 +106,7 @@ static void put_progress(writer *w, const cz_manifest *manifest)
 
 static cz_shard_kind kind_of(const cz_manifest *manifest, const cz_manifest_tensor *tensor)
 {
-    return manifest->spans[tensor->span].kind;
+    return manifest->flats[tensor->flat].kind;
 }
 
 static void put_shapes(writer *w, const char *key, const cz_manifest *manifest, cz_shard_kind kind,
@@ -168,21 +168,21 @@ static void put_left_out(writer *w, const cz_manifest *manifest)
     close_member(w, '}');
 }
 
-static void put_spans(writer *w, const cz_manifest *manifest)
+static void put_flats(writer *w, const cz_manifest *manifest)
 {
     const cz_manifest_tensor *tensor = manifest->tensors;
     const cz_manifest_tensor *end = tensor + manifest->n_tensors;
     open_member(w, "spans", '[');
-    for (size_t i = 0; i < manifest->n_spans; i++) {
-        const cz_manifest_span *span = &manifest->spans[i];
+    for (size_t i = 0; i < manifest->n_flats; i++) {
+        const cz_manifest_flat *flat = &manifest->flats[i];
         open_member(w, NULL, '{');
-        put_count(w, "unit", span->unit);
-        put_count(w, "pipeline_stage", span->stage);
-        put_text(w, "shards", cz_shard_kind_name(span->kind));
-        put_count(w, "share_numel", span->share_numel);
-        put_count(w, "share_offset", span->share_offset);
+        put_count(w, "unit", flat->unit);
+        put_count(w, "pipeline_stage", flat->stage);
+        put_text(w, "shards", cz_shard_kind_name(flat->kind));
+        put_count(w, "share_numel", flat->share_numel);
+        put_count(w, "share_offset", flat->share_offset);
         open_member(w, "tensors", '{');
-        for (; tensor < end && tensor->span == i; tensor++)
+        for (; tensor < end && tensor->flat == i; tensor++)
             put_count(w, tensor->name, tensor->offset);
         close_member(w, '}');
         close_member(w, '}');
@@ -252,7 +252,7 @@ cz_status cz_manifest_write(const cz_fs *fs, const char *dir, const cz_manifest 
     put_progress(&w, manifest);
     put_tensors(&w, manifest);
     put_left_out(&w, manifest);
-    put_spans(&w, manifest);
+    put_flats(&w, manifest);
     put_files(&w, manifest);
     put_json(&w, "config", manifest->config);
     put_text(&w, "user_state", manifest->user_state);

@@ -43,14 +43,14 @@ static cz_status read_parameter(reader *r, const cz_entry *entry, size_t begin, 
                                 void *dst, cz_error *err)
 {
     const cz_manifest_tensor *tensor = &r->manifest.tensors[entry->key];
-    const cz_manifest_span *span = &r->manifest.spans[tensor->span];
-    const size_t first_rank = span->stage * cz_stage_n_ranks(&r->manifest);
+    const cz_manifest_flat *flat = &r->manifest.flats[tensor->flat];
+    const size_t first_rank = flat->stage * cz_stage_n_ranks(&r->manifest);
     for (size_t done = 0, count = 0; done < numel; done += count) {
         const size_t position = tensor->offset + begin + done;
-        const size_t in_share = position % span->share_numel;
-        count = cz_min(span->share_numel - in_share, numel - done);
-        CZ_TRY(select_shard(r, span->kind, first_rank + position / span->share_numel, err));
-        CZ_TRY(cz_shard_read(r->shards[span->kind], entry->role, span->share_offset + in_share,
+        const size_t in_share = position % flat->share_numel;
+        count = cz_min(flat->share_numel - in_share, numel - done);
+        CZ_TRY(select_shard(r, flat->kind, first_rank + position / flat->share_numel, err));
+        CZ_TRY(cz_shard_read(r->shards[flat->kind], entry->role, flat->share_offset + in_share,
                              count, cz_element(dst, entry->dtype, done), err));
     }
     return CZ_OK;
@@ -78,12 +78,12 @@ static cz_status walk_shard(const reader *r, cz_shard_kind kind, size_t rank, cz
         return CZ_OK;
     for (size_t i = 0; i < manifest->n_tensors; i++) {
         const cz_manifest_tensor *tensor = &manifest->tensors[i];
-        const cz_manifest_span *span = &manifest->spans[tensor->span];
-        if (span->kind != kind || span->stage != rank / cz_stage_n_ranks(manifest))
+        const cz_manifest_flat *flat = &manifest->flats[tensor->flat];
+        if (flat->kind != kind || flat->stage != rank / cz_stage_n_ranks(manifest))
             continue;
-        const size_t begin = cz_max(tensor->offset, share * span->share_numel);
+        const size_t begin = cz_max(tensor->offset, share * flat->share_numel);
         const size_t end = cz_min(tensor->offset + cz_shape_numel(&tensor->shape),
-                                  (share + 1) * span->share_numel);
+                                  (share + 1) * flat->share_numel);
         if (begin < end)
             CZ_TRY(visitor->visit(visitor->state, cz_table_find(r->table, tensor->name, role),
                                   begin - tensor->offset, end - begin, err));
@@ -159,9 +159,9 @@ static void close_reader(void *context)
 static cz_status add_parameter(reader *r, size_t index, const char *name, cz_error *err)
 {
     const cz_manifest_tensor *tensor = &r->manifest.tensors[index];
-    const cz_manifest_span *span = &r->manifest.spans[tensor->span];
-    const cz_shard_kind kind = span->kind;
-    const cz_shard_layout *layout = cz_stage_layout(&r->manifest, kind, span->stage);
+    const cz_manifest_flat *flat = &r->manifest.flats[tensor->flat];
+    const cz_shard_kind kind = flat->kind;
+    const cz_shard_layout *layout = cz_stage_layout(&r->manifest, kind, flat->stage);
     cz_entry entry = CZ_ENTRY_INIT;
     entry.name = name;
     entry.kind = kind == CZ_SHARD_STATE ? CZ_KIND_TRAINABLE : CZ_KIND_FROZEN;

@@ -230,11 +230,11 @@ static cz_status lay_out(cz_arena *arena, const cz_value *arguments, cz_dtype dt
         if (!cz_value_size(cz_value_item(stride_list, i), &strides[i]))
             return CZ_OK;
     }
-    if (!cz_layout_fits(&shape, strides, offset, storage->nbytes / width))
+    if (!cz_tensor_layout_fits(&shape, strides, offset, storage->nbytes / width))
         return CZ_OK;
 
     const size_t dims_nbytes = shape.n_dims * sizeof(size_t);
-    cz_layout *layout = cz_arena_take(arena, sizeof *layout + 2 * dims_nbytes, err);
+    cz_tensor_layout *layout = cz_arena_take(arena, sizeof *layout + 2 * dims_nbytes, err);
     if (!layout)
         return CZ_ERR_MEMORY;
     layout->record = (uint32_t)storage->record;

@@ -114,7 +114,7 @@ cz_status cz_torch_describe(const cz_torch_file *file, const cz_value *value, co
     if (cz_value_type_of(value) != CZ_VALUE_TENSOR)
         return cz_fail(err, CZ_ERR_FORMAT, "%s: \"%s\" is %s; check that it is the right file",
                        path, name, value ? "not a tensor" : "missing");
-    const cz_layout *layout = value->layout;
+    const cz_tensor_layout *layout = value->layout;
     if (!layout && value->unsupported)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s: \"%s\" is %s, which czero does not read; save it as a plain dense "
@@ -158,8 +158,9 @@ cz_status cz_torch_read(cz_torch_file *file, const cz_torch_tensor *tensor, size
     /* The tensor may have been described by an earlier opening. */
     const cz_records *records = &file->records;
     if (tensor->storage >= records->count ||
-        !cz_layout_fits(&tensor->shape, tensor->strides, tensor->offset,
-                        records->items[tensor->storage].nbytes / cz_dtype_nbytes(tensor->dtype)))
+        !cz_tensor_layout_fits(&tensor->shape, tensor->strides, tensor->offset,
+                               records->items[tensor->storage].nbytes /
+                                   cz_dtype_nbytes(tensor->dtype)))
         return cz_fail(err, CZ_ERR_IO, "%s changed while it was read; wait until it is written",
                        cz_torch_path(file));
     return cz_strided_read(&file->tile, &file->records, tensor, begin, numel, dst, err);

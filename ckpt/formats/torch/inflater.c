@@ -38,7 +38,7 @@ static cz_status out_of_memory(cz_error *err)
 }
 
 /* The cursor that is nearest before `offset`, or NULL. */
-static cursor *find_cursor(cz_inflater *inflater, const cz_record *record, size_t offset)
+static cursor *find_cursor(cz_inflater *inflater, const cz_storage_record *record, size_t offset)
 {
     cursor *best = NULL;
     for (size_t i = 0; i < N_CURSORS && inflater->cursors[i]; i++) {
@@ -51,7 +51,7 @@ static cursor *find_cursor(cz_inflater *inflater, const cz_record *record, size_
 }
 
 /* Puts a new cursor, or else the one that has rested longest, at the start of a record. */
-static cz_status start_cursor(cz_inflater *inflater, const cz_record *record, cursor **out,
+static cz_status start_cursor(cz_inflater *inflater, const cz_storage_record *record, cursor **out,
                               cz_error *err)
 {
     cursor **slot = &inflater->cursors[0];
@@ -78,8 +78,8 @@ static cz_status start_cursor(cz_inflater *inflater, const cz_record *record, cu
     return CZ_OK;
 }
 
-static cz_status advance(cursor *at, cz_file *file, const cz_record *record, unsigned char *dst,
-                         size_t nbytes, cz_error *err)
+static cz_status advance(cursor *at, cz_file *file, const cz_storage_record *record,
+                         unsigned char *dst, size_t nbytes, cz_error *err)
 {
     z_stream *stream = &at->stream;
     for (size_t done = 0; done < nbytes;) {
@@ -106,8 +106,8 @@ static cz_status advance(cursor *at, cz_file *file, const cz_record *record, uns
     return CZ_OK;
 }
 
-cz_status cz_inflate(cz_inflater **inflater, cz_file *file, const cz_record *record, size_t offset,
-                     void *dst, size_t nbytes, cz_error *err)
+cz_status cz_inflate(cz_inflater **inflater, cz_file *file, const cz_storage_record *record,
+                     size_t offset, void *dst, size_t nbytes, cz_error *err)
 {
     if (!*inflater)
         CZ_TRY(CZ_NEW(*inflater, 1, err));

@@ -8,8 +8,8 @@
 typedef struct cz_inflater cz_inflater;
 
 /* Makes the inflater if `*inflater` is NULL. */
-cz_status cz_inflate(cz_inflater **inflater, cz_file *file, const cz_record *record, size_t offset,
-                     void *dst, size_t nbytes, cz_error *err);
+cz_status cz_inflate(cz_inflater **inflater, cz_file *file, const cz_storage_record *record,
+                     size_t offset, void *dst, size_t nbytes, cz_error *err);
 void cz_inflater_free(cz_inflater *inflater); /* Accepts NULL. */
 
 #endif

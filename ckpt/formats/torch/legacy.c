@@ -38,8 +38,8 @@ static cz_status note_storage(void *state, const char *key, size_t width, size_t
     CZ_TRY(cz_name_map_put(&file->by_key, kept_key, *record, err));
     CZ_TRY(CZ_RESERVE(file->numels, file->numels_capacity, *record + 1, err));
     file->numels[*record] = numel;
-    return cz_records_add(file->records, &(cz_record){.nbytes = nbytes, .packed_nbytes = nbytes},
-                          err);
+    return cz_records_add(file->records,
+                          &(cz_storage_record){.nbytes = nbytes, .packed_nbytes = nbytes}, err);
 }
 
 static cz_status read_small_pickle(legacy *file, const cz_value **out, cz_error *err)
@@ -76,7 +76,7 @@ static cz_status place_storage(legacy *file, const char *key, cz_error *err)
     if (!key || !cz_name_map_get(&file->by_key, key, &index) ||
         file->records->items[index].offset != 0)
         return mismatched(file, err);
-    cz_record *record = &file->records->items[index];
+    cz_storage_record *record = &file->records->items[index];
     const size_t file_nbytes = cz_file_nbytes(file->records->file);
     char count[8];
     record->offset = file->position + sizeof count;
@@ -110,7 +110,8 @@ cz_status cz_torch_read_legacy(cz_records *records, cz_arena *arena, const cz_va
     const size_t nbytes = cz_file_nbytes(records->file);
     cz_status status;
 
-    CZ_TRY(cz_records_add(records, &(cz_record){.nbytes = nbytes, .packed_nbytes = nbytes}, err));
+    CZ_TRY(cz_records_add(records, &(cz_storage_record){.nbytes = nbytes, .packed_nbytes = nbytes},
+                          err));
     CZ_TRY_CLEANUP(read_preamble(&file, err));
     CZ_TRY_CLEANUP(cz_pickle_read(records, WHOLE_FILE, &file.position, &finder, arena, root, err));
     status = place_storages(&file, err);

@@ -9,7 +9,8 @@
 /* Enough for a tensor's arguments. What lies deeper stays until the arena is cleared. */
 #define N_RELEASED_LEVELS 4
 
-bool cz_layout_fits(const cz_shape *shape, const size_t *strides, size_t offset, size_t limit)
+bool cz_tensor_layout_fits(const cz_shape *shape, const size_t *strides, size_t offset,
+                           size_t limit)
 {
     if (cz_shape_numel(shape) == 0)
         return true;

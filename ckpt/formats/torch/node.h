@@ -26,12 +26,12 @@ typedef struct cz_storage {
     size_t nbytes;
 } cz_storage;
 
-typedef struct cz_layout {
+typedef struct cz_tensor_layout {
     uint32_t record;
     cz_dtype dtype;
     size_t offset;
     size_t sizes[]; /* The dimensions, then the strides. */
-} cz_layout;
+} cz_tensor_layout;
 
 struct cz_value {
     uint8_t type;
@@ -44,7 +44,7 @@ struct cz_value {
         char *text;       /* Also a class's name. NULL if it is no C string in UTF-8. */
         cz_value **items; /* A dict's keys and items take turns. */
         cz_storage *storage;
-        cz_layout *layout; /* NULL for a tensor that cannot be read. */
+        cz_tensor_layout *layout; /* NULL for a tensor that cannot be read. */
     };
     union {
         cz_instance *instance;              /* Of a list, a dict or an object. May be NULL. */
@@ -55,7 +55,8 @@ struct cz_value {
 };
 
 /* Whether all of a tensor's elements are among the first `limit` of its storage. */
-bool cz_layout_fits(const cz_shape *shape, const size_t *strides, size_t offset, size_t limit);
+bool cz_tensor_layout_fits(const cz_shape *shape, const size_t *strides, size_t offset,
+                           size_t limit);
 
 /* A zeroed value. */
 cz_status cz_node_new(cz_arena *arena, int type, cz_value **out, cz_error *err);

@@ -39,7 +39,7 @@ void cz_records_clear(cz_records *records)
     *records = (cz_records){0};
 }
 
-cz_status cz_records_add(cz_records *records, const cz_record *record, cz_error *err)
+cz_status cz_records_add(cz_records *records, const cz_storage_record *record, cz_error *err)
 {
     if (records->count == CZ_TORCH_MAX_RECORDS)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
@@ -51,7 +51,7 @@ cz_status cz_records_add(cz_records *records, const cz_record *record, cz_error 
 }
 
 /* Only a record's own header tells how much padding comes before its data. */
-static cz_status skip_header(cz_file *file, cz_record *record, cz_error *err)
+static cz_status skip_header(cz_file *file, cz_storage_record *record, cz_error *err)
 {
     if (!record->has_header)
         return CZ_OK;
@@ -68,8 +68,8 @@ static cz_status skip_header(cz_file *file, cz_record *record, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status read_unchecked(cz_records *records, cz_record *record, size_t offset, void *dst,
-                                size_t nbytes, cz_error *err)
+static cz_status read_unchecked(cz_records *records, cz_storage_record *record, size_t offset,
+                                void *dst, size_t nbytes, cz_error *err)
 {
     CZ_TRY(skip_header(records->file, record, err));
     if (record->is_deflated)
@@ -78,7 +78,7 @@ static cz_status read_unchecked(cz_records *records, cz_record *record, size_t o
 }
 
 /* Extends a sum to the first `end` bytes. */
-static cz_status sum_up_to(cz_records *records, cz_record *record, check *sum, size_t end,
+static cz_status sum_up_to(cz_records *records, cz_storage_record *record, check *sum, size_t end,
                            cz_error *err)
 {
     while (sum->nbytes < end) {
@@ -92,7 +92,8 @@ static cz_status sum_up_to(cz_records *records, cz_record *record, check *sum, s
     return CZ_OK;
 }
 
-static cz_status finish_sum(cz_records *records, cz_record *record, check *sum, cz_error *err)
+static cz_status finish_sum(cz_records *records, cz_storage_record *record, check *sum,
+                            cz_error *err)
 {
     CZ_TRY(sum_up_to(records, record, sum, record->nbytes, err));
     if (sum->crc == record->crc)
@@ -104,8 +105,8 @@ static cz_status finish_sum(cz_records *records, cz_record *record, check *sum, 
 }
 
 /* A gap is summed at once, however large: it must be read anyway, and this read then counts. */
-static cz_status read_checked(cz_records *records, cz_record *record, check *sum, size_t offset,
-                              char *dst, size_t nbytes, cz_error *err)
+static cz_status read_checked(cz_records *records, cz_storage_record *record, check *sum,
+                              size_t offset, char *dst, size_t nbytes, cz_error *err)
 {
     sum->is_touched = true;
     CZ_TRY(sum_up_to(records, record, sum, offset, err));
@@ -126,7 +127,7 @@ static cz_status read_checked(cz_records *records, cz_record *record, check *sum
 cz_status cz_records_read(cz_records *records, size_t index, size_t offset, void *dst,
                           size_t nbytes, cz_error *err)
 {
-    cz_record *record = &records->items[index];
+    cz_storage_record *record = &records->items[index];
     assert(offset <= record->nbytes && nbytes <= record->nbytes - offset);
     if (!records->is_checking || record->crc == 0)
         return read_unchecked(records, record, offset, dst, nbytes, err);
@@ -137,7 +138,7 @@ cz_status cz_records_read(cz_records *records, size_t index, size_t offset, void
 
 cz_status cz_records_verify(cz_records *records, size_t index, cz_error *err)
 {
-    cz_record *record = &records->items[index];
+    cz_storage_record *record = &records->items[index];
     CZ_TRY(skip_header(records->file, record, err));
     return record->crc == 0 ? CZ_OK : finish_sum(records, record, &(check){0}, err);
 }

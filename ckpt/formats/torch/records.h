@@ -7,20 +7,20 @@
 /* How the message about a damaged file ends. */
 #define CZ_TORCH_DAMAGED "; restore it from a copy, or download it again"
 
-typedef struct cz_record {
+typedef struct cz_storage_record {
     size_t offset; /* Of its zip header while `has_header`, and then of its data. */
     size_t nbytes;
     size_t packed_nbytes; /* What it takes in the file. */
     uint32_t crc;         /* 0: it has none. */
     bool has_header;
     bool is_deflated;
-} cz_record;
+} cz_storage_record;
 
 /* Start it zeroed but for the file, which it owns. */
 typedef struct cz_records {
     cz_file *file;
     char *folder; /* That holds them in a zip, or NULL. */
-    cz_record *items;
+    cz_storage_record *items;
     size_t count;
     size_t capacity;
     struct cz_record_check *checks; /* One for each record, while reads are checked. */
@@ -32,7 +32,7 @@ typedef struct cz_records {
 void cz_records_clear(cz_records *records);
 void cz_records_park(cz_records *records);
 
-cz_status cz_records_add(cz_records *records, const cz_record *record, cz_error *err);
+cz_status cz_records_add(cz_records *records, const cz_storage_record *record, cz_error *err);
 
 /* The range must lie within the record. */
 cz_status cz_records_read(cz_records *records, size_t index, size_t offset, void *dst,

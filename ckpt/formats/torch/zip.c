@@ -110,7 +110,7 @@ static cz_status find_directory(zip *z, cz_error *err)
 }
 
 /* The zip64 extra holds, in a fixed order, just those numbers that did not fit in 32 bits. */
-static void widen(cz_record *record, const char *extras, size_t nbytes)
+static void widen(cz_storage_record *record, const char *extras, size_t nbytes)
 {
     size_t *const numbers[] = {&record->nbytes, &record->packed_nbytes, &record->offset};
     for (size_t at = 0; at + 4 <= nbytes;) {
@@ -136,12 +136,12 @@ static cz_status add_record(zip *z, const char *entry, const char *name, cz_erro
                        "%s is encrypted, or compressed with something other than deflate; zip it "
                        "again with `zip -0`, or use the file as PyTorch wrote it",
                        z->path);
-    cz_record record = {.offset = cz_little_endian(entry + 42, 4),
-                        .nbytes = cz_little_endian(entry + 24, 4),
-                        .packed_nbytes = cz_little_endian(entry + 20, 4),
-                        .crc = (uint32_t)cz_little_endian(entry + 16, 4),
-                        .has_header = true,
-                        .is_deflated = method == DEFLATED};
+    cz_storage_record record = {.offset = cz_little_endian(entry + 42, 4),
+                                .nbytes = cz_little_endian(entry + 24, 4),
+                                .packed_nbytes = cz_little_endian(entry + 20, 4),
+                                .crc = (uint32_t)cz_little_endian(entry + 16, 4),
+                                .has_header = true,
+                                .is_deflated = method == DEFLATED};
     widen(&record, entry + ENTRY_NBYTES + cz_little_endian(entry + 28, 2),
           cz_little_endian(entry + 30, 2));
     const bool sizes_agree = record.is_deflated

@@ -40,10 +40,10 @@ static void check_layer(const layer *l, test_rng *rng)
         pattern_add(factors, "a", CZ_FP32, (cz_shape){2, {l->rank, l->n_inputs}}, A_KEY, &err));
     assert_ok(
         pattern_add(factors, "b", CZ_BF16, (cz_shape){2, {l->n_outputs, l->rank}}, B_KEY, &err));
-    const cz_update update = {.a = cz_table_entry(factors, 0),
-                              .b = cz_table_entry(factors, 1),
-                              .is_transposed = l->is_transposed,
-                              .scale = 0.5F};
+    const cz_low_rank_update update = {.a = cz_table_entry(factors, 0),
+                                       .b = cz_table_entry(factors, 1),
+                                       .is_transposed = l->is_transposed,
+                                       .scale = 0.5F};
     assert_ok(cz_low_rank_open(weights, factors, &update, 1, &merged, &err));
 
     size_t numel = 0;

@@ -162,21 +162,21 @@ typedef struct doomed_run {
     cz_error errors[2];
 } doomed_run;
 
-static cz_status reduce_and_wait(const cz_gpu *gpu, cz_buffer *span, waiting how, float *host,
+static cz_status reduce_and_wait(const cz_gpu *gpu, cz_buffer *flat, waiting how, float *host,
                                  cz_error *err)
 {
     const cz_device *device = gpu->device;
     const cz_collectives *collectives = &gpu->collectives;
-    const cz_reduction reduction = {.share = span->data, .share_numel = NUMEL};
+    const cz_reduction reduction = {.share = flat->data, .share_numel = NUMEL};
     CZ_TRY(collectives->reduce_scatter(collectives->context, &reduction, device->stream, err));
     for (size_t i = 0; i < N_COPIES && how == IN_DOWNLOAD; i++)
-        CZ_TRY(device->copy(device->context, host, span->data, span->nbytes, CZ_DEVICE_TO_HOST,
+        CZ_TRY(device->copy(device->context, host, flat->data, flat->nbytes, CZ_DEVICE_TO_HOST,
                             device->stream, err));
     for (size_t i = 0; i < N_COPIES && how == IN_UPLOAD; i++)
-        CZ_TRY(device->copy(device->context, span->data, host, span->nbytes, CZ_HOST_TO_DEVICE,
+        CZ_TRY(device->copy(device->context, flat->data, host, flat->nbytes, CZ_HOST_TO_DEVICE,
                             device->stream, err));
     if (how == IN_FREE)
-        cz_buffer_free(span);
+        cz_buffer_free(flat);
     return device->finish_stream(device->context, device->stream, err);
 }
 
@@ -186,13 +186,13 @@ static cz_status run_doomed(cz_comm *comm, void *context, cz_error *err)
     doomed_run *run = context;
     const size_t rank = cz_comm_rank(comm);
     cz_gpu *gpu = NULL;
-    cz_buffer span = {0};
+    cz_buffer flat = {0};
     CZ_TRY(cz_gpu_open(comm, CZ_ANY_GPU, &gpu, err));
-    cz_status status = cz_buffer_alloc(gpu->device, NUMEL * sizeof(float), &span, err);
+    cz_status status = cz_buffer_alloc(gpu->device, NUMEL * sizeof(float), &flat, err);
     if (status == CZ_OK)
-        reduce_and_wait(gpu, &span, run->how, run->host[rank], &run->errors[rank]);
+        reduce_and_wait(gpu, &flat, run->how, run->host[rank], &run->errors[rank]);
     status = cz_comm_agree(comm, status, err);
-    cz_buffer_free(&span);
+    cz_buffer_free(&flat);
     cz_gpu_close(gpu);
     return status;
 }

@@ -53,7 +53,7 @@ static results attend(const cz_gpu *gpu, const trial_shape *shape, uint64_t seed
     };
     op.qkv = random_tensor(&test, tensors[2].numel, CZ_FP16, 2).data;
     op.out = tensors[0].data;
-    op.log_sums = tensors[1].data;
+    op.lse = tensors[1].data;
     const cz_attention_grads grads = {random_tensor(&test, tensors[0].numel, CZ_FP16, 1).data,
                                       tensors[2].data};
     assert_ok(ops.attention(ops.context, &test.tokens, &op, &err));
@@ -93,7 +93,7 @@ static void fused_matches_tiled_and_repeats(void **state)
     static const cz_attention_op options[] = {
         {.window = 0},
         {.window = 37, .dropout = {0.2, 5}},
-        {.looks_ahead = true, .dropout = {0.1, 6}},
+        {.is_bidirectional = true, .dropout = {0.1, 6}},
     };
     const cz_gpu *gpu = fusing_gpu(state);
     for (size_t i = 0; i < CZ_LENGTH(widths); i += 2) {

@@ -129,7 +129,7 @@ static void poison_a_key(trial *test)
         .scale = 1,
         .dropout = {0.5, 0},
         .qkv = make_tensor(test, values, 3 * NUMEL, CZ_FP16).data,
-        .log_sums = blank_tensor(test, N_TOKENS, CZ_FP32).data,
+        .lse = blank_tensor(test, N_TOKENS, CZ_FP32).data,
         .out = out.data,
     };
     assert_ok(test->ops->attention(test->ops->context, &test->tokens, &op, &err));

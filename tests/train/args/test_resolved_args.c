@@ -12,7 +12,7 @@ static cz_train_options options;
 static const char *warnings;
 
 /* `config` is the text of the file, or NULL for none. */
-static cz_status start(const char *config, const char *flags, cz_recipe *out, cz_error *err)
+static cz_status start(const char *config, const char *flags, cz_resolved_args *out, cz_error *err)
 {
     const words w = split_words(scratch_format("--config_name m --train_file t.txt %s", flags));
     cz_args args;
@@ -21,16 +21,16 @@ static cz_status start(const char *config, const char *flags, cz_recipe *out, cz
         options.deepspeed = scratch_file("ds.json", config);
     CZ_TRY(cz_train_options_settle(&options, err));
     const cz_log log = log_into(&warnings);
-    return cz_recipe_start(&options, N_RANKS, &log, out, err);
+    return cz_resolve_args(&options, N_RANKS, &log, out, err);
 }
 
 /* Leaves the recipe's numbers, once its config has proved fit for the engine. */
-static cz_status make(const char *config, const char *flags, size_t n_rows, cz_recipe *out,
+static cz_status make(const char *config, const char *flags, size_t n_rows, cz_resolved_args *out,
                       cz_error *err)
 {
     CZ_TRY(start(config, flags, out, err));
     const cz_log log = {.context = &warnings, .message = hear};
-    cz_status status = cz_recipe_finish(out, n_rows, &log, err);
+    cz_status status = cz_resolve_length(out, n_rows, &log, err);
     if (status == CZ_OK)
         status = cz_config_resolve(out->config, N_RANKS, &out->settings, err);
     cz_config_destroy(out->config);
@@ -38,22 +38,22 @@ static cz_status make(const char *config, const char *flags, size_t n_rows, cz_r
     return status;
 }
 
-static cz_recipe recipe_of(const char *config, const char *flags, size_t n_rows)
+static cz_resolved_args resolved_of(const char *config, const char *flags, size_t n_rows)
 {
-    cz_recipe recipe;
-    assert_ok(make(config, flags, n_rows, &recipe, &err));
-    return recipe;
+    cz_resolved_args resolved;
+    assert_ok(make(config, flags, n_rows, &resolved, &err));
+    return resolved;
 }
 
 static cz_settings settings_of(const char *config, const char *flags)
 {
-    return recipe_of(config, flags, 160).settings;
+    return resolved_of(config, flags, 160).settings;
 }
 
 static void without_a_file_the_defaults_are_the_trainers(void **state)
 {
     (void)state;
-    const cz_recipe r = recipe_of(NULL, "", 33);
+    const cz_resolved_args r = resolved_of(NULL, "", 33);
     const cz_settings *s = &r.settings;
     assert_true(s->stage == 2 && s->weight_dtype == CZ_FP32 && !r.decay_all);
     assert_true(s->micro_batch_rows == 8 && s->accumulation_steps == 1 && r.step_rows == 16);
@@ -113,11 +113,11 @@ static void learning_rates_are_those_of_pytorch_runs(void **state)
         const char *flags = scratch_format("--learning_rate 5e-3 --per_device_train_batch_size 2 "
                                            "--gradient_accumulation_steps 3 %s",
                                            cases[i].flags);
-        const cz_recipe recipe = recipe_of(cases[i].config, flags, 25);
+        const cz_resolved_args resolved = resolved_of(cases[i].config, flags, 25);
         for (size_t n = 0; n < CZ_LENGTH(cases[i].rates); n++)
-            assert_near(cz_schedule_rate(&recipe.settings.schedule, 0, n), cases[i].rates[n],
+            assert_near(cz_schedule_rate(&resolved.settings.schedule, 0, n), cases[i].rates[n],
                         1e-13);
-        assert_int_equal(recipe.decay_all, strstr(cases[i].config, "optimizer") != NULL);
+        assert_int_equal(resolved.decay_all, strstr(cases[i].config, "optimizer") != NULL);
         assert_string_equal(warnings, "");
     }
 }
@@ -141,10 +141,10 @@ static void a_contradiction_shows_before_the_data_is_read(void **state)
         {"{train_batch_size: 12}", "--gradient_accumulation_steps 4", "size is 12"},
     };
     for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
-        cz_recipe recipe;
-        assert_fails(start(cases[i][0], cases[i][1], &recipe, &err), CZ_ERR_CONFIG, cases[i][2],
+        cz_resolved_args resolved;
+        assert_fails(start(cases[i][0], cases[i][1], &resolved, &err), CZ_ERR_CONFIG, cases[i][2],
                      "ds.json, line 1", split_words(cases[i][1]).argv[1]);
-        assert_null(recipe.config);
+        assert_null(resolved.config);
     }
 }
 
@@ -178,9 +178,9 @@ static void a_literal_total_decides_the_other_batch_sizes(void **state)
     };
     for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
         const char *config = scratch_format("{train_batch_size: 36, %s}", cases[i].keys);
-        const cz_recipe recipe = recipe_of(config, cases[i].flags, 99);
-        assert_int_equal(recipe.settings.micro_batch_rows, cases[i].micro_batch_rows);
-        assert_int_equal(recipe.step_rows, 36);
+        const cz_resolved_args resolved = resolved_of(config, cases[i].flags, 99);
+        assert_int_equal(resolved.settings.micro_batch_rows, cases[i].micro_batch_rows);
+        assert_int_equal(resolved.step_rows, 36);
     }
 }
 
@@ -202,24 +202,25 @@ static void split_batches_divides_the_batch_among_the_ranks(void **state)
 {
     (void)state;
     const char *file = scratch_file("accelerator.json", "{\"split_batches\": true}");
-    assert_int_equal(recipe_of(NULL, "--split_batches", 99).step_rows, 8);
-    assert_int_equal(recipe_of(NULL, "--accelerator_config {split_batches:true}", 99).step_rows, 8);
-    assert_int_equal(recipe_of(NULL, scratch_format("--accelerator_config %s", file), 99).step_rows,
+    assert_int_equal(resolved_of(NULL, "--split_batches", 99).step_rows, 8);
+    assert_int_equal(resolved_of(NULL, "--accelerator_config {split_batches:true}", 99).step_rows,
                      8);
+    assert_int_equal(
+        resolved_of(NULL, scratch_format("--accelerator_config %s", file), 99).step_rows, 8);
     const char *usual = "--accelerator_config {split_batches:false,non_blocking:true}";
-    assert_int_equal(recipe_of(NULL, usual, 99).step_rows, 16);
-    cz_recipe r;
+    assert_int_equal(resolved_of(NULL, usual, 99).step_rows, 16);
+    cz_resolved_args r;
     assert_fails(start(NULL, "--split_batches --per_device_train_batch_size 3", &r, &err),
                  CZ_ERR_CONFIG, "a batch of 3 among 2 ranks");
 }
 
 static size_t epoch_rows_of(const char *config, const char *flags, size_t n_rows)
 {
-    cz_recipe recipe;
-    assert_ok(start(config, flags, &recipe, &err));
-    assert_ok(cz_recipe_finish(&recipe, n_rows, NULL, &err));
-    const size_t epoch_rows = recipe.epoch_rows;
-    cz_recipe_clear(&recipe);
+    cz_resolved_args resolved;
+    assert_ok(start(config, flags, &resolved, &err));
+    assert_ok(cz_resolve_length(&resolved, n_rows, NULL, &err));
+    const size_t epoch_rows = resolved.epoch_rows;
+    cz_resolved_args_clear(&resolved);
     return epoch_rows;
 }
 
@@ -237,7 +238,7 @@ static void some_flags_may_only_ask_for_what_the_run_does(void **state)
     settings_of(NULL,
                 "--average_tokens_across_devices --validation_file v --bf16 --bf16_full_eval");
     settings_of("{fp16: {enabled: true}}", "--validation_file v --fp16_full_eval");
-    cz_recipe r;
+    cz_resolved_args r;
     assert_fails(start(NULL, "--average_tokens_across_devices false", &r, &err), CZ_ERR_CONFIG,
                  "all 2 ranks");
     assert_fails(start(NULL, "--validation_file v --bf16_full_eval", &r, &err), CZ_ERR_CONFIG,
@@ -269,39 +270,41 @@ static void what_has_no_effect_gets_a_warning(void **state)
 }
 
 /* For each step, x if the thing is due. */
-static const char *steps_due(const cz_recipe *recipe, bool (*is_due)(const cz_recipe *, size_t))
+static const char *steps_due(const cz_resolved_args *resolved,
+                             bool (*is_due)(const cz_resolved_args *, size_t))
 {
-    char *marks = scratch_alloc(recipe->total_steps + 1, 1);
-    for (size_t step = 1; step <= recipe->total_steps; step++)
-        marks[step - 1] = is_due(recipe, step) ? 'x' : '.';
+    char *marks = scratch_alloc(resolved->total_steps + 1, 1);
+    for (size_t step = 1; step <= resolved->total_steps; step++)
+        marks[step - 1] = is_due(resolved, step) ? 'x' : '.';
     return marks;
 }
 
 static void intervals_come_from_steps_shares_and_epochs(void **state)
 {
     (void)state;
-    cz_recipe r = recipe_of(NULL,
-                            "--num_train_epochs 2.1 --logging_steps 0.3 --logging_first_step "
-                            "--save_strategy epoch --validation_file v --eval_strategy steps",
-                            64);
+    cz_resolved_args r =
+        resolved_of(NULL,
+                    "--num_train_epochs 2.1 --logging_steps 0.3 --logging_first_step "
+                    "--save_strategy epoch --validation_file v --eval_strategy steps",
+                    64);
     assert_true(r.steps_per_epoch == 4 && r.total_steps == 9);
-    assert_string_equal(steps_due(&r, cz_recipe_logs_at), "x.x..x..x");
-    assert_string_equal(steps_due(&r, cz_recipe_saves_at), "...x...xx");
-    assert_string_equal(steps_due(&r, cz_recipe_evaluates_at), "..x..x..x");
+    assert_string_equal(steps_due(&r, cz_logs_at), "x.x..x..x");
+    assert_string_equal(steps_due(&r, cz_saves_at), "...x...xx");
+    assert_string_equal(steps_due(&r, cz_evaluates_at), "..x..x..x");
 
-    r = recipe_of(NULL, "--max_steps 5 --logging_steps 2 --save_strategy no", 1);
+    r = resolved_of(NULL, "--max_steps 5 --logging_steps 2 --save_strategy no", 1);
     assert_true(r.steps_per_epoch == 1 && r.total_steps == 5);
-    assert_string_equal(steps_due(&r, cz_recipe_logs_at), ".x.xx");
-    assert_string_equal(steps_due(&r, cz_recipe_saves_at), ".....");
-    assert_string_equal(steps_due(&r, cz_recipe_evaluates_at), ".....");
+    assert_string_equal(steps_due(&r, cz_logs_at), ".x.xx");
+    assert_string_equal(steps_due(&r, cz_saves_at), ".....");
+    assert_string_equal(steps_due(&r, cz_evaluates_at), ".....");
 
-    assert_int_equal(recipe_of(NULL, "--do_eval --validation_file v", 0).total_steps, 0);
+    assert_int_equal(resolved_of(NULL, "--do_eval --validation_file v", 0).total_steps, 0);
 }
 
 static void a_run_must_be_possible(void **state)
 {
     (void)state;
-    cz_recipe r;
+    cz_resolved_args r;
     assert_fails(make(NULL, "", 0, &r, &err), CZ_ERR_CONFIG, "t.txt gives no row");
     assert_fails(make(NULL, "--num_train_epochs 1e300", 9, &r, &err), CZ_ERR_CONFIG, "limit");
     assert_fails(make(NULL, "--gradient_accumulation_steps 1e9", 9, &r, &err), CZ_ERR_CONFIG,
@@ -332,7 +335,7 @@ static void keywords_shape_the_trainers_schedules(void **state)
         {"{min_lr:-1}", "--lr_scheduler_kwargs: scheduler.params.min_lr is -1"},
         {"{min_lr:0,power:2}", "does not take it"},
     };
-    cz_recipe r;
+    cz_resolved_args r;
     for (size_t i = 0; i < CZ_LENGTH(faults); i++)
         assert_fails(start(NULL, scratch_format(flags, faults[i][0]), &r, &err), CZ_ERR_CONFIG,
                      faults[i][1]);
@@ -351,11 +354,11 @@ static void the_resolved_config_makes_the_same_recipe(void **state)
     };
     for (size_t i = 0; i < 2 * CZ_LENGTH(cases); i++) {
         const char *flags = cases[i / 2][1];
-        const cz_recipe first = recipe_of(cases[i / 2][0], flags, 160);
+        const cz_resolved_args first = resolved_of(cases[i / 2][0], flags, 160);
         char *json = NULL;
         char *json_again = NULL;
         assert_ok(cz_settings_to_json(&first.settings, &json, &err));
-        const cz_recipe second = recipe_of(json, i % 2 ? flags : "", 160);
+        const cz_resolved_args second = resolved_of(json, i % 2 ? flags : "", 160);
         assert_ok(cz_settings_to_json(&second.settings, &json_again, &err));
         assert_string_equal(json, json_again);
         assert_int_equal(first.decay_all, second.decay_all);

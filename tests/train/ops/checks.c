@@ -258,7 +258,7 @@ void try_attention(trial *test)
     op.n_kv_heads = test->sizes.n_kv_heads;
     const size_t width = op.n_heads * op.head_width;
     const size_t in_width = width + 2 * op.n_kv_heads * op.head_width;
-    op.looks_ahead = test->rng.seed / 3 % 3 == 1;
+    op.is_bidirectional = test->rng.seed / 3 % 3 == 1;
     if (test->rng.seed / 3 % 3 == 2)
         op.window = random_size(&test->rng, test->sizes.row_length + 1);
     s.in = random_tensor(test, n_tokens * in_width, ops->activation_dtype, 2);
@@ -266,7 +266,7 @@ void try_attention(trial *test)
     op.scale = 0.4F;
     op.dropout = random_dropout(test);
     op.qkv = s.in.data;
-    op.log_sums = blank_tensor(test, n_tokens * op.n_heads, CZ_FP32).data;
+    op.lse = blank_tensor(test, n_tokens * op.n_heads, CZ_FP32).data;
     op.out = s.out.data;
     s.op = &op;
     assert_ok(ops->attention(ops->context, &test->tokens, &op, &err));

@@ -51,12 +51,12 @@ static void check_product(cz_cpu *cpu, test_rng *rng, size_t m, size_t n, size_t
     const cz_dtype *pair = random_types(rng);
     const side a = random_side(rng, m, k, pair[0]);
     const side b = random_side(rng, k, n, pair[1]);
-    const cz_product product = {m, n, k, a.operand, b.operand};
+    const cz_cpu_gemm_args product = {m, n, k, a.operand, b.operand};
     float *once = scratch_alloc(m * n, sizeof *once);
     float *again = scratch_alloc(m * n, sizeof *again);
     memset(once, 0xff, m * n * sizeof *once);
-    assert_ok(cz_cpu_product_into(cpu, &product, once, CZ_FP32, n, false, &err));
-    assert_ok(cz_cpu_product_into(cpu, &product, again, CZ_FP32, n, true, &err));
+    assert_ok(cz_cpu_gemm_into(cpu, &product, once, CZ_FP32, n, false, &err));
+    assert_ok(cz_cpu_gemm_into(cpu, &product, again, CZ_FP32, n, true, &err));
 
     for (size_t i = 0; i < m * n; i++) {
         if (once[i] != again[i])
@@ -95,7 +95,7 @@ static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_drop
     uint64_t *seeds = scratch_alloc(n_tokens, sizeof *seeds);
     for (size_t t = 0; t < n_tokens; t++)
         seeds[t] = rng_bits(rng);
-    const cz_product product = {m, n, k, a.operand, b.operand};
+    const cz_cpu_gemm_args product = {m, n, k, a.operand, b.operand};
     const cz_term terms[] = {{product, {0.25, 3}, dropped, seeds}, {.product = product}};
     float *sums = scratch_alloc(m * n, sizeof *sums);
     assert_ok(cz_cpu_sum_into(cpu, terms, CZ_LENGTH(terms), sums, CZ_FP32, n, false, &err));

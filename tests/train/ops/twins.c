@@ -139,7 +139,7 @@ void twin_rotary(const cz_tokens *tokens, const cz_rotary_op *op, const float *f
 
 static bool sees(const cz_attention_op *op, size_t query, size_t key)
 {
-    return op->looks_ahead || (key <= query && (op->window == 0 || query - key < op->window));
+    return op->is_bidirectional || (key <= query && (op->window == 0 || query - key < op->window));
 }
 
 /* The arrays start at the row. */

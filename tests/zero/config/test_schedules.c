@@ -10,8 +10,8 @@ static void check_updates(const char *config, const cJSON *updates)
     const cz_settings settings = settings_of(config);
     uint64_t n_updates = 0;
     for (const cJSON *update = updates->child; update; update = update->next, n_updates++) {
-        const cz_update_numbers first = cz_settings_numbers(&settings, 0, n_updates);
-        const cz_update_numbers second = cz_settings_numbers(&settings, 1, n_updates);
+        const cz_update_numbers first = cz_settings_hyperparams(&settings, 0, n_updates);
+        const cz_update_numbers second = cz_settings_hyperparams(&settings, 1, n_updates);
         const double ours[] = {first.learning_rate, second.learning_rate, first.beta1, first.beta2};
         for (size_t i = 0; i < CZ_LENGTH(ours); i++) {
             const double theirs = cJSON_GetArrayItem(update, (int)i)->valuedouble;
@@ -53,7 +53,7 @@ static void growing_momentum_stays_below_one(void **state)
     (void)state;
     const cz_settings settings = settings_of(config_of(
         "OneCycle", "cycle_min_lr: 0, cycle_max_lr: 1, decay_step_size: 1, decay_mom_rate: 1"));
-    assert_near(cz_settings_numbers(&settings, 0, 5000).beta1, 0.999, 0);
+    assert_near(cz_settings_hyperparams(&settings, 0, 5000).beta1, 0.999, 0);
 }
 
 static void a_schedule_that_cannot_run_says_why(void **state)

@@ -144,7 +144,7 @@ static cz_status play_visit(player *pl, visit v, cz_error *err)
     const bool defers_reduce = !s->regular && v.seed % 3 == 0;
     CZ_TRY(cz_engine_acquire(engine, v.unit, err));
     const size_t next = (s->regular ? v.unit + 1 : v.seed >> 8) % s->n_units;
-    if (engine->plan.spans[cz_span_index(next, false)].is_held)
+    if (engine->plan.flats[cz_flat_index(next, false)].is_held)
         CZ_TRY(cz_engine_prefetch(engine, next, err));
     if (nests) {
         CZ_TRY(cz_engine_acquire(engine, v.unit, err));
@@ -202,7 +202,7 @@ static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error 
     visit visits[MAX_VISITS];
     const size_t n_visits = list_visits(s, pl->step, worker, index % s->n_micro_batches, visits);
     for (size_t i = 0; worker < s->n_workers && i < n_visits; i++) {
-        const bool trains = plan->spans[cz_span_index(visits[i].unit, false)].n_tensors > 0;
+        const bool trains = plan->flats[cz_flat_index(visits[i].unit, false)].n_tensors > 0;
         if (stage_of_visit(pl->play->layout, visits[i]) == plan->stage &&
             is_backward == (trains && i >= n_visits / 2))
             CZ_TRY(play_visit(pl, visits[i], err));

@@ -58,7 +58,7 @@ static cz_status take_step(cz_engine *engine, float gradient, cz_error *err)
 }
 
 /* Group 0 is empty and keeps the config's betas, so the tensors' group needs a pass of its own. */
-static cz_status set_numbers(cz_engine *engine, const char *dir, cz_error *err)
+static cz_status set_hyperparams(cz_engine *engine, const char *dir, cz_error *err)
 {
     (void)dir;
     float values[NUMEL];
@@ -91,7 +91,7 @@ static cz_status set_numbers(cz_engine *engine, const char *dir, cz_error *err)
 static void a_caller_sets_a_groups_numbers(void **state)
 {
     (void)state;
-    try_everywhere(set_numbers);
+    try_everywhere(set_hyperparams);
 }
 
 /* Sets every third element to 2, of the frozen embedding and of a tensor that trains. */

@@ -45,8 +45,8 @@ static cz_status multiply(const cz_ops *ops, const cz_buffer *matrices, char *re
         return cz_fail(err, CZ_ERR_ARGUMENT, "give M N K SIDES, with up to 2^26 elements a matrix");
     const cz_operand a = {matrices[LEFT].data, dtype, sides[0] == 't' ? m : k, sides[0] == 't'};
     const cz_operand b = {matrices[RIGHT].data, dtype, sides[1] == 't' ? k : n, sides[1] == 't'};
-    return cz_cpu_product_into(ops->context, &(cz_product){m, n, k, a, b}, matrices[RESULT].data,
-                               dtype, n, false, err);
+    return cz_cpu_gemm_into(ops->context, &(cz_cpu_gemm_args){m, n, k, a, b}, matrices[RESULT].data,
+                            dtype, n, false, err);
 }
 
 static cz_status serve(cz_dtype dtype, cz_ops *ops, cz_buffer *matrices, cz_error *err)

@@ -63,7 +63,7 @@ static outline outline_of(cz_record *record, size_t offset)
 }
 
 /* A record with broken quotes is sampled as a plain line: reading it will give the error. */
-static cz_status take_sample(cz_stream *stream, char separator, cz_record *record, sample *out,
+static cz_status take_sample(cz_text_stream *stream, char separator, cz_record *record, sample *out,
                              cz_error *err)
 {
     out->count = 0;
@@ -122,22 +122,22 @@ static size_t find_header(const sample *s)
     return 0;
 }
 
-static cz_layout layout_of(const sample *s, char separator)
+static cz_csv_layout layout_of(const sample *s, char separator)
 {
     if (s->count == 0)
-        return (cz_layout){.separator = separator};
+        return (cz_csv_layout){.separator = separator};
     const size_t index = find_header(s);
     const outline *header = &s->records[index];
-    return (cz_layout){.separator = separator,
-                       .header_offset = header->offset,
-                       .n_cells = header->n_cells,
-                       .n_usual = header->n_usual,
-                       .has_names = header->has_names,
-                       .fit = fit_below(s, index)};
+    return (cz_csv_layout){.separator = separator,
+                           .header_offset = header->offset,
+                           .n_cells = header->n_cells,
+                           .n_usual = header->n_usual,
+                           .has_names = header->has_names,
+                           .fit = fit_below(s, index)};
 }
 
 /* Positive if `a` is likelier than `b`, and 0 if nothing tells them apart. */
-static int compare(const cz_layout *a, const cz_layout *b)
+static int compare(const cz_csv_layout *a, const cz_csv_layout *b)
 {
     if (a->n_usual != b->n_usual)
         return a->n_usual > b->n_usual ? 1 : -1;
@@ -146,14 +146,15 @@ static int compare(const cz_layout *a, const cz_layout *b)
     return (a->fit > b->fit) - (a->fit < b->fit);
 }
 
-cz_status cz_find_layout(cz_stream *stream, const char *separators, cz_layout *out, cz_error *err)
+cz_status cz_find_csv_layout(cz_text_stream *stream, const char *separators, cz_csv_layout *out,
+                             cz_error *err)
 {
     cz_record record = {0};
     cz_status status = CZ_OK;
     for (const char *separator = separators; *separator; separator++) {
         sample s;
         CZ_TRY_CLEANUP(take_sample(stream, *separator, &record, &s, err));
-        const cz_layout layout = layout_of(&s, *separator);
+        const cz_csv_layout layout = layout_of(&s, *separator);
         const int order = separator == separators ? 1 : compare(&layout, out);
         if (order > 0)
             *out = layout;

@@ -4,7 +4,7 @@
 
 #include "train/data/formats/records.h"
 
-typedef struct cz_layout {
+typedef struct cz_csv_layout {
     char separator;
     char rival;           /* Another separator that fits as well, or 0. */
     size_t header_offset; /* In the stream. What comes before it is a title. */
@@ -12,9 +12,10 @@ typedef struct cz_layout {
     size_t n_usual;       /* Of them, names such as "text" and "label". */
     bool has_names;       /* None is a number or a sentence. */
     double fit;           /* The share of the next records that are as wide. */
-} cz_layout;
+} cz_csv_layout;
 
 /* Takes nothing from the stream. `separators` are those to try, the likeliest first. */
-cz_status cz_find_layout(cz_stream *stream, const char *separators, cz_layout *out, cz_error *err);
+cz_status cz_find_csv_layout(cz_text_stream *stream, const char *separators, cz_csv_layout *out,
+                             cz_error *err);
 
 #endif

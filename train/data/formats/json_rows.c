@@ -8,23 +8,23 @@
 #define MAX_DEPTH 100
 
 /* Also takes the byte-order marks that are left where files were joined. */
-static cz_status skip_blanks(cz_stream *stream, cz_error *err)
+static cz_status skip_blanks(cz_text_stream *stream, cz_error *err)
 {
     for (;;) {
-        CZ_TRY(cz_stream_look(stream, 1, err));
+        CZ_TRY(cz_text_stream_look(stream, 1, err));
         const size_t nbytes = cz_starts_with(stream->at, CZ_BYTE_ORDER_MARK)
                                   ? strlen(CZ_BYTE_ORDER_MARK)
                                   : strspn(stream->at, CZ_BLANKS);
         if (nbytes == 0)
             return CZ_OK;
-        cz_stream_take(stream, nbytes);
+        cz_text_stream_take(stream, nbytes);
     }
 }
 
-static bool take(cz_stream *stream, char c)
+static bool take(cz_text_stream *stream, char c)
 {
     const bool is_next = *stream->at == c;
-    cz_stream_take(stream, is_next);
+    cz_text_stream_take(stream, is_next);
     return is_next;
 }
 
@@ -64,7 +64,7 @@ static const char *row_end(const char *start, bool in_array)
     return NULL;
 }
 
-static cz_status measure_row(cz_stream *stream, bool in_array, size_t *nbytes, cz_error *err)
+static cz_status measure_row(cz_text_stream *stream, bool in_array, size_t *nbytes, cz_error *err)
 {
     for (;;) {
         const char *end = row_end(stream->at, in_array);
@@ -81,7 +81,7 @@ static cz_status measure_row(cz_stream *stream, bool in_array, size_t *nbytes, c
                            stream->path, stream->line, cz_bytes_text(CZ_MAX_ROW_NBYTES).text);
         if (*end != '\0' || stream->has_ended)
             return CZ_OK;
-        CZ_TRY(cz_stream_look_further(stream, 0, err));
+        CZ_TRY(cz_text_stream_look_further(stream, 0, err));
     }
 }
 
@@ -101,7 +101,7 @@ static cz_status spell_nan_as_null(const char *at, const char *end, cz_string *o
     return CZ_OK;
 }
 
-static cz_status parse_row(const cz_stream *stream, size_t nbytes, cJSON **row, cz_error *err)
+static cz_status parse_row(const cz_text_stream *stream, size_t nbytes, cJSON **row, cz_error *err)
 {
     cz_status status = cz_json_parse(stream->at, nbytes, stream->path, stream->line, row, err);
     if (status != CZ_ERR_FORMAT)
@@ -114,7 +114,7 @@ static cz_status parse_row(const cz_stream *stream, size_t nbytes, cJSON **row, 
     return status;
 }
 
-static cz_status expected(const cz_stream *stream, const char *what, cz_error *err)
+static cz_status expected(const cz_text_stream *stream, const char *what, cz_error *err)
 {
     if (*stream->at == '\0')
         return cz_fail(err, CZ_ERR_FORMAT,
@@ -127,7 +127,7 @@ static cz_status expected(const cz_stream *stream, const char *what, cz_error *e
 }
 
 /* Moves to the next row, or to the end. */
-static cz_status find_row(cz_stream *stream, cz_json_place *place, cz_error *err)
+static cz_status find_row(cz_text_stream *stream, cz_json_place *place, cz_error *err)
 {
     CZ_TRY(skip_blanks(stream, err));
     if (*place == CZ_JSON_AT_START)
@@ -146,7 +146,7 @@ static cz_status find_row(cz_stream *stream, cz_json_place *place, cz_error *err
     return *stream->at == '{' ? CZ_OK : expected(stream, "a row that starts with {", err);
 }
 
-cz_status cz_json_read_row(cz_stream *stream, cz_json_place *place, cJSON **row, size_t *line,
+cz_status cz_json_read_row(cz_text_stream *stream, cz_json_place *place, cJSON **row, size_t *line,
                            cz_error *err)
 {
     CZ_TRY(find_row(stream, place, err));
@@ -156,6 +156,6 @@ cz_status cz_json_read_row(cz_stream *stream, cz_json_place *place, cJSON **row,
     size_t nbytes;
     CZ_TRY(measure_row(stream, *place == CZ_JSON_IN_ARRAY, &nbytes, err));
     CZ_TRY(parse_row(stream, nbytes, row, err));
-    cz_stream_take(stream, nbytes);
+    cz_text_stream_take(stream, nbytes);
     return CZ_OK;
 }

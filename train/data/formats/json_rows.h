@@ -14,7 +14,7 @@ typedef enum cz_json_place {
 } cz_json_place;
 
 /* As cz_data_read_row(). */
-cz_status cz_json_read_row(cz_stream *stream, cz_json_place *place, cJSON **row, size_t *line,
+cz_status cz_json_read_row(cz_text_stream *stream, cz_json_place *place, cJSON **row, size_t *line,
                            cz_error *err);
 
 #endif

@@ -22,7 +22,7 @@ typedef enum data_format {
 } data_format;
 
 struct cz_data_reader {
-    cz_stream stream;
+    cz_text_stream stream;
     data_format format;
     cz_json_place json_place;
     cz_data_table table;
@@ -38,10 +38,10 @@ static const struct {
 
 /* Moves `*offset` past white space, or past as much of it as a row may have, and leaves what is
  * then next in `*next`. */
-static cz_status peek(cz_stream *stream, size_t *offset, char *next, cz_error *err)
+static cz_status peek(cz_text_stream *stream, size_t *offset, char *next, cz_error *err)
 {
     do {
-        CZ_TRY(cz_stream_look(stream, *offset + 1, err));
+        CZ_TRY(cz_text_stream_look(stream, *offset + 1, err));
         *offset += strspn(stream->at + *offset, CZ_BLANKS);
     } while (*offset == stream->n_ahead && !stream->has_ended && *offset <= CZ_MAX_ROW_NBYTES);
     *next = stream->at[*offset];
@@ -51,7 +51,7 @@ static cz_status peek(cz_stream *stream, size_t *offset, char *next, cz_error *e
     return CZ_OK;
 }
 
-static cz_status format_of_content(cz_stream *stream, data_format *out, cz_error *err)
+static cz_status format_of_content(cz_text_stream *stream, data_format *out, cz_error *err)
 {
     char first[4] = "";
     size_t offset = 0;
@@ -69,7 +69,7 @@ static cz_status format_of_content(cz_stream *stream, data_format *out, cz_error
     return CZ_OK;
 }
 
-static cz_status choose_format(cz_stream *stream, const cz_log *log, data_format *out,
+static cz_status choose_format(cz_text_stream *stream, const cz_log *log, data_format *out,
                                cz_error *err)
 {
     data_format content;
@@ -97,7 +97,7 @@ cz_status cz_data_open_on(const cz_fs *fs, size_t piece_nbytes, const char *path
     cz_status status;
     *out = NULL;
     CZ_TRY(CZ_NEW(reader, 1, err));
-    CZ_TRY_CLEANUP(cz_stream_open(&reader->stream, fs, path, piece_nbytes, err));
+    CZ_TRY_CLEANUP(cz_text_stream_open(&reader->stream, fs, path, piece_nbytes, err));
     CZ_TRY_CLEANUP(choose_format(&reader->stream, log, &reader->format, err));
     if (reader->format == FORMAT_TABLE)
         CZ_TRY_CLEANUP(cz_data_table_open(&reader->table, &reader->stream, log, err));
@@ -119,7 +119,7 @@ void cz_data_close(cz_data_reader *reader)
     if (!reader)
         return;
     cz_data_table_close(&reader->table);
-    cz_stream_close(&reader->stream);
+    cz_text_stream_close(&reader->stream);
     free(reader);
 }
 
@@ -140,10 +140,10 @@ double cz_data_share_read(const cz_data_reader *reader)
 
 cz_status cz_data_read_text(cz_data_reader *reader, cz_string *text, cz_error *err)
 {
-    cz_stream *stream = &reader->stream;
-    CZ_TRY(cz_stream_look(stream, 1, err));
+    cz_text_stream *stream = &reader->stream;
+    CZ_TRY(cz_text_stream_look(stream, 1, err));
     CZ_TRY(cz_string_append(text, stream->at, stream->n_ahead, err));
-    cz_stream_take(stream, stream->n_ahead);
+    cz_text_stream_take(stream, stream->n_ahead);
     return CZ_OK;
 }
 

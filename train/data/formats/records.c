@@ -121,8 +121,8 @@ static cz_status scan_cells(scanner *s, cz_error *err)
     }
 }
 
-cz_status cz_record_scan(cz_record *record, cz_stream *stream, size_t offset, cz_dialect dialect,
-                         cz_error *err)
+cz_status cz_record_scan(cz_record *record, cz_text_stream *stream, size_t offset,
+                         cz_dialect dialect, cz_error *err)
 {
     for (;;) {
         scanner s = {record, dialect, stream->at + offset};
@@ -136,7 +136,7 @@ cz_status cz_record_scan(cz_record *record, cz_stream *stream, size_t offset, cz
         const bool is_too_long = (size_t)(line_end - stream->at) - offset > CZ_MAX_ROW_NBYTES;
         if (*line_end == '\n' || stream->has_ended || is_too_long)
             return CZ_OK;
-        CZ_TRY(cz_stream_look_further(stream, offset, err));
+        CZ_TRY(cz_text_stream_look_further(stream, offset, err));
     }
 }
 
@@ -171,7 +171,7 @@ const char *cz_record_trim(cz_record *record, size_t index)
     return cell;
 }
 
-cz_status cz_record_check(const cz_record *record, const cz_stream *stream, cz_error *err)
+cz_status cz_record_check(const cz_record *record, const cz_text_stream *stream, cz_error *err)
 {
     switch (record->fault) {
     case CZ_RECORD_OK:
@@ -187,7 +187,7 @@ cz_status cz_record_check(const cz_record *record, const cz_stream *stream, cz_e
                        "line %zu that closes it; put the whole cell in quotes, and write each "
                        "quote within it as \"\"",
                        stream->path, stream->line, record->n_cells,
-                       cz_stream_line_at(stream, record->fault_offset));
+                       cz_text_stream_line_at(stream, record->fault_offset));
     case CZ_RECORD_TOO_LONG:
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s, line %zu: the row has more than %s, which is the limit; split it into "

@@ -39,8 +39,8 @@ typedef struct cz_record {
 } cz_record;
 
 /* Reads the record that is `offset` bytes ahead, and takes nothing from the stream. */
-cz_status cz_record_scan(cz_record *record, cz_stream *stream, size_t offset, cz_dialect dialect,
-                         cz_error *err);
+cz_status cz_record_scan(cz_record *record, cz_text_stream *stream, size_t offset,
+                         cz_dialect dialect, cz_error *err);
 void cz_record_clear(cz_record *record);
 
 char *cz_record_cell(const cz_record *record, size_t index);
@@ -48,6 +48,6 @@ char *cz_record_cell(const cz_record *record, size_t index);
 const char *cz_record_trim(cz_record *record, size_t index);
 
 /* Turns the fault of the record that is next in the stream, if it has one, into an error. */
-cz_status cz_record_check(const cz_record *record, const cz_stream *stream, cz_error *err);
+cz_status cz_record_check(const cz_record *record, const cz_text_stream *stream, cz_error *err);
 
 #endif

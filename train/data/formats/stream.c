@@ -8,7 +8,7 @@
 
 #define MAX_CHARACTER_NBYTES 4
 
-static cz_status read_raw(cz_stream *stream, size_t nbytes, cz_error *err)
+static cz_status read_raw(cz_text_stream *stream, size_t nbytes, cz_error *err)
 {
     if (stream->raw_has_ended || stream->raw.length >= nbytes)
         return CZ_OK;
@@ -26,7 +26,7 @@ static void drop_start(cz_string *text, size_t nbytes)
 }
 
 /* As Python does when it reads text. */
-static void unify_line_ends(cz_stream *stream, size_t from)
+static void unify_line_ends(cz_text_stream *stream, size_t from)
 {
     cz_string *text = &stream->window;
     char *out = text->data + from;
@@ -52,9 +52,9 @@ static void unify_line_ends(cz_stream *stream, size_t from)
 }
 
 /* The text ahead ends where the fault is, and the raw bytes start there. */
-static cz_status refuse_encoding(const cz_stream *stream, cz_error *err)
+static cz_status refuse_encoding(const cz_text_stream *stream, cz_error *err)
 {
-    const size_t line = cz_stream_line_at(stream, stream->n_ahead);
+    const size_t line = cz_text_stream_line_at(stream, stream->n_ahead);
     if (stream->wide_encoding)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s, line %zu: the file starts as %s text but does not go on as that; save "
@@ -71,7 +71,7 @@ static cz_status refuse_encoding(const cz_stream *stream, cz_error *err)
                    cz_shell_path(stream->path).text, byte ? "WINDOWS-1252" : "UTF-16LE");
 }
 
-static cz_status read_piece(cz_stream *stream, cz_error *err)
+static cz_status read_piece(cz_text_stream *stream, cz_error *err)
 {
     cz_string *window = &stream->window;
     cz_string *raw = &stream->raw;
@@ -103,44 +103,44 @@ static cz_status read_piece(cz_stream *stream, cz_error *err)
     return CZ_OK;
 }
 
-cz_status cz_stream_open(cz_stream *stream, const cz_fs *fs, const char *path, size_t piece_nbytes,
-                         cz_error *err)
+cz_status cz_text_stream_open(cz_text_stream *stream, const cz_fs *fs, const char *path,
+                              size_t piece_nbytes, cz_error *err)
 {
-    *stream = (cz_stream){.path = path,
-                          .at = "",
-                          .line = 1,
-                          .piece_nbytes = cz_max(piece_nbytes, MAX_CHARACTER_NBYTES)};
+    *stream = (cz_text_stream){.path = path,
+                               .at = "",
+                               .line = 1,
+                               .piece_nbytes = cz_max(piece_nbytes, MAX_CHARACTER_NBYTES)};
     CZ_TRY(cz_bytes_open(fs, path, stream->piece_nbytes, &stream->bytes, err));
     CZ_TRY(read_raw(stream, CZ_FOREIGN_HEAD_NBYTES, err));
     CZ_TRY(cz_refuse_foreign(path, &stream->raw, err));
     stream->wide_encoding = cz_wide_encoding(stream->raw.data, stream->raw.length);
-    CZ_TRY(cz_stream_look(stream, 1, err));
+    CZ_TRY(cz_text_stream_look(stream, 1, err));
     if (cz_starts_with(stream->at, CZ_BYTE_ORDER_MARK))
-        cz_stream_take(stream, strlen(CZ_BYTE_ORDER_MARK));
+        cz_text_stream_take(stream, strlen(CZ_BYTE_ORDER_MARK));
     return CZ_OK;
 }
 
-void cz_stream_close(cz_stream *stream)
+void cz_text_stream_close(cz_text_stream *stream)
 {
     free(stream->window.data);
     free(stream->raw.data);
     cz_bytes_close(stream->bytes);
 }
 
-cz_status cz_stream_look(cz_stream *stream, size_t nbytes, cz_error *err)
+cz_status cz_text_stream_look(cz_text_stream *stream, size_t nbytes, cz_error *err)
 {
     while (stream->n_ahead < nbytes && !stream->has_ended)
         CZ_TRY(read_piece(stream, err));
     return CZ_OK;
 }
 
-cz_status cz_stream_look_further(cz_stream *stream, size_t offset, cz_error *err)
+cz_status cz_text_stream_look_further(cz_text_stream *stream, size_t offset, cz_error *err)
 {
     const size_t nbytes = cz_min(stream->n_ahead - offset, CZ_MAX_ROW_NBYTES / 4);
-    return cz_stream_look(stream, stream->n_ahead + nbytes + 1, err);
+    return cz_text_stream_look(stream, stream->n_ahead + nbytes + 1, err);
 }
 
-size_t cz_stream_line_at(const cz_stream *stream, size_t offset)
+size_t cz_text_stream_line_at(const cz_text_stream *stream, size_t offset)
 {
     size_t line = stream->line;
     const char *end = stream->at + offset;
@@ -149,9 +149,9 @@ size_t cz_stream_line_at(const cz_stream *stream, size_t offset)
     return line;
 }
 
-void cz_stream_take(cz_stream *stream, size_t nbytes)
+void cz_text_stream_take(cz_text_stream *stream, size_t nbytes)
 {
-    stream->line = cz_stream_line_at(stream, nbytes);
+    stream->line = cz_text_stream_line_at(stream, nbytes);
     stream->at += nbytes;
     stream->n_ahead -= nbytes;
 }

@@ -8,7 +8,7 @@
 #define CZ_MAX_ROW_NBYTES (16 * CZ_MIB)
 #define CZ_BLANKS " \t\n\f\v"
 
-typedef struct cz_stream {
+typedef struct cz_text_stream {
     const char *path; /* Borrowed. */
     const char *at;   /* The text ahead, up to a NUL. Looking further moves it. */
     size_t n_ahead;
@@ -22,19 +22,19 @@ typedef struct cz_stream {
     const char *wide_encoding;
     bool follows_return;
     cz_string window;
-} cz_stream;
+} cz_text_stream;
 
 /* Refuses a foreign file. The caller closes the stream, also after a failure. */
-cz_status cz_stream_open(cz_stream *stream, const cz_fs *fs, const char *path, size_t piece_nbytes,
-                         cz_error *err);
-void cz_stream_close(cz_stream *stream);
+cz_status cz_text_stream_open(cz_text_stream *stream, const cz_fs *fs, const char *path,
+                              size_t piece_nbytes, cz_error *err);
+void cz_text_stream_close(cz_text_stream *stream);
 
 /* Reads until `nbytes` are ahead, or all that is left. */
-cz_status cz_stream_look(cz_stream *stream, size_t nbytes, cz_error *err);
+cz_status cz_text_stream_look(cz_text_stream *stream, size_t nbytes, cz_error *err);
 /* Reads on for a row that starts at `offset`, in steps so large that it is scanned few times. */
-cz_status cz_stream_look_further(cz_stream *stream, size_t offset, cz_error *err);
+cz_status cz_text_stream_look_further(cz_text_stream *stream, size_t offset, cz_error *err);
 
-void cz_stream_take(cz_stream *stream, size_t nbytes);
-size_t cz_stream_line_at(const cz_stream *stream, size_t offset);
+void cz_text_stream_take(cz_text_stream *stream, size_t nbytes);
+size_t cz_text_stream_line_at(const cz_text_stream *stream, size_t offset);
 
 #endif

@@ -9,19 +9,19 @@
 #define SEPARATORS "\t,;|"
 #define QUOTES_SAMPLE_NBYTES CZ_MIB
 
-cz_status cz_looks_like_table(cz_stream *stream, bool *out, cz_error *err)
+cz_status cz_looks_like_table(cz_text_stream *stream, bool *out, cz_error *err)
 {
-    cz_layout layout;
-    CZ_TRY(cz_find_layout(stream, SEPARATORS, &layout, err));
+    cz_csv_layout layout;
+    CZ_TRY(cz_find_csv_layout(stream, SEPARATORS, &layout, err));
     *out = layout.header_offset == 0 && layout.n_cells > 1 && layout.n_usual > 0 &&
            layout.has_names && layout.fit > 0.5;
     return CZ_OK;
 }
 
 /* Takes a first line such as `sep=;`, by which Excel is told the separator. */
-static cz_status take_declared_separator(cz_stream *stream, char *separator, cz_error *err)
+static cz_status take_declared_separator(cz_text_stream *stream, char *separator, cz_error *err)
 {
-    CZ_TRY(cz_stream_look(stream, sizeof "\"sep=;\"\n", err));
+    CZ_TRY(cz_text_stream_look(stream, sizeof "\"sep=;\"\n", err));
     const bool is_quoted = *stream->at == '"';
     const char *at = stream->at + is_quoted;
     if (strncasecmp(at, "sep=", strlen("sep=")) != 0)
@@ -31,20 +31,20 @@ static cz_status take_declared_separator(cz_stream *stream, char *separator, cz_
         at[1 + is_quoted] != '\n')
         return CZ_OK;
     *separator = *at;
-    cz_stream_take(stream, (size_t)(at - stream->at) + is_quoted + 2);
+    cz_text_stream_take(stream, (size_t)(at - stream->at) + is_quoted + 2);
     return CZ_OK;
 }
 
 static void take_title(cz_data_table *table, size_t nbytes)
 {
-    cz_stream *stream = table->stream;
+    cz_text_stream *stream = table->stream;
     const size_t start = strspn(stream->at, CZ_BLANKS SEPARATORS "\"");
     if (start < nbytes)
         cz_log_message(table->log, CZ_LOG_WARNING,
                        "%s: the header is on line %zu; the text above it is taken for a title, and "
                        "skipped",
-                       stream->path, cz_stream_line_at(stream, nbytes));
-    cz_stream_take(stream, nbytes);
+                       stream->path, cz_text_stream_line_at(stream, nbytes));
+    cz_text_stream_take(stream, nbytes);
 }
 
 /* pandas leaves its index without a name, and calls it "Unnamed: 0" once it has read it back. */
@@ -59,7 +59,7 @@ static cz_status read_header(cz_data_table *table, cz_error *err)
     CZ_TRY(cz_record_scan(header, table->stream, 0, table->dialect, err));
     CZ_TRY(cz_record_check(header, table->stream, err));
     table->header_line = table->stream->line;
-    cz_stream_take(table->stream, header->nbytes);
+    cz_text_stream_take(table->stream, header->nbytes);
     table->dialect.pads_cells = header->width > 1 && header->n_padded >= header->width - 1;
     table->may_have_bare_quotes = table->may_have_bare_quotes && header->n_quoted == 0;
 
@@ -77,14 +77,14 @@ static cz_status read_header(cz_data_table *table, cz_error *err)
     return CZ_OK;
 }
 
-cz_status cz_data_table_open(cz_data_table *table, cz_stream *stream, const cz_log *log,
+cz_status cz_data_table_open(cz_data_table *table, cz_text_stream *stream, const cz_log *log,
                              cz_error *err)
 {
     *table = (cz_data_table){.stream = stream, .log = log};
     char declared[2] = "";
-    cz_layout layout;
+    cz_csv_layout layout;
     CZ_TRY(take_declared_separator(stream, declared, err));
-    CZ_TRY(cz_find_layout(stream, *declared ? declared : SEPARATORS, &layout, err));
+    CZ_TRY(cz_find_csv_layout(stream, *declared ? declared : SEPARATORS, &layout, err));
     take_title(table, layout.header_offset);
     if (layout.rival)
         return cz_fail(err, CZ_ERR_FORMAT,
@@ -162,9 +162,9 @@ static cz_status learn_quotes(cz_data_table *table, cz_error *err)
 /* Two bare quotes on different lines would silently join the rows from one to the other. */
 static cz_status refuse_joined_rows(cz_data_table *table, cz_error *err)
 {
-    const cz_stream *stream = table->stream;
+    const cz_text_stream *stream = table->stream;
     const size_t nbytes = table->record.nbytes;
-    const size_t last_line = cz_stream_line_at(stream, nbytes - 1);
+    const size_t last_line = cz_text_stream_line_at(stream, nbytes - 1);
     if (last_line == stream->line || table->header.width == 1)
         return CZ_OK;
     bool are_rows;
@@ -256,7 +256,7 @@ cz_status cz_data_table_read_row(cz_data_table *table, cJSON **row, size_t *line
     do {
         *line = table->stream->line;
         CZ_TRY(scan_row(table, err));
-        cz_stream_take(table->stream, record->nbytes);
+        cz_text_stream_take(table->stream, record->nbytes);
         if (record->width > 0 && !repeats_header(table))
             return build_row(table, row, err);
         if (record->width > 0)

@@ -13,7 +13,7 @@ typedef struct cz_passed_over {
 } cz_passed_over;
 
 typedef struct cz_data_table {
-    cz_stream *stream;
+    cz_text_stream *stream;
     const cz_log *log;
     cz_dialect dialect;
     bool may_have_bare_quotes; /* It is TSV, and its header has no quotes. */
@@ -27,10 +27,10 @@ typedef struct cz_data_table {
 } cz_data_table;
 
 /* Whether the stream's first line is a header of several columns, one with a usual name. */
-cz_status cz_looks_like_table(cz_stream *stream, bool *out, cz_error *err);
+cz_status cz_looks_like_table(cz_text_stream *stream, bool *out, cz_error *err);
 
 /* Reads up to the first row. The caller closes the table, also after a failure. */
-cz_status cz_data_table_open(cz_data_table *table, cz_stream *stream, const cz_log *log,
+cz_status cz_data_table_open(cz_data_table *table, cz_text_stream *stream, const cz_log *log,
                              cz_error *err);
 void cz_data_table_close(cz_data_table *table);
 

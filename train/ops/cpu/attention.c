@@ -160,7 +160,7 @@ static cz_operand matrix(const float *data, size_t stride, bool transposed)
 static cz_part keys_seen_by(const head_task *task, size_t query)
 {
     const cz_attention_op *op = task->job->op;
-    if (op->looks_ahead)
+    if (op->is_bidirectional)
         return (cz_part){0, task->length};
     const size_t n_seen = op->window > 0 ? cz_min(op->window, query + 1) : query + 1;
     return (cz_part){query + 1 - n_seen, query + 1};
@@ -179,9 +179,9 @@ static cz_status fill_strip(const head_task *task, tile at, float *strip, float 
                             const float *by_query, const float *by_key, cz_error *err)
 {
     const size_t width = task->width;
-    const cz_product product = {size_of(at.queries), size_of(at.keys), width,
-                                matrix(by_query + at.queries.begin * width, width, false),
-                                matrix(by_key + at.keys.begin * width, width, true)};
+    const cz_cpu_gemm_args product = {size_of(at.queries), size_of(at.keys), width,
+                                      matrix(by_query + at.queries.begin * width, width, false),
+                                      matrix(by_key + at.keys.begin * width, width, true)};
     return cz_matmul_small(&product, factor, strip, size_of(at.keys), false, err);
 }
 
@@ -190,9 +190,9 @@ static cz_status sum_over_keys(const head_task *task, tile at, float *by_query, 
                                const float *strip, const float *by_key, cz_error *err)
 {
     const size_t width = task->width;
-    const cz_product product = {size_of(at.queries), width, size_of(at.keys),
-                                matrix(strip, size_of(at.keys), false),
-                                matrix(by_key + at.keys.begin * width, width, false)};
+    const cz_cpu_gemm_args product = {size_of(at.queries), width, size_of(at.keys),
+                                      matrix(strip, size_of(at.keys), false),
+                                      matrix(by_key + at.keys.begin * width, width, false)};
     return cz_matmul_small(&product, factor, by_query + at.queries.begin * width, width, false,
                            err);
 }
@@ -202,16 +202,16 @@ static cz_status add_over_queries(const head_task *task, tile at, float *by_key,
                                   const float *strip, const float *by_query, cz_error *err)
 {
     const size_t width = task->width;
-    const cz_product product = {size_of(at.keys), width, size_of(at.queries),
-                                matrix(strip, size_of(at.keys), true),
-                                matrix(by_query + at.queries.begin * width, width, false)};
+    const cz_cpu_gemm_args product = {size_of(at.keys), width, size_of(at.queries),
+                                      matrix(strip, size_of(at.keys), true),
+                                      matrix(by_query + at.queries.begin * width, width, false)};
     return cz_matmul_small(&product, factor, by_key + at.keys.begin * width, width, true, err);
 }
 
 static float *log_sum_of(const head_task *task, size_t query)
 {
     const attention_job *job = task->job;
-    return &job->op->log_sums[task->head * job->tokens->n_tokens + task->first_token + query];
+    return &job->op->lse[task->head * job->tokens->n_tokens + task->first_token + query];
 }
 
 /* Zeroes what a query does not see in its line of a strip, and returns where the rest starts. */
@@ -251,7 +251,7 @@ static cz_status attend_tile(const head_task *task, tile at, cz_error *err)
     return sum_over_keys(task, at, task->out, 1, task->weights, task->parts[VALUES], err);
 }
 
-static cz_status attend(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status attend(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     const head_task task = start_task(job, index, worker->scratch);
     for (size_t i = 0; i < cz_divide_up(task.length, TILE_QUERIES); i++)
@@ -293,7 +293,8 @@ static cz_status attend_tile_backward(const head_task *task, tile at, cz_error *
     return add_over_queries(task, at, part_grads[VALUES], 1, task->weights, task->out, err);
 }
 
-static cz_status attend_backward(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status attend_backward(const void *job, size_t index, cz_cpu_thread *worker,
+                                 cz_error *err)
 {
     const head_task task = start_task(job, index, worker->scratch);
     const cz_attention_grads *grads = task.job->grads;
@@ -327,7 +328,7 @@ static void add_group(const attention_job *job, cz_part tokens, size_t part, siz
     }
 }
 
-static cz_status add_shares(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status add_shares(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const attention_job *attention = job;

@@ -7,7 +7,7 @@ cz_status cz_cpu_run(cz_cpu *cpu, cz_task *task, const void *job, size_t n_tasks
     cz_status status = CZ_OK;
 #pragma omp parallel num_threads((int)cpu->n_workers)
     {
-        cz_worker *worker = &cpu->workers[omp_get_thread_num()];
+        cz_cpu_thread *worker = &cpu->workers[omp_get_thread_num()];
         cz_status own_status = CZ_OK;
         omp_set_num_threads(1); /* For oneDNN. It lasts until this region ends. */
 #pragma omp for schedule(dynamic) nowait

@@ -7,11 +7,11 @@
 #include "train/ops/cpu/vector.h"
 
 /* What one thread works with. */
-typedef struct cz_worker {
+typedef struct cz_cpu_thread {
     cz_matmul *matmul;
     float *scratch; /* Its own for the length of a task, and aligned to 64 bytes. */
     cz_error error;
-} cz_worker;
+} cz_cpu_thread;
 
 /* What an op needs, beside what its products do. */
 typedef struct cz_cpu_room {
@@ -25,14 +25,14 @@ typedef struct cz_cpu {
     cz_dtype activation_dtype;
     const cz_vector_kernels *vector;
     size_t n_workers;
-    cz_worker *workers;
+    cz_cpu_thread *workers;
     cz_cpu_room reserved;
     cz_buffer workspace; /* Every worker's scratch, and then `shared`. */
     void *shared;        /* An op's own for the length of its call, and aligned to 64 bytes. */
 } cz_cpu;
 
 /* An op is cut into tasks, and each is a call of a function like this. */
-typedef cz_status cz_task(const void *job, size_t index, cz_worker *worker, cz_error *err);
+typedef cz_status cz_task(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err);
 
 /* Runs tasks 0 to n_tasks - 1, each on whichever thread is free. So that results repeat, what a
  * task computes must not depend on its worker or on the other tasks. */

@@ -34,7 +34,7 @@ static const void *entry_of(const lookup *task, const void *table, int32_t entry
     return cz_element(table, task->cpu->weight_dtype, (size_t)entry * task->op->width);
 }
 
-static cz_status look_up(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status look_up(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const lookup *task = job;
@@ -65,7 +65,7 @@ cz_status cz_cpu_embedding(void *context, const cz_tokens *tokens, const cz_embe
     return cz_cpu_run(context, look_up, &job, cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS), err);
 }
 
-static cz_status sum_entries(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status sum_entries(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)err;
     const table_sum *table = job;
@@ -109,7 +109,7 @@ static cz_status sum_table(cz_cpu *cpu, table_sum *table, const int32_t *entries
 }
 
 /* Types are too few to share out among threads, so a task is some columns of one. */
-static cz_status sum_type(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status sum_type(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const table_sum *table = job;

@@ -61,7 +61,7 @@ static void gate_piece_backward(const gate_job *gate, size_t in_start, size_t ou
     store(gate, gate->grads->in, in_start + op->width, grads, n);
 }
 
-static cz_status work_on_tokens(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status work_on_tokens(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const gate_job *gate = job;

@@ -19,11 +19,11 @@ typedef struct tiled_product {
     size_t n_terms;
     size_t tile_rows;
     size_t tile_columns;
-    cz_product_sink *sink;
+    cz_gemm_sink *sink;
     const void *sink_job;
 } tiled_product;
 
-size_t cz_cpu_product_scratch_numel(void)
+size_t cz_cpu_gemm_scratch_numel(void)
 {
     return TILE_NUMEL + A_PANEL_NUMEL + B_PANEL_NUMEL;
 }
@@ -36,7 +36,7 @@ static size_t part_size(size_t total, size_t n_parts)
 /* Takes the largest tiles that leave no thread idle for long. */
 static void choose_tiles(tiled_product *tiled)
 {
-    const cz_product *product = &tiled->terms[0].product;
+    const cz_cpu_gemm_args *product = &tiled->terms[0].product;
     const size_t n_threads = tiled->cpu->n_workers;
     size_t n_down = cz_divide_up(product->m, MAX_TILE_ROWS);
     size_t n_across = cz_divide_up(product->n, MAX_TILE_COLUMNS);
@@ -109,19 +109,19 @@ static cz_operand drop_into_panel(const cz_cpu *cpu, const cz_term *term, cz_ope
     return block;
 }
 
-static float *a_panel_of(const cz_worker *worker)
+static float *a_panel_of(const cz_cpu_thread *worker)
 {
     return worker->scratch + TILE_NUMEL;
 }
 
-static float *b_panel_of(const cz_worker *worker)
+static float *b_panel_of(const cz_cpu_thread *worker)
 {
     return a_panel_of(worker) + A_PANEL_NUMEL;
 }
 
 /* A side that is in its panel already is never copied again: it is fp32, and not crowded. */
-static cz_status multiply_panels(const cz_cpu *cpu, cz_product panels, bool add, cz_worker *worker,
-                                 cz_error *err)
+static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, bool add,
+                                 cz_cpu_thread *worker, cz_error *err)
 {
     float *tile = worker->scratch;
     if (panels.a.dtype == CZ_BF16 && panels.b.dtype == CZ_BF16) {
@@ -138,13 +138,13 @@ static cz_status multiply_panels(const cz_cpu *cpu, cz_product panels, bool add,
 
 /* Writes those rows and columns of a term to the worker's tile, or adds them. */
 static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_part rows, cz_part columns,
-                              bool add, cz_worker *worker, cz_error *err)
+                              bool add, cz_cpu_thread *worker, cz_error *err)
 {
-    const cz_product *product = &term->product;
+    const cz_cpu_gemm_args *product = &term->product;
     const size_t panel_depth = part_size(product->k, cz_divide_up(product->k, MAX_PANEL_DEPTH));
     for (size_t i = 0; i < cz_divide_up(product->k, panel_depth); i++) {
         const cz_part depths = cz_part_of(product->k, panel_depth, i);
-        cz_product panels = {
+        cz_cpu_gemm_args panels = {
             .m = rows.end - rows.begin,
             .n = columns.end - columns.begin,
             .k = depths.end - depths.begin,
@@ -164,10 +164,10 @@ static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_part ro
     return CZ_OK;
 }
 
-static cz_status compute_tile(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status compute_tile(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     const tiled_product *tiled = job;
-    const cz_product *product = &tiled->terms[0].product;
+    const cz_cpu_gemm_args *product = &tiled->terms[0].product;
     const size_t n_across = cz_divide_up(product->n, tiled->tile_columns);
     const cz_part rows = cz_part_of(product->m, tiled->tile_rows, index / n_across);
     const cz_part columns = cz_part_of(product->n, tiled->tile_columns, index % n_across);
@@ -182,10 +182,10 @@ static cz_status compute_tile(const void *job, size_t index, cz_worker *worker, 
     return CZ_OK;
 }
 
-cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_product_sink *sink,
+cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_gemm_sink *sink,
                      const void *job, cz_error *err)
 {
-    const cz_product *product = &terms[0].product;
+    const cz_cpu_gemm_args *product = &terms[0].product;
     tiled_product tiled = {
         .cpu = cpu, .terms = terms, .n_terms = n_terms, .sink = sink, .sink_job = job};
     choose_tiles(&tiled);
@@ -218,14 +218,14 @@ cz_status cz_cpu_sum_into(cz_cpu *cpu, const cz_term *terms, size_t n_terms, voi
     return cz_cpu_sum(cpu, terms, n_terms, store_sums, &job, err);
 }
 
-cz_status cz_cpu_product(cz_cpu *cpu, const cz_product *product, cz_product_sink *sink,
-                         const void *job, cz_error *err)
+cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *product, cz_gemm_sink *sink,
+                      const void *job, cz_error *err)
 {
     return cz_cpu_sum(cpu, &(cz_term){.product = *product}, 1, sink, job, err);
 }
 
-cz_status cz_cpu_product_into(cz_cpu *cpu, const cz_product *product, void *out, cz_dtype dtype,
-                              size_t stride, bool add, cz_error *err)
+cz_status cz_cpu_gemm_into(cz_cpu *cpu, const cz_cpu_gemm_args *product, void *out, cz_dtype dtype,
+                           size_t stride, bool add, cz_error *err)
 {
     return cz_cpu_sum_into(cpu, &(cz_term){.product = *product}, 1, out, dtype, stride, add, err);
 }

@@ -7,16 +7,16 @@
 
 /* Takes `n` finished sums from (row, column) on, and may overwrite them. Threads call it at once,
  * each for other elements. */
-typedef void cz_product_sink(const void *job, size_t row, size_t column, float *sums, size_t n);
+typedef void cz_gemm_sink(const void *job, size_t row, size_t column, float *sums, size_t n);
 
 /* The operands may be of any type. Unless both are bf16 and oneDNN takes them so, those of 16 bits
  * are widened to fp32, a panel at a time. */
-cz_status cz_cpu_product(cz_cpu *cpu, const cz_product *product, cz_product_sink *sink,
-                         const void *job, cz_error *err);
+cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *product, cz_gemm_sink *sink,
+                      const void *job, cz_error *err);
 
 /* Writes the product to a matrix, or adds it. */
-cz_status cz_cpu_product_into(cz_cpu *cpu, const cz_product *product, void *out, cz_dtype dtype,
-                              size_t stride, bool add, cz_error *err);
+cz_status cz_cpu_gemm_into(cz_cpu *cpu, const cz_cpu_gemm_args *product, void *out, cz_dtype dtype,
+                           size_t stride, bool add, cz_error *err);
 
 /* A matrix of a product that passes through dropout. It is not transposed, and has a row a token.
  */
@@ -29,19 +29,19 @@ typedef enum cz_dropped {
 /* One of several products of the same m and n. Dropout is applied to a panel or a tile at a time,
  * so it takes no memory. */
 typedef struct cz_term {
-    cz_product product;
+    cz_cpu_gemm_args product;
     cz_dropout dropout;
     cz_dropped dropped;
     const uint64_t *seeds; /* Of the tokens, for dropout. */
 } cz_term;
 
 /* As the two above, for the sum of at least one term. */
-cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_product_sink *sink,
+cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_gemm_sink *sink,
                      const void *job, cz_error *err);
 cz_status cz_cpu_sum_into(cz_cpu *cpu, const cz_term *terms, size_t n_terms, void *out,
                           cz_dtype dtype, size_t stride, bool add, cz_error *err);
 
 /* The floats of scratch that a worker needs for any product. */
-size_t cz_cpu_product_scratch_numel(void);
+size_t cz_cpu_gemm_scratch_numel(void);
 
 #endif

@@ -57,7 +57,7 @@ static bool wants_grads(const cz_head_op *op)
     return op->grad_in || op->grad_weight.data || op->grad_bias.data;
 }
 
-static cz_status score_target(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status score_target(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)err;
     const chunk *part = job;
@@ -101,8 +101,8 @@ static cz_status score_chunk(cz_cpu *cpu, const chunk *part, cz_error *err)
 
     const cz_operand inputs = {part->inputs, dtype, op->width, false};
     const cz_operand weight = {op->weight, cpu->weight_dtype, op->width, true};
-    const cz_product product = {part->n_targets, op->vocab_size, op->width, inputs, weight};
-    CZ_TRY(cz_cpu_product_into(cpu, &product, part->logits, CZ_FP32, part->stride, false, err));
+    const cz_cpu_gemm_args product = {part->n_targets, op->vocab_size, op->width, inputs, weight};
+    CZ_TRY(cz_cpu_gemm_into(cpu, &product, part->logits, CZ_FP32, part->stride, false, err));
     return cz_cpu_run(cpu, score_target, part, part->n_targets, err);
 }
 
@@ -127,7 +127,7 @@ static void add_weight_grads(const void *job, size_t id, size_t column, float *v
                  values, n);
 }
 
-static cz_status sum_bias_grads(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status sum_bias_grads(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const chunk *part = job;
@@ -153,14 +153,16 @@ static cz_status propagate_chunk(cz_cpu *cpu, const chunk *part, cz_error *err)
     if (op->grad_in) {
         const cz_operand grads = {part->logits, dtype, stride, false};
         const cz_operand weight = {op->weight, cpu->weight_dtype, op->width, false};
-        const cz_product product = {part->n_targets, op->width, op->vocab_size, grads, weight};
-        CZ_TRY(cz_cpu_product(cpu, &product, scatter_input_grads, part, err));
+        const cz_cpu_gemm_args product = {part->n_targets, op->width, op->vocab_size, grads,
+                                          weight};
+        CZ_TRY(cz_cpu_gemm(cpu, &product, scatter_input_grads, part, err));
     }
     if (op->grad_weight.data) {
         const cz_operand grads = {part->logits, dtype, stride, true};
         const cz_operand inputs = {part->inputs, dtype, op->width, false};
-        const cz_product product = {op->vocab_size, op->width, part->n_targets, grads, inputs};
-        CZ_TRY(cz_cpu_product(cpu, &product, add_weight_grads, part, err));
+        const cz_cpu_gemm_args product = {op->vocab_size, op->width, part->n_targets, grads,
+                                          inputs};
+        CZ_TRY(cz_cpu_gemm(cpu, &product, add_weight_grads, part, err));
     }
     if (op->grad_bias.data)
         CZ_TRY(cz_cpu_run(cpu, sum_bias_grads, part, cz_divide_up(op->vocab_size, CZ_TASK_COLUMNS),

@@ -48,7 +48,7 @@ static cz_operand weight_of(const linear_job *linear)
                              : weights(linear, op->weight, op->out_width);
 }
 
-static cz_term with_adapter_dropout(const linear_job *linear, cz_product product,
+static cz_term with_adapter_dropout(const linear_job *linear, cz_cpu_gemm_args product,
                                     cz_dropped dropped)
 {
     return (cz_term){product, linear->op->adapter.dropout, dropped, linear->tokens->seeds};
@@ -69,8 +69,8 @@ static cz_status compute_low(const linear_job *linear, cz_error *err)
 {
     const cz_linear_op *op = linear->op;
     const cz_operand a = weights(linear, op->adapter.a, op->in_width);
-    const cz_product product = {linear->tokens->n_tokens, op->adapter.rank, op->in_width,
-                                inputs_of(linear), transposed(a)};
+    const cz_cpu_gemm_args product = {linear->tokens->n_tokens, op->adapter.rank, op->in_width,
+                                      inputs_of(linear), transposed(a)};
     const cz_term term = with_adapter_dropout(linear, product, CZ_DROPPED_A);
     return cz_cpu_sum(linear->cpu, &term, 1, store_low, &(low_job){linear, op->adapter.low}, err);
 }
@@ -172,7 +172,7 @@ static void compute_sum_grads(const linear_job *linear, cz_part tokens, cz_part 
     cz_cpu_give_gradient(cpu, linear->grads->bias, columns.begin, bias_sums, n);
 }
 
-static cz_status sum_grads_by_columns(const void *job, size_t index, cz_worker *worker,
+static cz_status sum_grads_by_columns(const void *job, size_t index, cz_cpu_thread *worker,
                                       cz_error *err)
 {
     (void)worker, (void)err;
@@ -183,7 +183,7 @@ static cz_status sum_grads_by_columns(const void *job, size_t index, cz_worker *
 }
 
 /* Without a bias that trains. This way reads memory in order, and has more tasks. */
-static cz_status sum_grads_by_tokens(const void *job, size_t index, cz_worker *worker,
+static cz_status sum_grads_by_tokens(const void *job, size_t index, cz_cpu_thread *worker,
                                      cz_error *err)
 {
     (void)worker, (void)err;
@@ -213,7 +213,7 @@ static cz_status compute_weight_grads(const linear_job *linear, cz_error *err)
     cz_term term = {.product = {op->in_width, op->out_width, n_tokens, transposed(inputs), grads}};
     if (op->is_transposed)
         term.product =
-            (cz_product){op->out_width, op->in_width, n_tokens, transposed(grads), inputs};
+            (cz_cpu_gemm_args){op->out_width, op->in_width, n_tokens, transposed(grads), inputs};
     return give_gradient(linear, linear->grads->weight, term, err);
 }
 
@@ -228,17 +228,17 @@ static cz_status compute_adapter_grads(const linear_job *linear, cz_error *err)
     const cz_operand sum_grads = sum_grads_of(linear);
 
     const cz_operand low = activations(linear, op->adapter.low, op->adapter.low_stride);
-    const cz_product b_grads = {op->out_width, rank, n_tokens, transposed(sum_grads), low};
+    const cz_cpu_gemm_args b_grads = {op->out_width, rank, n_tokens, transposed(sum_grads), low};
     CZ_TRY(give_gradient(linear, grads->b, (cz_term){.product = b_grads}, err));
     if (!grads->a.data && !grads->in)
         return CZ_OK;
 
     const cz_operand b = weights(linear, op->adapter.b, rank);
-    const cz_product low_grads = {n_tokens, rank, op->out_width, sum_grads, b};
-    CZ_TRY(cz_cpu_product(cpu, &low_grads, store_low, &(low_job){linear, grads->low}, err));
+    const cz_cpu_gemm_args low_grads = {n_tokens, rank, op->out_width, sum_grads, b};
+    CZ_TRY(cz_cpu_gemm(cpu, &low_grads, store_low, &(low_job){linear, grads->low}, err));
 
-    const cz_product a_grads = {rank, op->in_width, n_tokens, transposed(low_grads_of(linear)),
-                                inputs_of(linear)};
+    const cz_cpu_gemm_args a_grads = {rank, op->in_width, n_tokens,
+                                      transposed(low_grads_of(linear)), inputs_of(linear)};
     return give_gradient(linear, grads->a, with_adapter_dropout(linear, a_grads, CZ_DROPPED_B),
                          err);
 }
@@ -268,12 +268,12 @@ static cz_status compute_input_grads(const linear_job *linear, cz_error *err)
 
     if (op->adapter.rank > 0) {
         const cz_operand a = weights(linear, op->adapter.a, op->in_width);
-        const cz_product product = {n_tokens, op->in_width, op->adapter.rank, low_grads_of(linear),
-                                    a};
+        const cz_cpu_gemm_args product = {n_tokens, op->in_width, op->adapter.rank,
+                                          low_grads_of(linear), a};
         terms[n_terms++] = with_adapter_dropout(linear, product, CZ_DROPPED_RESULT);
     }
-    const cz_product product = {n_tokens, op->in_width, op->out_width, sum_grads_of(linear),
-                                transposed(weight_of(linear))};
+    const cz_cpu_gemm_args product = {n_tokens, op->in_width, op->out_width, sum_grads_of(linear),
+                                      transposed(weight_of(linear))};
     terms[n_terms++] = (cz_term){.product = product};
     if (linear->grads->in_activation != CZ_ACTIVATION_NONE)
         return cz_cpu_sum(linear->cpu, terms, n_terms, store_activated_grads, linear, err);

@@ -220,7 +220,7 @@ static void set_side(plan_key *key, size_t side, size_t n_rows, size_t n_columns
     key->strides[side][1] = transposed ? (dnnl_dim_t)stride : 1;
 }
 
-static plan_key key_for(const cz_product *product, bool add)
+static plan_key key_for(const cz_cpu_gemm_args *product, bool add)
 {
     const cz_operand *a = &product->a;
     const cz_operand *b = &product->b;
@@ -232,7 +232,7 @@ static plan_key key_for(const cz_product *product, bool add)
     return key;
 }
 
-cz_status cz_matmul_run(cz_matmul *matmul, const cz_product *product, float *out, bool add,
+cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *product, float *out, bool add,
                         cz_error *err)
 {
     static const int names[N_ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
@@ -261,8 +261,8 @@ cz_status cz_matmul_run(cz_matmul *matmul, const cz_product *product, float *out
     return check(dnnl_stream_wait(matmul->stream), err);
 }
 
-cz_status cz_matmul_small(const cz_product *product, float factor, float *out, size_t out_stride,
-                          bool add, cz_error *err)
+cz_status cz_matmul_small(const cz_cpu_gemm_args *product, float factor, float *out,
+                          size_t out_stride, bool add, cz_error *err)
 {
     const cz_operand *a = &product->a;
     const cz_operand *b = &product->b;

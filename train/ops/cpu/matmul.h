@@ -14,13 +14,13 @@ typedef struct cz_operand {
 } cz_operand;
 
 /* The [m, n] product of a, which is [m, k], and b, which is [k, n]. No size is 0. */
-typedef struct cz_product {
+typedef struct cz_cpu_gemm_args {
     size_t m;
     size_t n;
     size_t k;
     cz_operand a;
     cz_operand b;
-} cz_product;
+} cz_cpu_gemm_args;
 
 /* One thread's connection to oneDNN, with the primitives that it used last. */
 typedef struct cz_matmul cz_matmul;
@@ -33,12 +33,12 @@ bool cz_matmul_has_bf16(void);
 
 /* Writes the product to the dense `out`, or adds it. Both sides are fp32, or both are bf16, which
  * gives CZ_ERR_UNSUPPORTED where oneDNN has no fast code for it. */
-cz_status cz_matmul_run(cz_matmul *matmul, const cz_product *product, float *out, bool add,
+cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *product, float *out, bool add,
                         cz_error *err);
 
 /* out = factor * product, or with `add`, out += it. This is for small fp32 products whose shapes
  * keep changing: it prepares no primitive. */
-cz_status cz_matmul_small(const cz_product *product, float factor, float *out, size_t out_stride,
-                          bool add, cz_error *err);
+cz_status cz_matmul_small(const cz_cpu_gemm_args *product, float factor, float *out,
+                          size_t out_stride, bool add, cz_error *err);
 
 #endif

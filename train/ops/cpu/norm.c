@@ -13,7 +13,7 @@ cz_cpu_room cz_cpu_norm_room(const cz_op_sizes *sizes)
     return (cz_cpu_room){.scratch_numel = 3 * sizes->width};
 }
 
-static cz_status normalize(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)err;
     const norm_job *norm = job;
@@ -66,7 +66,7 @@ static void load_grads(const norm_job *norm, size_t token, cz_part columns, floa
     cz_cpu_drop(norm->cpu, norm->op->dropout, norm->seeds[token], 0, grads, columns.begin, n);
 }
 
-static cz_status sum_parameter_grads(const void *job, size_t index, cz_worker *worker,
+static cz_status sum_parameter_grads(const void *job, size_t index, cz_cpu_thread *worker,
                                      cz_error *err)
 {
     (void)worker, (void)err;
@@ -92,7 +92,7 @@ static cz_status sum_parameter_grads(const void *job, size_t index, cz_worker *w
     return CZ_OK;
 }
 
-static cz_status compute_input_grads(const void *job, size_t index, cz_worker *worker,
+static cz_status compute_input_grads(const void *job, size_t index, cz_cpu_thread *worker,
                                      cz_error *err)
 {
     (void)err;

@@ -52,7 +52,7 @@ static void average_and_drop(const pool_job *pool, const pool_task *task, float 
     cz_cpu_drop(pool->cpu, pool->op->dropout, seed, 0, values, task->column, task->n_columns);
 }
 
-static cz_status gather(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status gather(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const pool_job *pool = job;
@@ -75,7 +75,7 @@ cz_status cz_cpu_pool(void *context, const cz_tokens *tokens, const cz_pool_op *
     return cz_cpu_run(context, gather, &job, count_tasks(tokens, op), err);
 }
 
-static cz_status spread(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status spread(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
     const pool_job *pool = job;

@@ -13,7 +13,7 @@ cz_cpu_room cz_cpu_rotary_room(const cz_op_sizes *sizes)
     return (cz_cpu_room){.scratch_numel = 2 * sizes->head_width};
 }
 
-static cz_status turn_tokens(const void *job, size_t index, cz_worker *worker, cz_error *err)
+static cz_status turn_tokens(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)err;
     const rotary_job *rotary = job;

@@ -19,7 +19,7 @@ static cz_cpu_room room_for(const cz_op_sizes *sizes)
     const cz_cpu_room rooms[] = {cz_cpu_embedding_room(sizes), cz_cpu_norm_room(sizes),
                                  cz_cpu_rotary_room(sizes), cz_cpu_attention_room(sizes),
                                  cz_cpu_head_room(sizes)};
-    cz_cpu_room most = {.scratch_numel = cz_cpu_product_scratch_numel()};
+    cz_cpu_room most = {.scratch_numel = cz_cpu_gemm_scratch_numel()};
     for (size_t i = 0; i < CZ_LENGTH(rooms); i++)
         most = room_for_both(most, rooms[i]);
     most.scratch_numel = cz_round_up(most.scratch_numel, 4 * CZ_KIB / sizeof(float));

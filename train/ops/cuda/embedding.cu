@@ -9,7 +9,8 @@ __device__ const T *find_entry(const void *table, const int32_t *entries, size_t
     return static_cast<const T *>(table) + static_cast<size_t>(entries[blockIdx.x]) * width;
 }
 
-template <typename T> __global__ void look_up(cz_tokens tokens, cz_embedding_op op, cz_masks masks)
+template <typename T>
+__global__ void look_up(cz_tokens tokens, cz_embedding_op op, cz_dropout_rule masks)
 {
     const size_t t = blockIdx.x;
     const size_t width = op.width;

@@ -29,7 +29,7 @@ struct backward_task {
     size_t width;
     size_t stride; /* Of the pieces. */
     const float *grad_out;
-    cz_masks masks;
+    cz_dropout_rule masks;
     const uint64_t *seeds;
 
     __device__ table_task table() const

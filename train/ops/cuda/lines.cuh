@@ -112,7 +112,7 @@ __device__ inline void cz_multiply_by(cz_floats &values, const cz_floats &factor
 }
 
 /* The mask of token `t`'s features. Without dropout, nothing is read or hashed. */
-__device__ inline cz_mask cz_token_mask(cz_masks masks, const uint64_t *seeds, size_t t)
+__device__ inline cz_mask cz_token_mask(cz_dropout_rule masks, const uint64_t *seeds, size_t t)
 {
     return masks.threshold > 0 ? cz_mask_of(masks, seeds[t], 0) : cz_mask{};
 }

@@ -49,7 +49,7 @@ template <typename T> struct forward_packs {
 };
 
 template <typename T, bool IS_WIDE>
-__global__ void normalize(cz_norm_op op, cz_masks masks, const uint64_t *seeds)
+__global__ void normalize(cz_norm_op op, cz_dropout_rule masks, const uint64_t *seeds)
 {
     using packs = forward_packs<T>;
     const size_t width = op.width;
@@ -107,7 +107,7 @@ struct backward_packs {
 template <typename T> struct backward_task {
     cz_norm_op op;
     cz_norm_grads of;
-    cz_masks masks;
+    cz_dropout_rule masks;
     const uint64_t *seeds;
     size_t n_tokens;
     float *partials; /* [blocks, 2, stride]: the weight's sums and the bias's. */

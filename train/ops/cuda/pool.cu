@@ -29,7 +29,8 @@ __device__ void share_out(cz_floats &values, token_range pooled)
         values[i] /= static_cast<float>(pooled.end - pooled.begin);
 }
 
-template <typename T> __global__ void pool_rows(cz_tokens tokens, cz_pool_op op, cz_masks masks)
+template <typename T>
+__global__ void pool_rows(cz_tokens tokens, cz_pool_op op, cz_dropout_rule masks)
 {
     const size_t width = op.width;
     const token_range row = find_row(tokens);
@@ -50,7 +51,7 @@ template <typename T> __global__ void pool_rows(cz_tokens tokens, cz_pool_op op,
 }
 
 template <typename T>
-__global__ void pool_rows_backward(cz_tokens tokens, cz_pool_op op, cz_masks masks,
+__global__ void pool_rows_backward(cz_tokens tokens, cz_pool_op op, cz_dropout_rule masks,
                                    cz_pool_grads of)
 {
     const size_t width = op.width;

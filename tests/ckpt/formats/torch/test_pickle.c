@@ -247,7 +247,7 @@ static void a_tensor_takes_little_memory(void **state)
     const cz_value *root = NULL;
     size_t position = 0;
     assert_ok(cz_file_open(cz_system_fs(), path, &records.file, &err));
-    assert_ok(cz_records_add(&records, &(cz_record){.nbytes = pickle.length}, &err));
+    assert_ok(cz_records_add(&records, &(cz_storage_record){.nbytes = pickle.length}, &err));
     assert_ok(cz_pickle_read(&records, 0, &position, &(cz_storage_finder){.find = find_first},
                              &arena, &root, &err));
     assert_int_equal(position, pickle.length);

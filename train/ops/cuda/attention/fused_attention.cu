@@ -142,7 +142,7 @@ struct attention_call {
 
 band band_of(const cz_attention_op *op)
 {
-    if (op->looks_ahead)
+    if (op->is_bidirectional)
         return {-UNBOUNDED, UNBOUNDED};
     return {0, op->window > 0 ? static_cast<int>(cz_min(op->window - 1, UNBOUNDED)) : UNBOUNDED};
 }
@@ -173,7 +173,7 @@ cz_status cz_fused_attention(const cz_ops_context *gpu, const cz_tokens *tokens,
     problem p = {};
     p.qkv = static_cast<const uint16_t *>(op->qkv);
     p.out = static_cast<uint16_t *>(op->out);
-    p.log_sums = op->log_sums;
+    p.lse = op->lse;
     if (grads) {
         assert(cz_fused_attention_nbytes(tokens->n_tokens, op->n_heads) <= gpu->scratch_nbytes);
         p.grad_out = static_cast<const uint16_t *>(grads->out);

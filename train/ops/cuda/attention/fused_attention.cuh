@@ -46,7 +46,7 @@ struct problem {
     const uint16_t *grad_out;
     uint16_t *grad_qkv;
     /* [n_heads, n_tokens] each. The queries' backward leaves the last two for that of the keys. */
-    float *log_sums;
+    float *lse;
     float *deltas; /* The sum of out * grad_out. */
     uint64_t *mask_keys;
 
@@ -58,7 +58,7 @@ struct problem {
     int width;
     band seen;
     float scale;
-    cz_masks masks;
+    cz_dropout_rule masks;
 
     __device__ ptrdiff_t pitch() const
     {
@@ -256,7 +256,7 @@ template <typename Tiles, bool DROPS> __device__ void attend(const problem &p)
         CZ_UNROLLED (h, 2) {
             const float log_sum = softmax[m][h].finish(sums[m], h);
             if (block.writes_stats(m, h))
-                p.log_sums[block.stats_at + Tiles::own_line(m, h)] = log_sum;
+                p.lse[block.stats_at + Tiles::own_line(m, h)] = log_sum;
         }
     }
     Tiles::store(p.out + block.out_at, p.out_pitch(), block.n_real, p.width, sums, p.masks.factor);
@@ -295,7 +295,7 @@ template <typename Tiles, bool DROPS> __device__ void take_back_to_queries(const
     CZ_UNROLLED (m, MT) {
         CZ_UNROLLED (h, 2) {
             const int line = block.real_line(m, h);
-            log2_sums[m][h] = p.log_sums[block.stats_at + line] * LOG2E;
+            log2_sums[m][h] = p.lse[block.stats_at + line] * LOG2E;
             deltas[m][h] = find_delta<Tiles>(p, block.out_at + line * p.out_pitch());
             mask_keys[m][h] = DROPS ? block.mask_key(m, h) : 0;
         }
@@ -345,7 +345,7 @@ template <typename Tiles, bool DROPS> struct key_block {
     struct query_tile {
         uint16_t queries[N * D];
         uint16_t grad_outs[N * D];
-        float log_sums[N];
+        float lse[N];
         float deltas[N];
         uint64_t mask_keys[N];
     };
@@ -379,7 +379,7 @@ template <typename Tiles, bool DROPS> struct key_block {
         if (i >= N)
             return;
         const ptrdiff_t at = ptrdiff_t{head} * p.n_tokens + start + min(query + i, length - 1);
-        cz_copy_async<4>(tile.log_sums + i, p.log_sums + at, query + i < length);
+        cz_copy_async<4>(tile.lse + i, p.lse + at, query + i < length);
         cz_copy_async<4>(tile.deltas + i, p.deltas + at, query + i < length);
         if (DROPS)
             cz_copy_async<8>(tile.mask_keys + i, p.mask_keys + at, true);
@@ -434,8 +434,8 @@ template <typename Tiles, bool DROPS> struct key_block {
                 CZ_UNROLLED (e, 4) {
                     const int i = Tiles::other_line(n, e);
                     const int key = first + Tiles::own_line(m, e / 2);
-                    const float weight = cz_power_of_two(scores[m][n][e] * p.log2_scale() -
-                                                         tile.log_sums[i] * LOG2E);
+                    const float weight =
+                        cz_power_of_two(scores[m][n][e] * p.log2_scale() - tile.lse[i] * LOG2E);
                     float kept = 1;
                     if (DROPS)
                         kept = p.keeps(tile.mask_keys[i], key) ? p.masks.factor : 0;

@@ -106,7 +106,7 @@ static bool next_tile(group_task *task)
                              group->length * group->n_sharing - tile->first_query);
 
     const size_t begin = cz_first_seen_key(&group->op, tile->first_query / group->n_sharing);
-    const size_t end = group->op.looks_ahead
+    const size_t end = group->op.is_bidirectional
                            ? group->length
                            : cz_divide_up(tile->first_query + tile->n_queries, group->n_sharing);
     tile->first_key = begin - begin % CZ_PRODUCT_MULTIPLE;
@@ -200,7 +200,7 @@ static cz_status attend(group_task *task, cz_error *err)
     CZ_TRY(pack_inputs(task, err));
     while (next_tile(task)) {
         CZ_TRY(fill_strip(task, tile->scores, group->op.scale, &task->queries, &task->keys, err));
-        CZ_TRY(cz_weigh_keys(task->gpu, group, tile, err));
+        CZ_TRY(cz_attention_softmax(task->gpu, group, tile, err));
         CZ_TRY(sum_over_keys(task, 1, tile->weights, &task->values, err));
     }
     return cz_unpack_heads(task->gpu, group, group->op.out, task->queries.grads, CZ_PART_OUTPUTS,
@@ -223,7 +223,7 @@ static cz_status attend_backward(group_task *task, const cz_attention_grads *gra
     while (next_tile(task)) {
         CZ_TRY(fill_strip(task, tile->scores, scale, &task->queries, &task->keys, err));
         CZ_TRY(fill_strip(task, tile->weight_grads, 1, &task->grad_out, &task->values, err));
-        CZ_TRY(cz_weigh_keys_backward(gpu, group, tile, err));
+        CZ_TRY(cz_attention_softmax_backward(gpu, group, tile, err));
         CZ_TRY(sum_over_keys(task, scale, tile->score_grads, &task->keys, err));
         CZ_TRY(add_over_queries(task, &task->keys, scale, tile->score_grads, &task->queries, err));
         CZ_TRY(add_over_queries(task, &task->values, 1, tile->weights, &task->grad_out, err));

@@ -42,7 +42,7 @@ typedef struct cz_query_tile {
 
 CZ_HOST_DEVICE static inline size_t cz_first_seen_key(const cz_attention_op *op, size_t position)
 {
-    const bool has_window = !op->looks_ahead && op->window > 0;
+    const bool has_window = !op->is_bidirectional && op->window > 0;
     return has_window && position >= op->window ? position + 1 - op->window : 0;
 }
 
@@ -59,11 +59,11 @@ cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group,
                           const float *packed, cz_head_part part, cz_error *err);
 
 /* From the scores to the weights and the op's log sums. */
-cz_status cz_weigh_keys(const cz_ops_context *gpu, const cz_head_group *group,
-                        const cz_query_tile *tile, cz_error *err);
+cz_status cz_attention_softmax(const cz_ops_context *gpu, const cz_head_group *group,
+                               const cz_query_tile *tile, cz_error *err);
 
 /* From the scores and the weights' gradients to the weights and the scores' gradients. */
-cz_status cz_weigh_keys_backward(const cz_ops_context *gpu, const cz_head_group *group,
-                                 const cz_query_tile *tile, cz_error *err);
+cz_status cz_attention_softmax_backward(const cz_ops_context *gpu, const cz_head_group *group,
+                                        const cz_query_tile *tile, cz_error *err);
 
 #endif

@@ -92,7 +92,7 @@ struct query_line {
 };
 
 __device__ query_line find_query(const cz_head_group &group, const cz_query_tile &tile,
-                                 cz_masks masks)
+                                 cz_dropout_rule masks)
 {
     const head_place place = find_head(group);
     const size_t index = cz_item() / CZ_WARP;
@@ -104,11 +104,11 @@ __device__ query_line find_query(const cz_head_group &group, const cz_query_tile
     const size_t t = place.first_token + position;
     const size_t head = place.head * group.n_sharing + line % group.n_sharing;
     const size_t begin = cz_first_seen_key(&group.op, position);
-    const size_t end = group.op.looks_ahead ? place.length : position + 1;
+    const size_t end = group.op.is_bidirectional ? place.length : position + 1;
     return {start,
             {begin - tile.first_key, end - tile.first_key},
             cz_mask_of(masks, group.tokens.seeds[t], head),
-            group.op.log_sums + head * group.tokens.n_tokens + t};
+            group.op.lse + head * group.tokens.n_tokens + t};
 }
 
 __device__ size_t lane_offset()
@@ -134,7 +134,7 @@ template <typename T> __device__ void hide_unseen(T *line, cz_score_range seen, 
 }
 
 template <typename T>
-__global__ void weigh_keys(cz_head_group group, cz_query_tile tile, cz_masks masks)
+__global__ void softmax(cz_head_group group, cz_query_tile tile, cz_dropout_rule masks)
 {
     const query_line query = find_query(group, tile, masks);
     const float *scores = tile.scores + query.start;
@@ -166,7 +166,7 @@ __device__ void load_weights(cz_floats &values, cz_floats &grads, const cz_query
 }
 
 template <typename T>
-__global__ void weigh_keys_backward(cz_head_group group, cz_query_tile tile, cz_masks masks)
+__global__ void softmax_backward(cz_head_group group, cz_query_tile tile, cz_dropout_rule masks)
 {
     const query_line query = find_query(group, tile, masks);
     T *weights = static_cast<T *>(tile.weights) + query.start;
@@ -252,22 +252,22 @@ cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group,
     });
 }
 
-cz_status cz_weigh_keys(const cz_ops_context *gpu, const cz_head_group *group,
-                        const cz_query_tile *tile, cz_error *err)
+cz_status cz_attention_softmax(const cz_ops_context *gpu, const cz_head_group *group,
+                               const cz_query_tile *tile, cz_error *err)
 {
     const cz_launch launch = launch_queries(gpu, group, tile);
-    const cz_masks masks = cz_dropout_masks(group->op.dropout);
+    const cz_dropout_rule masks = cz_dropout_masks(group->op.dropout);
     return cz_with_type(gpu->dtype, [&](auto zero) {
-        return launch(err, weigh_keys<decltype(zero)>, *group, *tile, masks);
+        return launch(err, softmax<decltype(zero)>, *group, *tile, masks);
     });
 }
 
-cz_status cz_weigh_keys_backward(const cz_ops_context *gpu, const cz_head_group *group,
-                                 const cz_query_tile *tile, cz_error *err)
+cz_status cz_attention_softmax_backward(const cz_ops_context *gpu, const cz_head_group *group,
+                                        const cz_query_tile *tile, cz_error *err)
 {
     const cz_launch launch = launch_queries(gpu, group, tile);
-    const cz_masks masks = cz_dropout_masks(group->op.dropout);
+    const cz_dropout_rule masks = cz_dropout_masks(group->op.dropout);
     return cz_with_type(gpu->dtype, [&](auto zero) {
-        return launch(err, weigh_keys_backward<decltype(zero)>, *group, *tile, masks);
+        return launch(err, softmax_backward<decltype(zero)>, *group, *tile, masks);
     });
 }

@@ -35,8 +35,8 @@ struct gate_task {
     int slice_tokens;
     int rank;
     const uint64_t *seeds;
-    cz_masks masks; /* Of the down layer's adapter. */
-    float factor;   /* Its scale, and its dropout's factor. */
+    cz_dropout_rule masks; /* Of the down layer's adapter. */
+    float factor;          /* Its scale, and its dropout's factor. */
     /* [column blocks, n_tokens, rank] for its `low`, or twice as wide for the others' gradient. */
     float *low_parts;
     float *factor_parts; /* [3, slices, width rank], for the gradients of b, b and a. */

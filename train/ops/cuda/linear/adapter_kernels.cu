@@ -9,7 +9,7 @@ namespace
 
 template <typename T, typename From>
 __global__ void mask_lines(cz_gemm_output out, const From *in, const uint64_t *seeds,
-                           cz_masks masks)
+                           cz_dropout_rule masks)
 {
     const size_t width = out.stride;
     const cz_mask mask = cz_token_mask(masks, seeds, blockIdx.x);
@@ -32,7 +32,7 @@ cz_status cz_mask_lines(const cz_ops_context *gpu, const cz_tokens *tokens, cz_d
 {
     const cz_launch launch =
         cz_launch_lines(gpu, tokens->n_tokens, out.stride, "an adapter's dropout");
-    cz_masks masks = cz_dropout_masks(dropout);
+    cz_dropout_rule masks = cz_dropout_masks(dropout);
     masks.factor = 1;
     return cz_with_types(gpu->dtype, in_dtype == CZ_FP32, [&](auto zero, auto from) {
         using From = decltype(from);

@@ -22,7 +22,7 @@ template <typename T> __global__ void spread_bias(cz_gemm_output sums, const T *
 }
 
 template <typename T, typename Product>
-__global__ void finish_layer(cz_linear_op op, bool gives_fp32, cz_masks masks,
+__global__ void finish_layer(cz_linear_op op, bool gives_fp32, cz_dropout_rule masks,
                              const uint64_t *seeds, const Product *products)
 {
     const size_t width = op.out_width;
@@ -50,7 +50,7 @@ __global__ void finish_layer(cz_linear_op op, bool gives_fp32, cz_masks masks,
 
 /* The bias's gradient is summed from fp32 values, before they are rounded for the products. */
 template <typename T, typename Grad>
-__global__ void compute_sum_grads(cz_tokens tokens, cz_linear_op op, cz_masks masks,
+__global__ void compute_sum_grads(cz_tokens tokens, cz_linear_op op, cz_dropout_rule masks,
                                   cz_linear_grads of, cz_column_sums columns)
 {
     const size_t width = op.out_width;
