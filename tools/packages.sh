@@ -21,7 +21,7 @@ packages_for() {
     package) echo dpkg-dev file git python3 python3-venv ;;
     fuzz) echo clang libclang-rt-dev libomp-dev ;;
     hosts) echo iproute2 util-linux procps mount hostname ;;
-    lint) echo git clang-format clang-tidy libomp-dev shellcheck python3 python3-venv ;;
+    lint) echo ccache git clang-format clang-tidy libomp-dev shellcheck python3 python3-venv ;;
     *)
         echo "usage: tools/packages.sh [build] [test] [python] [package] [fuzz] [hosts] [lint]" >&2
         return 2

@@ -31,13 +31,21 @@ target_link_libraries(test_e2e_gpu PRIVATE test_support)
 add_dependencies(test_e2e_gpu zero_train zero_to_fp32)
 if(TARGET czero_cuda_sim)
     set(simulated e2e/simulated)
-    foreach(family gpt2 gpt2cls llama pipeline roberta thaw)
-        add_test(NAME e2e/gpu_${family} COMMAND test_e2e_gpu ${family}-*)
+    # The sanitizers get one run of each family, since the others take the same paths in the host's
+    # code. The kernels' own tests run whole.
+    set(cases gpt2-* gpt2cls-* llama-* pipeline-* roberta-* thaw-*)
+    if(CZ_SANITIZE)
+        set(cases gpt2-fp16 gpt2cls-* llama-qwen2 pipeline-trained-tied roberta-mlm-frozen thaw-*)
+    endif()
+    foreach(case ${cases})
+        string(REGEX REPLACE "-.*" "" family ${case})
+        add_test(NAME e2e/gpu_${family} COMMAND test_e2e_gpu ${case})
         list(APPEND simulated e2e/gpu_${family})
     endforeach()
     add_test(NAME e2e/gpu_shared COMMAND test_e2e_gpu ranks_on_one_gpu)
     list(APPEND simulated e2e/gpu_shared)
     set_tests_properties(${simulated} PROPERTIES
-        TIMEOUT 1800 # Under the sanitizers, the longest takes minutes.
+        TIMEOUT 1800
+        COST 100 # They are the longest, so they start first.
         ENVIRONMENT "OMP_WAIT_POLICY=passive;CZ_CUDA_MODULE=$<TARGET_FILE:czero_cuda_sim>")
 endif()

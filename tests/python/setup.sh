@@ -1,10 +1,17 @@
 #!/usr/bin/env bash
-# Makes a virtual environment with what the Python tests need, from the index that pip uses.
-# Usage: tests/python/setup.sh VENV
+# Makes a virtual environment with what the Python tests need, from the index that pip uses. It is
+# large, so all builds share one in the user's cache folder, to which LINK then leads.
+# Usage: tests/python/setup.sh LINK
 set -euo pipefail
 
-venv=$1
 requirements=$(dirname "$0")/requirements.txt
+if cmp --silent "$requirements" "$1/requirements.txt"; then
+    exit 0
+fi
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/czero/$(basename "$1")-$(sha256sum <"$requirements" | cut -c 1-12)
+mkdir -p "$venv" "$(dirname "$1")"
+rm -rf "$1"
+ln -s "$venv" "$1"
 if cmp --silent "$requirements" "$venv/requirements.txt"; then
     exit 0
 fi

@@ -2,6 +2,7 @@
 # Checks C, C++ and CUDA files with clang-format and clang-tidy: those named, or else all that git
 # tracks. clang-tidy sees a .cu file as the simulated GPU compiles it.
 # Usage: tools/scripts/lint.sh BUILD_DIR [FILE...]
+# With CZ_ANALYZE_SINCE=COMMIT, the slow static analyzer sees only what has changed since then.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -14,22 +15,37 @@ fi
 
 clang-format --dry-run --Werror "${files[@]}"
 
-# Runs clang-tidy, with the options given, on the files whose names match a pattern. Kernels for
-# another architecture are not in this build, so it has no flags for them.
+# A source file has changed if it has, or the header of its name.
+is_changed() {
+    [ -z "${CZ_ANALYZE_SINCE:-}" ] || ! git diff --quiet "$CZ_ANALYZE_SINCE" -- "$1" "${1%.c}.h"
+}
+
+analyzed=()
+plain=()
+templates=()
+for file in "${files[@]}"; do
+    # Kernels for another architecture are not in this build, so it has no flags for them.
+    grep -qF "\"file\": \"$PWD/$file\"" "$build/compile_commands.json" || continue
+    if [[ $file != *.c ]]; then
+        templates+=("$file")
+    elif is_changed "$file"; then
+        analyzed+=("$file")
+    else
+        plain+=("$file")
+    fi
+done
+
+# Runs clang-tidy, with the options given, on the files that standard input lists.
 tidy() {
-    for file in "${files[@]}"; do
-        [[ $file =~ $1 ]] || continue
-        if grep -qF "\"file\": \"$PWD/$file\"" "$build/compile_commands.json"; then
-            printf '%s\0' "$file"
-        fi
-    done | xargs -0 -r -n 4 -P "$(nproc)" clang-tidy --quiet -p "$build" "${@:2}"
+    xargs -r -n 4 -P "$(nproc)" clang-tidy --quiet -p "$build" "$@" >>"$build/tidy.log" 2>&1
 }
 
 status=0
-tidy '\.c$' >"$build/tidy.log" 2>&1 || status=1
+: >"$build/tidy.log"
+tidy <<<"${analyzed[*]}" || status=1
+tidy --checks='-clang-analyzer-*' <<<"${plain[*]}" || status=1
 # The static analyzer takes minutes over templates, and sees leaks in std::function.
-tidy '\.(cpp|cu)$' --checks='-clang-analyzer-*' --header-filter='\.(h|cuh)$' \
-    >>"$build/tidy.log" 2>&1 || status=1
+tidy --checks='-clang-analyzer-*' --header-filter='\.(h|cuh)$' <<<"${templates[*]}" || status=1
 if [ $status != 0 ]; then
     grep -E 'error:' "$build/tidy.log" | sort -u >&2
     echo "clang-tidy found the above; $build/tidy.log has the paths that lead there" >&2
