@@ -8,7 +8,8 @@
 #include "tests/e2e/running.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
-#include "train/loop/run.h"
+#include "train/output/folder.h"
+#include "train/run.h"
 
 static void a_live_run_keeps_others_out_and_a_dead_one_does_not(void **state)
 {

@@ -60,7 +60,7 @@ static int fail(cz_console *console, const cz_error *err, int exit_status)
 }
 
 static int train(const cz_train_options *options, int argc, char *const *argv, cz_comm *comm,
-                 cz_signals *requests, cz_console *console)
+                 cz_signals *signals, cz_console *console)
 {
     cz_error err;
     const size_t n_ranks = cz_comm_n_ranks(comm);
@@ -82,7 +82,7 @@ static int train(const cz_train_options *options, int argc, char *const *argv, c
 
     const cz_log log = cz_console_log(console);
     cz_train_result result;
-    if (cz_train(options, comm, &log, requests, &result, &err) != CZ_OK) {
+    if (cz_train(options, comm, &log, signals, &result, &err) != CZ_OK) {
         /* Then only this rank knows. Its exit makes the launcher end the others. */
         if (cz_comm_is_broken(comm)) {
             console->silent = false;
@@ -112,7 +112,7 @@ static void tell_of_ignored(const cz_args *args, cz_console *console)
     free(names.data);
 }
 
-static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *requests,
+static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *signals,
                 cz_console *console)
 {
     cz_error err;
@@ -130,7 +130,7 @@ static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *requests
     } else {
         if (options.nproc <= 1 || cz_mpi_is_launched())
             tell_of_ignored(&args, console);
-        exit_status = train(&options, argc, argv, comm, requests, console);
+        exit_status = train(&options, argc, argv, comm, signals, console);
     }
     cz_args_clear(&args);
     return exit_status;
@@ -146,7 +146,7 @@ int main(int argc, char **argv)
     /* Passing `ulimit -f` is then a failed write, which is reported and cleaned up. */
     signal(SIGXFSZ, SIG_IGN);
     cz_forget_lone_task();
-    cz_signals *requests = cz_signals_catch(!cz_mpi_is_launched());
+    cz_signals *signals = cz_signals_catch(!cz_mpi_is_launched());
     if (cz_parent_socket_connect(&err) != CZ_OK || cz_comm_create_world(&comm, &err) != CZ_OK ||
         (cz_mpi_is_launched() && cz_launcher_command_line(&inherited, &err) != CZ_OK))
         return fail(&console, &err, CZ_EXIT_FAILED);
@@ -160,7 +160,7 @@ int main(int argc, char **argv)
         argv = inherited.argv;
     }
 
-    const int exit_status = obey(argc, argv, comm, requests, &console);
+    const int exit_status = obey(argc, argv, comm, signals, &console);
     fflush(stdout);
     /* The exit handlers of CUDA and MPI could wait for the other ranks. */
     if (cz_comm_is_broken(comm))

@@ -10,7 +10,7 @@
 
 #define ECHO_MILLISECONDS 300
 
-static cz_signals requests;
+static cz_signals signals;
 static atomic_bool obeys_second_interrupt;
 
 bool cz_signals_note_stop(int number)
@@ -30,13 +30,13 @@ bool cz_signals_note_stop(int number)
 static void handle(int number)
 {
     if (number == SIGUSR1) {
-        requests.asked[CZ_SIGNAL_SAVE] = true;
+        signals.asked[CZ_SIGNAL_SAVE] = true;
         return;
     }
     const int saved_errno = errno;
-    if (!requests.is_training || (obeys_second_interrupt && cz_signals_note_stop(number)))
+    if (!signals.is_training || (obeys_second_interrupt && cz_signals_note_stop(number)))
         cz_parent_socket_abandon(CZ_EXIT_SIGNAL_BASE + number);
-    requests.asked[number == SIGINT ? CZ_SIGNAL_INTERRUPT : CZ_SIGNAL_TERMINATE] = true;
+    signals.asked[number == SIGINT ? CZ_SIGNAL_INTERRUPT : CZ_SIGNAL_TERMINATE] = true;
     errno = saved_errno;
 }
 
@@ -51,7 +51,7 @@ cz_signals *cz_signals_catch(bool hears_terminal)
     for (size_t i = 0; i < CZ_LENGTH(numbers); i++)
         sigaction(numbers[i], &action, NULL);
     sigprocmask(SIG_UNBLOCK, &action.sa_mask, NULL);
-    return &requests;
+    return &signals;
 }
 
 int cz_exit_status_of(cz_signal request)

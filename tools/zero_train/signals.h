@@ -2,7 +2,7 @@
 #ifndef CZ_TOOLS_ZERO_TRAIN_SIGNALS_H
 #define CZ_TOOLS_ZERO_TRAIN_SIGNALS_H
 
-#include "train/loop/requests.h"
+#include "train/signals.h"
 
 #define CZ_EXIT_SIGNAL_BASE 128
 
@@ -10,7 +10,7 @@
  * process instead. If `hears_terminal`, so does a second Ctrl-C. */
 cz_signals *cz_signals_catch(bool hears_terminal);
 
-/* The exit status of a run that this request has stopped. */
+/* The exit status of a run that this signal has stopped. */
 int cz_exit_status_of(cz_signal request);
 
 /* Call it for each SIGTERM or SIGINT, from a handler if need be. Returns whether that was a second

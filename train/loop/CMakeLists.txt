@@ -5,5 +5,4 @@ target_sources(czero_train PRIVATE
     loop.c
     microbatches.c
     progress.c
-    scoring.c
     trainer.c)

@@ -1,4 +1,5 @@
-/* --load_best_model_at_end: which evaluation is the best, and bringing its weights back. */
+#include "train/loop/best.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/tags.h"
 #include "train/loop/evaluation.h"
+#include "train/resume/saving.h"
 
 static bool is_wanted(const cz_run *run)
 {
@@ -98,11 +100,6 @@ static cz_status check_inherited(cz_run *run, cz_error *err)
     return locate_best(run, err);
 }
 
-static bool is_better(const cz_run *run, double value, const cz_best *best)
-{
-    return best->step == 0 || (is_greater_better(run) ? value > best->value : value < best->value);
-}
-
 cz_status cz_run_prepare_best(cz_run *run, cz_error *err)
 {
     if (!is_wanted(run))
@@ -123,7 +120,7 @@ cz_status cz_run_prepare_best(cz_run *run, cz_error *err)
     return check_inherited(run, err);
 }
 
-cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
+cz_status cz_run_update_best(cz_run *run, bool *is_best, cz_error *err)
 {
     const uint64_t step = cz_run_engine_info(run).n_steps;
     cz_best *best = &run->state.best;
@@ -131,30 +128,27 @@ cz_status cz_run_weigh_best(cz_run *run, bool *is_best, cz_error *err)
     if (!is_wanted(run) || step == 0)
         return CZ_OK;
     /* A save that is in flight may fail, and take the best with it. */
-    CZ_TRY(cz_run_follow_save(run, true, err));
+    CZ_TRY(cz_run_poll_save(run, true, err));
     const double value = cz_metrics_find(&run->result.eval, metric_name(run))->value;
-    *is_best = !isnan(value) && is_better(run, value, best);
+    const cz_best now = {step,
+                         cz_run_epochs_done(run),
+                         value,
+                         run->best_metric,
+                         data_fingerprint(run),
+                         is_greater_better(run)};
+    *is_best = !isnan(value) && cz_beats(&now, best);
     if (*is_best) {
         run->saves.best_before = *best;
-        *best = (cz_best){step, cz_run_epochs_done(run), value, run->best_metric,
-                          data_fingerprint(run)};
+        *best = now;
     }
     return CZ_OK;
-}
-
-void cz_run_lose_best(cz_run *run)
-{
-    cz_best *best = &run->state.best;
-    if (is_better(run, best->value, &run->saves.lost_best))
-        run->saves.lost_best = *best;
-    *best = run->saves.best_before;
 }
 
 static cz_status check_kept(const cz_run *run, cz_error *err)
 {
     const cz_best *best = &run->state.best;
     const cz_best *lost = &run->saves.lost_best;
-    if (lost->step > 0 && is_better(run, lost->value, best))
+    if (lost->step > 0 && cz_beats(lost, best))
         return cz_fail(err, CZ_ERR_IO,
                        "step %" PRIu64 " had %s, but was not saved, so no model is written; "
                        "resuming writes the best of the saved steps",

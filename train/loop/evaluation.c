@@ -7,9 +7,11 @@
 #include "core/json.h"
 #include "core/memory.h"
 #include "core/system.h"
+#include "train/loop/microbatches.h"
+#include "train/resume/saving.h"
 
-/* The ranks must meet for an interlude, and a pipeline must run empty, so there is not one after
- * each round of micro-batches. */
+/* The callback is collective, and needs an empty pipeline, so it runs only after this many rounds
+ * of micro-batches for each pipeline stage. */
 #define ROUNDS_PER_STAGE 4
 #define PREDICTIONS_CHUNK_NBYTES CZ_MIB
 
@@ -17,7 +19,7 @@ typedef struct evaluation {
     cz_run *run;
     const cz_dataset *data;
     const char *prefix; /* Of its keys: "eval" or "predict". */
-    cz_interlude interlude;
+    cz_eval_callback callback;
 
     /* This rank's, until they are summed. */
     double loss;
@@ -84,15 +86,15 @@ static cz_status take_all_rows(evaluation *e, cz_error *err)
                             "batches", .total = (double)cz_divide_up(n_rows, round_rows)};
     cz_log_progress(run->log, &progress);
     for (size_t begin = 0; begin < n_rows; begin += pass_rows) {
-        if (e->interlude.call && begin > 0)
-            CZ_TRY(e->interlude.call(e->interlude.context, err));
+        if (e->callback.call && begin > 0)
+            CZ_TRY(e->callback.call(e->callback.context, err));
         if (has_stopped(e))
             return CZ_OK;
         pass.rows = (cz_row_range){.begin = begin, .end = cz_min(begin + pass_rows, n_rows)};
         CZ_TRY(cz_run_pass(run, &pass, err));
         CZ_TRY(cz_run_add_loss(run, &e->loss, err));
         CZ_TRY(cz_engine_end_pass(run->model.engine, err));
-        CZ_TRY(cz_run_follow_save(run, false, err));
+        CZ_TRY(cz_run_poll_save(run, false, err));
         progress.done = (double)cz_divide_up(pass.rows.end, round_rows);
         cz_log_progress(run->log, &progress);
     }
@@ -174,9 +176,9 @@ static cz_status evaluate(evaluation *e, uint64_t step, double epoch, bool is_ne
     return cz_comm_agree(run->comm, status, err);
 }
 
-cz_status cz_run_evaluate(cz_run *run, cz_interlude interlude, cz_error *err)
+cz_status cz_run_evaluate(cz_run *run, cz_eval_callback callback, cz_error *err)
 {
-    evaluation e = {run, run->inputs.eval_data, "eval", .interlude = interlude};
+    evaluation e = {run, run->inputs.eval_data, "eval", .callback = callback};
     const cz_moment now = cz_run_moment(run);
     return evaluate(&e, now.step, now.epoch, true, err);
 }

@@ -1,8 +1,11 @@
-/* Taking a run from one frozen set to the next. */
+#include "train/loop/freeze_schedule.h"
+
 #include <inttypes.h>
 
 #include "core/memory.h"
-#include "train/loop/run.h"
+#include "train/loop/progress.h"
+#include "train/resume/saving.h"
+#include "train/setup/device.h"
 
 /* Leaves the tensors that differ between the present phase and another in a new array. */
 static cz_status list_changes(const cz_inputs *inputs, size_t phase, cz_freeze_change **changes,
@@ -38,7 +41,7 @@ cz_status cz_run_follow_freezing(cz_run *run, cz_error *err)
     if (phase == inputs->phase)
         return CZ_OK;
 
-    CZ_TRY(cz_run_follow_save(run, true, err));
+    CZ_TRY(cz_run_poll_save(run, true, err));
     cz_freeze_change *changes = NULL;
     size_t count = 0;
     cz_status status;

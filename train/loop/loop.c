@@ -1,3 +1,5 @@
+#include "train/loop/loop.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -6,7 +8,13 @@
 #include "core/comm/comm.h"
 #include "core/numbers.h"
 #include "core/system.h"
+#include "train/loop/best.h"
 #include "train/loop/evaluation.h"
+#include "train/loop/freeze_schedule.h"
+#include "train/loop/microbatches.h"
+#include "train/loop/progress.h"
+#include "train/resume/resume_diff.h"
+#include "train/resume/saving.h"
 
 #define LINE_NBYTES 512
 
@@ -19,10 +27,10 @@ typedef struct loop {
     size_t probed_step; /* The last whose weights are known to give a finite loss or not. */
     cz_row_range rows;  /* Of the last step. */
     bool is_best;       /* The last evaluation was. */
-    bool is_listening;  /* For requests. */
-    cz_signal request;  /* Heard by all ranks, and not yet answered. */
+    bool is_listening;  /* For signals. */
+    cz_signal signal;   /* Heard by all ranks, and not yet answered. */
     /* What was not finite in the last step that had anything to predict, or NULL. */
-    const char *symptom;
+    const char *non_finite;
     /* The steps, and those of them skipped, before what this run must show for itself. */
     uint64_t n_earlier_steps;
     uint64_t n_earlier_skipped;
@@ -38,15 +46,15 @@ static bool has_stopped(const loop *l)
 }
 
 /* Collective. Sums `*value` over the ranks, and with it what each has been asked. */
-static cz_status sum_and_listen(loop *l, double *value, cz_error *err)
+static cz_status sum_with_signals(loop *l, double *value, cz_error *err)
 {
     double sums[CZ_N_SIGNALS] = {[CZ_SIGNAL_NONE] = *value};
     for (cz_signal r = CZ_SIGNAL_SAVE; r < CZ_N_SIGNALS && l->is_listening; r++)
-        sums[r] = atomic_exchange(&l->run->requests->asked[r], false);
+        sums[r] = atomic_exchange(&l->run->signals->asked[r], false);
     CZ_TRY(cz_comm_sum(l->run->comm, sums, CZ_N_SIGNALS, err));
     *value = sums[CZ_SIGNAL_NONE];
     for (cz_signal r = CZ_SIGNAL_SAVE; r < CZ_N_SIGNALS; r++)
-        l->request = sums[r] > 0 ? r : l->request;
+        l->signal = sums[r] > 0 ? r : l->signal;
     return CZ_OK;
 }
 
@@ -54,12 +62,12 @@ static cz_status sum_and_listen(loop *l, double *value, cz_error *err)
 static cz_status check_health(const loop *l, cz_error *err)
 {
     const cz_engine_info info = cz_run_engine_info(l->run);
-    if (l->symptom)
+    if (l->non_finite)
         return cz_fail(err, CZ_ERR_NUMERIC,
                        "the run has diverged: at step %" PRIu64 " its %s is not finite, so no "
                        "model is written; lower the learning rate, or look for the cause in the "
                        "data",
-                       info.n_steps, l->symptom);
+                       info.n_steps, l->non_finite);
     const uint64_t n_steps = info.n_steps - l->n_earlier_steps;
     if (n_steps == 0 || info.n_skipped - l->n_earlier_skipped < n_steps)
         return CZ_OK;
@@ -76,7 +84,7 @@ static cz_status probe_update(loop *l, cz_error *err)
 {
     cz_run *run = l->run;
     const size_t step = cz_run_engine_info(run).n_steps;
-    if (l->probed_step == step || l->symptom || l->rows.end == 0)
+    if (l->probed_step == step || l->non_finite || l->rows.end == 0)
         return CZ_OK;
     l->probed_step = step;
     cz_rows_pass pass = {.data = run->inputs.train_data,
@@ -89,22 +97,22 @@ static cz_status probe_update(loop *l, cz_error *err)
     CZ_TRY(cz_run_add_loss(run, &loss, err));
     CZ_TRY(cz_engine_end_pass(run->model.engine, err));
     CZ_TRY(cz_comm_sum(run->comm, &loss, 1, err));
-    l->symptom = isfinite(loss) ? NULL : "loss after the update";
+    l->non_finite = isfinite(loss) ? NULL : "loss after the update";
     return CZ_OK;
 }
 
-/* Collective. An ailing run saves at no cost to earlier tags, or to a run that it overwrites. Nor
+/* Collective. A failing run saves at no cost to earlier tags, or to a run that it overwrites. Nor
  * does it save its last step, which would pass for that of a finished run. */
 static cz_status may_save(loop *l, bool *may, cz_error *err)
 {
     cz_run *run = l->run;
     bool replaces = false;
     CZ_TRY(probe_update(l, err));
-    run->saves.is_ailing = check_health(l, NULL) != CZ_OK;
-    if (run->saves.is_ailing)
+    run->saves.is_failing = check_health(l, NULL) != CZ_OK;
+    if (run->saves.is_failing)
         CZ_TRY(cz_run_save_would_replace(run, &replaces, err));
     const bool is_last = cz_run_engine_info(run).n_steps >= run->resolved.total_steps;
-    *may = !run->saves.is_ailing || !(replaces || is_last);
+    *may = !run->saves.is_failing || !(replaces || is_last);
     return CZ_OK;
 }
 
@@ -125,13 +133,13 @@ static cz_status save_step(loop *l, cz_error *err)
 }
 
 /* Collective. */
-static cz_status answer_request(loop *l, cz_error *err)
+static cz_status answer_signal(loop *l, cz_error *err)
 {
-    const cz_signal request = l->request;
-    l->request = CZ_SIGNAL_NONE;
-    if (request == CZ_SIGNAL_NONE)
+    const cz_signal signal = l->signal;
+    l->signal = CZ_SIGNAL_NONE;
+    if (signal == CZ_SIGNAL_NONE)
         return CZ_OK;
-    if (request == CZ_SIGNAL_SAVE) {
+    if (signal == CZ_SIGNAL_SAVE) {
         l->saved_step = 0; /* A save of this step may have failed. */
         return save_step(l, err);
     }
@@ -139,28 +147,28 @@ static cz_status answer_request(loop *l, cz_error *err)
     CZ_TRY(may_save(l, &may, err));
     if (!may)
         return check_health(l, err);
-    l->run->result.stopped_by = request;
+    l->run->result.stopped_by = signal;
     return cz_run_save_and_wait(l->run, err);
 }
 
 /* Collective. */
-static cz_status look_for_request(void *context, cz_error *err)
+static cz_status poll_signals(void *context, cz_error *err)
 {
     double nothing = 0;
-    CZ_TRY(sum_and_listen(context, &nothing, err));
-    return answer_request(context, err);
+    CZ_TRY(sum_with_signals(context, &nothing, err));
+    return answer_signal(context, err);
 }
 
 /* Collective. */
 static cz_status evaluate(loop *l, cz_error *err)
 {
-    CZ_TRY(cz_run_evaluate(l->run, (cz_interlude){look_for_request, l}, err));
+    CZ_TRY(cz_run_evaluate(l->run, (cz_eval_callback){poll_signals, l}, err));
     if (has_stopped(l))
         return CZ_OK;
-    if (l->run->has_eval_diverged && !l->symptom)
-        l->symptom = "evaluation loss";
-    /* An ailing step may get no tag, which the best one needs. */
-    return check_health(l, NULL) == CZ_OK ? cz_run_weigh_best(l->run, &l->is_best, err) : CZ_OK;
+    if (l->run->has_eval_diverged && !l->non_finite)
+        l->non_finite = "evaluation loss";
+    /* A failing step may get no tag, which the best one needs. */
+    return check_health(l, NULL) == CZ_OK ? cz_run_update_best(l->run, &l->is_best, err) : CZ_OK;
 }
 
 static void report_outcome(const loop *l)
@@ -180,8 +188,8 @@ static void report_outcome(const loop *l)
         cz_log_message(log, CZ_LOG_WARNING, "step %" PRIu64 ": %s", step, notice);
 }
 
-/* An overflow is no symptom while a lower loss scale may mend it. */
-static const char *find_symptom(const loop *l, double loss)
+/* An overflow does not count while a lower loss scale may mend it. */
+static const char *find_non_finite(const loop *l, double loss)
 {
     const cz_settings *settings = &l->run->resolved.settings;
     const bool may_mend = l->step.outcome == CZ_STEP_OVERFLOW && settings->loss_scale.dynamic &&
@@ -213,12 +221,12 @@ static cz_status take_step(loop *l, cz_error *err)
     cz_run_advance(run, rows, l->step.outcome == CZ_STEP_APPLIED);
     /* The step has waited for the norm, and its update may still run: this does not wait again. */
     CZ_TRY(cz_run_add_loss(run, &loss, err));
-    CZ_TRY(sum_and_listen(l, &loss, err));
+    CZ_TRY(sum_with_signals(l, &loss, err));
 
     if (totals.n_targets > 0) {
         run->state.loss_sum += loss / n_targets;
         run->state.n_losses++;
-        l->symptom = find_symptom(l, loss);
+        l->non_finite = find_non_finite(l, loss);
         run->result.last_loss = loss / n_targets;
         if (isnan(run->result.first_loss))
             run->result.first_loss = run->result.last_loss;
@@ -265,7 +273,7 @@ static cz_status end_diverged(loop *l, cz_error *err)
     const bool saves =
         info.n_steps > info.n_skipped && run->options->save_strategy != CZ_STRATEGY_NO;
     cz_error fault;
-    l->symptom = "gradient";
+    l->non_finite = "gradient";
     if (saves && save_step(l, &fault) != CZ_OK)
         cz_log_message(run->log, CZ_LOG_WARNING, "%s", fault.message);
     return err->status;
@@ -292,15 +300,15 @@ static cz_status make_up_evaluation(loop *l, size_t step, cz_error *err)
     return is_missing ? evaluate(l, err) : CZ_OK;
 }
 
-/* Collective. What follows a step. A request comes first, since time may be short. */
+/* Collective. What follows a step. A signal comes first, since time may be short. */
 static cz_status follow_step(loop *l, size_t step, cz_error *err)
 {
     const cz_resolved_args *resolved = &l->run->resolved;
     if (cz_logs_at(resolved, step))
         CZ_TRY(log_metrics(l, err));
-    CZ_TRY(cz_run_follow_save(l->run, false, err));
+    CZ_TRY(cz_run_poll_save(l->run, false, err));
     show_progress(l, step);
-    CZ_TRY(answer_request(l, err));
+    CZ_TRY(answer_signal(l, err));
     l->is_best = false;
     if (!has_stopped(l) && cz_evaluates_at(resolved, step))
         CZ_TRY(evaluate(l, err));
@@ -318,7 +326,7 @@ cz_status cz_run_loop(cz_run *run, cz_error *err)
     if (step >= resolved->total_steps) {
         if (run->options->do_eval)
             CZ_TRY(evaluate(&l, err));
-        if (run->options->do_train || !l.symptom)
+        if (run->options->do_train || !l.non_finite)
             return check_health(&l, err);
         return cz_fail(err, CZ_ERR_NUMERIC,
                        "the evaluation loss is not finite; the model has diverged, or overflows in "
@@ -330,9 +338,9 @@ cz_status cz_run_loop(cz_run *run, cz_error *err)
     }
 
     CZ_TRY(make_up_evaluation(&l, step, err));
-    l.is_listening = run->requests != NULL;
+    l.is_listening = run->signals != NULL;
     if (l.is_listening)
-        run->requests->is_training = true;
+        run->signals->is_training = true;
     show_progress(&l, step);
     while (!has_stopped(&l) && step++ < resolved->total_steps) {
         CZ_TRY(cz_run_follow_freezing(run, err));

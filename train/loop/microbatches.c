@@ -1,5 +1,5 @@
-/* The model's side of the engine's pipeline, for training and evaluation alike. */
-#include "train/loop/run.h"
+#include "train/loop/microbatches.h"
+
 #include "train/model/pass.h"
 
 typedef struct passing {

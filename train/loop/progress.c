@@ -1,8 +1,8 @@
-/* How far a run has come, in its data and in its schedule. */
+#include "train/loop/progress.h"
+
 #include <math.h>
 
 #include "ckpt/ckpt.h"
-#include "train/loop/run.h"
 
 static cz_status find_place_in_data(cz_run *run, cz_error *err)
 {
@@ -40,7 +40,7 @@ static size_t rescale(size_t count, size_t before, size_t now)
     return (size_t)ceil((double)count * (double)now / (double)before);
 }
 
-/* Epochs of other data have another length, of which the run has done the same share. */
+/* Epochs of other data have another length, of which the run has done the same fraction. */
 static void resume_counts(cz_run *run)
 {
     cz_trainer_state *state = &run->state;

@@ -9,8 +9,20 @@
 #include "core/folders.h"
 #include "core/memory.h"
 #include "core/numbers.h"
+#include "train/loop/best.h"
 #include "train/loop/evaluation.h"
+#include "train/loop/freeze_schedule.h"
+#include "train/loop/loop.h"
+#include "train/loop/progress.h"
+#include "train/output/folder.h"
+#include "train/output/guard.h"
+#include "train/output/summary.h"
+#include "train/resume/resume_diff.h"
 #include "train/resume/resumed_args.h"
+#include "train/resume/saving.h"
+#include "train/setup/base.h"
+#include "train/setup/device.h"
+#include "train/setup/scoring.h"
 #include "train/setup/threads.h"
 
 static cz_status open_resumed(cz_run *run, cz_error *err)
@@ -205,7 +217,7 @@ static cz_status carry_out(cz_run *run, cz_error *err)
 }
 
 cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log *log,
-                   cz_signals *requests, cz_train_result *result, cz_error *err)
+                   cz_signals *signals, cz_train_result *result, cz_error *err)
 {
     cz_train_options own_options = *options;
     cz_run run = {
@@ -214,7 +226,7 @@ cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log 
         .rank = cz_comm_rank(comm),
         .n_ranks = cz_comm_n_ranks(comm),
         .log = cz_comm_rank(comm) == 0 ? log : NULL,
-        .requests = requests,
+        .signals = signals,
         .result = {.first_loss = NAN, .last_loss = NAN},
     };
     run.inputs = (cz_inputs){.options = run.options, .comm = comm, .log = run.log};

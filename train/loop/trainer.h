@@ -6,8 +6,8 @@
 
 #include "train/args/options.h"
 #include "train/log.h"
-#include "train/loop/requests.h"
 #include "train/output/metrics.h"
+#include "train/signals.h"
 
 #define CZ_PREDICTIONS_NAME "predictions.jsonl"
 
@@ -23,10 +23,10 @@ typedef struct cz_train_result {
     cz_signal stopped_by; /* Unless CZ_SIGNAL_NONE, step `n_steps` is saved, but no model. */
 } cz_train_result;
 
-/* Collective. `options` must be settled. Only rank 0 writes to its log. `requests` may be NULL. A
+/* Collective. `options` must be settled. Only rank 0 writes to its log. `signals` may be NULL. A
  * run that is refused leaves the output folder as it was. If a failure breaks `comm`, nothing is
  * released. */
 cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log *log,
-                   cz_signals *requests, cz_train_result *result, cz_error *err);
+                   cz_signals *signals, cz_train_result *result, cz_error *err);
 
 #endif

@@ -1,4 +1,5 @@
-/* Taking the output folder: it is this run's alone, and the same one on all hosts. */
+#include "train/output/folder.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,7 +10,6 @@
 #include "core/folders.h"
 #include "core/memory.h"
 #include "core/system.h"
-#include "train/loop/run.h"
 
 /* A network file system may take a moment to show a new file. */
 #define PROBE_SECONDS 3

@@ -1,5 +1,5 @@
-/* Before the first step: a run stops if it would cost an input, or a file that czero did not write.
- * The folder itself tells what is czero's, so this holds for runs of any version. */
+#include "train/output/guard.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,6 @@
 #include "ckpt/hf/open.h"
 #include "core/crc.h"
 #include "core/memory.h"
-#include "train/loop/run.h"
 
 #define MAX_FILE_NBYTES (256 * CZ_MIB)
 #define STEP_OPENING "{\"step\": "

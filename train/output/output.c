@@ -16,6 +16,7 @@
 #include "core/json.h"
 #include "core/numbers.h"
 #include "train/loop/trainer.h"
+#include "train/output/folder.h"
 #include "train/output/tensorboard.h"
 
 #define BOARD_FOLDER_NAME "runs"

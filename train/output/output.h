@@ -68,10 +68,10 @@ cz_status cz_output_drop_results(const cz_output *output, uint64_t kept_step, cz
 cz_status cz_output_result(const cz_output *output, const char *name, const char *line,
                            cz_error *err);
 
-/* product.c. Lists every file that a run may write as part of its model or adapter. */
+/* final_model.c. Lists every file that a run may write as part of its model or adapter. */
 cz_status cz_output_model_names(cz_names *out, cz_error *err);
-/* product.c. Writes what from_pretrained() needs: the model, or under LoRA the adapter. The other
- * ranks serve it from cz_engine_end_pass(). The folder's results go, unless they are of
+/* final_model.c. Writes what from_pretrained() needs: the model, or under LoRA the adapter. The
+ * other ranks serve it from cz_engine_end_pass(). The folder's results go, unless they are of
  * `kept_step`. */
 cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine *engine,
                           cz_dtype dtype, uint64_t kept_step, cz_error *err);

@@ -1,3 +1,5 @@
+#include "train/output/summary.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +8,8 @@
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "core/system.h"
-#include "train/loop/run.h"
+#include "train/resume/saving.h"
+#include "train/setup/device.h"
 #include "zero/plan/plan.h"
 
 #define MAX_NAMES_SHOWN 3

@@ -1,4 +1,5 @@
-/* What a resumed run does otherwise than the run that saved. Today's flags win, so say which. */
+#include "train/resume/resume_diff.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 #include "core/folders.h"
 #include "core/json.h"
 #include "core/numbers.h"
-#include "train/loop/run.h"
+#include "train/loop/progress.h"
 
 #define MAX_DEPTH 8
 #define LENGTH_KEY "the number of steps"

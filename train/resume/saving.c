@@ -1,4 +1,5 @@
-/* A run's checkpoints. One that fails is reported, and only the last one fails the run. */
+#include "train/resume/saving.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,8 +9,8 @@
 #include "ckpt/hf/adapter.h"
 #include "core/dtype.h"
 #include "core/system.h"
-#include "train/loop/run.h"
 #include "train/model/weights.h"
+#include "train/setup/device.h"
 
 /* Collective. */
 static cz_status note_commit(cz_run *run, const cz_save_result *result, cz_error *err)
@@ -44,8 +45,12 @@ static cz_status note_end(cz_run *run, const cz_save_result *result, cz_status s
             cz_log_message(run->log, CZ_LOG_WARNING, "%s", fault->message);
         return note_commit(run, result, err);
     }
-    if (saves->step > 0 && run->state.best.step == saves->step)
-        cz_run_lose_best(run);
+    cz_best *best = &run->state.best;
+    if (saves->step > 0 && best->step == saves->step) {
+        if (cz_beats(best, &saves->lost_best))
+            saves->lost_best = *best;
+        *best = saves->best_before;
+    }
     cz_error_set(&saves->failure, status, "step %" PRIu64 " was not saved: %s", saves->step,
                  fault->message);
     if (!saves->is_awaited && saves->step < run->resolved.total_steps)
@@ -53,7 +58,7 @@ static cz_status note_end(cz_run *run, const cz_save_result *result, cz_status s
     return CZ_OK;
 }
 
-cz_status cz_run_follow_save(cz_run *run, bool wait, cz_error *err)
+cz_status cz_run_poll_save(cz_run *run, bool wait, cz_error *err)
 {
     if (!run->saves.is_in_flight)
         return CZ_OK;
@@ -100,7 +105,7 @@ static cz_status begin(cz_run *run, size_t keep, cz_error *err)
     options.user_state = state;
     options.attachments = run->inputs.files.files;
     options.n_attachments = run->inputs.files.count;
-    options.keep = run->saves.is_ailing ? 0 : keep;
+    options.keep = run->saves.is_failing ? 0 : keep;
     options.spared_tag = run->saves.input_tag.text[0] ? run->saves.input_tag.text : best_tag.text;
     /* A run that is asked to stop must be able to go on. */
     options.exclude_moments = run->options->save_only_model && !run->saves.is_awaited;
@@ -114,7 +119,7 @@ static cz_status begin(cz_run *run, size_t keep, cz_error *err)
 
 cz_status cz_run_save(cz_run *run, size_t keep, cz_error *err)
 {
-    CZ_TRY(cz_run_follow_save(run, true, err));
+    CZ_TRY(cz_run_poll_save(run, true, err));
     run->saves.step = cz_run_engine_info(run).n_steps;
     run->saves.is_in_flight = true;
     cz_error fault;
@@ -122,7 +127,7 @@ cz_status cz_run_save(cz_run *run, size_t keep, cz_error *err)
     const cz_status status = begin(run, keep, &fault);
     run->saves.waited_seconds = cz_seconds() - start;
     if (status == CZ_OK)
-        return cz_run_follow_save(run, false, err);
+        return cz_run_poll_save(run, false, err);
 
     cz_save_result result = CZ_SAVE_RESULT_INIT;
     cz_engine_poll_save(run->model.engine, false, &result, NULL);
@@ -137,14 +142,14 @@ static cz_status last_failure(const cz_run *run, cz_error *err)
 
 cz_status cz_run_save_and_wait(cz_run *run, cz_error *err)
 {
-    CZ_TRY(cz_run_follow_save(run, true, err));
+    CZ_TRY(cz_run_poll_save(run, true, err));
     if (run->saves.has_tag && run->saves.tagged_step == cz_run_engine_info(run).n_steps &&
         !run->options->save_only_model)
         return CZ_OK;
     run->saves.is_awaited = true;
     cz_status status = cz_run_save(run, run->options->save_total_limit, err);
     if (status == CZ_OK)
-        status = cz_run_follow_save(run, true, err);
+        status = cz_run_poll_save(run, true, err);
     run->saves.is_awaited = false;
     return status == CZ_OK ? last_failure(run, err) : status;
 }
@@ -152,9 +157,9 @@ cz_status cz_run_save_and_wait(cz_run *run, cz_error *err)
 cz_status cz_run_finish_saving(cz_run *run, cz_status status, cz_error *err)
 {
     if (status == CZ_OK)
-        return cz_run_follow_save(run, true, err);
+        return cz_run_poll_save(run, true, err);
     cz_error fault;
-    if (!cz_comm_is_broken(run->comm) && cz_run_follow_save(run, true, &fault) != CZ_OK)
+    if (!cz_comm_is_broken(run->comm) && cz_run_poll_save(run, true, &fault) != CZ_OK)
         cz_log_message(run->log, CZ_LOG_WARNING, "%s", fault.message);
     return status;
 }
@@ -162,7 +167,7 @@ cz_status cz_run_finish_saving(cz_run *run, cz_status status, cz_error *err)
 cz_status cz_run_save_would_replace(cz_run *run, bool *replaces, cz_error *err)
 {
     const cz_label tag = cz_step_tag(cz_run_engine_info(run).n_steps);
-    CZ_TRY(cz_run_follow_save(run, true, err));
+    CZ_TRY(cz_run_poll_save(run, true, err));
     *replaces = run->output.overwrites && !run->output.is_claimed;
     cz_status status = CZ_OK;
     if (run->rank == 0 && !*replaces)

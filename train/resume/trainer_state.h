@@ -13,7 +13,14 @@ typedef struct cz_best {
     double value;
     cz_label metric; /* "the lowest loss" */
     uint64_t data;   /* The fingerprint of the validation rows, or 0 if unknown. */
+    bool is_highest; /* Greater is better. Known only of this process's own evaluations. */
 } cz_best;
+
+static inline bool cz_beats(const cz_best *own, const cz_best *other)
+{
+    return other->step == 0 ||
+           (own->is_highest ? own->value > other->value : own->value < other->value);
+}
 
 /* Start it zeroed, and clear it also after a failure. */
 typedef struct cz_trainer_state {

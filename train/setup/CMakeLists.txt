@@ -6,6 +6,7 @@ target_sources(czero_train PRIVATE
     footprint.c
     id2label.c
     inputs.c
+    scoring.c
     split.c
     task.c
     threads.c)

@@ -1,4 +1,5 @@
-/* The weights that a run begins with: which model they are, and which of them are random. */
+#include "train/setup/base.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -6,7 +7,6 @@
 #include "ckpt/formats/native/tags.h"
 #include "ckpt/hf/adapter.h"
 #include "core/comm/comm.h"
-#include "train/loop/run.h"
 #include "train/model/sample.h"
 #include "train/model/weights.h"
 

@@ -1,9 +1,9 @@
-/* Choosing where a run computes, and setting aside the model's memory there. */
+#include "train/setup/device.h"
+
 #include <string.h>
 
 #include "core/device/gpu.h"
 #include "core/text.h"
-#include "train/loop/run.h"
 #include "train/ops/cpu.h"
 #include "train/ops/gpu.h"
 

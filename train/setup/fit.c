@@ -72,7 +72,8 @@ static cz_status list_remedies(unsigned chosen, size_t nbytes, cz_string *advice
 }
 
 /* What the pipeline's largest stage needs of a GPU, and of RAM for each of `n_sharing` ranks.
- * Unless those are all the ranks, their stages are not known, and each counts as the largest. */
+ * Unless those are all the ranks, their pipeline stages are not known, and each counts as the
+ * largest. */
 static cz_status weigh_stages(cz_workload workload, size_t gpu_nbytes, size_t n_sharing,
                               cz_footprint *out, cz_error *err)
 {

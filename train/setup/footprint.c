@@ -99,7 +99,7 @@ static void grow_model_memory(walk *w, cz_model_mode mode, cz_batch_size batch)
     w->most.staging_nbytes = cz_max(w->most.staging_nbytes, memory.staging_nbytes);
 }
 
-/* In a step: activations to the next stage, and their gradients to the one before. */
+/* In a step: activations to the next pipeline stage, and their gradients to the one before. */
 static size_t handed_over_nbytes(const walk *w)
 {
     const cz_workload *workload = w->workload;

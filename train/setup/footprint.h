@@ -24,7 +24,7 @@ typedef struct cz_workload {
     cz_settings settings;
     uint64_t n_steps; /* Phases that begin later do not count. */
     size_t stage;     /* Of the pipeline. */
-    size_t n_ranks;   /* Of that stage. */
+    size_t n_ranks;   /* Of that pipeline stage. */
     size_t n_threads;
     bool on_gpu;
     bool checkpointing;

@@ -1,7 +1,9 @@
 /* What a run starts from:
  *
  *     inputs.c       the model's config and weights     task.c      the task, labels and tensors
- *     attachments.c  the files that go with them        examples.c  the data */
+ *     examples.c     the data
+ *
+ * output/model_files.c gathers the files that go with the weights. */
 #ifndef CZ_TRAIN_SETUP_INPUTS_H
 #define CZ_TRAIN_SETUP_INPUTS_H
 
@@ -65,8 +67,7 @@ void cz_inputs_clear(cz_inputs *inputs);
 void cz_inputs_enter_phase(cz_inputs *inputs, size_t phase);
 
 /* Declares the tensors in the Trainer's two groups: with weight decay, and without, and puts
- * their units on the pipeline's stages. The caller
- * destroys `*out`, also after a failure. */
+ * their units on the pipeline's stages. The caller destroys `*out`, also after a failure. */
 cz_status cz_inputs_declare(const cz_inputs *inputs, bool decay_all, cz_params **out,
                             cz_error *err);
 
@@ -85,7 +86,7 @@ static inline cz_repo *cz_inputs_tokenizer_repo(const cz_inputs *inputs)
 cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err);
 /* task.c. Lists the tensors for the task and the labels so far, and chooses the frozen ones. */
 cz_status cz_inputs_list_tensors(cz_inputs *inputs, const cz_log *log, cz_error *err);
-/* attachments.c. Fetches the tokenizer's files. */
+/* model_files.c. Fetches the tokenizer's files. */
 cz_status cz_inputs_fetch_tokenizer(cz_inputs *inputs, cz_error *err);
 /* examples.c. The task that the columns of the run's first file suggest. */
 cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *err);
@@ -93,7 +94,7 @@ cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *e
 cz_status cz_inputs_get_tokenizer(cz_inputs *inputs, cz_tokenizer **out, cz_error *err);
 /* examples.c. Collective: loads the files. The first settles the labels. */
 cz_status cz_inputs_load_data(cz_inputs *inputs, cz_error *err);
-/* attachments.c. On rank 0: completes `files`. */
+/* model_files.c. On rank 0: completes `files`. */
 cz_status cz_inputs_attach(cz_inputs *inputs, cz_error *err);
 
 #endif

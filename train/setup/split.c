@@ -73,7 +73,8 @@ static cz_status follow_names(const cz_model *model, const char *const *names, c
     return CZ_OK;
 }
 
-/* Fills the stages from the last, which leaves the least to those that hold the most activations.
+/* Fills the pipeline from its end, so that the first stages, which hold the most activations, get
+ * the least work.
  * Returns whether none has more work than the limit. */
 static bool fill_stages(const double *work, size_t n_units, double limit, cz_split *split)
 {
@@ -100,7 +101,7 @@ static void balance(const double *work, size_t n_units, cz_split *split)
     fill_stages(work, n_units, enough, split);
 }
 
-/* Leaves each unit's share of the work in `work`. */
+/* Leaves each unit's fraction of the work in `work`. */
 static void weigh_units(const cz_model *model, const cz_train_options *options, size_t row_length,
                         double *work)
 {
@@ -164,7 +165,8 @@ cleanup:
     return status;
 }
 
-/* The first micro-batch takes the time of all stages, and each other one that of the slowest. */
+/* The first micro-batch takes the time of the whole pipeline, and each other one that of the
+ * slowest. */
 double cz_split_idle_share(const cz_split *split, size_t n_micro_batches)
 {
     double slowest = 0;

@@ -1,4 +1,5 @@
-/* A run that only evaluates or predicts. The results in a folder describe that folder's model. */
+#include "train/setup/scoring.h"
+
 #include <string.h>
 
 #include "ckpt/ckpt.h"
@@ -6,7 +7,6 @@
 #include "ckpt/hf/adapter.h"
 #include "ckpt/hf/open.h"
 #include "core/dtype.h"
-#include "train/loop/run.h"
 #include "train/model/sample.h"
 
 cz_status cz_open_scored_tag(const char *dir, const cz_ckpt_options *options, cz_ckpt **out,

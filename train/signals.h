@@ -1,7 +1,7 @@
-/* What a run can be asked while it trains. Asking one rank is enough, from any thread or from a
- * signal handler: all ranks answer at the next step boundary. */
-#ifndef CZ_TRAIN_LOOP_REQUESTS_H
-#define CZ_TRAIN_LOOP_REQUESTS_H
+/* The signals that a run answers while it trains. Telling one rank is enough, from any thread or
+ * from a signal handler: all ranks answer at the next step boundary. */
+#ifndef CZ_TRAIN_SIGNALS_H
+#define CZ_TRAIN_SIGNALS_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
