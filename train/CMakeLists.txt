@@ -1,6 +1,7 @@
 # The trainer: a private library, to which each folder adds its sources and dependencies.
 add_library(czero_train STATIC
-    log.c)
+    log.c
+    task.c)
 target_link_libraries(czero_train PUBLIC czero_static)
 
 add_subdirectory(hub)

@@ -71,7 +71,7 @@ static void print_run(const cz_forecast *forecast)
            forecast->changes_frozen_set ? "at most " : "",
            cz_count_text(footprint->trainable_numel).text);
     printf("task:        %s", cz_task_names[forecast->task]);
-    if (forecast->task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(forecast->task))
         printf(", with %zu labels", forecast->n_labels);
     printf("\n");
     printf("ranks:       %s, on %s\n", cz_count_text(n_stages(forecast) * workload->n_ranks).text,

@@ -1,5 +1,6 @@
 #include "train/data/columns.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -174,11 +175,6 @@ static cz_status find_named_answer(chooser *c, cz_error *err)
 
 /* The task */
 
-static cz_train_task language_task(const cz_dataset_options *options)
-{
-    return options->for_encoder ? CZ_TASK_MASKED_LM : CZ_TASK_CAUSAL_LM;
-}
-
 /* Beside "input_ids", "labels" are those of the tokens, unless they are one number or word. */
 static bool labels_tokens(const cJSON *label, const cJSON *ids)
 {
@@ -195,7 +191,7 @@ static cz_status refuse_likely_label(const chooser *c, cz_error *err)
                            "\"%s\" could be a label; learn it with --label_column %s, or the text "
                            "alone with --task %s",
                            column->string, column->string,
-                           cz_task_names[language_task(c->options)]);
+                           cz_task_names[cz_language_task(c->options->for_encoder)]);
     }
     return CZ_OK;
 }
@@ -228,7 +224,7 @@ static cz_status decide_task(const chooser *c, cz_train_task *task, cz_error *er
     if (is_scaled || (pair.inputs[1] && score))
         *task = CZ_TASK_SIMILARITY;
     else
-        *task = label ? CZ_TASK_CLASSIFICATION : language_task(c->options);
+        *task = label ? CZ_TASK_CLASSIFICATION : cz_language_task(c->options->for_encoder);
     return cz_task_predicts_tokens(*task) ? refuse_likely_label(c, err) : CZ_OK;
 }
 
@@ -236,49 +232,49 @@ static cz_status decide_task(const chooser *c, cz_train_task *task, cz_error *er
 
 static cz_status find_language_columns(chooser *c, cz_train_task task, cz_error *err)
 {
-    if (c->inputs[1] && task == CZ_TASK_MASKED_LM)
+    if (c->inputs[1] && cz_task_predicts_masked_tokens(task))
         return cz_fail(err, CZ_ERR_CONFIG,
                        "--text_columns names two columns, and masked-lm takes one text; name one, "
                        "or choose another --task");
     if (!c->inputs[0])
         CZ_TRY(cz_data_column(c->row, "input_ids", &c->inputs[0], err));
-    if (task == CZ_TASK_CAUSAL_LM)
+    if (cz_task_predicts_next_tokens(task))
         CZ_TRY(find_usual(c, chat_names, "--dataset_text_field", &c->inputs[0], err));
-    if (task == CZ_TASK_CAUSAL_LM && !c->inputs[0])
+    if (cz_task_predicts_next_tokens(task) && !c->inputs[0])
         CZ_TRY(find_pair(c, prompt_names, c->inputs, err));
     CZ_TRY(find_usual(c, text_names, "--dataset_text_field", &c->inputs[0], err));
     if (!c->inputs[0])
         find_remaining(c, 1);
     if (c->inputs[0])
         return CZ_OK;
-    return cz_fail(
-        err, CZ_ERR_FORMAT,
-        "found no text for %s: the row has %s; name its column with "
-        "--dataset_text_field%s, or a label or score with --label_column and --task",
-        cz_task_names[task], cz_column_names(c->row).text,
-        task == CZ_TASK_CAUSAL_LM ? ", a prompt and its completion with --text_columns A,B" : "");
+    return cz_fail(err, CZ_ERR_FORMAT,
+                   "found no text for %s: the row has %s; name its column with "
+                   "--dataset_text_field%s, or a label or score with --label_column and --task",
+                   cz_task_names[task], cz_column_names(c->row).text,
+                   cz_task_predicts_next_tokens(task)
+                       ? ", a prompt and its completion with --text_columns A,B"
+                       : "");
 }
 
 static cz_status find_answer(chooser *c, cz_train_task task, cz_error *err)
 {
     if (c->options->label_column)
         return CZ_OK;
-    if (task == CZ_TASK_SIMILARITY)
+    if (cz_task_predicts_score(task))
         CZ_TRY(find_usual(c, score_names, "--label_column", &c->answer, err));
     CZ_TRY(find_usual(c, label_names, "--label_column", &c->answer, err));
-    if (task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(task))
         CZ_TRY(find_usual(c, other_label_names, "--label_column", &c->answer, err));
     if (c->answer || c->options->use == CZ_DATA_TO_PREDICT)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_FORMAT,
                    "found no %s for %s: the row has %s; name its column with --label_column",
-                   task == CZ_TASK_SIMILARITY ? "score" : "label", cz_task_names[task],
-                   cz_column_names(c->row).text);
+                   cz_tasks[task].answer, cz_task_names[task], cz_column_names(c->row).text);
 }
 
 static cz_status find_example_columns(chooser *c, cz_train_task task, cz_error *err)
 {
-    const bool needs_two = task == CZ_TASK_SIMILARITY;
+    const bool needs_two = cz_task_rows_an_example(task) == 2;
     CZ_TRY(find_answer(c, task, err));
     if (!c->inputs[0] && !needs_two)
         CZ_TRY(cz_data_column(c->row, "input_ids", &c->inputs[0], err));
@@ -309,14 +305,16 @@ static cz_row_kind kind_of(const chooser *c, cz_train_task task)
     if (holds_tokens(first))
         return CZ_ROWS_OF_TOKENS;
     const bool is_chat = cJSON_IsArray(first) || is_among(first->string, chat_names);
-    return task == CZ_TASK_CAUSAL_LM && is_chat && !cJSON_IsString(first) ? CZ_ROWS_OF_MESSAGES
-                                                                          : CZ_ROWS_OF_TEXT;
+    return cz_task_predicts_next_tokens(task) && is_chat && !cJSON_IsString(first)
+               ? CZ_ROWS_OF_MESSAGES
+               : CZ_ROWS_OF_TEXT;
 }
 
 static cz_status check_kind(const chooser *c, const cz_columns *columns, cz_error *err)
 {
     const cJSON *first = c->inputs[0];
-    if (columns->kind == CZ_ROWS_OF_TOKENS && c->inputs[1] && columns->task != CZ_TASK_SIMILARITY)
+    if (columns->kind == CZ_ROWS_OF_TOKENS && c->inputs[1] &&
+        cz_task_rows_an_example(columns->task) != 2)
         return cz_fail(
             err, CZ_ERR_CONFIG,
             "two lists of ids are for --task sentence-similarity; for %s, join them into "
@@ -396,7 +394,7 @@ cz_status cz_check_later_row(const cz_data_reader *reader, const cJSON *first,
 cz_status cz_choose_text_task(const cz_dataset_options *options, cz_columns *out, cz_error *err)
 {
     const bool is_open = options->task == CZ_TASK_UNDECIDED;
-    *out = (cz_columns){.task = is_open ? language_task(options) : options->task};
+    *out = (cz_columns){.task = is_open ? cz_language_task(options->for_encoder) : options->task};
     if (!cz_task_predicts_tokens(out->task) || (is_open && options->label_column))
         return cz_fail(
             err, CZ_ERR_CONFIG,
@@ -428,7 +426,7 @@ static const char *what_inputs_are(const cz_columns *columns)
 {
     if (columns->kind == CZ_ROWS_OF_TOKENS)
         return "the tokens are";
-    if (columns->inputs[1] && columns->task == CZ_TASK_CAUSAL_LM)
+    if (columns->inputs[1] && cz_task_predicts_next_tokens(columns->task))
         return "the prompt and its completion are";
     if (columns->kind == CZ_ROWS_OF_MESSAGES)
         return "the messages are";
@@ -444,11 +442,12 @@ void cz_log_columns(const cz_columns *columns, const cJSON *row, const char *pat
     if (!row)
         return;
     const char *second = columns->inputs[1];
-    const char *answer =
-        columns->task == CZ_TASK_SIMILARITY ? ", the score in " : ", the label in ";
+    char answer[32] = "";
+    if (columns->answer)
+        snprintf(answer, sizeof answer, ", the %s in ", cz_tasks[columns->task].answer);
     cz_log_message(options->log, CZ_LOG_INFO, "%s: rows with %s; %s in %s%s%s%s%s", path,
                    cz_column_names(row).text, what_inputs_are(columns),
                    cz_quoted(columns->inputs[0]).text, second ? " and " : "",
-                   second ? cz_quoted(second).text : "", columns->answer ? answer : "",
+                   second ? cz_quoted(second).text : "", answer,
                    columns->answer ? cz_quoted(columns->answer).text : "");
 }

@@ -45,7 +45,7 @@ static uint64_t stream_of(cz_epoch epoch, uint64_t stream)
 
 static bool draws_masks(const cz_dataset *dataset, const row *r)
 {
-    return dataset->info.task == CZ_TASK_MASKED_LM && !r->has_labels;
+    return cz_task_predicts_masked_tokens(dataset->info.task) && !r->has_labels;
 }
 
 static uint64_t mask_seed(const cz_dataset *dataset, cz_epoch epoch, size_t index)
@@ -123,7 +123,7 @@ static cz_status append_ids(cz_dataset *dataset, const int32_t *ids, size_t coun
 static size_t cover_tokens(cz_dataset *dataset, const row *r, const cz_example *example)
 {
     const int32_t *labels = example->labels ? example->labels : example->tokens;
-    const size_t shift = dataset->info.task == CZ_TASK_CAUSAL_LM;
+    const size_t shift = cz_task_predicts_next_tokens(dataset->info.task);
     const uint64_t seed = mask_seed(dataset, (cz_epoch){0}, dataset->info.n_rows);
     size_t n_targets = 0;
     cover(dataset, r->n_tokens);
@@ -149,7 +149,8 @@ cz_status cz_dataset_add_row(cz_dataset *dataset, const cz_example *example, cz_
         .start = dataset->ids.nbytes / dataset->id_nbytes,
         .answer = example->answer,
         .n_tokens = (uint32_t)n_tokens,
-        .n_first = (uint32_t)(info->task == CZ_TASK_SIMILARITY ? example->n_first : n_tokens),
+        .n_first =
+            (uint32_t)(cz_task_rows_an_example(info->task) == 2 ? example->n_first : n_tokens),
         .has_labels = example->labels != NULL,
         .has_types = example->types != NULL,
     };
@@ -237,7 +238,7 @@ static int32_t read_token(const cz_dataset *dataset, const row *r, uint64_t seed
     *token = stored;
     if (draws_masks(dataset, r))
         return cz_masks_apply(&dataset->masks, seed, position, token) ? stored : CZ_NO_TARGET;
-    position += dataset->info.task == CZ_TASK_CAUSAL_LM;
+    position += cz_task_predicts_next_tokens(dataset->info.task);
     if (position == r->n_tokens || !cz_task_predicts_tokens(dataset->info.task))
         return CZ_NO_TARGET;
     return get_id(dataset, r->start + (r->has_labels ? r->n_tokens : 0) + position);

@@ -131,7 +131,7 @@ static const char *unpackable_rows(const cz_columns *columns)
         return "conversations";
     if (columns->kind == CZ_ROWS_OF_TOKENS)
         return "rows of token ids";
-    const bool has_prompts = columns->task == CZ_TASK_CAUSAL_LM && columns->inputs[1];
+    const bool has_prompts = cz_task_predicts_next_tokens(columns->task) && columns->inputs[1];
     return has_prompts ? "prompts with completions" : NULL;
 }
 
@@ -219,7 +219,7 @@ static cz_status check_enough(const cz_loader *l, cz_error *err)
         return CZ_OK;
     return cz_fail(
         err, CZ_ERR_FORMAT, "%s has no token to predict; %s", l->path,
-        info->task == CZ_TASK_MASKED_LM
+        cz_task_predicts_masked_tokens(info->task)
             ? "add text, raise --mlm_probability, or give labels other than -100"
             : "some row needs a second token, with a label other than -100 and no mask of 0");
 }
@@ -251,8 +251,8 @@ static void report(const cz_loader *l)
     report_count(l, &l->blank, l->columns.answer ? CZ_LOG_WARNING : CZ_LOG_INFO,
                  "had no text and were skipped");
     report_count(l, &l->unanswered, CZ_LOG_WARNING,
-                 info->task == CZ_TASK_SIMILARITY ? "had no score and were skipped"
-                                                  : "had no label and were skipped");
+                 cz_task_predicts_score(info->task) ? "had no score and were skipped"
+                                                    : "had no label and were skipped");
     report_count(l, &l->untaught, CZ_LOG_WARNING,
                  "had no completion or assistant's turn to learn within --max_seq_length and were "
                  "skipped");
@@ -351,7 +351,7 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
     CZ_TRY_CLEANUP(cz_data_has_rows(l.reader) ? read_rows(&l, err) : read_text(&l, err));
     cz_loader_show_progress(&l, true);
     CZ_TRY_CLEANUP(check_enough(&l, err));
-    if (l.columns.task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(l.columns.task))
         CZ_TRY_CLEANUP(finish_labels(&l, err));
     CZ_TRY_CLEANUP(name_file(&l, cz_dataset_seal(l.dataset, options->log, path, err), err));
     report(&l);

@@ -84,7 +84,7 @@ cz_status cz_loader_read_answer(cz_loader *l, const cJSON *row, size_t line, dou
         return CZ_OK;
     const cJSON *value;
     CZ_TRY(cz_data_column(row, l->columns.answer, &value, err));
-    if (l->columns.task == CZ_TASK_SIMILARITY)
+    if (cz_task_predicts_score(l->columns.task))
         return read_score(l, value, answer, err);
     return cz_labels_read(&l->labels, l->reader, value, line, answer, err);
 }
@@ -96,7 +96,7 @@ bool cz_loader_skips_unanswered(cz_loader *l, double answer, size_t line)
 
 cz_status cz_loader_add(cz_loader *l, const cz_example *example, cz_error *err)
 {
-    if (l->columns.task == CZ_TASK_MASKED_LM && !example->labels) {
+    if (cz_task_predicts_masked_tokens(l->columns.task) && !example->labels) {
         const cz_status status = cz_loader_need_tokenizer(l, err);
         cz_error_prefix(status, err, "a row without \"labels\" needs the tokenizer's mask token");
         CZ_TRY(status);

@@ -106,15 +106,16 @@ cz_status cz_log_first_row(const cz_log *log, const char *path, const cz_tokeniz
 {
     cz_preview start = {0};
     cz_preview more = {0};
-    const size_t n_first = task == CZ_TASK_SIMILARITY ? example->n_first : example->n_tokens;
+    const bool has_two_rows = cz_task_rows_an_example(task) == 2;
+    const size_t n_first = has_two_rows ? example->n_first : example->n_tokens;
     CZ_TRY(show_tokens(tokenizer, example->tokens, n_first, &start, err));
-    if (task == CZ_TASK_SIMILARITY) {
+    if (has_two_rows) {
         append(&more, " and ");
         CZ_TRY(show_tokens(tokenizer, example->tokens + n_first, example->n_tokens - n_first, &more,
                            err));
         if (!isnan(example->answer))
             append(&more, ", with the score %g", example->answer);
-    } else if (task == CZ_TASK_CAUSAL_LM && example->labels) {
+    } else if (cz_task_predicts_next_tokens(task) && example->labels) {
         CZ_TRY(show_targets(tokenizer, example, &more, err));
     }
     cz_log_message(log, CZ_LOG_INFO, "%s: the first row is %s%s", path, start.text, more.text);

@@ -33,7 +33,7 @@ static cz_status find_wrapping(const cz_tokenizer *tokenizer, cz_token_stream *s
 cz_status cz_token_stream_open(cz_loader *l, cz_token_stream *stream, cz_error *err)
 {
     CZ_TRY(cz_loader_need_tokenizer(l, err));
-    const bool is_pair = l->columns.task == CZ_TASK_CLASSIFICATION && l->columns.inputs[1];
+    const bool is_pair = cz_task_predicts_label(l->columns.task) && l->columns.inputs[1];
     const size_t n_wrapping = cz_tokenizer_n_wrapping(l->tokenizer, is_pair);
     if (l->block_tokens <= n_wrapping)
         return cz_fail(err, CZ_ERR_CONFIG,
@@ -73,8 +73,9 @@ cz_status cz_token_stream_add(cz_loader *l, cz_token_stream *stream, const cz_to
     cz_token_list *held = &stream->tokens;
     CZ_TRY(cz_loader_check_ids(l, tokens, err));
     CZ_TRY(cz_token_list_append(held, tokens->ids, tokens->count, err));
-    const size_t n_wrapping =
-        l->columns.task == CZ_TASK_MASKED_LM ? stream->before.count + stream->after.count : 0;
+    const size_t n_wrapping = cz_task_predicts_masked_tokens(l->columns.task)
+                                  ? stream->before.count + stream->after.count
+                                  : 0;
     const size_t count = l->block_tokens - n_wrapping;
     size_t done = 0;
     for (; held->count - done >= count && cz_loader_room(l) > 0; done += count)
@@ -124,7 +125,7 @@ static cz_status name_file(const cz_loader *l, cz_status status, cz_error *err)
 /* For causal-lm, the stream is what the tokenizer makes of the whole text. */
 static cz_status read_pieces(cz_loader *l, plain_text *p, cz_error *err)
 {
-    const bool is_causal = l->columns.task == CZ_TASK_CAUSAL_LM;
+    const bool is_causal = cz_task_predicts_next_tokens(l->columns.task);
     CZ_TRY(name_file(l, cz_token_stream_open(l, &p->stream, err), err));
     if (is_causal)
         CZ_TRY(name_file(l, cz_token_stream_add(l, &p->stream, &p->stream.before, err), err));

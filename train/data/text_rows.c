@@ -162,13 +162,13 @@ static cz_status add_row(cz_loader *l, text_rows *t, size_t index, cz_error *err
     const cz_token_list *lists = &t->lists[index * t->n_texts];
     const cz_train_task task = l->columns.task;
     t->tokens.count = 0;
-    if (task == CZ_TASK_CAUSAL_LM && t->n_texts == 2)
+    if (cz_task_predicts_next_tokens(task) && t->n_texts == 2)
         return add_completion(l, t, &lists[0], &lists[1], row->line, err);
-    if (task == CZ_TASK_CAUSAL_LM)
+    if (cz_task_predicts_next_tokens(task))
         return add_causal_text(l, t, lists, row->line, err);
-    if (task == CZ_TASK_MASKED_LM && l->options->packing)
+    if (cz_task_predicts_masked_tokens(task) && l->options->packing)
         return pack_for_masking(l, t, lists, err);
-    if (task == CZ_TASK_SIMILARITY)
+    if (cz_task_predicts_score(task))
         return add_scored_pair(l, t, row, lists, err);
     return add_wrapped(l, t, row, lists, err);
 }
@@ -191,7 +191,7 @@ static cz_status tokenize(const cz_loader *l, text_rows *t, cz_error *err)
         cz_text *texts = &t->texts[i * t->n_texts];
         texts[0] = (cz_text){start, row->nbytes[0]};
         /* A completion is tokenized with its prompt, as the model will meet them. */
-        if (t->n_texts == 2 && l->columns.task == CZ_TASK_CAUSAL_LM)
+        if (t->n_texts == 2 && cz_task_predicts_next_tokens(l->columns.task))
             texts[1] = (cz_text){start, row->nbytes[0] + row->nbytes[1]};
         else if (t->n_texts == 2)
             texts[1] = (cz_text){start + row->nbytes[0], row->nbytes[1]};
@@ -239,7 +239,7 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     const char *texts[2] = {"", ""};
     for (size_t i = 0; i < 2 && l->columns.inputs[i]; i++)
         CZ_TRY(read_text(row, l->columns.inputs[i], &texts[i], err));
-    const bool is_blank = l->columns.task == CZ_TASK_SIMILARITY
+    const bool is_blank = cz_task_rows_an_example(l->columns.task) == 2
                               ? cz_is_blank(texts[0]) || cz_is_blank(texts[1])
                               : cz_is_blank(texts[0]) && cz_is_blank(texts[1]);
     if (is_blank && cz_loader_skips(l, &l->blank, line))

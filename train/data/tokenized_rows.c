@@ -158,7 +158,7 @@ static cz_status apply_loss_masks(const cz_loader *l, tokenized_rows *t, const c
                                     "use 1 for tokens to learn and 0 for others"};
         CZ_TRY(read_parallel(row, mask, t->tokens.count, &t->mask, err));
         if (t->mask.count > 0 && t->labels.count == 0) {
-            if (l->columns.task == CZ_TASK_MASKED_LM)
+            if (cz_task_predicts_masked_tokens(l->columns.task))
                 return cz_fail(err, CZ_ERR_UNSUPPORTED,
                                "masked-lm draws its own targets, and cannot follow \"%s\"; give "
                                "masked ids with their \"labels\", or remove the column",

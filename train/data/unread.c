@@ -88,7 +88,7 @@ static cz_status check_text(const cz_loader *l, const cJSON *row, cz_error *err)
     if (is_named)
         return CZ_OK;
     lost = columns->inputs[1] ? NULL : find_lost(l, row, answer_names);
-    if (lost && columns->task == CZ_TASK_CAUSAL_LM)
+    if (lost && cz_task_predicts_next_tokens(columns->task))
         return cz_fail(err, CZ_ERR_CONFIG,
                        "\"%s\" would not be learnt; name a prompt and its completion with "
                        "--text_columns %s,%s, or the text alone with --dataset_text_field",

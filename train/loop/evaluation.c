@@ -48,7 +48,7 @@ static void note_outcomes(evaluation *e, const float *outputs, size_t first_row)
         const double answer = batch->answers[i];
         e->n_targets += !isnan(answer);
         e->outcomes[first_row + i] =
-            config->task == CZ_TASK_SIMILARITY
+            cz_task_predicts_score(config->task)
                 ? (cz_outcome){.answer = answer, .prediction = outputs[i]}
                 : cz_classify(outputs + i * config->n_labels, config->n_labels, answer);
     }
@@ -194,7 +194,7 @@ static cz_status append_prediction(const evaluation *e, size_t row, cz_string *t
     const cz_outcome *outcome = &e->outcomes[row];
     const double score_max = e->run->options->score_max;
     CZ_TRY(cz_string_format(text, err, "{\"index\": %zu, ", row));
-    if (e->run->model.config->task == CZ_TASK_SIMILARITY) {
+    if (cz_task_predicts_score(e->run->model.config->task)) {
         const double score = outcome->prediction * (score_max > 0 ? score_max : 1);
         return cz_string_format(text, err, "\"score\": %s}\n", cz_metrics_log_number(score).text);
     }

@@ -123,9 +123,9 @@ cz_status cz_model_check_batch_size(size_t n_rows, size_t row_length, cz_error *
 
 static size_t count_outputs(const cz_model_config *config, size_t n_rows)
 {
-    if (config->task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(config->task))
         return n_rows * config->n_labels;
-    return config->task == CZ_TASK_SIMILARITY ? n_rows / 2 : 0;
+    return cz_task_predicts_score(config->task) ? n_rows / 2 : 0;
 }
 
 /* Lays the slot out for a batch, and grows its memory and the ops' where they are too small. */
@@ -211,7 +211,7 @@ static int32_t type_of(const cz_model_config *config, const cz_batch *batch, siz
 
 static cz_status check_labels(const cz_model_config *config, const cz_batch *batch, cz_error *err)
 {
-    for (size_t i = 0; i < batch->n_targets && config->task == CZ_TASK_CLASSIFICATION; i++) {
+    for (size_t i = 0; i < batch->n_targets && cz_task_predicts_label(config->task); i++) {
         const double label = batch->answers[i];
         const bool exists = label >= 0 && label < (double)config->n_labels && label == floor(label);
         if (!exists && !isnan(label))
@@ -338,7 +338,7 @@ cz_status cz_slot_read_outputs(const cz_model *model, cz_slot *slot, const float
                                cz_error *err)
 {
     const cz_model_config *config = model->config;
-    const void *outputs = config->task == CZ_TASK_SIMILARITY
+    const void *outputs = cz_task_predicts_score(config->task)
                               ? slot->cosines
                               : cz_slot_value(slot, cz_head_unit(config), CZ_GRAPH_RESULT);
     const size_t nbytes = count_outputs(config, slot->tokens.n_rows) * sizeof(float);

@@ -332,7 +332,9 @@ static cz_train_task read_stored_task(const cJSON *root, const cz_model_config *
 {
     const cJSON *classes = cz_member_find(root, "architectures");
     const char *name = cJSON_IsArray(classes) ? cJSON_GetStringValue(classes->child) : NULL;
-    for (cz_train_task task = 0; name && task < CZ_TASK_SIMILARITY; task++) {
+    for (cz_train_task task = 0; name && task < CZ_TASK_UNDECIDED; task++) {
+        if (cz_task_embeds_sentences(task))
+            continue; /* The bare model's class tells no task. */
         if (config->family->classes[task] && strcmp(name, config->family->classes[task]) == 0)
             return task;
     }
@@ -375,7 +377,7 @@ static cz_status read_config(const cJSON *root, cz_model_config *config, cz_erro
     else
         CZ_TRY(read_gpt2(root, config, err));
     config->stored_task = read_stored_task(root, config);
-    config->task = config->is_encoder ? CZ_TASK_MASKED_LM : CZ_TASK_CAUSAL_LM;
+    config->task = cz_language_task(config->is_encoder);
     CZ_TRY(cz_member_flag(cz_member_find(root, "tie_word_embeddings"), &config->tied_head, err));
     CZ_TRY(cz_member_number(cz_member_find(root, "initializer_range"), 0, 1000,
                             &config->init_deviation, err));

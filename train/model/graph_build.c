@@ -278,12 +278,17 @@ static void build_head(builder *b)
     const cz_model_module module =
         b->config->is_encoder ? CZ_MODULE_EDGE_NORM : CZ_MODULE_OUTER_NORM;
     const cz_graph_node *norm = add_norm(b, module, CZ_GRAPH_INPUT, of_tokens, !of_tokens);
-    if (of_tokens)
+    switch (cz_tasks[b->config->task].head) {
+    case CZ_HEAD_LANGUAGE:
         build_language_head(b, norm->out);
-    else if (b->config->task == CZ_TASK_CLASSIFICATION)
+        break;
+    case CZ_HEAD_CLASSIFIER:
         build_classifier(b, norm->stream);
-    else
+        break;
+    case CZ_HEAD_SENTENCE:
         build_similarity(b, norm->stream);
+        break;
+    }
 }
 
 static cz_status check_task(const cz_model_config *config, cz_error *err)
@@ -295,13 +300,13 @@ static cz_status check_task(const cz_model_config *config, cz_error *err)
             "a \"%s\" model cannot do %s, as its attention %s; use --task %s, or another model",
             config->family->type, cz_task_names[config->task],
             config->is_encoder ? "looks ahead" : "is causal",
-            cz_task_names[config->is_encoder ? CZ_TASK_MASKED_LM : CZ_TASK_CAUSAL_LM]);
-    if (config->task == CZ_TASK_MASKED_LM && !config->tied_head)
+            cz_task_names[cz_language_task(config->is_encoder)]);
+    if (cz_task_predicts_masked_tokens(config->task) && !config->tied_head)
         return cz_fail(
             err, CZ_ERR_UNSUPPORTED,
             "the model's \"tie_word_embeddings\" is false, but czero's masked-lm head is "
             "tied to the embedding; choose a model in which it is");
-    if (config->task != CZ_TASK_CLASSIFICATION)
+    if (!cz_task_predicts_label(config->task))
         return CZ_OK;
     if (config->other_problem)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,

@@ -312,7 +312,7 @@ static cz_status pool(const call *c, cz_error *err)
     const cz_pooling for_label = c->config->is_encoder ? CZ_POOL_FIRST : CZ_POOL_LAST;
     const cz_pool_op op = {
         .width = c->config->width,
-        .pooling = c->config->task == CZ_TASK_SIMILARITY ? c->config->pooling : for_label,
+        .pooling = cz_task_embeds_sentences(c->config->task) ? c->config->pooling : for_label,
         .dropout = dropout(c, false),
         .in = value(c, c->node->in),
         .has_fp32_out = c->forms[c->node->out].is_fp32,
@@ -347,7 +347,7 @@ static cz_status answer(const call *c, cz_error *err)
 {
     const cz_example_loss_op op = {
         .width = c->forms[c->node->in].width,
-        .compares = c->config->task == CZ_TASK_SIMILARITY,
+        .compares = cz_task_predicts_score(c->config->task),
         .in = value(c, c->node->in),
         .answers = c->slot->answers,
         .cosines = c->slot->cosines,

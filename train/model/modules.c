@@ -20,7 +20,7 @@ static path path_of(const cz_module_list *list, cz_model_module module)
 {
     const cz_model_config *config = list->config;
     const cz_family *family = config->family;
-    const char *base = config->task == CZ_TASK_SIMILARITY ? "" : family->base;
+    const char *base = cz_task_embeds_sentences(config->task) ? "" : family->base;
     const char *name = family->modules[module];
     path result;
     if (module >= CZ_MODULE_LM_DENSE) {
@@ -44,7 +44,8 @@ static cz_novelty novelty_of(const cz_model_config *config, cz_model_module modu
 {
     if (module == CZ_MODULE_CLASSIFIER)
         return CZ_NEW_IF_MISFIT;
-    if (is_classifier(module) || (module == CZ_MODULE_POOLER && config->task == CZ_TASK_SIMILARITY))
+    if (is_classifier(module) ||
+        (module == CZ_MODULE_POOLER && cz_task_embeds_sentences(config->task)))
         return CZ_NEW_IF_MISSING;
     const bool is_head = module == CZ_MODULE_POOLER || module >= CZ_MODULE_LM_DENSE;
     if (!is_head || !config->is_encoder)
@@ -128,7 +129,8 @@ static bool is_target(const char *name, size_t length, const char *target)
 static bool gets_adapter(const cz_module_list *list, cz_model_module module)
 {
     /* A sentence encoder never uses its pooler, so its base need not have one to merge into. */
-    const bool is_unused = module == CZ_MODULE_POOLER && list->config->task == CZ_TASK_SIMILARITY;
+    const bool is_unused =
+        module == CZ_MODULE_POOLER && cz_task_embeds_sentences(list->config->task);
     if (list->config->lora.rank == 0 || is_classifier(module) || is_unused)
         return false;
     const path name = path_of(list, module);

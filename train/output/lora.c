@@ -133,19 +133,13 @@ static cz_status put_list(cz_string *json, const char *key, const cz_names *list
 /* A folder goes by its whole path, so that the adapter finds its base from anywhere. */
 static cz_status put_base(const cz_inputs *inputs, cz_string *json, cz_error *err)
 {
-    static const char *const task_types[] = {
-        [CZ_TASK_CAUSAL_LM] = "CAUSAL_LM",
-        [CZ_TASK_MASKED_LM] = NULL,
-        [CZ_TASK_CLASSIFICATION] = "SEQ_CLS",
-        [CZ_TASK_SIMILARITY] = "FEATURE_EXTRACTION",
-    };
     char folder[PATH_MAX];
     const char *name = cz_repo_name(inputs->model_repo);
     const bool is_folder = !cz_repo_commit(inputs->model_repo) && realpath(name, folder);
     CZ_TRY(put_text(json, "base_model_name_or_path", is_folder ? folder : name, err));
     CZ_TRY(put_text(json, "revision", is_folder ? NULL : inputs->options->model_revision, err));
-    CZ_TRY(put_text(json, "task_type", task_types[inputs->config.task], err));
-    if (task_types[inputs->config.task])
+    CZ_TRY(put_text(json, "task_type", cz_tasks[inputs->config.task].peft_type, err));
+    if (cz_tasks[inputs->config.task].peft_type)
         return CZ_OK;
     return cz_string_format(json, err,
                             ",\n  \"auto_mapping\": {\"base_model_class\": \"%s\", "

@@ -7,11 +7,11 @@
 
 cz_metrics cz_metrics_of_task(cz_train_task task)
 {
-    if (task == CZ_TASK_CLASSIFICATION)
-        return (cz_metrics){{{"loss", NAN}, {"accuracy", NAN}, {"f1", NAN}}, 3};
-    if (task == CZ_TASK_SIMILARITY)
-        return (cz_metrics){{{"loss", NAN}, {"pearson", NAN}, {"spearman", NAN}}, 3};
-    return (cz_metrics){{{"loss", NAN}, {"perplexity", NAN}}, 2};
+    const char *const *names = cz_tasks[task].metrics;
+    cz_metrics metrics = {0};
+    for (; metrics.count < CZ_MAX_METRICS && names[metrics.count]; metrics.count++)
+        metrics.items[metrics.count] = (cz_metric){names[metrics.count], NAN};
+    return metrics;
 }
 
 const cz_metric *cz_metrics_find(const cz_metrics *metrics, const char *name)
@@ -146,9 +146,9 @@ cz_status cz_metrics_compute(cz_train_task task, double loss, const cz_outcome *
     *out = cz_metrics_of_task(task);
     cz_metric *items = out->items;
     items[0].value = loss;
-    if (task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(task))
         return score_labels(outcomes, n_outcomes, n_labels, &items[1].value, &items[2].value, err);
-    if (task == CZ_TASK_SIMILARITY)
+    if (cz_task_predicts_score(task))
         return score_cosines(outcomes, n_outcomes, &items[1].value, &items[2].value, err);
     items[1].value = exp(loss);
     return CZ_OK;

@@ -5,8 +5,6 @@
 #include "core/text.h"
 #include "train/task.h"
 
-#define CZ_MAX_METRICS 3
-
 typedef struct cz_metric {
     const char *name; /* Static: "loss", "f1". */
     double value;     /* NaN where it is not defined, as for a correlation with a constant. */

@@ -99,7 +99,7 @@ static cz_status choose_pad(const cz_inputs *inputs, const cJSON *config, int32_
         return CZ_OK;
     }
     int32_t closing = CZ_NO_TOKEN;
-    if (inputs->config.task == CZ_TASK_CLASSIFICATION)
+    if (cz_task_predicts_label(inputs->config.task))
         CZ_TRY(find_closing_token(tokenizer, &closing, err));
     const int32_t candidates[] = {cz_tokenizer_pad_id(tokenizer), *pad,
                                   cz_tokenizer_end_id(tokenizer), cz_tokenizer_begin_id(tokenizer)};
@@ -206,7 +206,7 @@ cleanup:
 
 static cz_status attach_config(cz_inputs *inputs, const char *text, int32_t pad, cz_error *err)
 {
-    const bool classifies = inputs->config.task == CZ_TASK_CLASSIFICATION;
+    const bool classifies = cz_task_predicts_label(inputs->config.task);
     const cz_name classes = cz_name_of("[\"%s\"]", cz_model_class(&inputs->config));
     const cz_label pad_id = id_text(pad);
     cz_string id2label = {0};
@@ -298,11 +298,11 @@ static cz_status attach_configs(cz_inputs *inputs, const source *config, cz_erro
         CZ_TRY(choose_pad(inputs, config->json, &pad, err));
     }
     CZ_TRY(attach_config(inputs, config->text.data,
-                         task == CZ_TASK_CLASSIFICATION ? pad : CZ_NO_TOKEN, err));
+                         cz_task_predicts_label(task) ? pad : CZ_NO_TOKEN, err));
     CZ_TRY(edit_tokenizer(inputs, config->json, pad, err));
-    if (task == CZ_TASK_CAUSAL_LM)
+    if (cz_task_predicts_next_tokens(task))
         return attach_generation_config(inputs, config->json, err);
-    if (task != CZ_TASK_SIMILARITY)
+    if (!cz_task_embeds_sentences(task))
         return CZ_OK;
     size_t max_tokens = 0;
     CZ_TRY(cz_inputs_row_limit(inputs, &max_tokens, err));

@@ -136,7 +136,7 @@ static void describe_task(const cz_run *run)
         cz_listing_add(&labels, inputs->labels.names[i]);
     if (labels.count > 0)
         cz_log_message(run->log, CZ_LOG_INFO, "labels:  %s", cz_listing_text(&labels).text);
-    if (inputs->config.task == CZ_TASK_SIMILARITY)
+    if (cz_task_embeds_sentences(inputs->config.task))
         cz_log_message(run->log, CZ_LOG_INFO, "pooling: %s%s", poolings[inputs->config.pooling],
                        inputs->sentence.lowers_case ? ", of text in lower case" : "");
 

@@ -137,7 +137,7 @@ static bool ever_trains(const cz_run *run, size_t tensor)
 static bool is_meaningless(const cz_inputs *inputs, const cz_model_tensor *tensor)
 {
     const bool is_idle =
-        inputs->config.task == CZ_TASK_SIMILARITY && strstr(tensor->name, "pooler.");
+        cz_task_embeds_sentences(inputs->config.task) && strstr(tensor->name, "pooler.");
     if (is_idle || tensor->no_decay || tensor->novelty == CZ_NEW_ADAPTER)
         return false;
     return cz_model_is_from_seed(inputs->weights, tensor) ||

@@ -40,7 +40,7 @@ static cz_status open_tokenizer(cz_inputs *inputs, cz_error *err)
     cJSON_Delete(config);
     CZ_TRY(cz_tokenizer_open(cz_inputs_tokenizer_repo(inputs),
                              has_end ? (int32_t)end_id : CZ_NO_TOKEN, &inputs->tokenizer, err));
-    if (inputs->config.task == CZ_TASK_SIMILARITY && inputs->sentence.lowers_case)
+    if (cz_task_embeds_sentences(inputs->config.task) && inputs->sentence.lowers_case)
         return cz_tokenizer_lower_case(inputs->tokenizer, err);
     return CZ_OK;
 }
@@ -62,7 +62,7 @@ static cz_dataset_options limits_of(const cz_inputs *inputs)
 {
     const cz_model_config *config = &inputs->config;
     size_t length = inputs->options->max_seq_length;
-    if (length == 0 && config->task == CZ_TASK_SIMILARITY)
+    if (length == 0 && cz_task_embeds_sentences(config->task))
         length = cz_min(inputs->sentence.max_tokens, config->n_positions);
     return (cz_dataset_options){
         .task = config->task,
@@ -135,7 +135,7 @@ static void report_renamed_labels(cz_inputs *inputs, const cz_names *labels)
 static cz_status adopt_labels(cz_inputs *inputs, const data_file *file, cz_error *err)
 {
     const cz_names *labels = &cz_dataset_describe(*file->data)->labels;
-    if (inputs->config.task != CZ_TASK_CLASSIFICATION || inputs->labels_are_fixed)
+    if (!cz_task_predicts_label(inputs->config.task) || inputs->labels_are_fixed)
         return CZ_OK;
     if (labels->count < 2)
         return cz_fail(err, CZ_ERR_CONFIG,

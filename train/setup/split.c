@@ -107,7 +107,7 @@ static void weigh_units(const cz_model *model, const cz_train_options *options, 
 {
     const size_t n_units = cz_head_unit(model->config) + 1;
     const double predicted =
-        model->config->task == CZ_TASK_MASKED_LM ? options->mlm_probability : 1;
+        cz_task_predicts_masked_tokens(model->config->task) ? options->mlm_probability : 1;
     double total = 0;
     for (size_t unit = 0; unit < n_units; unit++)
         total += work[unit] = cz_model_work(model, unit, row_length, predicted);

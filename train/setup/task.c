@@ -10,8 +10,7 @@
 static cz_train_task own_task(const cz_inputs *inputs)
 {
     const cz_train_task stored = inputs->config.stored_task;
-    const bool encodes =
-        stored != CZ_TASK_CLASSIFICATION && cz_is_sentence_model(&inputs->sentence);
+    const bool encodes = !cz_task_predicts_label(stored) && cz_is_sentence_model(&inputs->sentence);
     return encodes ? CZ_TASK_SIMILARITY : stored;
 }
 
@@ -19,7 +18,7 @@ static cz_status take_labels(cz_inputs *inputs, const cz_model_config *config, c
                              cz_error *err)
 {
     cz_names_clear(&inputs->labels);
-    if (config->stored_task != CZ_TASK_CLASSIFICATION)
+    if (!cz_task_predicts_label(config->stored_task))
         return CZ_OK;
     return cz_id2label_read(path, config->n_labels, &inputs->labels, err);
 }
@@ -33,7 +32,7 @@ static cz_status follow_checkpoint(cz_inputs *inputs, const char *path, cz_train
     cz_model_config saved;
     if (resumed->format != CZ_CKPT_NATIVE) {
         const bool classifies = cz_model_config_load(resumed->fs, path, &saved, NULL) == CZ_OK &&
-                                saved.stored_task == CZ_TASK_CLASSIFICATION;
+                                cz_task_predicts_label(saved.stored_task);
         return classifies ? take_labels(inputs, &saved, path, err) : CZ_OK;
     }
     cz_attachment checked;
@@ -94,7 +93,7 @@ static cz_status set_lora(cz_inputs *inputs, cz_error *err)
 static cz_status set_pooling(cz_inputs *inputs, cz_error *err)
 {
     const cz_sentence_model *sentence = &inputs->sentence;
-    if (inputs->config.task != CZ_TASK_SIMILARITY)
+    if (!cz_task_embeds_sentences(inputs->config.task))
         return CZ_OK;
     if (sentence->refusal.status != CZ_OK)
         return cz_fail(err, sentence->refusal.status, "%s", sentence->refusal.message);
@@ -120,10 +119,10 @@ cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err
     if (task == CZ_TASK_UNDECIDED && asks_data)
         CZ_TRY(cz_inputs_find_task(inputs, &task, err));
     if (task == CZ_TASK_UNDECIDED)
-        task = config->is_encoder ? CZ_TASK_MASKED_LM : CZ_TASK_CAUSAL_LM;
+        task = cz_language_task(config->is_encoder);
 
     config->task = task;
-    if (task != CZ_TASK_CLASSIFICATION)
+    if (!cz_task_predicts_label(task))
         cz_names_clear(&inputs->labels);
     CZ_TRY(set_pooling(inputs, err));
     return set_lora(inputs, err);
