@@ -9,19 +9,19 @@
 #include "core/device/device.h"
 
 typedef struct cz_gathering {
-    const void *share; /* May be this rank's part of `whole`. */
+    const void *shard; /* May be this rank's part of `whole`. */
     void *whole;       /* NULL on a rank that only serves the others. */
-    size_t share_nbytes;
-    bool share_on_host;
+    size_t shard_nbytes;
+    bool shard_on_host;
     bool all_want; /* No rank's `whole` is NULL. */
 } cz_gathering;
 
 typedef struct cz_reduction {
     const void *whole; /* This rank's terms. NULL stands for zeros. */
     cz_dtype whole_dtype;
-    void *share; /* Gets this rank's share of the sum. It may be that part of `whole`. */
-    cz_dtype share_dtype;
-    size_t share_numel;
+    void *shard; /* Gets this rank's share of the sum. It may be that part of `whole`. */
+    cz_dtype shard_dtype;
+    size_t shard_numel;
     bool add; /* Add to what `share` holds. */
 } cz_reduction;
 

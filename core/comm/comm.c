@@ -264,19 +264,19 @@ static cz_status all_gather(void *context, const cz_gathering *gathering, cz_str
     (void)stream;
     cz_comm *comm = context;
     const cz_transport *transport = &comm->transport;
-    const void *share = gathering->share;
-    const size_t share_nbytes = gathering->share_nbytes;
-    char *shares = gathering->whole;
-    if (shares && shares + transport->rank * share_nbytes != share)
-        memcpy(shares + transport->rank * share_nbytes, share, share_nbytes);
+    const void *shard = gathering->shard;
+    const size_t shard_nbytes = gathering->shard_nbytes;
+    char *shards = gathering->whole;
+    if (shards && shards + transport->rank * shard_nbytes != shard)
+        memcpy(shards + transport->rank * shard_nbytes, shard, shard_nbytes);
 
     const size_t chunk_nbytes =
         cz_min(transport->n_ranks * comm->piece_nbytes, transport->max_nbytes);
-    for (size_t done = 0; done < share_nbytes; done += chunk_nbytes) {
+    for (size_t done = 0; done < shard_nbytes; done += chunk_nbytes) {
         for (size_t turn = 1; turn < transport->n_ranks; turn++) {
-            cz_swap swap = swap_of_turn(transport, turn, cz_min(chunk_nbytes, share_nbytes - done));
-            swap.send = (const char *)share + done;
-            swap.receive = shares ? shares + swap.from_rank * share_nbytes + done : comm->pieces;
+            cz_swap swap = swap_of_turn(transport, turn, cz_min(chunk_nbytes, shard_nbytes - done));
+            swap.send = (const char *)shard + done;
+            swap.receive = shards ? shards + swap.from_rank * shard_nbytes + done : comm->pieces;
             CZ_TRY(swap_bytes(comm, &swap, err));
         }
     }
@@ -290,7 +290,7 @@ static const void *terms_for(const cz_comm *comm, const cz_reduction *reduction,
     if (!reduction->whole)
         return comm->zeros;
     return cz_element(reduction->whole, reduction->whole_dtype,
-                      owner * reduction->share_numel + begin);
+                      owner * reduction->shard_numel + begin);
 }
 
 static cz_status reduce_piece(cz_comm *comm, const cz_reduction *reduction, size_t begin,
@@ -314,11 +314,11 @@ static cz_status reduce_piece(cz_comm *comm, const cz_reduction *reduction, size
             cz_add(comm->totals, CZ_FP32, terms, dtype, numel);
     }
 
-    void *sum = cz_element(reduction->share, reduction->share_dtype, begin);
+    void *sum = cz_element(reduction->shard, reduction->shard_dtype, begin);
     if (reduction->add)
-        cz_add(sum, reduction->share_dtype, comm->totals, CZ_FP32, numel);
+        cz_add(sum, reduction->shard_dtype, comm->totals, CZ_FP32, numel);
     else
-        cz_convert(sum, reduction->share_dtype, comm->totals, CZ_FP32, numel);
+        cz_convert(sum, reduction->shard_dtype, comm->totals, CZ_FP32, numel);
     return CZ_OK;
 }
 
@@ -328,8 +328,8 @@ static cz_status reduce_scatter(void *context, const cz_reduction *reduction, cz
     (void)stream;
     cz_comm *comm = context;
     const size_t piece_numel = comm->piece_nbytes / cz_dtype_nbytes(reduction->whole_dtype);
-    for (size_t begin = 0; begin < reduction->share_numel; begin += piece_numel) {
-        const size_t numel = cz_min(piece_numel, reduction->share_numel - begin);
+    for (size_t begin = 0; begin < reduction->shard_numel; begin += piece_numel) {
+        const size_t numel = cz_min(piece_numel, reduction->shard_numel - begin);
         CZ_TRY(reduce_piece(comm, reduction, begin, numel, err));
     }
     return CZ_OK;

@@ -30,10 +30,10 @@ static cz_status reduce_as(cz_comm *comm, cz_dtype dtype, cz_error *err)
 {
     const size_t rank = cz_comm_rank(comm);
     float whole[MOST_RANKS * SHARE_NUMEL];
-    float share[SHARE_NUMEL];
+    float shard[SHARE_NUMEL];
     for (size_t i = 0; i < cz_comm_n_ranks(comm) * SHARE_NUMEL; i++)
         cz_convert(cz_element(whole, dtype, i), dtype, &(float){term(rank, i, dtype)}, CZ_FP32, 1);
-    cz_reduction reduction = {rank == 1 ? NULL : whole, dtype, share, CZ_FP32, SHARE_NUMEL, false};
+    cz_reduction reduction = {rank == 1 ? NULL : whole, dtype, shard, CZ_FP32, SHARE_NUMEL, false};
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
     reduction.add = true;
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
@@ -42,7 +42,7 @@ static cz_status reduce_as(cz_comm *comm, cz_dtype dtype, cz_error *err)
         float sum = 0;
         for (size_t other = 0; other < cz_comm_n_ranks(comm); other++)
             sum += term(other, rank * SHARE_NUMEL + i, dtype);
-        EXPECT(share[i] == 2 * sum);
+        EXPECT(shard[i] == 2 * sum);
     }
     return CZ_OK;
 }
@@ -64,12 +64,12 @@ static cz_status gather_with_a_bystander(cz_comm *comm, void *context, cz_error 
 {
     (void)context;
     const size_t rank = cz_comm_rank(comm);
-    size_t share[SHARE_NUMEL];
+    size_t shard[SHARE_NUMEL];
     size_t whole[MOST_RANKS * SHARE_NUMEL];
     for (size_t i = 0; i < SHARE_NUMEL; i++)
-        share[i] = rank * SHARE_NUMEL + i;
+        shard[i] = rank * SHARE_NUMEL + i;
     const cz_gathering gathering = {
-        .share = share, .whole = rank == 1 ? NULL : whole, .share_nbytes = sizeof share};
+        .shard = shard, .whole = rank == 1 ? NULL : whole, .shard_nbytes = sizeof shard};
     CZ_TRY(cz_host_collectives(comm).all_gather(comm, &gathering, NULL, err));
     for (size_t i = 0; rank != 1 && i < cz_comm_n_ranks(comm) * SHARE_NUMEL; i++)
         EXPECT(whole[i] == i);
@@ -166,7 +166,7 @@ static size_t swaps_with(size_t chunk_nbytes, size_t n_stages)
 
     const cz_collectives host = cz_host_collectives(cz_comm_data_parallel(comm));
     const cz_reduction reduction = {whole, CZ_FP32, whole, CZ_FP32, CZ_LENGTH(whole[0]), false};
-    const cz_gathering gathering = {.share = whole, .whole = whole, .share_nbytes = sizeof *whole};
+    const cz_gathering gathering = {.shard = whole, .whole = whole, .shard_nbytes = sizeof *whole};
     assert_ok(host.reduce_scatter(host.context, &reduction, NULL, &err));
     assert_ok(host.all_gather(host.context, &gathering, NULL, &err));
     cz_comm_destroy(comm);

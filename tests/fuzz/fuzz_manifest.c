@@ -26,7 +26,7 @@ static void check_promises(const cz_manifest *manifest)
         const cz_manifest_flat *flat = &manifest->flats[i];
         fuzz_require(flat->stage < manifest->n_stages);
         const cz_shard_layout *layout = cz_stage_layout(manifest, flat->kind, flat->stage);
-        fuzz_require(flat->share_offset + flat->share_numel <= layout->numel);
+        fuzz_require(flat->shard_offset + flat->shard_numel <= layout->numel);
         fuzz_require(layout->numel <= layout->file_nbytes / cz_dtype_nbytes(layout->dtype));
     }
     for (size_t i = 0; i < manifest->n_tensors; i++) {
@@ -34,7 +34,7 @@ static void check_promises(const cz_manifest *manifest)
         fuzz_require(tensor->flat < manifest->n_flats && cz_shape_is_valid(&tensor->shape));
         const size_t end = tensor->offset + cz_shape_numel(&tensor->shape);
         fuzz_require(cz_divide_up(end, cz_stage_n_ranks(manifest)) <=
-                     manifest->flats[tensor->flat].share_numel);
+                     manifest->flats[tensor->flat].shard_numel);
     }
     for (size_t i = 0; i < manifest->n_ties; i++)
         fuzz_require(manifest->ties[i].tensor < manifest->n_tensors);

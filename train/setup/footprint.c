@@ -103,8 +103,8 @@ static void grow_model_memory(walk *w, cz_model_mode mode, cz_batch_size batch)
 static size_t handed_over_nbytes(const walk *w)
 {
     const cz_workload *workload = w->workload;
-    const size_t n_directions =
-        (size_t)(w->model.n_later_units > 0) + (w->plan.first_training_stage < workload->stage);
+    const size_t n_directions = (size_t)(w->model.n_later_units > 0) +
+                                (w->plan.first_trainable_pipeline_stage < workload->stage);
     const size_t n_tokens = workload->train.n_rows * workload->train.row_length;
     return n_directions * workload->settings.accumulation_steps *
            cz_stream_nbytes(w->model.config, n_tokens);
@@ -130,7 +130,7 @@ static void note_training(walk *w)
     most->checkpoint_nbytes = cz_max(most->checkpoint_nbytes, state_nbytes + frozen_nbytes);
     most->checkpoint_state_nbytes = cz_max(most->checkpoint_state_nbytes, state_nbytes);
     if (w->spills)
-        most->spill_nbytes = cz_max(most->spill_nbytes, plan->frozen_share_numel * sizeof(float));
+        most->spill_nbytes = cz_max(most->spill_nbytes, plan->frozen_shard_numel * sizeof(float));
 }
 
 /* `frozen` is NULL for the set that was declared. */

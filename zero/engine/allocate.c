@@ -37,10 +37,10 @@ static bool borrows_flats(const cz_engine *engine)
 static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
-    const cz_range share = cz_engine_share(engine, index);
+    const cz_range shard = cz_engine_shard(engine, index);
     cz_shard_buffer *weights = &engine->flats[index].weights;
     *weights = (cz_shard_buffer){.dtype = plan->weight_dtype};
-    weights->range = plan->shards_weights ? share : cz_plan_whole(plan, index);
+    weights->range = plan->shards_weights ? shard : cz_plan_whole(plan, index);
 
     const size_t nbytes = cz_range_numel(weights->range) * cz_dtype_nbytes(weights->dtype);
     if (borrows_flats(engine)) {
@@ -51,20 +51,20 @@ static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err
     } else {
         CZ_TRY(cz_buffer_alloc(engine->device, nbytes, &weights->buffer, err));
     }
-    return cz_shard_buffer_zero(weights, share, err);
+    return cz_shard_buffer_zero(weights, shard, err);
 }
 
 static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
     const cz_device *device = plan->offloads_state ? engine->host : engine->device;
-    const cz_range share = cz_engine_share(engine, index);
+    const cz_range shard = cz_engine_shard(engine, index);
     const cz_range whole = cz_plan_whole(plan, index);
     const cz_range kept = cz_updated_range(engine, index);
     cz_flat_state *flat = &engine->flats[index];
 
     CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.sum_dtype,
-                                 plan->shards_sums ? share : whole, &flat->sum, err));
+                                 plan->shards_gradients ? shard : whole, &flat->sum, err));
     const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
     for (cz_role role = first_role; role < CZ_N_ROLES; role++) {
         CZ_TRY(cz_shard_buffer_alloc(device, CZ_FP32, kept, &flat->state[role], err));
@@ -127,7 +127,7 @@ static cz_status allocate_slots(cz_engine *engine, const size_t *sizes, cz_buffe
                                 cz_error *err)
 {
     pool->device = engine->device;
-    for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++) {
+    for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++) {
         if (sizes[i] > 0)
             CZ_TRY(cz_pool_add(pool, sizes[i], err));
     }
@@ -138,8 +138,8 @@ cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
     if (!engine->allocator.take)
-        CZ_TRY(allocate_slots(engine, plan->gather_slots, &engine->gather_pool, err));
-    CZ_TRY(allocate_slots(engine, plan->gradient_slots, &engine->gradient_pool, err));
+        CZ_TRY(allocate_slots(engine, plan->gather_buffer_nbytes, &engine->gather_pool, err));
+    CZ_TRY(allocate_slots(engine, plan->gradient_buffer_nbytes, &engine->gradient_pool, err));
     return plan->offloads_state ? cz_offload_open(engine, err) : CZ_OK;
 }
 

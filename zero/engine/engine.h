@@ -161,17 +161,17 @@ static inline size_t cz_engine_n_ranks(const cz_engine *engine)
 }
 
 /* Empty unless this stage holds the span. */
-static inline cz_range cz_engine_share(const cz_engine *engine, size_t flat)
+static inline cz_range cz_engine_shard(const cz_engine *engine, size_t flat)
 {
     const bool is_held = engine->plan.flats[flat].is_held;
-    return is_held ? cz_plan_share(&engine->plan, flat, engine->replica) : (cz_range){0, 0};
+    return is_held ? cz_plan_shard(&engine->plan, flat, engine->replica) : (cz_range){0, 0};
 }
 
 /* Empty unless it is also the span's home. Each element is then owned by one rank of all. */
-static inline cz_range cz_owned_share(const cz_engine *engine, size_t flat)
+static inline cz_range cz_owned_shard(const cz_engine *engine, size_t flat)
 {
-    const bool is_home = engine->plan.flats[flat].home == engine->plan.stage;
-    return is_home ? cz_engine_share(engine, flat) : (cz_range){0, 0};
+    const bool is_home = engine->plan.flats[flat].home == engine->plan.pipeline_stage;
+    return is_home ? cz_engine_shard(engine, flat) : (cz_range){0, 0};
 }
 
 /* The part of a trainable span that this rank updates. */
@@ -179,7 +179,7 @@ static inline cz_range cz_updated_range(const cz_engine *engine, size_t flat)
 {
     const cz_plan *plan = &engine->plan;
     const bool is_whole = plan->flats[flat].is_held && !plan->shards_state;
-    return is_whole ? cz_plan_whole(plan, flat) : cz_engine_share(engine, flat);
+    return is_whole ? cz_plan_whole(plan, flat) : cz_engine_shard(engine, flat);
 }
 
 static inline bool cz_is_flat_shared(const cz_engine *engine, size_t flat)

@@ -55,12 +55,13 @@ static cz_status move_chunk(move *m, size_t tensor, cz_role role, size_t *done, 
     const cz_place *to = &engine->plan.places[tensor];
     const size_t src = from->range.begin + *done;
     const size_t dst = to->range.begin + *done;
-    const size_t src_share = m->old.plan.flats[from->flat].share_numel;
-    const size_t dst_share = engine->plan.flats[to->flat].share_numel;
-    const size_t numel = cz_min(cz_min(CZ_CHUNK_NUMEL, to->range.end - dst),
-                                cz_min(src_share - src % src_share, dst_share - dst % dst_share));
-    const size_t giver = src / src_share;
-    const size_t taker = dst / dst_share;
+    const size_t src_shard_numel = m->old.plan.flats[from->flat].shard_numel;
+    const size_t dst_shard_numel = engine->plan.flats[to->flat].shard_numel;
+    const size_t numel = cz_min(
+        cz_min(CZ_CHUNK_NUMEL, to->range.end - dst),
+        cz_min(src_shard_numel - src % src_shard_numel, dst_shard_numel - dst % dst_shard_numel));
+    const size_t giver = src / src_shard_numel;
+    const size_t taker = dst / dst_shard_numel;
     const bool all_take = !is_frozen(m, tensor) && !engine->plan.shards_state;
     const cz_dtype dtype = cz_exact_dtype(&m->old, was_frozen(m, tensor));
     const size_t nbytes = numel * cz_dtype_nbytes(dtype);
@@ -140,7 +141,7 @@ static cz_status move_units(move *m, cz_error *err)
     for (int grows = 0; grows <= 1; grows++) {
         for (size_t unit = 0; unit < engine->params->n_units; unit++) {
             const size_t flat = cz_flat_index(unit, false);
-            if ((plan->flats[flat].share_numel > old->flats[flat].share_numel) != grows)
+            if ((plan->flats[flat].shard_numel > old->flats[flat].shard_numel) != grows)
                 continue;
             CZ_TRY(has_changed(old, plan, unit) ? rebuild_unit(m, unit, err)
                                                 : keep_unit(m, unit, err));
@@ -189,8 +190,8 @@ static cz_status propose(const cz_engine *engine, const cz_freeze_change *change
     CZ_TRY(cz_params_copy(engine->params, &p->params, err));
     for (size_t i = 0; i < n_changes; i++)
         CZ_TRY(cz_params_freeze(p->params, changes[i].name, changes[i].frozen, err));
-    CZ_TRY(cz_plan_make(p->params, &engine->settings, engine->plan.stage, engine->plan.n_ranks,
-                        engine->gpu != NULL, &p->plan, err));
+    CZ_TRY(cz_plan_make(p->params, &engine->settings, engine->plan.pipeline_stage,
+                        engine->plan.n_ranks, engine->gpu != NULL, &p->plan, err));
     if (p->plan.trainable_numel == 0)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "nothing would be left to train; leave at least one parameter trainable");

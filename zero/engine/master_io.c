@@ -12,8 +12,8 @@ cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen)
 /* Where the spill file keeps a position of this rank's share of a frozen span. */
 static size_t spill_offset(const cz_engine *engine, size_t flat, size_t position)
 {
-    const size_t in_share = position - cz_engine_share(engine, flat).begin;
-    return (engine->plan.flats[flat].held_offset + in_share) * sizeof(float);
+    const size_t in_shard = position - cz_engine_shard(engine, flat).begin;
+    return (engine->plan.flats[flat].held_offset + in_shard) * sizeof(float);
 }
 
 /* The weights in use have the last word: an exact value counts only if it rounds to its weight. */
@@ -94,7 +94,7 @@ cz_range cz_stored_range(const cz_engine *engine, size_t tensor)
     const cz_place *place = &engine->plan.places[tensor];
     if (!engine->plan.flats[place->flat].frozen)
         return cz_overlap(place->range, cz_updated_range(engine, place->flat));
-    return cz_overlap(place->range, cz_engine_share(engine, place->flat));
+    return cz_overlap(place->range, cz_engine_shard(engine, place->flat));
 }
 
 cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *weights, cz_error *err)

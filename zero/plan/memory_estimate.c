@@ -38,8 +38,8 @@ cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu)
     if (!on_gpu)
         return held;
     held.gpu[CZ_FOR_BUFFERS] -= plan->receive_nbytes;
-    for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++)
-        held.gpu[CZ_FOR_BUFFERS] -= plan->gather_slots[i] + plan->gradient_slots[i];
+    for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
+        held.gpu[CZ_FOR_BUFFERS] -= plan->gather_buffer_nbytes[i] + plan->gradient_buffer_nbytes[i];
     return held;
 }
 
@@ -49,25 +49,26 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, b
     if (!plan->flats[cz_flat_index(unit, false)].is_held)
         return (cz_holdings){0};
     const size_t n_ranks = plan->n_ranks;
-    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
-    const size_t state_nbytes = share > 0 ? plan->state_nbytes / plan->trainable_share_numel : 0;
+    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    const size_t state_nbytes = shard > 0 ? plan->state_nbytes / plan->trainable_shard_numel : 0;
     return place(plan, on_gpu, cz_unit_nbytes(plan, unit) / (plan->shards_weights ? n_ranks : 1),
-                 share * (plan->shards_sums ? 1 : n_ranks) * cz_dtype_nbytes(settings->sum_dtype),
-                 share * state_nbytes);
+                 shard * (plan->shards_gradients ? 1 : n_ranks) *
+                     cz_dtype_nbytes(settings->sum_dtype),
+                 shard * state_nbytes);
 }
 
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
                            size_t unit, size_t n_acquires)
 {
-    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
-    const size_t weight_nbytes = share * cz_dtype_nbytes(plan->weight_dtype);
-    const size_t sum_nbytes = share * cz_dtype_nbytes(settings->sum_dtype);
+    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    const size_t weight_nbytes = shard * cz_dtype_nbytes(plan->weight_dtype);
+    const size_t sum_nbytes = shard * cz_dtype_nbytes(settings->sum_dtype);
     const size_t n_passes = settings->accumulation_steps;
-    const size_t terms_nbytes = plan->shards_sums ? weight_nbytes : sum_nbytes;
+    const size_t terms_nbytes = plan->shards_gradients ? weight_nbytes : sum_nbytes;
 
     /* NCCL is given fp32 to sum. The host's collectives widen what they receive. */
-    size_t nbytes = on_gpu ? share * sizeof(float) : terms_nbytes;
-    nbytes *= plan->shards_sums ? n_passes : 1;
+    size_t nbytes = on_gpu ? shard * sizeof(float) : terms_nbytes;
+    nbytes *= plan->shards_gradients ? n_passes : 1;
     if (plan->shards_weights)
         nbytes += n_passes * n_acquires * (cz_unit_nbytes(plan, unit) / plan->n_ranks);
     else
@@ -79,8 +80,8 @@ size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
                              const cz_settings *settings, size_t unit)
 {
     const size_t n_others = (size_t)__builtin_popcountll(cz_unit_stages(params, unit)) - 1;
-    const size_t share = plan->flats[cz_flat_index(unit, false)].share_numel;
-    return n_others * share * (plan->shards_state ? 1 : plan->n_ranks) *
+    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    return n_others * shard * (plan->shards_state ? 1 : plan->n_ranks) *
            cz_dtype_nbytes(settings->sum_dtype);
 }
 

@@ -11,7 +11,7 @@
 #define ALIGNMENT_NUMEL 32
 
 /* An offloaded share moves in several chunks, so that copying one overlaps work on another. */
-#define CHUNKS_PER_SHARE 8
+#define CHUNKS_PER_SHARD 8
 #define MAX_CHUNK_NBYTES (32 * CZ_MIB)
 
 /* Sorts the tensors into their spans, keeping the order of declaration. */
@@ -28,7 +28,7 @@ static void assign_tensors(const cz_params *params, cz_plan *plan)
         plan->flats[i] = (cz_flat_param){
             .frozen = i % CZ_FLATS_PER_UNIT != 0,
             .tensors = next,
-            .is_held = cz_stages_have(stages, plan->stage),
+            .is_held = cz_stages_have(stages, plan->pipeline_stage),
             .home = cz_lowest_stage(stages),
         };
         next += n_tensors;
@@ -49,28 +49,29 @@ static void lay_out(const cz_params *params, cz_plan *plan, cz_flat_param *flat)
         plan->places[flat->tensors[i]].range = (cz_range){begin, end};
         plan->trainable_numel += flat->frozen ? 0 : numel;
     }
-    flat->share_numel = cz_round_up(cz_divide_up(end, plan->n_ranks), ALIGNMENT_NUMEL);
+    flat->shard_numel = cz_round_up(cz_divide_up(end, plan->n_ranks), ALIGNMENT_NUMEL);
 }
 
-static void line_up_shares(cz_plan *plan)
+static void line_up_shards(cz_plan *plan)
 {
     size_t saved_numel[CZ_MAX_STAGES][CZ_FLATS_PER_UNIT] = {0};
     for (size_t i = 0; i < plan->n_flats; i++) {
         cz_flat_param *flat = &plan->flats[i];
-        size_t *held = flat->frozen ? &plan->frozen_share_numel : &plan->trainable_share_numel;
+        size_t *held = flat->frozen ? &plan->frozen_shard_numel : &plan->trainable_shard_numel;
         if (!flat->frozen && flat->n_tensors > 0)
-            plan->first_training_stage = cz_min(plan->first_training_stage, flat->home);
+            plan->first_trainable_pipeline_stage =
+                cz_min(plan->first_trainable_pipeline_stage, flat->home);
         flat->held_offset = *held;
-        *held += flat->is_held ? flat->share_numel : 0;
+        *held += flat->is_held ? flat->shard_numel : 0;
         flat->saved_offset = saved_numel[flat->home][flat->frozen];
-        saved_numel[flat->home][flat->frozen] += flat->share_numel;
+        saved_numel[flat->home][flat->frozen] += flat->shard_numel;
     }
-    memcpy(plan->saved_numel, saved_numel[plan->stage], sizeof plan->saved_numel);
+    memcpy(plan->saved_numel, saved_numel[plan->pipeline_stage], sizeof plan->saved_numel);
 }
 
-static size_t held_numel(const cz_plan *plan, size_t share_numel, bool sharded)
+static size_t held_numel(const cz_plan *plan, size_t shard_numel, bool sharded)
 {
-    return sharded ? share_numel : share_numel * plan->n_ranks;
+    return sharded ? shard_numel : shard_numel * plan->n_ranks;
 }
 
 static size_t state_element_nbytes(bool has_masters)
@@ -120,44 +121,45 @@ static void size_working_memory(const cz_params *params, const cz_settings *sett
                                 cz_plan *plan)
 {
     const size_t n_turns = on_gpu ? 2 : 1;
-    size_t largest_share_numel = 0;
+    size_t largest_shard_numel = 0;
     for (size_t unit = 0; unit < params->n_units; unit++) {
         const size_t trainable = cz_flat_index(unit, false);
         if (!plan->flats[trainable].is_held)
             continue;
         const bool tied = is_tied(params, plan, unit);
         if (plan->shards_weights)
-            offer_unit(plan->gather_slots, n_turns, cz_unit_nbytes(plan, unit), tied);
-        if (!plan->sums_in_place)
-            offer_unit(plan->gradient_slots, n_turns, cz_whole_nbytes(plan, trainable), tied);
-        largest_share_numel = cz_max(largest_share_numel, plan->flats[trainable].share_numel);
+            offer_unit(plan->gather_buffer_nbytes, n_turns, cz_unit_nbytes(plan, unit), tied);
+        if (!plan->accumulates_in_place)
+            offer_unit(plan->gradient_buffer_nbytes, n_turns, cz_whole_nbytes(plan, trainable),
+                       tied);
+        largest_shard_numel = cz_max(largest_shard_numel, plan->flats[trainable].shard_numel);
     }
     const bool is_alone = plan->n_ranks == 1 && !cz_params_are_staged(params);
     plan->flags_nbytes = is_alone ? 0 : params->n_tensors * sizeof(bool);
     if (!plan->offloads_state)
         return;
-    const size_t chunk_numel = cz_max(largest_share_numel / CHUNKS_PER_SHARE, 1);
+    const size_t chunk_numel = cz_max(largest_shard_numel / CHUNKS_PER_SHARD, 1);
     plan->chunk_nbytes = cz_min(MAX_CHUNK_NBYTES, cz_round_up(chunk_numel, ALIGNMENT_NUMEL) *
                                                       cz_dtype_nbytes(plan->weight_dtype));
     if (plan->n_ranks > 1)
-        plan->receive_nbytes = largest_share_numel * cz_dtype_nbytes(settings->sum_dtype);
+        plan->receive_nbytes = largest_shard_numel * cz_dtype_nbytes(settings->sum_dtype);
 }
 
 static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
 {
-    const size_t trainable = plan->trainable_share_numel;
+    const size_t trainable = plan->trainable_shard_numel;
     plan->weight_nbytes =
-        held_numel(plan, trainable + plan->frozen_share_numel, plan->shards_weights) *
+        held_numel(plan, trainable + plan->frozen_shard_numel, plan->shards_weights) *
         cz_dtype_nbytes(plan->weight_dtype);
     plan->gradient_nbytes =
-        held_numel(plan, trainable, plan->shards_sums) * cz_dtype_nbytes(settings->sum_dtype);
+        held_numel(plan, trainable, plan->shards_gradients) * cz_dtype_nbytes(settings->sum_dtype);
     plan->state_nbytes =
         held_numel(plan, trainable, plan->shards_state) * state_element_nbytes(plan->has_masters);
 
     const size_t staging_nbytes = CZ_N_STAGING_CHUNKS * plan->chunk_nbytes;
     plan->working_nbytes = staging_nbytes + plan->receive_nbytes;
-    for (size_t i = 0; i < CZ_N_PLANNED_SLOTS; i++)
-        plan->working_nbytes += plan->gather_slots[i] + plan->gradient_slots[i];
+    for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
+        plan->working_nbytes += plan->gather_buffer_nbytes[i] + plan->gradient_buffer_nbytes[i];
     plan->working_nbytes += plan->flags_nbytes;
     if (on_gpu && !plan->offloads_state)
         plan->working_nbytes += CZ_GPU_KERNELS_NBYTES;
@@ -181,20 +183,20 @@ static cz_plan choose_places(const cz_settings *settings, size_t n_ranks, bool o
     plan.offloads_weights = on_gpu && settings->offload_param;
     plan.offloads_state = (on_gpu && settings->offload_optimizer) || plan.offloads_weights;
     plan.shards_state = several && settings->stage >= 1;
-    plan.shards_sums =
+    plan.shards_gradients =
         plan.offloads_state || (several && (settings->stage >= 2 || settings->offload_optimizer));
     plan.shards_weights = plan.offloads_weights || (several && settings->stage >= 3);
-    plan.sums_in_place = !plan.shards_sums && settings->sum_dtype == plan.weight_dtype;
+    plan.accumulates_in_place = !plan.shards_gradients && settings->sum_dtype == plan.weight_dtype;
     plan.has_masters = plan.weight_dtype != CZ_FP32 || plan.offloads_state != plan.offloads_weights;
     return plan;
 }
 
-cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, size_t stage,
+cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, size_t pipeline_stage,
                        size_t n_ranks, bool on_gpu, cz_plan *out, cz_error *err)
 {
     *out = choose_places(settings, n_ranks, on_gpu);
-    out->stage = stage;
-    out->first_training_stage = SIZE_MAX;
+    out->pipeline_stage = pipeline_stage;
+    out->first_trainable_pipeline_stage = SIZE_MAX;
     out->n_flats = params->n_units * CZ_FLATS_PER_UNIT;
     CZ_TRY(CZ_NEW(out->flats, out->n_flats, err));
     CZ_TRY(CZ_NEW(out->places, params->n_tensors, err));
@@ -202,7 +204,7 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
     assign_tensors(params, out);
     for (size_t i = 0; i < out->n_flats; i++)
         lay_out(params, out, &out->flats[i]);
-    line_up_shares(out);
+    line_up_shards(out);
     size_working_memory(params, settings, on_gpu, out);
     count_bytes(settings, on_gpu, out);
     return CZ_OK;

@@ -14,7 +14,7 @@
 #include "zero/plan/params.h"
 
 #define CZ_FLATS_PER_UNIT 2
-#define CZ_N_PLANNED_SLOTS 3
+#define CZ_N_PLANNED_BUFFERS 3
 #define CZ_N_STAGING_CHUNKS 4
 
 /* Positions [begin, end). */
@@ -38,7 +38,7 @@ typedef struct cz_flat_param {
     bool frozen;
     size_t *tensors; /* In the order in which they lie. */
     size_t n_tensors;
-    size_t share_numel;
+    size_t shard_numel;
     bool is_held; /* By this stage. */
     size_t home;
     /* The shares of the spans of its kind before it, added up: of those that this stage holds, and
@@ -53,36 +53,36 @@ typedef struct cz_place {
 } cz_place;
 
 typedef struct cz_plan {
-    size_t stage; /* Of the pipeline, not of ZeRO. */
+    size_t pipeline_stage;
     size_t n_ranks;
     cz_dtype weight_dtype;
     /* What a rank keeps only its share of. With one rank that is all, and these hold only for what
      * is offloaded, which moves as shares do. */
     bool shards_state;
-    bool shards_sums;
+    bool shards_gradients;
     bool shards_weights;
     /* What stays on the host beside a GPU. The sums go with the state, and so does the update. */
     bool offloads_state;
     bool offloads_weights;
     bool has_masters; /* False where fp32 weights lie with the state, and are their own masters. */
     /* A whole sum of the gradients' own type takes them as they come, with no copy between. */
-    bool sums_in_place;
+    bool accumulates_in_place;
 
     cz_flat_param *flats; /* Unit by unit, the trainable one first. Any may be empty. */
     size_t n_flats;
     cz_place *places; /* By tensor. */
     size_t *order;    /* All spans' `tensors`. */
 
-    size_t first_training_stage;  /* The first on which a tensor trains, or SIZE_MAX. */
-    size_t trainable_numel;       /* Of the whole model. */
-    size_t trainable_share_numel; /* Over the spans that are held, padding included. */
-    size_t frozen_share_numel;
+    size_t first_trainable_pipeline_stage; /* The first on which a tensor trains, or SIZE_MAX. */
+    size_t trainable_numel;                /* Of the whole model. */
+    size_t trainable_shard_numel;          /* Over the spans that are held, padding included. */
+    size_t frozen_shard_numel;
     size_t saved_numel[CZ_FLATS_PER_UNIT]; /* These two for the spans that are at home. */
 
     /* Sizes of slots for the units in use; 0 for none. One is for the largest tied unit, which a
      * model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
-    size_t gather_slots[CZ_N_PLANNED_SLOTS];
-    size_t gradient_slots[CZ_N_PLANNED_SLOTS];
+    size_t gather_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
+    size_t gradient_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t chunk_nbytes;   /* Of each staging chunk of the offload. */
     size_t receive_nbytes; /* See cz_offload. */
     size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
@@ -99,7 +99,7 @@ typedef struct cz_plan {
 } cz_plan;
 
 /* Clear the plan also after a failure. */
-cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, size_t stage,
+cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, size_t pipeline_stage,
                        size_t n_ranks, bool on_gpu, cz_plan *out, cz_error *err);
 void cz_plan_clear(cz_plan *plan);
 
@@ -111,15 +111,15 @@ static inline size_t cz_flat_index(size_t unit, bool frozen)
     return unit * CZ_FLATS_PER_UNIT + frozen;
 }
 
-static inline cz_range cz_plan_share(const cz_plan *plan, size_t flat, size_t rank)
+static inline cz_range cz_plan_shard(const cz_plan *plan, size_t flat, size_t rank)
 {
-    const size_t numel = plan->flats[flat].share_numel;
+    const size_t numel = plan->flats[flat].shard_numel;
     return (cz_range){rank * numel, (rank + 1) * numel};
 }
 
 static inline cz_range cz_plan_whole(const cz_plan *plan, size_t flat)
 {
-    return (cz_range){0, plan->n_ranks * plan->flats[flat].share_numel};
+    return (cz_range){0, plan->n_ranks * plan->flats[flat].shard_numel};
 }
 
 /* The rank of all stages' that saves the first share of a span. */

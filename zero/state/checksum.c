@@ -3,12 +3,12 @@
 #include "core/crc.h"
 #include "core/memory.h"
 
-cz_status cz_checksum_share(cz_engine *engine, size_t tensor, cz_dtype dtype, bool aside,
+cz_status cz_checksum_shard(cz_engine *engine, size_t tensor, cz_dtype dtype, bool aside,
                             uint32_t *out, cz_error *err)
 {
     const cz_place *place = &engine->plan.places[tensor];
     const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.flats[place->flat].frozen);
-    const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->flat));
+    const cz_range mine = cz_overlap(place->range, cz_owned_shard(engine, place->flat));
     const size_t chunk_numel = cz_min(CZ_CHUNK_NUMEL, cz_range_numel(mine));
     const size_t width = cz_dtype_nbytes(dtype);
     float *exact = NULL;

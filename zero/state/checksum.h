@@ -6,7 +6,7 @@
 
 /* This rank's part of the CRC-32 of a tensor's values, rounded to `dtype`. The exclusive or over
  * all ranks is the whole. With `aside`, for a frozen tensor, it may run beside the training. */
-cz_status cz_checksum_share(cz_engine *engine, size_t tensor, cz_dtype dtype, bool aside,
+cz_status cz_checksum_shard(cz_engine *engine, size_t tensor, cz_dtype dtype, bool aside,
                             uint32_t *out, cz_error *err);
 
 #endif

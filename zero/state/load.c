@@ -137,7 +137,7 @@ static cz_status prepare_spill(cz_engine *engine, const cz_table *table, cz_erro
         return CZ_OK;
     CZ_TRY(cz_file_create_unnamed(engine->fs, engine->spill_dir, &engine->spill, err));
     /* Tensors that the table lacks read as zeros there, which their weights overrule. */
-    return cz_file_write(engine->spill, engine->plan.frozen_share_numel * sizeof(float), "", 1,
+    return cz_file_write(engine->spill, engine->plan.frozen_shard_numel * sizeof(float), "", 1,
                          err);
 }
 
@@ -194,7 +194,7 @@ static void resume_progress(cz_engine *engine, const cz_origin *from)
 }
 
 /* Fills this rank's share of the weights, and its state. */
-static cz_status read_share(cz_engine *engine, const cz_origin *from, cz_error *err)
+static cz_status read_shard(cz_engine *engine, const cz_origin *from, cz_error *err)
 {
     const cz_params *params = engine->params;
     CZ_TRY(cz_streams_finish(&engine->streams, err));
@@ -236,7 +236,7 @@ static cz_status name_last_good(cz_engine *engine, const cz_origin *from, cz_sta
 cz_status cz_load_from(cz_engine *engine, const cz_origin *from, cz_error *err)
 {
     cz_comm *comm = engine->comm;
-    const cz_status status = cz_comm_agree(comm, read_share(engine, from, err), err);
+    const cz_status status = cz_comm_agree(comm, read_shard(engine, from, err), err);
     CZ_TRY(name_last_good(engine, from, status, err));
     const uint64_t origin = cz_mix(cz_mix(engine->n_steps, engine->spill != NULL), !from->resumed);
     CZ_TRY(cz_require_same(engine, origin, "starting weights or checkpoints", err));

@@ -25,7 +25,7 @@ static cz_status find_left_out(cz_engine *engine, const cz_ckpt *ckpt, left_out 
             continue;
         out->flags[tensor] = true;
         out->saved_checksums[tensor] = ckpt->missing_checksums[i];
-        CZ_TRY(cz_checksum_share(engine, tensor, ckpt->run.weight_dtype, false,
+        CZ_TRY(cz_checksum_shard(engine, tensor, ckpt->run.weight_dtype, false,
                                  &out->checksums[tensor], err));
     }
     return CZ_OK;

@@ -130,8 +130,8 @@ static cz_status describe_layout(cz_save *s, cz_error *err)
             .kind = flat->frozen ? CZ_SHARD_FROZEN : CZ_SHARD_STATE,
             .unit = i / CZ_FLATS_PER_UNIT,
             .stage = flat->home,
-            .share_numel = flat->share_numel,
-            .share_offset = flat->saved_offset,
+            .shard_numel = flat->shard_numel,
+            .shard_offset = flat->saved_offset,
         };
     }
     return CZ_OK;

@@ -21,13 +21,13 @@ static cz_status copy_piece(const dataset_reader *reader, const cz_place *place,
     cz_engine *engine = reader->save->engine;
     const cz_flat_param *flat = &engine->plan.flats[place->flat];
     const cz_dtype dtype = cz_exact_dtype(engine, flat->frozen);
-    const cz_range share = cz_owned_share(engine, place->flat);
-    const cz_range piece = cz_overlap(place->range, share);
+    const cz_range shard = cz_owned_shard(engine, place->flat);
+    const cz_range piece = cz_overlap(place->range, shard);
     *goes_on = false;
     if (cz_range_numel(piece) == 0)
         return CZ_OK;
 
-    const size_t first = flat->saved_offset + (piece.begin - share.begin);
+    const size_t first = flat->saved_offset + (piece.begin - shard.begin);
     const cz_range in_dataset = {first, first + cz_range_numel(piece)};
     const cz_range part = cz_overlap(in_dataset, wanted);
     for (size_t begin = part.begin; begin < part.end; begin += CZ_CHUNK_NUMEL) {
@@ -164,7 +164,7 @@ static cz_status sum_left_out(cz_save *save, cz_error *err)
         if (named->name != named->first_name)
             save->checksums[i] = save->checksums[i - 1];
         else
-            CZ_TRY(cz_checksum_share(engine, tensor, engine->settings.weight_dtype,
+            CZ_TRY(cz_checksum_shard(engine, tensor, engine->settings.weight_dtype,
                                      save->in_background, &save->checksums[i], err));
     }
     return CZ_OK;

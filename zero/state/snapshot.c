@@ -56,36 +56,36 @@ void cz_snapshot_free(cz_engine *engine)
 }
 
 /* This rank's share of one role of a unit, and its place in the snapshot. */
-typedef struct share {
+typedef struct shard {
     char *dst;
     const char *src;
     size_t nbytes;
-} share;
+} shard;
 
-static size_t count_shares(const cz_engine *engine)
+static size_t count_shards(const cz_engine *engine)
 {
     return engine->params->n_units * CZ_N_ROLES;
 }
 
-static share share_at(const cz_engine *engine, size_t index)
+static shard shard_at(const cz_engine *engine, size_t index)
 {
     const size_t flat = cz_flat_index(index / CZ_N_ROLES, false);
     const cz_role role = (cz_role)(index % CZ_N_ROLES);
     const cz_flat_param *layout = &engine->plan.flats[flat];
-    if (cz_range_numel(cz_owned_share(engine, flat)) == 0)
-        return (share){0};
+    if (cz_range_numel(cz_owned_shard(engine, flat)) == 0)
+        return (shard){0};
     const cz_shard_buffer *slab = cz_state_buffer(&engine->flats[flat], role);
-    return (share){(char *)(cz_snapshot_dataset(engine, role) + layout->saved_offset),
-                   cz_shard_buffer_at(slab, cz_engine_share(engine, flat).begin),
-                   layout->share_numel * sizeof(float)};
+    return (shard){(char *)(cz_snapshot_dataset(engine, role) + layout->saved_offset),
+                   cz_shard_buffer_at(slab, cz_engine_shard(engine, flat).begin),
+                   layout->shard_numel * sizeof(float)};
 }
 
 /* On all of the optimizer's threads, which have nothing else to do meanwhile. */
 static void copy_from_host(const cz_engine *engine)
 {
 #pragma omp parallel if (engine->plan.snapshot_nbytes > PIECE_NBYTES)
-    for (size_t i = 0; i < count_shares(engine); i++) {
-        const share s = share_at(engine, i);
+    for (size_t i = 0; i < count_shards(engine); i++) {
+        const shard s = shard_at(engine, i);
 #pragma omp for schedule(dynamic) nowait
         for (size_t begin = 0; begin < s.nbytes; begin += PIECE_NBYTES)
             cz_copy_past_caches(s.dst + begin, s.src + begin,
@@ -96,8 +96,8 @@ static void copy_from_host(const cz_engine *engine)
 static cz_status copy_from_gpu(const cz_engine *engine, cz_error *err)
 {
     const cz_device *device = engine->device;
-    for (size_t i = 0; i < count_shares(engine); i++) {
-        const share s = share_at(engine, i);
+    for (size_t i = 0; i < count_shards(engine); i++) {
+        const shard s = shard_at(engine, i);
         CZ_TRY(device->copy(device->context, s.dst, s.src, s.nbytes, CZ_DEVICE_TO_HOST,
                             device->stream, err));
     }

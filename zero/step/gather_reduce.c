@@ -10,7 +10,7 @@ static cz_status check_unit(const cz_engine *engine, size_t unit, cz_error *err)
     if (!engine->plan.flats[cz_flat_index(unit, false)].is_held)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "unit %zu is not on stage %zu; put it there with cz_params_place()", unit,
-                       engine->plan.stage);
+                       engine->plan.pipeline_stage);
     return CZ_OK;
 }
 
@@ -155,7 +155,7 @@ static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz
     const cz_place *place = &engine->plan.places[tensor];
     cz_flat_state *flat = &engine->flats[place->flat];
     cz_tensor_state *state = &engine->tensors[tensor];
-    if (engine->plan.sums_in_place) {
+    if (engine->plan.accumulates_in_place) {
         *out = (cz_gradient){cz_shard_buffer_at(&flat->sum, place->range.begin), state->summed};
         state->summed = true;
     } else {
@@ -220,7 +220,7 @@ static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
     if (!cz_shard_buffer_exists(gradients))
         return CZ_OK;
 
-    if (engine->plan.shards_sums) {
+    if (engine->plan.shards_gradients) {
         const cz_request request = {.kind = CZ_REQUEST_REDUCE, .index = unit};
         CZ_TRY(cz_zero_gaps(engine, flat, gradients));
         CZ_TRY(cz_watch(engine, flat, gradients, err));

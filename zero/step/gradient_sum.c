@@ -25,9 +25,9 @@ static cz_status reduce_whole_sums(cz_engine *engine, cz_barrier_id meeting, cz_
         const cz_reduction reduction = {
             .whole = sum->buffer.data,
             .whole_dtype = sum->dtype,
-            .share = cz_shard_buffer_at(sum, cz_engine_share(engine, i).begin),
-            .share_dtype = sum->dtype,
-            .share_numel = plan->flats[i].share_numel,
+            .shard = cz_shard_buffer_at(sum, cz_engine_shard(engine, i).begin),
+            .shard_dtype = sum->dtype,
+            .shard_numel = plan->flats[i].shard_numel,
         };
         CZ_TRY(cz_reduce_scatter(engine, &reduction, err));
         if (!plan->shards_state)
@@ -38,22 +38,22 @@ static cz_status reduce_whole_sums(cz_engine *engine, cz_barrier_id meeting, cz_
 
 cz_status cz_finish_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err)
 {
-    if (!engine->plan.shards_sums)
+    if (!engine->plan.shards_gradients)
         CZ_TRY(reduce_whole_sums(engine, meeting, err));
     CZ_TRY(cz_offload_finish(engine, err));
     return cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err);
 }
 
 /* With zeros around each rank's share, adding up the whole sums again gives the same total. */
-static cz_status keep_only_share(cz_engine *engine, size_t flat, cz_error *err)
+static cz_status keep_only_shard(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_flat_param *layout = &engine->plan.flats[flat];
     const cz_shard_buffer *sum = &engine->flats[flat].sum;
-    const cz_range share = cz_engine_share(engine, flat);
+    const cz_range shard = cz_engine_shard(engine, flat);
     for (size_t i = 0; i < layout->n_tensors; i++)
         engine->tensors[layout->tensors[i]].summed = engine->used[layout->tensors[i]];
-    CZ_TRY(cz_shard_buffer_zero(sum, (cz_range){sum->range.begin, share.begin}, err));
-    return cz_shard_buffer_zero(sum, (cz_range){share.end, sum->range.end}, err);
+    CZ_TRY(cz_shard_buffer_zero(sum, (cz_range){sum->range.begin, shard.begin}, err));
+    return cz_shard_buffer_zero(sum, (cz_range){shard.end, sum->range.end}, err);
 }
 
 static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
@@ -62,7 +62,7 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
         return (cz_sum_part){0};
     const cz_place *place = &engine->plan.places[tensor];
     const cz_shard_buffer *sum = &engine->flats[place->flat].sum;
-    const cz_range range = cz_overlap(place->range, cz_engine_share(engine, place->flat));
+    const cz_range range = cz_overlap(place->range, cz_engine_shard(engine, place->flat));
     const size_t numel = cz_range_numel(range);
     return (cz_sum_part){
         .data = numel > 0 ? cz_shard_buffer_at(sum, range.begin) : NULL,
@@ -81,9 +81,9 @@ static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
     CZ_TRY(cz_end_pass(engine, CZ_BARRIER_OPEN_SUM));
     CZ_TRY(cz_comm_any(engine->comm, engine->used, n_tensors, err));
     CZ_TRY(cz_finish_sums(engine, CZ_BARRIER_OPEN_SUM, err));
-    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_sums; i++) {
+    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_gradients; i++) {
         if (cz_is_flat_used(engine, i))
-            CZ_TRY(keep_only_share(engine, i, err));
+            CZ_TRY(keep_only_shard(engine, i, err));
     }
     for (size_t i = 0; i < n_tensors; i++)
         parts[i] = part_of(engine, i);

@@ -69,23 +69,23 @@ static cz_status gather(cz_engine *engine, const cz_gathering *gathering, cz_err
     cz_stream *stream = engine->streams.comm;
     if (engine->plan.n_ranks > 1)
         return engine->collectives.all_gather(engine->collectives.context, gathering, stream, err);
-    return device->copy(device->context, gathering->whole, gathering->share,
-                        gathering->share_nbytes, CZ_HOST_TO_DEVICE, stream, err);
+    return device->copy(device->context, gathering->whole, gathering->shard,
+                        gathering->shard_nbytes, CZ_HOST_TO_DEVICE, stream, err);
 }
 
 static cz_status serve_gather(cz_engine *engine, size_t unit, bool wanted, bool all_want,
                               cz_error *err)
 {
     for (size_t i = cz_flat_index(unit, false); i <= cz_flat_index(unit, true); i++) {
-        const cz_buffer *share = &engine->flats[i].weights.buffer;
+        const cz_buffer *shard = &engine->flats[i].weights.buffer;
         const cz_gathering gathering = {
-            .share = share->data,
+            .shard = shard->data,
             .whole = wanted ? cz_gathered_flat(engine, i) : NULL,
-            .share_nbytes = share->nbytes,
-            .share_on_host = engine->plan.offloads_weights,
+            .shard_nbytes = shard->nbytes,
+            .shard_on_host = engine->plan.offloads_weights,
             .all_want = all_want,
         };
-        if (share->nbytes > 0)
+        if (shard->nbytes > 0)
             CZ_TRY(gather(engine, &gathering, err));
     }
     return wanted ? note_arrival(engine, unit, err) : CZ_OK;
@@ -110,9 +110,9 @@ static cz_status serve_reduce(cz_engine *engine, size_t unit, bool wanted, cz_er
     const cz_reduction reduction = {
         .whole = slot,
         .whole_dtype = engine->plan.weight_dtype,
-        .share = offloads ? engine->offload.receive_buffer.data : flat->sum.buffer.data,
-        .share_dtype = flat->sum.dtype,
-        .share_numel = cz_range_numel(flat->sum.range),
+        .shard = offloads ? engine->offload.receive_buffer.data : flat->sum.buffer.data,
+        .shard_dtype = flat->sum.dtype,
+        .shard_numel = cz_range_numel(flat->sum.range),
         .add = add && !offloads,
     };
     if (wanted)
@@ -120,7 +120,7 @@ static cz_status serve_reduce(cz_engine *engine, size_t unit, bool wanted, cz_er
     CZ_TRY(cz_reduce_scatter(engine, &reduction, err));
     if (wanted)
         CZ_TRY(cz_pool_give(&engine->gradient_pool, slot, streams->comm, err));
-    const cz_download download = {index, reduction.share, reduction.share_dtype, add, false};
+    const cz_download download = {index, reduction.shard, reduction.shard_dtype, add, false};
     return offloads ? cz_offload_start(engine, &download, streams->comm, err) : CZ_OK;
 }
 
@@ -129,14 +129,14 @@ static cz_status serve_read(cz_engine *engine, const cz_request *request, size_t
 {
     const size_t flat = request->index;
     const cz_dtype dtype = cz_exact_dtype(engine, engine->plan.flats[flat].frozen);
-    const cz_range mine = cz_overlap(request->range, cz_owned_share(engine, flat));
+    const cz_range mine = cz_overlap(request->range, cz_owned_shard(engine, flat));
     cz_status status = CZ_OK;
     if (cz_range_numel(mine) > 0)
         status = cz_read_exact(engine, flat, request->role, mine, engine->chunks[0], err);
     CZ_TRY(cz_stop_together(engine, status));
 
     for (size_t owner = 0; owner < engine->plan.n_ranks; owner++) {
-        const cz_range part = cz_overlap(request->range, cz_plan_share(&engine->plan, flat, owner));
+        const cz_range part = cz_overlap(request->range, cz_plan_shard(&engine->plan, flat, owner));
         if (cz_range_numel(part) == 0)
             continue;
         void *into = reader == engine->rank
@@ -181,7 +181,7 @@ static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
     if (request->kind == CZ_REQUEST_READ)
         return serve_read(engine, request, rank, dst, err);
     if (request->kind == CZ_REQUEST_WAIT || request->kind == CZ_REQUEST_NOTHING ||
-        rank / engine->plan.n_ranks != engine->plan.stage || was_served(engine, rank))
+        rank / engine->plan.n_ranks != engine->plan.pipeline_stage || was_served(engine, rank))
         return CZ_OK;
     if (request->kind == CZ_REQUEST_GATHER)
         return serve_gather(engine, request->index, wanted, do_all_ask(engine, request), err);
@@ -290,13 +290,13 @@ cz_status cz_engine_abort(cz_engine *engine, cz_status status, cz_error *err)
 cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
                                cz_error *err)
 {
-    const cz_range share = cz_engine_share(engine, flat);
-    if (cz_range_numel(share) == 0 || engine->plan.n_ranks == 1)
+    const cz_range shard = cz_engine_shard(engine, flat);
+    if (cz_range_numel(shard) == 0 || engine->plan.n_ranks == 1)
         return CZ_OK;
     const cz_gathering gathering = {
-        .share = cz_shard_buffer_at(whole, share.begin),
+        .shard = cz_shard_buffer_at(whole, shard.begin),
         .whole = whole->buffer.data,
-        .share_nbytes = cz_range_numel(share) * cz_dtype_nbytes(whole->dtype),
+        .shard_nbytes = cz_range_numel(shard) * cz_dtype_nbytes(whole->dtype),
         .all_want = true,
     };
     return gather(engine, &gathering, err);
@@ -311,7 +311,7 @@ cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err)
 cz_status cz_reduce_scatter(cz_engine *engine, const cz_reduction *reduction, cz_error *err)
 {
     const cz_collectives *collectives = &engine->collectives;
-    if (reduction->share_numel == 0)
+    if (reduction->shard_numel == 0)
         return CZ_OK;
     return collectives->reduce_scatter(collectives->context, reduction, engine->streams.comm, err);
 }

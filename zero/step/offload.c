@@ -52,7 +52,7 @@ static cz_range piece_range(const cz_engine *engine, size_t piece)
     const cz_download *download = &engine->offload.download;
     const size_t numel = engine->plan.chunk_nbytes / cz_dtype_nbytes(download->dtype);
     return cz_overlap((cz_range){piece * numel, (piece + 1) * numel},
-                      (cz_range){0, engine->plan.flats[download->flat].share_numel});
+                      (cz_range){0, engine->plan.flats[download->flat].shard_numel});
 }
 
 static cz_status request_piece(cz_engine *engine, size_t piece, cz_error *err)

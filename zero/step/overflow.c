@@ -59,7 +59,7 @@ static size_t find_summed(const cz_engine *engine)
     const double *sum = engine->sums_of_squares;
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
         const cz_place *place = &engine->plan.places[i];
-        const cz_range mine = cz_overlap(place->range, cz_owned_share(engine, place->flat));
+        const cz_range mine = cz_overlap(place->range, cz_owned_shard(engine, place->flat));
         if (engine->used[i] && cz_range_numel(mine) > 0 && !isfinite(*sum++))
             return i;
     }

@@ -152,8 +152,8 @@ static cz_status begin(schedule *s, const cz_pipeline_pass *given, cz_error *err
     CZ_TRY(cz_sized_read(&s->pass, given, "cz_pipeline_pass", err));
     if (!s->pass.forward)
         return cz_fail(err, CZ_ERR_ARGUMENT, "a cz_pipeline_pass needs its forward; set it");
-    const size_t first = s->pass.backward ? engine->plan.first_training_stage : SIZE_MAX;
-    s->stage = engine->plan.stage;
+    const size_t first = s->pass.backward ? engine->plan.first_trainable_pipeline_stage : SIZE_MAX;
+    s->stage = engine->plan.pipeline_stage;
     s->n_later_stages = cz_comm_n_stages(engine->comm) - 1 - s->stage;
     s->goes_back = first <= s->stage;
     s->hands_back = first < s->stage;

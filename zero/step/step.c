@@ -61,7 +61,7 @@ static size_t list_segments(cz_engine *engine, const cz_update_numbers *pass)
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
         const cz_place *place = &engine->plan.places[i];
         const cz_range range = cz_overlap(place->range, pass ? cz_updated_range(engine, place->flat)
-                                                             : cz_owned_share(engine, place->flat));
+                                                             : cz_owned_shard(engine, place->flat));
         const bool belongs = !pass || cz_share_a_pass(pass, numbers_for(engine, i));
         if (engine->used[i] && belongs && cz_range_numel(range) > 0)
             engine->segments[n_segments++] = make_segment(engine, i, range);

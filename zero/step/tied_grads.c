@@ -39,7 +39,7 @@ cz_status cz_sum_shared(cz_engine *engine, cz_error *err)
         const cz_stage_set stages = cz_unit_stages(engine->params, i / CZ_FLATS_PER_UNIT);
         const cz_flat_state *flat = &engine->flats[i];
         const cz_range range = cz_updated_range(engine, i);
-        if (engine->plan.shards_sums && !flat->has_sum)
+        if (engine->plan.shards_gradients && !flat->has_sum)
             CZ_TRY(cz_shard_buffer_zero(&flat->sum, range, err));
         for (size_t begin = range.begin; begin < range.end; begin += PIECE_NUMEL) {
             const cz_range piece = {begin, cz_min(begin + PIECE_NUMEL, range.end)};

@@ -16,8 +16,8 @@ typedef struct cz_manifest_flat {
     cz_shard_kind kind;
     size_t unit;
     size_t stage;
-    size_t share_numel;
-    size_t share_offset; /* Where a rank's share starts in its datasets. */
+    size_t shard_numel;
+    size_t shard_offset; /* Where a rank's share starts in its datasets. */
 } cz_manifest_flat;
 
 typedef struct cz_manifest_tensor {

@@ -174,9 +174,9 @@ static cz_manifest_flat read_flat(reader *r, const cz_manifest *manifest, const 
     flat.stage = get_count(r, json, "pipeline_stage", manifest->n_stages - 1);
     const size_t numel = cz_stage_layout(manifest, flat.kind, flat.stage)->numel;
     flat.unit = get_count(r, json, "unit", SIZE_MAX);
-    flat.share_offset = get_count(r, json, "share_offset", numel);
-    flat.share_numel = get_count(r, json, "share_numel", numel - flat.share_offset);
-    require(r, flat.share_numel <= SIZE_MAX / manifest->n_ranks, "share_numel");
+    flat.shard_offset = get_count(r, json, "share_offset", numel);
+    flat.shard_numel = get_count(r, json, "share_numel", numel - flat.shard_offset);
+    require(r, flat.shard_numel <= SIZE_MAX / manifest->n_ranks, "share_numel");
     return flat;
 }
 
@@ -257,7 +257,7 @@ static cz_status read_tensors(reader *r, cz_manifest *manifest)
     for (size_t i = 0; i < manifest->n_tensors; i++) {
         const cz_manifest_tensor *tensor = &manifest->tensors[i];
         const size_t flat_numel =
-            manifest->flats[tensor->flat].share_numel * cz_stage_n_ranks(manifest);
+            manifest->flats[tensor->flat].shard_numel * cz_stage_n_ranks(manifest);
         const bool fits = cz_shape_is_valid(&tensor->shape) &&
                           tensor->offset + cz_shape_numel(&tensor->shape) <= flat_numel;
         require(r, fits, tensor->name);

@@ -179,8 +179,8 @@ static void put_flats(writer *w, const cz_manifest *manifest)
         put_count(w, "unit", flat->unit);
         put_count(w, "pipeline_stage", flat->stage);
         put_text(w, "shards", cz_shard_kind_name(flat->kind));
-        put_count(w, "share_numel", flat->share_numel);
-        put_count(w, "share_offset", flat->share_offset);
+        put_count(w, "share_numel", flat->shard_numel);
+        put_count(w, "share_offset", flat->shard_offset);
         open_member(w, "tensors", '{');
         for (; tensor < end && tensor->flat == i; tensor++)
             put_count(w, tensor->name, tensor->offset);

@@ -47,10 +47,10 @@ static cz_status read_parameter(reader *r, const cz_entry *entry, size_t begin, 
     const size_t first_rank = flat->stage * cz_stage_n_ranks(&r->manifest);
     for (size_t done = 0, count = 0; done < numel; done += count) {
         const size_t position = tensor->offset + begin + done;
-        const size_t in_share = position % flat->share_numel;
-        count = cz_min(flat->share_numel - in_share, numel - done);
-        CZ_TRY(select_shard(r, flat->kind, first_rank + position / flat->share_numel, err));
-        CZ_TRY(cz_shard_read(r->shards[flat->kind], entry->role, flat->share_offset + in_share,
+        const size_t in_shard = position % flat->shard_numel;
+        count = cz_min(flat->shard_numel - in_shard, numel - done);
+        CZ_TRY(select_shard(r, flat->kind, first_rank + position / flat->shard_numel, err));
+        CZ_TRY(cz_shard_read(r->shards[flat->kind], entry->role, flat->shard_offset + in_shard,
                              count, cz_element(dst, entry->dtype, done), err));
     }
     return CZ_OK;
@@ -73,7 +73,7 @@ static cz_status walk_shard(const reader *r, cz_shard_kind kind, size_t rank, cz
 {
     const cz_manifest *manifest = &r->manifest;
     const cz_shard_layout *layout = cz_rank_layout(manifest, kind, rank);
-    const size_t share = rank % cz_stage_n_ranks(manifest);
+    const size_t shard = rank % cz_stage_n_ranks(manifest);
     if (layout->numel == 0 || role >= cz_shard_n_datasets(layout))
         return CZ_OK;
     for (size_t i = 0; i < manifest->n_tensors; i++) {
@@ -81,9 +81,9 @@ static cz_status walk_shard(const reader *r, cz_shard_kind kind, size_t rank, cz
         const cz_manifest_flat *flat = &manifest->flats[tensor->flat];
         if (flat->kind != kind || flat->stage != rank / cz_stage_n_ranks(manifest))
             continue;
-        const size_t begin = cz_max(tensor->offset, share * flat->share_numel);
+        const size_t begin = cz_max(tensor->offset, shard * flat->shard_numel);
         const size_t end = cz_min(tensor->offset + cz_shape_numel(&tensor->shape),
-                                  (share + 1) * flat->share_numel);
+                                  (shard + 1) * flat->shard_numel);
         if (begin < end)
             CZ_TRY(visitor->visit(visitor->state, cz_table_find(r->table, tensor->name, role),
                                   begin - tensor->offset, end - begin, err));

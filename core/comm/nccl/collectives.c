@@ -93,8 +93,8 @@ static cz_status gather_range(nccl_link *link, const cz_gathering *gathering, si
                               size_t nbytes, char *dst, cz_stream *stream, cz_error *err)
 {
     const cz_device *device = link->device;
-    const char *src = (const char *)gathering->share + begin;
-    if (gathering->share_on_host) {
+    const char *src = (const char *)gathering->shard + begin;
+    if (gathering->shard_on_host) {
         char *own = dst + link->rank * nbytes;
         CZ_TRY(device->copy(device->context, own, src, nbytes, CZ_HOST_TO_DEVICE, stream, err));
         src = own;
@@ -109,20 +109,20 @@ static cz_status all_gather(void *context, const cz_gathering *gathering, cz_str
 {
     nccl_link *link = context;
     const cz_device *device = link->device;
-    const size_t share_nbytes = gathering->share_nbytes;
+    const size_t shard_nbytes = gathering->shard_nbytes;
     char *whole = gathering->whole;
     CZ_TRY(cz_cuda_check_alive(device, err));
-    if (gathering->all_want && share_nbytes > 0)
-        return gather_range(link, gathering, 0, share_nbytes, whole, stream, err);
+    if (gathering->all_want && shard_nbytes > 0)
+        return gather_range(link, gathering, 0, shard_nbytes, whole, stream, err);
 
     /* A rank with no `whole` has only the scratch to receive in, and all must count alike. */
     char *pieces = link->scratch.data;
-    for (size_t begin = 0; begin < share_nbytes; begin += link->piece_nbytes) {
-        const size_t nbytes = cz_min(link->piece_nbytes, share_nbytes - begin);
+    for (size_t begin = 0; begin < shard_nbytes; begin += link->piece_nbytes) {
+        const size_t nbytes = cz_min(link->piece_nbytes, shard_nbytes - begin);
         CZ_TRY(gather_range(link, gathering, begin, nbytes, pieces, stream, err));
         for (size_t rank = 0; whole && rank < link->n_ranks; rank++) {
-            char *part = whole + rank * share_nbytes;
-            if (part != gathering->share)
+            char *part = whole + rank * shard_nbytes;
+            if (part != gathering->shard)
                 CZ_TRY(device->copy(device->context, part + begin, pieces + rank * nbytes, nbytes,
                                     CZ_DEVICE_TO_DEVICE, stream, err));
         }
@@ -145,7 +145,7 @@ static cz_status stage_terms(nccl_link *link, const cz_reduction *reduction, siz
         .src_dtype = reduction->whole_dtype,
         .n_rows = link->n_ranks,
         .row_numel = numel,
-        .src_stride = reduction->share_numel,
+        .src_stride = reduction->shard_numel,
     };
     return cz_cuda_convert(device, &widening, stream, err);
 }
@@ -160,8 +160,8 @@ static cz_status reduce_piece(nccl_link *link, const cz_reduction *reduction, si
                                                   link->comm, cz_cuda_stream(stream));
     CZ_TRY(check(link, result, "a reduce-scatter", err));
     const cz_cuda_conversion rounding = {
-        .dst = cz_element(reduction->share, reduction->share_dtype, begin),
-        .dst_dtype = reduction->share_dtype,
+        .dst = cz_element(reduction->shard, reduction->shard_dtype, begin),
+        .dst_dtype = reduction->shard_dtype,
         .src = sums,
         .src_dtype = CZ_FP32,
         .n_rows = 1,
@@ -178,8 +178,8 @@ static cz_status reduce_scatter(void *context, const cz_reduction *reduction, cz
     nccl_link *link = context;
     const size_t piece_numel = link->piece_nbytes / sizeof(float);
     CZ_TRY(cz_cuda_check_alive(link->device, err));
-    for (size_t begin = 0; begin < reduction->share_numel; begin += piece_numel) {
-        const size_t numel = cz_min(piece_numel, reduction->share_numel - begin);
+    for (size_t begin = 0; begin < reduction->shard_numel; begin += piece_numel) {
+        const size_t numel = cz_min(piece_numel, reduction->shard_numel - begin);
         CZ_TRY(reduce_piece(link, reduction, begin, numel, stream, err));
     }
     return CZ_OK;
@@ -207,11 +207,11 @@ static cz_status warm_up(nccl_link *link, cz_error *err)
     const cz_device *device = link->device;
     const size_t numel = cz_min(link->piece_nbytes / sizeof(float), WARM_UP_NUMEL);
     float *whole = link->scratch.data;
-    float *share = whole + link->rank * numel;
-    const cz_gathering gathering = {share, whole, numel * sizeof(float), .all_want = true};
-    CZ_TRY(device->zero(device->context, share, gathering.share_nbytes, device->stream, err));
+    float *shard = whole + link->rank * numel;
+    const cz_gathering gathering = {shard, whole, numel * sizeof(float), .all_want = true};
+    CZ_TRY(device->zero(device->context, shard, gathering.shard_nbytes, device->stream, err));
     CZ_TRY(all_gather(link, &gathering, device->stream, err));
-    const ncclResult_t result = ncclReduceScatter(whole, share, numel, ncclFloat32, ncclSum,
+    const ncclResult_t result = ncclReduceScatter(whole, shard, numel, ncclFloat32, ncclSum,
                                                   link->comm, cz_cuda_stream(device->stream));
     CZ_TRY(check(link, result, "a reduce-scatter", err));
     return device->finish_stream(device->context, device->stream, err);

@@ -16,9 +16,9 @@ typedef struct trial {
     uint64_t seed;
     test_rng rng; /* This rank's own choices. */
     bool is_long; /* The span is longer than the scratch. */
-    size_t share_numel;
+    size_t shard_numel;
     twin whole;
-    twin share;
+    twin shard;
 } trial;
 
 typedef cz_status trial_body(trial *t, cz_error *err);
@@ -43,18 +43,18 @@ static cz_status meet(const trial *t, cz_status status, cz_error *err)
     return cz_comm_agree(t->comm, status, err);
 }
 
-static cz_status draw_arrays(trial *t, cz_dtype whole_dtype, cz_dtype share_dtype, cz_error *err)
+static cz_status draw_arrays(trial *t, cz_dtype whole_dtype, cz_dtype shard_dtype, cz_error *err)
 {
-    const size_t whole_numel = t->gpu->n_ranks * t->share_numel;
+    const size_t whole_numel = t->gpu->n_ranks * t->shard_numel;
     cz_status status = draw_array(t, whole_dtype, whole_numel, &t->whole, err);
     if (status == CZ_OK)
-        status = draw_array(t, share_dtype, t->share_numel, &t->share, err);
+        status = draw_array(t, shard_dtype, t->shard_numel, &t->shard, err);
     return meet(t, status, err);
 }
 
 static void *own_part(const trial *t, void *whole)
 {
-    return cz_element(whole, t->whole.dtype, cz_comm_rank(t->comm) * t->share_numel);
+    return cz_element(whole, t->whole.dtype, cz_comm_rank(t->comm) * t->shard_numel);
 }
 
 static cz_status try_gathering(trial *t, cz_error *err)
@@ -63,17 +63,17 @@ static cz_status try_gathering(trial *t, cz_error *err)
     const cz_collectives *tested = &t->gpu->collectives;
     const cz_dtype dtype = t->is_long ? CZ_FP32 : CZ_BF16;
     CZ_TRY(draw_arrays(t, dtype, dtype, err));
-    cz_gathering expected = {t->share.host, t->whole.host, t->share_numel * cz_dtype_nbytes(dtype),
+    cz_gathering expected = {t->shard.host, t->whole.host, t->shard_numel * cz_dtype_nbytes(dtype),
                              .all_want = t->seed % 2};
-    cz_gathering actual = {t->share.device, t->whole.device, expected.share_nbytes,
+    cz_gathering actual = {t->shard.device, t->whole.device, expected.shard_nbytes,
                            .all_want = expected.all_want};
     const size_t place = rng_below(&t->rng, 3);
     if (place == 0) {
-        expected.share = own_part(t, t->whole.host);
-        actual.share = own_part(t, t->whole.device);
+        expected.shard = own_part(t, t->whole.host);
+        actual.shard = own_part(t, t->whole.device);
     } else if (place == 1) {
-        actual.share = t->share.host;
-        actual.share_on_host = true;
+        actual.shard = t->shard.host;
+        actual.shard_on_host = true;
     }
     if (!expected.all_want && t->seed / 2 % (t->gpu->n_ranks + 1) == cz_comm_rank(t->comm))
         expected.whole = actual.whole = NULL;
@@ -86,14 +86,14 @@ static cz_status try_reduction(trial *t, cz_error *err)
     const cz_collectives host = cz_host_collectives(t->comm);
     const cz_collectives *tested = &t->gpu->collectives;
     CZ_TRY(draw_arrays(t, dtypes[t->seed % 3], dtypes[t->seed / 3 % 3], err));
-    cz_reduction expected = {t->whole.host,  t->whole.dtype, t->share.host,
-                             t->share.dtype, t->share_numel, .add = t->seed / 9 % 2};
+    cz_reduction expected = {t->whole.host,  t->whole.dtype, t->shard.host,
+                             t->shard.dtype, t->shard_numel, .add = t->seed / 9 % 2};
     cz_reduction actual = expected;
     actual.whole = t->whole.device;
-    actual.share = t->share.device;
-    if (t->whole.dtype == t->share.dtype && rng_chance(&t->rng, 0.6)) {
-        expected.share = own_part(t, t->whole.host);
-        actual.share = own_part(t, t->whole.device);
+    actual.shard = t->shard.device;
+    if (t->whole.dtype == t->shard.dtype && rng_chance(&t->rng, 0.6)) {
+        expected.shard = own_part(t, t->whole.host);
+        actual.shard = own_part(t, t->whole.device);
     }
     if (!t->is_long && rng_chance(&t->rng, 0.25))
         expected.whole = actual.whole = NULL;
@@ -106,9 +106,9 @@ static cz_status run_trial(cz_comm *comm, const cz_gpu *gpu, trial_body *body, u
 {
     const cz_device *device = gpu->device;
     trial t = {comm, gpu, seed, {cz_mix(seed, cz_comm_rank(comm)), 0}, .is_long = is_long};
-    t.share_numel = seed % 25 == 24 ? 0 : 1 + cz_mix(0, seed) % 10000;
+    t.shard_numel = seed % 25 == 24 ? 0 : 1 + cz_mix(0, seed) % 10000;
     if (is_long)
-        t.share_numel += CZ_COLLECTIVES_NBYTES / sizeof(float) / gpu->n_ranks;
+        t.shard_numel += CZ_COLLECTIVES_NBYTES / sizeof(float) / gpu->n_ranks;
 
     cz_status status = body(&t, err);
     if (status == CZ_OK)
@@ -116,11 +116,11 @@ static cz_status run_trial(cz_comm *comm, const cz_gpu *gpu, trial_body *body, u
     CZ_TRY_CLEANUP(meet(&t, status, err));
     status = twin_compare(&t.whole, "the whole", err);
     if (status == CZ_OK)
-        status = twin_compare(&t.share, "the share", err);
+        status = twin_compare(&t.shard, "the shard", err);
     status = meet(&t, status, err);
 
 cleanup:
-    twin_free(&t.share);
+    twin_free(&t.shard);
     twin_free(&t.whole);
     cz_error_prefix(status, err, "seed %" PRIu64 "%s", seed, is_long ? ", long" : "");
     return status;

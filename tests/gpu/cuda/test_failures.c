@@ -167,7 +167,7 @@ static cz_status reduce_and_wait(const cz_gpu *gpu, cz_buffer *flat, waiting how
 {
     const cz_device *device = gpu->device;
     const cz_collectives *collectives = &gpu->collectives;
-    const cz_reduction reduction = {.share = flat->data, .share_numel = NUMEL};
+    const cz_reduction reduction = {.shard = flat->data, .shard_numel = NUMEL};
     CZ_TRY(collectives->reduce_scatter(collectives->context, &reduction, device->stream, err));
     for (size_t i = 0; i < N_COPIES && how == IN_DOWNLOAD; i++)
         CZ_TRY(device->copy(device->context, host, flat->data, flat->nbytes, CZ_DEVICE_TO_HOST,

@@ -203,7 +203,7 @@ static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error 
     const size_t n_visits = list_visits(s, pl->step, worker, index % s->n_micro_batches, visits);
     for (size_t i = 0; worker < s->n_workers && i < n_visits; i++) {
         const bool trains = plan->flats[cz_flat_index(visits[i].unit, false)].n_tensors > 0;
-        if (stage_of_visit(pl->play->layout, visits[i]) == plan->stage &&
+        if (stage_of_visit(pl->play->layout, visits[i]) == plan->pipeline_stage &&
             is_backward == (trains && i >= n_visits / 2))
             CZ_TRY(play_visit(pl, visits[i], err));
     }

@@ -78,7 +78,7 @@ static cz_status tap_reduce(void *context, const cz_reduction *reduction, cz_str
                             cz_error *err)
 {
     tap *t = context;
-    t->nbytes += reduction->share_numel * cz_dtype_nbytes(reduction->whole_dtype);
+    t->nbytes += reduction->shard_numel * cz_dtype_nbytes(reduction->whole_dtype);
     return t->inner.reduce_scatter(t->inner.context, reduction, stream, err);
 }
 

@@ -42,23 +42,23 @@ static cz_status resume(cz_comm *comm, void *context, cz_error *err)
     return status;
 }
 
-static void each_rank_reads_about_its_share(void **state)
+static void each_rank_reads_about_its_shard(void **state)
 {
     (void)state;
     /* Three tensors with two moments each and a frozen one, of which a share starts or ends within
      * a MiB that is read whole for its checksum. */
-    const size_t share_nbytes = (3 * 3 + 1) * NUMEL * sizeof(float) / N_READERS;
+    const size_t shard_nbytes = (3 * 3 + 1) * NUMEL * sizeof(float) / N_READERS;
     for (size_t n_writers = 1; n_writers <= 5; n_writers += 4) {
         resuming r = {.dir = scratch_folder()};
         assert_ok(run_ranks((test_ranks){n_writers, 0}, save, (void *)r.dir, &err));
         assert_ok(run_ranks((test_ranks){N_READERS, 0}, resume, &r, &err));
         for (size_t rank = 0; rank < N_READERS; rank++)
-            assert_in_range(r.read_nbytes[rank], share_nbytes, share_nbytes * 3 / 2);
+            assert_in_range(r.read_nbytes[rank], shard_nbytes, shard_nbytes * 3 / 2);
     }
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_rank_reads_about_its_share)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_rank_reads_about_its_shard)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
