@@ -8,7 +8,7 @@
 #include "tests/support/support.h"
 #include "tests/support/tables.h"
 
-#define SHARE_NUMEL 333
+#define SHARD_NUMEL 333
 #define MOST_RANKS 7
 
 static void run_on_all_shapes(rank_body *body)
@@ -29,19 +29,19 @@ static float term(size_t rank, size_t index, cz_dtype dtype)
 static cz_status reduce_as(cz_comm *comm, cz_dtype dtype, cz_error *err)
 {
     const size_t rank = cz_comm_rank(comm);
-    float whole[MOST_RANKS * SHARE_NUMEL];
-    float shard[SHARE_NUMEL];
-    for (size_t i = 0; i < cz_comm_n_ranks(comm) * SHARE_NUMEL; i++)
+    float whole[MOST_RANKS * SHARD_NUMEL];
+    float shard[SHARD_NUMEL];
+    for (size_t i = 0; i < cz_comm_n_ranks(comm) * SHARD_NUMEL; i++)
         cz_convert(cz_element(whole, dtype, i), dtype, &(float){term(rank, i, dtype)}, CZ_FP32, 1);
-    cz_reduction reduction = {rank == 1 ? NULL : whole, dtype, shard, CZ_FP32, SHARE_NUMEL, false};
+    cz_reduction reduction = {rank == 1 ? NULL : whole, dtype, shard, CZ_FP32, SHARD_NUMEL, false};
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
     reduction.add = true;
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
 
-    for (size_t i = 0; i < SHARE_NUMEL; i++) {
+    for (size_t i = 0; i < SHARD_NUMEL; i++) {
         float sum = 0;
         for (size_t other = 0; other < cz_comm_n_ranks(comm); other++)
-            sum += term(other, rank * SHARE_NUMEL + i, dtype);
+            sum += term(other, rank * SHARD_NUMEL + i, dtype);
         EXPECT(shard[i] == 2 * sum);
     }
     return CZ_OK;
@@ -64,14 +64,14 @@ static cz_status gather_with_a_bystander(cz_comm *comm, void *context, cz_error 
 {
     (void)context;
     const size_t rank = cz_comm_rank(comm);
-    size_t shard[SHARE_NUMEL];
-    size_t whole[MOST_RANKS * SHARE_NUMEL];
-    for (size_t i = 0; i < SHARE_NUMEL; i++)
-        shard[i] = rank * SHARE_NUMEL + i;
+    size_t shard[SHARD_NUMEL];
+    size_t whole[MOST_RANKS * SHARD_NUMEL];
+    for (size_t i = 0; i < SHARD_NUMEL; i++)
+        shard[i] = rank * SHARD_NUMEL + i;
     const cz_gathering gathering = {
         .shard = shard, .whole = rank == 1 ? NULL : whole, .shard_nbytes = sizeof shard};
     CZ_TRY(cz_host_collectives(comm).all_gather(comm, &gathering, NULL, err));
-    for (size_t i = 0; rank != 1 && i < cz_comm_n_ranks(comm) * SHARE_NUMEL; i++)
+    for (size_t i = 0; rank != 1 && i < cz_comm_n_ranks(comm) * SHARD_NUMEL; i++)
         EXPECT(whole[i] == i);
     return CZ_OK;
 }

@@ -27,30 +27,10 @@ const char *cz_shard_kind_name(cz_shard_kind kind)
     return kind == CZ_SHARD_STATE ? "state" : "frozen";
 }
 
-size_t cz_shard_n_datasets(const cz_shard_layout *layout)
-{
-    return layout->kind == CZ_SHARD_STATE && !layout->lacks_moments ? CZ_N_ROLES : 1;
-}
-
-const char *cz_shard_dataset_name(cz_shard_kind kind, cz_role role)
-{
-    static const char *const state_names[CZ_N_ROLES] = {"master", "exp_avg", "exp_avg_sq"};
-    return kind == CZ_SHARD_STATE ? state_names[role] : "weight";
-}
-
-static size_t dataset_nbytes(const cz_shard_layout *layout)
-{
-    return layout->numel * cz_dtype_nbytes(layout->dtype);
-}
-
-size_t cz_shard_n_blocks(const cz_shard_layout *layout)
-{
-    return cz_divide_up(dataset_nbytes(layout), CZ_SHARD_BLOCK_NBYTES);
-}
-
 static size_t block_nbytes(const cz_shard_layout *layout, size_t block)
 {
-    return cz_min(CZ_SHARD_BLOCK_NBYTES, dataset_nbytes(layout) - block * CZ_SHARD_BLOCK_NBYTES);
+    return cz_min(CZ_SHARD_BLOCK_NBYTES,
+                  cz_shard_dataset_nbytes(layout) - block * CZ_SHARD_BLOCK_NBYTES);
 }
 
 static size_t block_offset(const cz_shard_layout *layout, cz_role role, size_t block)
