@@ -4,6 +4,34 @@
 
 #include "train/model/activations.h"
 
+static cz_status forward_units(const cz_model *model, cz_slot *slot, cz_error *err)
+{
+    for (size_t unit = model->n_earlier_units; unit < cz_end_unit(model); unit++)
+        CZ_TRY(cz_model_forward(model, unit, slot, err));
+    if (model->n_later_units > 0)
+        return CZ_OK;
+    return cz_staging_download_loss(&slot->staging, slot->loss, err);
+}
+
+cz_status cz_forward_pass(const cz_model *model, cz_slot *slot, const cz_batch *batch,
+                          cz_model_mode mode, double loss_factor, cz_error *err)
+{
+    slot->tokens.n_tokens = 0;
+    if (batch->n_targets == 0)
+        return CZ_OK;
+    CZ_TRY(cz_slot_load(model, slot, batch, mode, loss_factor, err));
+    return forward_units(model, slot, err);
+}
+
+cz_status cz_backward_pass(const cz_model *model, cz_slot *slot, cz_error *err)
+{
+    if (slot->tokens.n_tokens == 0)
+        return CZ_OK;
+    for (size_t unit = cz_end_unit(model); unit-- > model->n_earlier_units;)
+        CZ_TRY(cz_model_backward(model, unit, slot, err));
+    return CZ_OK;
+}
+
 static cz_status copy_stream(const cz_model *model, const cz_slot *slot, void *dst, const void *src,
                              cz_error *err)
 {
@@ -13,15 +41,15 @@ static cz_status copy_stream(const cz_model *model, const cz_slot *slot, void *d
                         device->stream, err);
 }
 
-static cz_status take_over(const cz_model *model, const cz_slot *slot, const cz_stage_call *call,
-                           void *dst, cz_error *err)
+static cz_status receive_input(const cz_model *model, const cz_slot *slot,
+                               const cz_stage_call *call, void *dst, cz_error *err)
 {
     assert(call->input_nbytes == cz_stream_nbytes(model->config, slot->tokens.n_tokens));
     return copy_stream(model, slot, dst, call->input, err);
 }
 
-static cz_status hand_over(const cz_model *model, const cz_slot *slot, const void *src,
-                           cz_stage_call *call, cz_error *err)
+static cz_status send_output(const cz_model *model, const cz_slot *slot, const void *src,
+                             cz_stage_call *call, cz_error *err)
 {
     call->output_nbytes = cz_stream_nbytes(model->config, slot->tokens.n_tokens);
     return copy_stream(model, slot, call->output, src, err);
@@ -38,12 +66,11 @@ cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch 
         return CZ_OK;
     CZ_TRY(cz_slot_load(model, slot, batch, mode, loss_factor, err));
     if (first > 0)
-        CZ_TRY(take_over(model, slot, call, cz_slot_value(slot, first, CZ_GRAPH_INPUT), err));
-    for (size_t unit = first; unit < end; unit++)
-        CZ_TRY(cz_model_forward(model, unit, slot, err));
+        CZ_TRY(receive_input(model, slot, call, cz_slot_value(slot, first, CZ_GRAPH_INPUT), err));
+    CZ_TRY(forward_units(model, slot, err));
     if (model->n_later_units == 0)
-        return cz_staging_download_loss(&slot->staging, slot->loss, err);
-    return hand_over(model, slot, cz_slot_value(slot, end - 1, CZ_GRAPH_OUTPUT), call, err);
+        return CZ_OK;
+    return send_output(model, slot, cz_slot_value(slot, end - 1, CZ_GRAPH_OUTPUT), call, err);
 }
 
 cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
@@ -54,10 +81,9 @@ cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call 
         return CZ_OK;
     void *gradient = cz_slot_grad(slot, CZ_GRAD_STREAM);
     if (call->input)
-        CZ_TRY(take_over(model, slot, call, gradient, err));
-    for (size_t unit = cz_end_unit(model); unit-- > first;)
-        CZ_TRY(cz_model_backward(model, unit, slot, err));
+        CZ_TRY(receive_input(model, slot, call, gradient, err));
+    CZ_TRY(cz_backward_pass(model, slot, err));
     if (!slot->layout.units[first].backward.has_grad[CZ_GRAPH_INPUT])
         return CZ_OK;
-    return hand_over(model, slot, gradient, call, err);
+    return send_output(model, slot, gradient, call, err);
 }

@@ -1,5 +1,4 @@
-/* One micro-batch through the units of a pipeline stage, which without a pipeline are all. These
- * are the two calls of a cz_pipeline_pass. A batch without targets does nothing. */
+/* The forward and the backward pass of one micro-batch. A batch without targets does nothing. */
 #ifndef CZ_TRAIN_MODEL_PASS_H
 #define CZ_TRAIN_MODEL_PASS_H
 
@@ -7,12 +6,17 @@
 
 #include "train/model/model.h"
 
-/* On the last stage its loss counts for cz_slot_take_loss(). */
+/* Through the whole model. The loss counts for cz_slot_take_loss(). */
+cz_status cz_forward_pass(const cz_model *model, cz_slot *slot, const cz_batch *batch,
+                          cz_model_mode mode, double loss_factor, cz_error *err);
+
+/* Gives the engine the gradients of `loss_factor` times the loss, and reduces them. */
+cz_status cz_backward_pass(const cz_model *model, cz_slot *slot, cz_error *err);
+
+/* The same through the units of one pipeline stage: the two calls of a cz_pipeline_pass. */
 cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch *batch,
                            cz_model_mode mode, double loss_factor, cz_stage_call *call,
                            cz_error *err);
-
-/* Gives the engine the gradients of `loss_factor` times the loss, and reduces them. */
 cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
                             cz_error *err);
 

@@ -139,9 +139,8 @@ void rig_destroy(rig *r)
 cz_status rig_pass(rig *r, const cz_batch *batch, cz_model_mode mode, double loss_factor,
                    cz_error *err)
 {
-    cz_stage_call call = {0};
-    CZ_TRY(cz_stage_forward(&r->model, r->slot, batch, mode, loss_factor, &call, err));
-    return mode == CZ_MODEL_TRAIN ? cz_stage_backward(&r->model, r->slot, &call, err) : CZ_OK;
+    CZ_TRY(cz_forward_pass(&r->model, r->slot, batch, mode, loss_factor, err));
+    return mode == CZ_MODEL_TRAIN ? cz_backward_pass(&r->model, r->slot, err) : CZ_OK;
 }
 
 double **rig_gradients(rig *r)
