@@ -1,4 +1,7 @@
-"""Hooks that stay with the model that the engine has."""
+"""Hooks that stay with the model that the engine has.
+
+A pickled model names czero._hooks.Hook, so this module and that class must keep their names.
+"""
 
 import functools
 from collections.abc import Callable

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from torch import nn
 
 import czero
 import training
+from czero import _hooks, _state
 from training import assert_close, assert_equal, build, start, token_loss, train, whole_state
 
 BF16 = {"bf16": {"enabled": True}}
@@ -132,6 +134,11 @@ def resume_python_objects(folder):
 
 def test_numpys_values_and_extra_state_survive_a_resume(ranks, tmp_path):
     ranks(2).run(resume_python_objects, tmp_path)
+
+
+def test_pickles_name_what_those_of_earlier_releases_name():
+    assert b"czero._state\n_numpy_value\n" in _state.dumps({"best": np.float32(0.5)})
+    assert b"czero._hooks\nHook\n" in pickle.dumps(_hooks.Hook(), protocol=2)
 
 
 def save(stage, folder):

@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._checkpointing import _deepspeed_state, _loading, _sentence_files, _state
+from czero import _state
+from czero._checkpointing import _deepspeed_state, _loading, _sentence_files
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._ffi._memory import DTYPES

@@ -1,4 +1,7 @@
-"""The Python objects of a checkpoint, in a form that loads without running the file's code."""
+"""The Python objects of a checkpoint, in a form that loads without running the file's code.
+
+Checkpoints name czero._state._numpy_value, so this module and that function must keep their names.
+"""
 
 # ruff: noqa: ANN401
 
@@ -14,7 +17,7 @@ import torch
 
 
 def _numpy_value(values: torch.Tensor, is_scalar: bool) -> Any:
-    """Files name this function. NumPy's own constructors could make objects of any bytes."""
+    """Rebuilds an array. NumPy's own constructors could make objects of any bytes."""
     return values.numpy()[()] if is_scalar else values.numpy()
 
 
