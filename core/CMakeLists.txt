@@ -14,6 +14,7 @@ target_sources(czero_objects PRIVATE
     lock.c
     memory.c
     name_map.c
+    quantities.c
     ram.c
     system.c
     text.c

@@ -1,5 +1,6 @@
 #include "core/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,6 +34,47 @@ void cz_error_prefix(cz_status status, cz_error *err, const char *format, ...)
     vsnprintf(prefix, sizeof prefix, format, args);
     va_end(args);
     cz_error_set(err, status, "%s: %s", prefix, err->message);
+}
+
+static const char *remedy_for(int code)
+{
+    switch (code) {
+    case ENOENT:
+    case ENOTDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+        return "check the path";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return "check its permissions, or choose another place";
+    case ENOSPC:
+    case EDQUOT:
+        return "free some space, or choose another disk";
+    case EFBIG:
+        return "raise the limit on file size (ulimit -f), or choose another disk";
+    case EMFILE:
+    case ENFILE:
+        return "raise the limit on open files (ulimit -n)";
+    case EEXIST:
+    case EISDIR:
+    case ENOTEMPTY:
+        return "move what is there away, or choose another name";
+    default:
+        return "check the disk and try again";
+    }
+}
+
+cz_status cz_errno_status(int code, const char *action, const char *path, cz_error *err)
+{
+    if (code == 0)
+        return CZ_OK;
+    if (code == ENOMEM)
+        return cz_fail(err, CZ_ERR_MEMORY, "cannot %s %s: out of memory; free some memory", action,
+                       path);
+    const cz_status status = code == ENOENT ? CZ_ERR_NOT_FOUND : CZ_ERR_IO;
+    return cz_fail(err, status, "cannot %s %s: %s; %s", action, path, strerror(code),
+                   remedy_for(code));
 }
 
 static size_t size_of(const void *sized)

@@ -27,6 +27,9 @@
 void cz_error_prefix(cz_status status, cz_error *err, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Turns an errno value into "cannot ACTION PATH: cause; remedy". CZ_OK for 0. */
+cz_status cz_errno_status(int code, const char *action, const char *path, cz_error *err);
+
 /* Copies a caller's sized struct over `dst`, which holds the defaults and its own size. `what`
  * names the struct's type in the error. */
 cz_status cz_sized_read(void *dst, const void *src, const char *what, cz_error *err);

@@ -19,47 +19,6 @@ struct cz_file {
     size_t nbytes;
 };
 
-static const char *remedy_for(int code)
-{
-    switch (code) {
-    case ENOENT:
-    case ENOTDIR:
-    case ELOOP:
-    case ENAMETOOLONG:
-        return "check the path";
-    case EACCES:
-    case EPERM:
-    case EROFS:
-        return "check its permissions, or choose another place";
-    case ENOSPC:
-    case EDQUOT:
-        return "free some space, or choose another disk";
-    case EFBIG:
-        return "raise the limit on file size (ulimit -f), or choose another disk";
-    case EMFILE:
-    case ENFILE:
-        return "raise the limit on open files (ulimit -n)";
-    case EEXIST:
-    case EISDIR:
-    case ENOTEMPTY:
-        return "move what is there away, or choose another name";
-    default:
-        return "check the disk and try again";
-    }
-}
-
-cz_status cz_errno_status(int code, const char *action, const char *path, cz_error *err)
-{
-    if (code == 0)
-        return CZ_OK;
-    if (code == ENOMEM)
-        return cz_fail(err, CZ_ERR_MEMORY, "cannot %s %s: out of memory; free some memory", action,
-                       path);
-    const cz_status status = code == ENOENT ? CZ_ERR_NOT_FOUND : CZ_ERR_IO;
-    return cz_fail(err, status, "cannot %s %s: %s; %s", action, path, strerror(code),
-                   remedy_for(code));
-}
-
 /* Opens `path`, or creates `draft_path` if that is not NULL. */
 static cz_status open_file(const cz_fs *fs, const char *path, const char *draft_path, cz_file **out,
                            cz_error *err)

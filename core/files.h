@@ -8,9 +8,6 @@
 
 typedef struct cz_file cz_file;
 
-/* Turns an errno value into "cannot ACTION PATH: cause; remedy". CZ_OK for 0. */
-cz_status cz_errno_status(int code, const char *action, const char *path, cz_error *err);
-
 /* Opens a regular file for reading. A folder is refused, and so is a pipe, which could block. */
 cz_status cz_file_open(const cz_fs *fs, const char *path, cz_file **out, cz_error *err);
 /* Creates a new file. It is a draft: closing it removes it, unless it was committed. */
@@ -21,10 +18,10 @@ cz_status cz_file_replace(const cz_fs *fs, const char *path, cz_file **out, cz_e
 cz_status cz_file_create_unnamed(const cz_fs *fs, const char *dir, cz_file **out, cz_error *err);
 
 /* Waits until what was written to a draft is on the disk. */
-cz_status
-cz_file_sync(cz_file *file,
-             cz_error *err); /* Removes what killed processes left in a folder under those temporary
-                              * names, as far as it can. Nothing else may be writing there. */
+cz_status cz_file_sync(cz_file *file, cz_error *err);
+
+/* Removes the drafts and unnamed files that killed processes left in a folder, as far as it can.
+ * Nothing else may be writing there. */
 void cz_remove_drafts(const cz_fs *fs, const char *dir);
 
 /* Keeps a draft; with `sync`, once it is on the disk. Only closing it is left. */

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/files.h"
 #include "core/memory.h"
+#include "core/text.h"
 
 cz_status cz_join(const char *dir, const char *name, char **out, cz_error *err)
 {

@@ -36,7 +36,7 @@ bool cz_is_same_file(const char *a, const char *b);
 bool cz_is_file(const cz_fs *fs, const char *path);
 bool cz_is_folder(const cz_fs *fs, const char *path);
 bool cz_holds_file(const cz_fs *fs, const char *dir, const char *name);
-/* Unlike those, these do not take a failing disk for a missing path. */
+/* Unlike the three above, these two do not take a failing disk for a missing path. */
 cz_status cz_path_exists(const cz_fs *fs, const char *path, bool *exists, cz_error *err);
 cz_status cz_name_exists(const cz_fs *fs, const char *dir, const char *name, bool *exists,
                          cz_error *err);

@@ -11,7 +11,7 @@
 #endif
 
 #include "core/numbers.h"
-#include "core/text.h"
+#include "core/quantities.h"
 
 #define ALIGNMENT_NBYTES 64
 #define HUGE_PAGE_NBYTES (2 * CZ_MIB)

@@ -1,8 +1,9 @@
-/* Strings: building, matching, and wording quantities for people. */
+/* Strings: building them, matching them, and listing names in a message. */
 #ifndef CZ_CORE_TEXT_H
 #define CZ_CORE_TEXT_H
 
 #include "core/error.h"
+#include "core/quantities.h"
 
 /* Leaves a new string in `*out`, to be freed by the caller, or NULL on failure. */
 cz_status cz_format(char **out, cz_error *err, const char *format, ...)
@@ -34,16 +35,6 @@ void cz_nearest_offer(cz_nearest *nearest, const char *candidate);
 
 /* The edits that turn one string into the other, ignoring case and bytes past the 255th. */
 size_t cz_edit_distance(const char *a, const char *b);
-
-/* A short text that is returned by value. Use its `.text` within the same expression. */
-typedef struct cz_label {
-    char text[32];
-} cz_label;
-
-cz_label cz_bytes_text(double nbytes);  /* "812 B", "1.5 MiB" */
-cz_label cz_count_text(uint64_t count); /* "81,912,576" */
-/* The shortest decimal that reads back as the same double, with a point in any locale. */
-cz_label cz_double_text(double value);
 
 /* Collects names for a message. Start it zeroed. */
 typedef struct cz_listing {

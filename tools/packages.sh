@@ -6,8 +6,8 @@ set -euo pipefail
 packages_for() {
     case $1 in
     build)
-        echo gcc g++ make cmake pkg-config ca-certificates libcjson-dev libhdf5-dev zlib1g-dev \
-            libopenmpi-dev openmpi-bin libdnnl-dev libpcre2-dev libutf8proc-dev \
+        echo gcc g++ make cmake pkg-config ca-certificates libcjson-dev libdeflate-dev libhdf5-dev \
+            zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev libpcre2-dev libutf8proc-dev \
             libcurl4-openssl-dev libssl-dev
         ;;
     test)

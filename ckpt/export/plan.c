@@ -12,7 +12,9 @@
 /* Python's readers refuse a whole file for one name that is not UTF-8. */
 static cz_status check_name(const cz_table *table, const cz_entry *entry, cz_error *err)
 {
-    if (cz_is_plain_text(entry->name, strlen(entry->name)))
+    bool is_valid;
+    CZ_TRY(cz_check_text(entry->name, strlen(entry->name), &is_valid, err));
+    if (is_valid)
         return CZ_OK;
     int n_ascii = 0;
     while ((unsigned char)entry->name[n_ascii] < 0x80)

@@ -1,7 +1,6 @@
 #include "ckpt/export/sink.h"
 
 #include <math.h>
-#include <zlib.h>
 
 #include "core/crc.h"
 #include "core/dtype.h"
@@ -56,11 +55,10 @@ static size_t convert(void *dst, cz_dtype to, const void *src, cz_dtype from, si
     return n_overflows;
 }
 
-/* The CRC of a whole is the sum of its pieces', each carried past the bytes that follow it. */
 static void add_to_crc(cz_out_tensor *tensor, size_t offset, const void *data, size_t nbytes)
 {
     const size_t following_nbytes = tensor->nbytes - offset - nbytes;
-    tensor->crc ^= (uint32_t)crc32_combine(cz_crc32(0, data, nbytes), 0, (z_off_t)following_nbytes);
+    tensor->crc ^= cz_crc32_part(cz_crc32(0, data, nbytes), following_nbytes);
 }
 
 /* Parks the file that was opened longest ago, if this one is not open yet. */

@@ -70,6 +70,32 @@ static void broken_utf16_is_refused(void **state)
     (void)state;
     assert_fails(decode(BYTES("\xff\xfez\0z"), NULL, &err), CZ_ERR_FORMAT, "a.txt", "UTF-16LE");
     assert_fails(decode(BYTES("\xfe\xff\xd8\x3d\0z"), NULL, &err), CZ_ERR_FORMAT, "UTF-16BE");
+    assert_fails(decode(BYTES("\xff\xfe\n\0z"), NULL, &err), CZ_ERR_FORMAT, "a.txt, line 2");
+}
+
+static void a_long_text_is_checked_to_its_end(void **state)
+{
+    (void)state;
+    char *text = scratch_alloc(30001, 1);
+    for (size_t i = 0; i < 30000; i += 3)
+        memcpy(text + i, "\u20ac", sizeof "\u20ac");
+    bool is_valid;
+    assert_ok(cz_check_text(text, 30000, &is_valid, &err));
+    assert_true(is_valid);
+    assert_ok(cz_check_text(text, 29999, &is_valid, &err));
+    assert_false(is_valid);
+}
+
+static void the_first_character_is_read_alone(void **state)
+{
+    (void)state;
+    uint32_t character;
+    assert_int_equal(cz_first_character("\u00e9\u00e8", &character), 2);
+    assert_int_equal(character, 0xe9);
+    assert_int_equal(cz_first_character("\u20ac\xff", &character), 3);
+    assert_int_equal(character, 0x20ac);
+    assert_int_equal(cz_first_character("\xe2\x82", &character), 0);
+    assert_int_equal(cz_first_character("\xf4\x90\x80\x80", &character), 0);
 }
 
 int main(void)
@@ -80,6 +106,8 @@ int main(void)
         cmocka_unit_test(utf8_is_checked_to_its_edges),
         cmocka_unit_test(an_error_names_the_line_whatever_ends_it),
         cmocka_unit_test(broken_utf16_is_refused),
+        cmocka_unit_test(a_long_text_is_checked_to_its_end),
+        cmocka_unit_test(the_first_character_is_read_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,7 +35,9 @@ static bool read_all(fuzz_input *input, const char *path, size_t piece_nbytes, c
         cJSON_Delete(row);
     }
     cz_data_close(reader);
-    fuzz_require(input->n_open == 0 && cz_is_plain_text(out->data, out->length));
+    bool is_text = false;
+    fuzz_require(cz_check_text(out->data, out->length, &is_text, NULL) == CZ_OK);
+    fuzz_require(input->n_open == 0 && is_text);
     return fuzz_succeeded(status, &err);
 }
 

@@ -131,8 +131,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
     cz_tokenizer *tokenizer;
     const cz_text text = find_part(repo.input, "text");
     const cz_status status = cz_tokenizer_open_on(&fs, &repo, CZ_NO_TOKEN, &tokenizer, &err);
-    if (status != CZ_ERR_NOT_FOUND && fuzz_succeeded(status, &err) && text.data &&
-        cz_is_plain_text(text.data, text.nbytes))
+    bool is_text = false;
+    fuzz_require(cz_check_text(text.data, text.nbytes, &is_text, NULL) == CZ_OK);
+    if (status != CZ_ERR_NOT_FOUND && fuzz_succeeded(status, &err) && text.data && is_text)
         check_text(tokenizer, text);
     cz_tokenizer_close(tokenizer);
     cz_names_clear(&repo.paths);

@@ -37,7 +37,7 @@ if(CZ_AARCH64_CC)
 endif()
 if(CZ_X86 AND CZ_AARCH64_QEMU AND IS_ABSOLUTE "${aarch64_libc}")
     set(sources
-        core/dtype.c core/error.c core/memory.c core/system.c core/text.c
+        core/dtype.c core/error.c core/memory.c core/quantities.c core/system.c core/text.c
         optim/cpu/kernels.c optim/cpu/neon.c optim/cpu/scalar.c tests/optim/compare_kernels.c)
     get_directory_property(options COMPILE_OPTIONS)
     list(FILTER options EXCLUDE REGEX sanitize)

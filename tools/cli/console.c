@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "core/encoding.h"
 #include "core/numbers.h"
 #include "core/system.h"
 #include "core/text.h"
@@ -37,26 +38,19 @@ __attribute__((format(printf, 2, 3))) static void add(line *l, const char *forma
 }
 
 /* The length of the UTF-8 character at `bytes`, or 0 if it is broken or would steer a terminal. */
-static size_t printable_nbytes(const unsigned char *bytes)
+static size_t printable_nbytes(const char *bytes)
 {
-    const unsigned lead = bytes[0];
-    if (lead < 0x80)
-        return lead >= ' ' && lead != 0x7f;
-    const size_t nbytes = lead < 0xc2 || lead > 0xf4 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    uint32_t code = lead & (0x7fU >> nbytes);
-    for (size_t i = 1; i < nbytes; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3fU);
-    }
+    uint32_t code;
+    const size_t nbytes = cz_first_character(bytes, &code);
+    const bool is_control = code < ' ' || (code >= 0x7f && code < 0xa0);
     const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return code < 0xa0 || reorders ? 0 : nbytes;
+    return is_control || reorders ? 0 : nbytes;
 }
 
 static void add_harmless(line *l, const char *text, size_t nbytes)
 {
     for (size_t i = 0; i < nbytes;) {
-        const size_t length = printable_nbytes((const unsigned char *)text + i);
+        const size_t length = printable_nbytes(text + i);
         if (length > 0)
             add(l, "%.*s", (int)length, text + i);
         else if (text[i] == '\n' || text[i] == '\t')

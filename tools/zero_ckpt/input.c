@@ -1,6 +1,7 @@
 #include "tools/zero_ckpt/input.h"
 
 #include "ckpt/hf/open.h"
+#include "core/encoding.h"
 #include "tools/cli/console.h"
 
 #define REPLACEMENT_CHARACTER 0xfffdU
@@ -41,23 +42,12 @@ bool cz_ckpt_input_has_moments(const cz_ckpt_input *input)
     return false;
 }
 
-static unsigned next_character(const unsigned char **cursor)
+static uint32_t next_character(const char **cursor)
 {
-    static const unsigned least[] = {0, 0x80, 0x800, 0x10000};
-    const unsigned lead = *(*cursor)++;
-    if (lead < 0x80)
-        return lead;
-    if (lead < 0xc0 || lead > 0xf4)
-        return REPLACEMENT_CHARACTER;
-    const size_t n_more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-    unsigned code = lead & (0x3fU >> n_more);
-    for (size_t i = 0; i < n_more; i++) {
-        if ((**cursor & 0xc0) != 0x80)
-            return REPLACEMENT_CHARACTER;
-        code = code << 6 | (*(*cursor)++ & 0x3fU);
-    }
-    const bool is_valid = code >= least[n_more] && code <= 0x10ffff && code >> 11 != 0xd800 >> 11;
-    return is_valid ? code : REPLACEMENT_CHARACTER;
+    uint32_t code;
+    const size_t nbytes = cz_first_character(*cursor, &code);
+    *cursor += nbytes > 0 ? nbytes : 1;
+    return nbytes > 0 ? code : REPLACEMENT_CHARACTER;
 }
 
 void cz_print_json_text(const char *text)
@@ -67,8 +57,8 @@ void cz_print_json_text(const char *text)
         return;
     }
     putchar('"');
-    for (const unsigned char *cursor = (const unsigned char *)text; *cursor;) {
-        const unsigned code = next_character(&cursor);
+    for (const char *cursor = text; *cursor;) {
+        const uint32_t code = next_character(&cursor);
         if (code == '"' || code == '\\')
             printf("\\%c", (int)code);
         else if (code >= ' ' && code < 0x7f)

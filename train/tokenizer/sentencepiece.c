@@ -136,7 +136,9 @@ static cz_status read_piece(model *m, cz_text message, cz_vocabulary *vocabulary
         else if (f.number == PIECE_TYPE)
             p.type = f.value;
     }
-    if (text.nbytes == 0 || !cz_is_plain_text(text.data, text.nbytes) || isnan(p.score) ||
+    bool is_text;
+    CZ_TRY(cz_check_text(text.data, text.nbytes, &is_text, err));
+    if (text.nbytes == 0 || !is_text || isnan(p.score) ||
         cz_vocabulary_find(vocabulary, text.data, text.nbytes) != CZ_NO_TOKEN)
         return damaged(err);
     if (text.nbytes > MAX_PIECE_NBYTES)

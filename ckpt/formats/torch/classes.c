@@ -125,7 +125,11 @@ cz_status cz_class_new(cz_arena *arena, const char *module, size_t module_length
                        size_t name_length, cz_value **out, cz_error *err)
 {
     CZ_TRY(check_name_length(module_length + 1 + name_length, err));
-    if (!cz_is_plain_text(module, module_length) || !cz_is_plain_text(name, name_length))
+    bool module_is_text;
+    bool name_is_text;
+    CZ_TRY(cz_check_text(module, module_length, &module_is_text, err));
+    CZ_TRY(cz_check_text(name, name_length, &name_is_text, err));
+    if (!module_is_text || !name_is_text)
         return cz_fail(err, CZ_ERR_FORMAT, "the name of a class is no text");
     rename_module(&module, &module_length);
     CZ_TRY(cz_node_new(arena, CZ_NODE_CLASS, out, err));

@@ -37,7 +37,9 @@ cz_status cz_node_new_text(cz_arena *arena, const char *text, size_t length, cz_
                            cz_error *err)
 {
     CZ_TRY(cz_node_new(arena, CZ_VALUE_TEXT, out, err));
-    if (!cz_is_plain_text(text, length))
+    bool is_valid;
+    CZ_TRY(cz_check_text(text, length, &is_valid, err));
+    if (!is_valid)
         return CZ_OK;
     (*out)->count = (uint32_t)length;
     (*out)->text = cz_arena_text(arena, text, length, err);

@@ -12,6 +12,7 @@ _PACKAGES = {
     "libcjson": "libcjson1",
     "libcrypto": "libssl-dev",
     "libcurl": "libcurl4",
+    "libdeflate": "libdeflate0",
     "libdnnl": "libdnnl-dev",
     "libgomp": "libgomp1",
     "libhdf5_serial": "libhdf5-dev",

@@ -6,8 +6,6 @@
 #include "core/memory.h"
 #include "train/data/formats/foreign.h"
 
-#define MAX_CHARACTER_NBYTES 4
-
 static cz_status read_raw(cz_text_stream *stream, size_t nbytes, cz_error *err)
 {
     if (stream->raw_has_ended || stream->raw.length >= nbytes)
@@ -55,11 +53,11 @@ static void unify_line_ends(cz_text_stream *stream, size_t from)
 static cz_status refuse_encoding(const cz_text_stream *stream, cz_error *err)
 {
     const size_t line = cz_text_stream_line_at(stream, stream->n_ahead);
-    if (stream->wide_encoding)
+    if (strcmp(stream->encoding, CZ_UTF8) != 0)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s, line %zu: the file starts as %s text but does not go on as that; save "
                        "it as UTF-8",
-                       stream->path, line, stream->wide_encoding);
+                       stream->path, line, stream->encoding);
     const unsigned char byte = (unsigned char)stream->raw.data[0];
     return cz_fail(err, CZ_ERR_FORMAT,
                    "%s, line %zu: byte 0x%02x is not UTF-8 text, and the file does not say which "
@@ -81,13 +79,7 @@ static cz_status read_piece(cz_text_stream *stream, cz_error *err)
 
     const size_t nbytes = cz_min(raw->length, stream->piece_nbytes);
     size_t used_nbytes;
-    if (stream->wide_encoding) {
-        CZ_TRY(
-            cz_append_as_utf8(window, stream->wide_encoding, raw->data, nbytes, &used_nbytes, err));
-    } else {
-        used_nbytes = cz_plain_text_nbytes(raw->data, nbytes);
-        CZ_TRY(cz_string_append(window, raw->data, used_nbytes, err));
-    }
+    CZ_TRY(cz_append_as_utf8(window, stream->encoding, raw->data, nbytes, &used_nbytes, err));
     const size_t length = stream->n_ahead + strlen(window->data + stream->n_ahead);
     const bool has_nul = length < window->length;
     window->length = length;
@@ -109,11 +101,11 @@ cz_status cz_text_stream_open(cz_text_stream *stream, const cz_fs *fs, const cha
     *stream = (cz_text_stream){.path = path,
                                .at = "",
                                .line = 1,
-                               .piece_nbytes = cz_max(piece_nbytes, MAX_CHARACTER_NBYTES)};
+                               .piece_nbytes = cz_max(piece_nbytes, CZ_MAX_CHARACTER_NBYTES)};
     CZ_TRY(cz_bytes_open(fs, path, stream->piece_nbytes, &stream->bytes, err));
     CZ_TRY(read_raw(stream, CZ_FOREIGN_HEAD_NBYTES, err));
     CZ_TRY(cz_refuse_foreign(path, &stream->raw, err));
-    stream->wide_encoding = cz_wide_encoding(stream->raw.data, stream->raw.length);
+    stream->encoding = cz_encoding_of(stream->raw.data, stream->raw.length);
     CZ_TRY(cz_text_stream_look(stream, 1, err));
     if (cz_starts_with(stream->at, CZ_BYTE_ORDER_MARK))
         cz_text_stream_take(stream, strlen(CZ_BYTE_ORDER_MARK));

@@ -19,7 +19,7 @@ typedef struct cz_text_stream {
     size_t piece_nbytes;
     cz_string raw; /* Read, and not yet decoded. */
     bool raw_has_ended;
-    const char *wide_encoding;
+    const char *encoding;
     bool follows_return;
     cz_string window;
 } cz_text_stream;
