@@ -2,10 +2,14 @@ target_sources(czero_train PRIVATE
     activations.c
     backward.c
     config.c
-    family.c
+    families/bert.c
+    families/gpt2.c
+    families/list.c
+    families/llama.c
     forward.c
     graph_build.c
     graph_run.c
+    layers.c
     layout.c
     members.c
     modules.c
@@ -14,5 +18,6 @@ target_sources(czero_train PRIVATE
     rotary.c
     sample.c
     staging.c
+    standard_keys.c
     weights.c
     work.c)

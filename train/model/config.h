@@ -48,7 +48,7 @@ typedef struct cz_model_config {
     double classifier_dropout;
     double init_deviation; /* Of random initial weights. */
     cz_dtype stored_dtype; /* In which the file says that the weights are; fp32 if it does not. */
-    bool is_encoder;       /* Its attention looks ahead. */
+    bool is_encoder;       /* The family's: its attention is not causal. */
     size_t n_types;        /* Of tokens, as in BERT's pairs; 0 if it knows none. */
     /* What the file's "architectures" was made for, or CZ_TASK_UNDECIDED if it has no head. */
     cz_train_task stored_task;

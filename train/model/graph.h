@@ -6,7 +6,7 @@
 #ifndef CZ_TRAIN_MODEL_GRAPH_H
 #define CZ_TRAIN_MODEL_GRAPH_H
 
-#include "train/model/graph_build.h"
+#include "train/model/tensors.h"
 
 #define CZ_MAX_NODES 12
 #define CZ_NO_TENSOR SIZE_MAX
@@ -94,6 +94,9 @@ typedef struct cz_graph_node {
     bool adds_to_in; /* The input has a gradient already when this node's backward comes. */
     cz_activation activation;
     double dropout;
+    cz_norm_kind norm;
+    double scale;  /* Of attention's scores. */
+    size_t window; /* Of attention. 0: none. */
 } cz_graph_node;
 
 struct cz_unit_graph {

@@ -1,74 +1,12 @@
-/* The model's parameters. Declare them to the engine in this order, so that the indices agree.
- *
- *   unit 0                the embedding
- *   units 1 to n_blocks   the blocks
- *   unit n_blocks + 1     the last norm and the head
- *   unit n_blocks + 2     the token embedding, if the head is tied to it; no calls of its own */
+/* Builds the model: the embedding, the family's blocks and the task's head. That gives each unit
+ * its graph, and the model its list of tensors. The blocks are defined in train/model/families/. */
 #ifndef CZ_TRAIN_MODEL_GRAPH_BUILD_H
 #define CZ_TRAIN_MODEL_GRAPH_BUILD_H
 
-#include "train/model/config.h"
-
-#define CZ_MAX_TENSOR_NAME 160
-
-/* When a tensor starts from the seed though the model has a file of weights. */
-typedef enum cz_novelty {
-    CZ_NEW_NEVER,
-    CZ_NEW_BUT_FOR_LORA, /* Never: an adapter would be saved without these random weights. */
-    CZ_NEW_IF_MISSING,
-    CZ_NEW_IF_MISFIT, /* Also if the file's has another shape. */
-    CZ_NEW_ADAPTER,   /* If it is missing, which is too usual to announce. */
-} cz_novelty;
-
-typedef struct cz_model_tensor {
-    char name[CZ_MAX_TENSOR_NAME]; /* As in transformers' state_dict(), or with LoRA in PEFT's. */
-    const char *tied_name;         /* NULL, or its second name there. It is static. */
-    cz_shape shape;
-    size_t unit;
-    bool no_decay; /* The Trainer exempts it from weight decay. */
-    /* It starts false, but with LoRA true for all except the adapters and a classifier's head. Set
-     * it as the engine is told. */
-    bool frozen;
-    cz_novelty novelty;
-    /* A new one is normal with this mean and deviation, or uniform within the bound if that is not
-     * 0. A row for padding is 0. */
-    double init_mean;
-    double init_deviation;
-    double init_bound;
-    cz_padding padding;
-} cz_model_tensor;
-
-typedef struct cz_unit_graph cz_unit_graph;
-
-/* In the order of first use in the forward pass, where sibling layers count as one. */
-typedef struct cz_model_tensors {
-    cz_model_tensor *items; /* Release it with free(). */
-    size_t count;
-    /* The nodes that use them, for units 0 to cz_head_unit(). They lie in the memory of the `items`
-     * that were listed, and serve a copy of those too. */
-    const cz_unit_graph *graphs;
-} cz_model_tensors;
+#include "train/model/tensors.h"
 
 /* Refuses a task that the model cannot do, and a LoRA target that matches nothing. */
 cz_status cz_model_list_tensors(const cz_model_config *config, cz_model_tensors *out,
                                 cz_error *err);
-
-/* Lists the tensor in a table of weights, under each of its names. */
-cz_status cz_model_add_entries(cz_table *table, const cz_model_tensor *tensor, cz_dtype dtype,
-                               size_t key, cz_error *err);
-
-enum {
-    CZ_TOKEN_TABLE /* The first tensor. */
-};
-
-static inline size_t cz_head_unit(const cz_model_config *config)
-{
-    return config->n_blocks + 1;
-}
-
-static inline bool cz_head_is_tied(const cz_model_config *config)
-{
-    return config->tied_head && cz_task_predicts_tokens(config->task);
-}
 
 #endif

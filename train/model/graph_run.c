@@ -1,7 +1,5 @@
 #include "train/model/graph_run.h"
 
-#include <math.h>
-
 #include "core/dtype.h"
 
 /* One node of a unit, or several linear ones that are siblings, in one direction. */
@@ -128,7 +126,7 @@ static cz_status normalize(const call *c, cz_error *err)
     const cz_norm_op op = {
         .width = c->config->width,
         .eps = (float)c->config->norm_eps,
-        .is_rms = c->config->family->architecture == CZ_ARCHITECTURE_LLAMA,
+        .is_rms = node->norm == CZ_RMS_NORM,
         .in = value(c, node->in),
         .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
         .bias = weight(c, CZ_PARAM_ROLE_BIAS),
@@ -254,16 +252,13 @@ static cz_status rotate(const call *c, cz_error *err)
 static cz_status attend(const call *c, cz_error *err)
 {
     const cz_model_config *config = c->config;
-    double scale = config->scale_by_head_width ? 1 / sqrt((double)config->head_width) : 1;
-    if (config->scale_by_depth)
-        scale /= (double)c->unit;
     const cz_attention_op op = {
         .n_heads = config->n_heads,
         .n_kv_heads = config->n_kv_heads,
         .head_width = config->head_width,
-        .scale = (float)scale,
+        .scale = (float)c->node->scale,
         .is_bidirectional = config->is_encoder,
-        .window = c->unit > config->first_windowed ? config->window : 0,
+        .window = c->node->window,
         .dropout = dropout(c, false),
         .qkv = value(c, c->node->in),
         .lse = value(c, c->node->aside),

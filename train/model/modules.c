@@ -106,7 +106,7 @@ void cz_add_norm(cz_module_list *list, cz_graph_node *node)
     const cz_shape shape = {1, {list->config->width}};
     node->tensors[CZ_PARAM_ROLE_WEIGHT] = add(list, node->module, "", ".weight", shape);
     list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_mean = 1;
-    if (list->config->family->architecture != CZ_ARCHITECTURE_LLAMA)
+    if (node->norm == CZ_LAYER_NORM)
         node->tensors[CZ_PARAM_ROLE_BIAS] = add(list, node->module, "", ".bias", shape);
 }
 
@@ -170,18 +170,13 @@ static void add_weight(cz_module_list *list, size_t in_width, cz_graph_node *nod
 {
     const cz_model_config *config = list->config;
     const cz_model_module module = node->module;
-    const bool is_conv1d =
-        config->family->architecture == CZ_ARCHITECTURE_GPT2 && !is_classifier(module);
+    const bool is_conv1d = config->family->has_conv1d && !is_classifier(module);
     const cz_shape shape = is_conv1d ? (cz_shape){2, {in_width, node->out_width}}
                                      : (cz_shape){2, {node->out_width, in_width}};
     node->is_transposed = !is_conv1d;
     node->tensors[CZ_PARAM_ROLE_WEIGHT] =
         add(list, module, holder_of(list, node), ".weight", shape);
-
-    double deviation = config->init_deviation;
-    if (is_conv1d && (module == CZ_MODULE_ATTENTION_OUT || module == CZ_MODULE_MLP_OUT))
-        deviation /= sqrt(2 * (double)config->n_blocks);
-    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_deviation = deviation;
+    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_deviation = config->init_deviation;
 }
 
 void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,

@@ -59,6 +59,23 @@ static distribution distribution_of(const cz_model_tensor *tensor, uint64_t seed
     return result;
 }
 
+/* Lists the tensor under each of its names. */
+static cz_status add_entries(cz_table *table, const cz_model_tensor *tensor, size_t key,
+                             cz_error *err)
+{
+    cz_entry entry = CZ_ENTRY_INIT;
+    entry.name = tensor->name;
+    entry.dtype = CZ_FP32;
+    entry.shape = tensor->shape;
+    entry.key = key;
+    CZ_TRY(cz_table_add(table, &entry, err));
+    if (!tensor->tied_name)
+        return CZ_OK;
+    entry.name = tensor->tied_name;
+    entry.tied_to = tensor->name;
+    return cz_table_add(table, &entry, err);
+}
+
 cz_status cz_model_random_weights(const cz_model_tensors *tensors, uint64_t seed, cz_table **out,
                                   cz_error *err)
 {
@@ -75,7 +92,7 @@ cz_status cz_model_random_weights(const cz_model_tensors *tensors, uint64_t seed
     for (size_t i = 0; i < tensors->count && status == CZ_OK; i++) {
         const cz_model_tensor *tensor = &tensors->items[i];
         distributions[i] = distribution_of(tensor, seed);
-        status = cz_model_add_entries(*out, tensor, CZ_FP32, i, err);
+        status = add_entries(*out, tensor, i, err);
     }
     if (status != CZ_OK) {
         cz_table_close(*out);

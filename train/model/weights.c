@@ -9,6 +9,7 @@
 #include "core/name_map.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "train/model/families/list.h"
 
 #define COMPARED_NUMEL ((size_t)1 << 18)
 
@@ -23,23 +24,31 @@ typedef struct file_index {
     bool *used;          /* By entry. */
 } file_index;
 
-static const char *const body_modules[] = {
-    "wte.",    "wpe.",  "h.",          "ln_f.",          "embed_tokens.",
-    "layers.", "norm.", "embeddings.", "encoder.layer.", NULL,
-};
-static const char *const head_modules[] = {
-    "lm_head.", "cls.", "pooler.", "score.", "classifier.", "qa_outputs.", NULL,
-};
+typedef enum section {
+    BODY,
+    HEAD,
+} section;
 
-/* Where the first of these modules comes in the name, or NULL. */
-static const char *find_module(const char *name, const char *const *modules)
+/* A file may hold tensors that the model lacks, so the modules of every family count. */
+static bool starts_with_module(const char *name, section where)
+{
+    for (const cz_family *const *family = cz_families; *family; family++) {
+        const char *const *prefix =
+            where == BODY ? (*family)->body_prefixes : (*family)->head_prefixes;
+        for (; *prefix; prefix++) {
+            if (cz_starts_with(name, *prefix))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Where the first module of the body, or of a head, comes in the name. NULL if none does. */
+static const char *find_module(const char *name, section where)
 {
     for (const char *rest = name; *rest; rest++) {
-        const bool starts_module = rest == name || rest[-1] == '.';
-        for (size_t i = 0; modules[i] && starts_module; i++) {
-            if (cz_starts_with(rest, modules[i]))
-                return rest;
-        }
+        if ((rest == name || rest[-1] == '.') && starts_with_module(rest, where))
+            return rest;
     }
     return NULL;
 }
@@ -56,9 +65,9 @@ static void remove_module(char *name, const char *module)
  * "module.transformer.h.0.ln_1.bias" and "h.0.ln_1.bias" are the same tensor. */
 static cz_status make_bare_name(const char *name, char **out, cz_error *err)
 {
-    const char *start = find_module(name, body_modules);
+    const char *start = find_module(name, BODY);
     if (!start)
-        start = find_module(name, head_modules);
+        start = find_module(name, HEAD);
     if (!start)
         start = name;
     size_t length = strlen(start);
@@ -216,7 +225,7 @@ static cz_status check_unused(const file_index *index, cz_error *err)
         if (!bare || index->used[i])
             continue;
         const bool has_trained = index->is_checkpoint && entry->kind == CZ_KIND_TRAINABLE &&
-                                 find_module(bare, body_modules) == bare;
+                                 starts_with_module(bare, BODY);
         if (has_trained || strstr(bare, ".lora_"))
             cz_listing_add(&lost, entry->name);
     }
@@ -236,7 +245,7 @@ static void report_unused(const file_index *index, const cz_log *log)
     for (size_t i = 0; i < cz_table_n_entries(index->file); i++) {
         const char *bare = index->bare_names[i];
         if (bare && !index->used[i])
-            cz_listing_add(find_module(bare, head_modules) == bare ? &heads : &others,
+            cz_listing_add(starts_with_module(bare, HEAD) ? &heads : &others,
                            cz_table_entry(index->file, i)->name);
     }
     if (heads.count > 0)

@@ -150,7 +150,7 @@ static cz_status put_base(const cz_inputs *inputs, cz_string *json, cz_error *er
 cz_status cz_lora_describe(const cz_inputs *inputs, cz_string *json, cz_error *err)
 {
     const cz_lora *lora = &inputs->config.lora;
-    const bool is_transposed = cz_starts_with(cz_model_class(&inputs->config), "GPT2");
+    const bool is_transposed = inputs->config.family->has_conv1d;
     cz_names targets = {0};
     cz_names copies = {0};
     cz_status status;
