@@ -1,21 +1,9 @@
 target_sources(czero_objects PRIVATE
-    adapter.c
-    adapter_base.c
     assemble.c
-    base.c
-    base_check.c
-    complete.c
     index.c
-    loadable.c
-    lora_alpha.c
-    low_rank.c
-    merge.c
     model_config.c
-    model_files.c
     names.c
-    open.c
-    rivals.c
-    sentence_files.c
-    sentence_model.c
-    tokenizer_files.c
-    vocabulary.c)
+    open.c)
+add_subdirectory(base)
+add_subdirectory(folder)
+add_subdirectory(lora)

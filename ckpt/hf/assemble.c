@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "ckpt/best.h"
-#include "ckpt/hf/adapter_base.h"
-#include "ckpt/hf/complete.h"
-#include "ckpt/hf/merge.h"
+#include "ckpt/hf/base/complete.h"
+#include "ckpt/hf/lora/adapter_base.h"
+#include "ckpt/hf/lora/merge.h"
 #include "ckpt/hf/names.h"
 
 static cz_status check_prefix(const cz_ckpt *ckpt, const char *prefix, cz_error *err)

@@ -4,9 +4,9 @@
 
 #include "ckpt/best.h"
 #include "ckpt/export/export.h"
-#include "ckpt/hf/loadable.h"
-#include "ckpt/hf/model_files.h"
-#include "ckpt/hf/sentence_model.h"
+#include "ckpt/hf/folder/loadable.h"
+#include "ckpt/hf/folder/model_files.h"
+#include "ckpt/hf/folder/sentence_model.h"
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "core/numbers.h"

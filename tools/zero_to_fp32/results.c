@@ -7,7 +7,7 @@
 #include "ckpt/export/export.h"
 #include "ckpt/find.h"
 #include "ckpt/formats/native/tags.h"
-#include "ckpt/hf/base.h"
+#include "ckpt/hf/base/base.h"
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
 #include "core/dtype.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/table/view.h"
 #include "core/dtype.h"
 #include "core/memory.h"

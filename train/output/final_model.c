@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ckpt/export/export.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/files.h"
 #include "train/output/lora.h"
 #include "train/output/output.h"

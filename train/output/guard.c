@@ -7,7 +7,7 @@
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/belongings.h"
 #include "ckpt/formats/native/prune.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/hf/open.h"
 #include "core/crc.h"
 #include "core/memory.h"

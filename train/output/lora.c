@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/table/view.h"
 
 #define FACTOR_ENDING ".lora_A.weight"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/files.h"
 #include "train/output/lora.h"
 #include "train/setup/id2label.h"

@@ -10,7 +10,7 @@
 #include "ckpt/formats/deepspeed/reader.h"
 #include "ckpt/formats/native/prune.h"
 #include "ckpt/formats/native/reader.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/hf/model_config.h"
 #include "core/folders.h"
 #include "core/json.h"

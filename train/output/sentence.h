@@ -2,8 +2,8 @@
 #ifndef CZ_TRAIN_OUTPUT_SENTENCE_H
 #define CZ_TRAIN_OUTPUT_SENTENCE_H
 
-#include "ckpt/hf/model_files.h"
-#include "ckpt/hf/sentence_files.h"
+#include "ckpt/hf/folder/model_files.h"
+#include "ckpt/hf/folder/sentence_files.h"
 #include "train/hub/repo.h"
 #include "train/model/config.h"
 

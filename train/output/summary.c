@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "core/system.h"

@@ -6,7 +6,7 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/tags.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/dtype.h"
 #include "core/system.h"
 #include "train/model/weights.h"

@@ -5,7 +5,7 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/tags.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/comm/comm.h"
 #include "train/model/sample.h"
 #include "train/model/weights.h"

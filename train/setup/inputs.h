@@ -11,7 +11,7 @@
 #include <czero/comm.h>
 #include <czero/params.h>
 
-#include "ckpt/hf/model_files.h"
+#include "ckpt/hf/folder/model_files.h"
 #include "train/data/dataset.h"
 #include "train/output/sentence.h"
 #include "train/setup/split.h"

@@ -4,7 +4,7 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/tags.h"
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/hf/open.h"
 #include "core/dtype.h"
 #include "train/model/sample.h"

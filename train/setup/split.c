@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/memory.h"
 
 #define N_BISECTIONS 64

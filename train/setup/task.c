@@ -1,7 +1,7 @@
 /* What the model is to learn, and so which tensors it has and which of them train. */
 #include <string.h>
 
-#include "ckpt/hf/adapter.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "core/memory.h"
 #include "train/setup/id2label.h"
 #include "train/setup/inputs.h"

@@ -3,7 +3,7 @@
 #ifndef CZ_TRAIN_TOKENIZER_TOKENIZER_H
 #define CZ_TRAIN_TOKENIZER_TOKENIZER_H
 
-#include "ckpt/hf/tokenizer_files.h"
+#include "ckpt/hf/folder/tokenizer_files.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "train/hub/repo.h"

@@ -1,3 +1,5 @@
-foreach(name complete low_rank model_config model_files open)
-    cz_add_test(${name})
-endforeach()
+cz_add_test(model_config)
+cz_add_test(open)
+add_subdirectory(base)
+add_subdirectory(folder)
+add_subdirectory(lora)

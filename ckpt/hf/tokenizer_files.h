@@ -1,8 +1,0 @@
-/* The files in which transformers keeps a tokenizer. */
-#ifndef CZ_CKPT_HF_TOKENIZER_FILES_H
-#define CZ_CKPT_HF_TOKENIZER_FILES_H
-
-/* The names of all that may belong to one, and then NULL. */
-const char *const *cz_tokenizer_file_names(void);
-
-#endif

@@ -1,0 +1,1 @@
+cz_add_test(low_rank)
