@@ -18,7 +18,7 @@ target_link_options(test_e2e_folder PRIVATE LINKER:--wrap=flock)
 
 add_dependencies(test_e2e_resume zero_ckpt)
 add_dependencies(test_e2e_evaluation zero_ckpt)
-cz_add_test(plan SOURCES results.c LIBRARIES czero_train_cli)
+cz_add_test(plan SOURCES results.c LIBRARIES czero_cli czero_train)
 add_dependencies(test_e2e_plan zero_plan zero_train)
 add_dependencies(test_e2e_pipeline zero_ckpt zero_plan)
 add_dependencies(test_e2e_saving zero_plan)

@@ -6,7 +6,8 @@
 #include "tests/support/programs.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
-#include "tools/cli/train_flags.h"
+#include "tools/cli/flags.h"
+#include "train/args/flags.h"
 #include "train/loop/trainer.h"
 
 static const char *config_of(size_t n_blocks, size_t width, size_t vocab_size)
@@ -69,8 +70,9 @@ static size_t sent_by_run(command c, const char *n_steps)
         argc++;
     counted_run run = {0};
     cz_args args;
-    assert_ok(cz_train_args_parse(&cz_train_command, argc, (char *const *)c.words, &run.options,
-                                  &args, &err));
+    run.options = cz_train_options_default();
+    assert_ok(
+        cz_args_parse(&cz_train_command, argc, (char *const *)c.words, &run.options, &args, &err));
     assert_ok(cz_train_options_settle(&run.options, &err));
     assert_ok(run_ranks((test_ranks){.count = 3}, train_and_count, &run, &err));
     cz_args_clear(&args);

@@ -6,8 +6,3 @@ add_library(czero_cli STATIC
     help.c
     statistics.c)
 target_link_libraries(czero_cli PUBLIC czero_static)
-
-if(CZ_TRAINER)
-    add_library(czero_train_cli STATIC train_flags.c)
-    target_link_libraries(czero_train_cli PUBLIC czero_cli czero_train)
-endif()

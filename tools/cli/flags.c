@@ -149,12 +149,19 @@ static cz_status store_values(parser *p, const cz_flag *flag, const char *shown_
     return CZ_OK;
 }
 
+static void mark_given(parser *p, const cz_flag *flag)
+{
+    p->args->given[flag - p->command->flags] = true;
+    if (flag->given_offset != 0)
+        *(bool *)(p->values + flag->given_offset) = true;
+}
+
 static cz_status parse_flag(parser *p, const char *word, cz_error *err)
 {
     const cz_flag *flag = find_flag(p->command, word);
     if (!flag)
         return fail_unknown(p->command, word, err);
-    p->args->given[flag - p->command->flags] = true;
+    mark_given(p, flag);
     cz_flag_label shown;
     snprintf(shown.text, sizeof shown.text, "%.*s", (int)strcspn(word, "="), word);
     const char *equals = strchr(word, '=');
@@ -194,7 +201,7 @@ static cz_status parse_positional(parser *p, const char *word, cz_error *err)
                        "unexpected argument \"%s\"; a flag starts with -- and takes one value, and "
                        "a value with spaces or * needs quotes",
                        word);
-    p->args->given[flag - p->command->flags] = true;
+    mark_given(p, flag);
     return store(p, flag, flag->name, word, err);
 }
 
@@ -260,13 +267,4 @@ cz_status cz_args_list_ignored(const cz_args *args, cz_string *names, cz_error *
             CZ_TRY(cz_string_format(names, err, " --%s", flag->name));
     }
     return CZ_OK;
-}
-
-bool cz_args_given(const cz_args *args, const char *name)
-{
-    size_t i = 0;
-    while (i < args->command->n_flags && strcmp(args->command->flags[i].name, name) != 0)
-        i++;
-    assert(i < args->command->n_flags);
-    return args->given[i];
 }

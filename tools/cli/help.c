@@ -6,6 +6,8 @@
 
 #define HELP_COLUMN 32
 #define LINE_COLUMNS 100
+#define DEFAULT_MARK "{default}"
+#define MAX_HELP_NBYTES 1024
 
 /* Writes words from column `indent`, where the cursor is, and ends the last line. */
 static void write_wrapped(FILE *stream, const char *text, int indent)
@@ -39,6 +41,20 @@ static int write_spellings(FILE *stream, const cz_flag *flag)
     return column;
 }
 
+static void write_description(FILE *stream, const cz_flag *flag)
+{
+    const char *mark = strstr(flag->help, DEFAULT_MARK);
+    if (!mark) {
+        write_wrapped(stream, flag->help, HELP_COLUMN);
+        return;
+    }
+    const char *value = flag->choices ? flag->choices[flag->default_choice] : flag->default_text;
+    char text[MAX_HELP_NBYTES];
+    snprintf(text, sizeof text, "%.*s%s%s", (int)(mark - flag->help), flag->help, value,
+             mark + strlen(DEFAULT_MARK));
+    write_wrapped(stream, text, HELP_COLUMN);
+}
+
 static void write_flag(FILE *stream, const cz_flag *flag)
 {
     const int column = write_spellings(stream, flag);
@@ -46,7 +62,7 @@ static void write_flag(FILE *stream, const cz_flag *flag)
         fprintf(stream, "\n%*s", HELP_COLUMN, "");
     else
         fprintf(stream, "%*s", HELP_COLUMN - column, "");
-    write_wrapped(stream, flag->help, HELP_COLUMN);
+    write_description(stream, flag);
 }
 
 static void write_help(FILE *stream, const cz_command *command)

@@ -6,8 +6,8 @@
 #include "core/files.h"
 #include "tools/cli/console.h"
 #include "tools/cli/help.h"
-#include "tools/cli/train_flags.h"
 #include "tools/zero_plan/report.h"
+#include "train/args/flags.h"
 
 typedef struct request {
     cz_train_options options;
@@ -51,10 +51,9 @@ static cz_command make_command(cz_flag *flags)
 }
 
 /* No data is read, so a file that is not given is taken to be there. */
-static cz_status settle(request *wanted, const cz_args *args, cz_error *err)
+static cz_status settle(request *wanted, cz_error *err)
 {
     cz_train_options *options = &wanted->options;
-    options->given = cz_train_args_given(args);
     const bool asks_for_other =
         options->do_eval || options->do_predict || options->validation_file || options->test_file;
     if (!options->train_file && (options->do_train || !asks_for_other))
@@ -106,7 +105,7 @@ int main(int argc, char **argv)
 
     int exit_status = CZ_EXIT_DONE;
     if (cz_args_parse(&command, argc, argv, &wanted, &args, &err) != CZ_OK ||
-        (args.intent == CZ_INTENT_RUN && settle(&wanted, &args, &err) != CZ_OK))
+        (args.intent == CZ_INTENT_RUN && settle(&wanted, &err) != CZ_OK))
         exit_status = CZ_EXIT_USAGE;
     else if (args.intent != CZ_INTENT_RUN)
         cz_args_answer(&args, stdout);

@@ -9,11 +9,11 @@
 #include "core/text.h"
 #include "tools/cli/console.h"
 #include "tools/cli/help.h"
-#include "tools/cli/train_flags.h"
 #include "tools/zero_train/launch.h"
 #include "tools/zero_train/parent_socket.h"
 #include "tools/zero_train/signals.h"
 #include "tools/zero_train/task_count.h"
+#include "train/args/flags.h"
 #include "train/loop/trainer.h"
 
 #define NAME_COLUMNS 18
@@ -116,9 +116,9 @@ static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *signals,
                 cz_console *console)
 {
     cz_error err;
-    cz_train_options options;
+    cz_train_options options = cz_train_options_default();
     cz_args args;
-    if (cz_train_args_parse(&cz_train_command, argc, argv, &options, &args, &err) != CZ_OK)
+    if (cz_args_parse(&cz_train_command, argc, argv, &options, &args, &err) != CZ_OK)
         return fail(console, &err, CZ_EXIT_USAGE);
 
     int exit_status = CZ_EXIT_DONE;

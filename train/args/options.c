@@ -27,37 +27,6 @@ bool cz_reports_to_tensorboard(const cz_train_options *options)
     return false;
 }
 
-cz_train_options cz_train_options_default(void)
-{
-    return (cz_train_options){
-        .lora_alpha = 8,
-        .task = CZ_TASK_UNDECIDED,
-        .mlm_probability = 0.15,
-        .packing = true,
-        .shuffle = true,
-        .background_save = true,
-        .seed = 42,
-        .per_device_eval_batch_size = 8,
-        .average_tokens_across_devices = true,
-        .zero_stage = 2,
-        .per_device_train_batch_size = 8,
-        .gradient_accumulation_steps = 1,
-        .learning_rate = 5e-5,
-        .adam_beta1 = 0.9,
-        .adam_beta2 = 0.999,
-        .adam_epsilon = 1e-8,
-        .max_grad_norm = 1,
-        .lr_scheduler_type = CZ_SCHEDULE_LINEAR,
-        .num_train_epochs = 3,
-        .max_steps = -1,
-        .logging_strategy = CZ_STRATEGY_STEPS,
-        .logging_steps = 500,
-        .save_strategy = CZ_STRATEGY_STEPS,
-        .save_steps = 500,
-        .output_dir = "trainer_output",
-    };
-}
-
 static void set_implied(cz_train_options *options)
 {
     const cz_given_options *given = &options->given;
@@ -149,7 +118,9 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
                      optim);
     require(faults, !options->use_cpu || options->device == CZ_USE_CPU,
             "--use_cpu and --device cuda exclude each other; drop one of them");
-    require(faults, options->lora_r > 0 || !options->given.lora_settings,
+    const cz_given_options *given = &options->given;
+    const bool sets_lora = given->lora_alpha || given->lora_dropout || given->lora_target_modules;
+    require(faults, options->lora_r > 0 || !sets_lora,
             "the --lora_ flags need a rank; add --lora_r, such as 8");
     require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
             "without training, a new adapter would score as its base does; give the adapter's run "

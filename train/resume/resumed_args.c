@@ -6,36 +6,13 @@
 
 #include "ckpt/formats/torch/file.h"
 #include "core/numbers.h"
+#include "train/args/flags.h"
 #include "zero/config/keys.h"
 #include "zero/config/rules.h"
 
 #define ARGUMENTS_NAME "training_args.bin"
 #define MAX_VALUE 1e15
 #define MAX_KEYWORDS 64 /* More than any schedule takes, so some of these are refused. */
-
-/* An option that has the name and the meaning of the Trainer's argument. */
-typedef struct number_option {
-    const char *name;
-    size_t offset;
-    size_t given_offset;
-    bool is_count;
-} number_option;
-
-#define OPTION(field) #field, offsetof(cz_train_options, field), offsetof(cz_given_options, field)
-
-static const number_option number_options[] = {
-    {OPTION(per_device_train_batch_size), true},
-    {OPTION(gradient_accumulation_steps), true},
-    {OPTION(learning_rate), false},
-    {OPTION(weight_decay), false},
-    {OPTION(adam_beta1), false},
-    {OPTION(adam_beta2), false},
-    {OPTION(adam_epsilon), false},
-    {OPTION(max_grad_norm), false},
-    {OPTION(warmup_steps), false},
-    {OPTION(warmup_ratio), false},
-    {OPTION(num_train_epochs), false},
-};
 
 static bool is_sane(double number)
 {
@@ -101,8 +78,10 @@ static const char *find_deepspeed_schedule(const cz_value *arguments)
 
 static cz_status append_arguments(const cz_value *arguments, cz_string *json, cz_error *err)
 {
-    for (size_t i = 0; i < CZ_LENGTH(number_options); i++) {
-        const char *name = number_options[i].name;
+    for (size_t i = 0; i < cz_train_command.n_flags; i++) {
+        if (!cz_train_command.flags[i].inherited)
+            continue;
+        const char *name = cz_train_command.flags[i].name;
         double number = 0;
         if (cz_value_number(cz_value_get(arguments, name), &number) && is_sane(number))
             CZ_TRY(cz_string_format(json, err, ", \"%s\": %s", name, cz_double_text(number).text));
@@ -160,29 +139,30 @@ static cz_status inherit_length(const cJSON *resumed_args, cz_train_options *opt
     return cz_string_format(taken, err, " --max_steps %zu", max_steps);
 }
 
-static bool is_given(const cz_train_options *options, const number_option *option)
+static bool is_given(const cz_train_options *options, const cz_flag *flag)
 {
     const cz_given_options *given = &options->given;
     /* Each of the two warmup flags stands for both. */
-    if (cz_starts_with(option->name, "warmup_"))
+    if (cz_starts_with(flag->name, "warmup_"))
         return given->warmup_steps || given->warmup_ratio;
-    return *(const bool *)((const char *)given + option->given_offset);
+    return *(const bool *)((const char *)options + flag->given_offset);
 }
 
-static cz_status inherit_number(const cJSON *resumed_args, const number_option *option,
+static cz_status inherit_number(const cJSON *resumed_args, const cz_flag *flag,
                                 cz_train_options *options, cz_string *taken, cz_error *err)
 {
-    const double number = cJSON_GetNumberValue(cz_json_get(resumed_args, option->name));
-    void *field = (char *)options + option->offset;
-    const double before = option->is_count ? (double)*(size_t *)field : *(double *)field;
+    const double number = cJSON_GetNumberValue(cz_json_get(resumed_args, flag->name));
+    void *field = (char *)options + flag->offset;
+    const bool is_count = flag->type == CZ_FLAG_COUNT;
+    const double before = is_count ? (double)*(size_t *)field : *(double *)field;
     const bool is_outranked = field == &options->num_train_epochs && options->max_steps > 0;
-    if (!is_sane(number) || number == before || is_given(options, option) || is_outranked)
+    if (!is_sane(number) || number == before || is_given(options, flag) || is_outranked)
         return CZ_OK;
-    if (option->is_count)
+    if (is_count)
         *(size_t *)field = (size_t)number;
     else
         *(double *)field = number;
-    return cz_string_format(taken, err, " --%s %s", option->name, cz_double_text(number).text);
+    return cz_string_format(taken, err, " --%s %s", flag->name, cz_double_text(number).text);
 }
 
 /* It belongs to the Trainer's batch size. */
@@ -260,8 +240,11 @@ cz_status cz_resumed_args_apply(const char *json, cz_train_options *options, con
 
     CZ_TRY(parse(json, &resumed_args, err));
     CZ_TRY_CLEANUP(inherit_length(resumed_args, options, &taken, err));
-    for (size_t i = 0; i < CZ_LENGTH(number_options); i++)
-        CZ_TRY_CLEANUP(inherit_number(resumed_args, &number_options[i], options, &taken, err));
+    for (size_t i = 0; i < cz_train_command.n_flags; i++) {
+        const cz_flag *flag = &cz_train_command.flags[i];
+        if (flag->inherited)
+            CZ_TRY_CLEANUP(inherit_number(resumed_args, flag, options, &taken, err));
+    }
     CZ_TRY_CLEANUP(inherit_split_batches(resumed_args, options, &taken, err));
     CZ_TRY_CLEANUP(inherit_schedule(resumed_args, options, &taken, err));
     CZ_TRY_CLEANUP(inherit_keywords(resumed_args, options, &taken, err));

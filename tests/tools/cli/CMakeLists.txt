@@ -1,5 +1,2 @@
 cz_add_test(console LIBRARIES czero_cli)
 cz_add_test(flags LIBRARIES czero_cli)
-if(CZ_TRAINER)
-    cz_add_test(train_flags LIBRARIES czero_train_cli)
-endif()

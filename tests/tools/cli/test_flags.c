@@ -13,6 +13,8 @@ typedef struct values {
     double rate;
     size_t shard_nbytes;
     int dtype;
+    bool has_ranks;
+    bool has_dry_run;
 } values;
 
 static const char *const dtypes[] = {"fp32", "bf16", NULL};
@@ -22,8 +24,10 @@ static const cz_flag flags[] = {
     {"Choices", .type = CZ_FLAG_HEADING},
     {"tag", CZ_FLAG_TEXT, offsetof(values, tag), "TAG", "Which one.", .letter = 't'},
     {"skip", CZ_FLAG_LIST, .offset = offsetof(values, skips)},
-    {"dry_run", CZ_FLAG_BOOLEAN, offsetof(values, dry_run), .letter = 'n'},
-    {"ranks", CZ_FLAG_COUNT, offsetof(values, n_ranks), .alias = "world_size", .min = 1, .max = 64},
+    {"dry_run", CZ_FLAG_BOOLEAN, offsetof(values, dry_run), .letter = 'n',
+     .given_offset = offsetof(values, has_dry_run)},
+    {"ranks", CZ_FLAG_COUNT, offsetof(values, n_ranks), .alias = "world_size", .min = 1, .max = 64,
+     .given_offset = offsetof(values, has_ranks)},
     {"limit", CZ_FLAG_INTEGER, offsetof(values, limit), .min = -1},
     {"rate", CZ_FLAG_NUMBER, .offset = offsetof(values, rate)},
     {"max_shard_size", CZ_FLAG_BYTES, offsetof(values, shard_nbytes), .min = 1},
@@ -66,8 +70,8 @@ static void every_type_and_spelling_is_read(void **state)
     assert_string_equal(v.skips[1], "-b");
     assert_null(v.skips[2]);
     assert_true(v.n_ranks == 4 && v.limit == -1 && v.rate == 0.5 && v.dtype == 1);
-    assert_true(cz_args_given(&args, "ranks"));
-    assert_false(cz_args_given(&args, "dry_run"));
+    assert_true(v.has_ranks);
+    assert_false(v.has_dry_run);
     cz_args_clear(&args);
 
     assert_string_equal(values_of("-- --help").input, "--help");

@@ -1,6 +1,7 @@
 #include "tests/tools/cli/words.h"
 #include "tests/train/args/heard.h"
-#include "tools/cli/train_flags.h"
+#include "tools/cli/flags.h"
+#include "train/args/flags.h"
 #include "train/args/resolved_args.h"
 
 #define N_RANKS 2
@@ -16,7 +17,8 @@ static cz_status start(const char *config, const char *flags, cz_resolved_args *
 {
     const words w = split_words(scratch_format("--config_name m --train_file t.txt %s", flags));
     cz_args args;
-    CZ_TRY(cz_train_args_parse(&cz_train_command, w.argc, w.argv, &options, &args, err));
+    options = cz_train_options_default();
+    CZ_TRY(cz_args_parse(&cz_train_command, w.argc, w.argv, &options, &args, err));
     if (config)
         options.deepspeed = scratch_file("ds.json", config);
     CZ_TRY(cz_train_options_settle(&options, err));

@@ -1,5 +1,6 @@
 #include "tests/tools/cli/words.h"
-#include "tools/cli/train_flags.h"
+#include "tools/cli/flags.h"
+#include "train/args/flags.h"
 
 #define MODEL "--model_name_or_path m "
 #define TRAIN MODEL "--train_file t "
@@ -9,7 +10,8 @@ static cz_status settle(const char *line, cz_train_options *options, cz_error *e
 {
     const words w = split_words(line);
     cz_args args;
-    CZ_TRY(cz_train_args_parse(&cz_train_command, w.argc, w.argv, options, &args, err));
+    *options = cz_train_options_default();
+    CZ_TRY(cz_args_parse(&cz_train_command, w.argc, w.argv, options, &args, err));
     const cz_status status = cz_train_options_settle(options, err);
     cz_args_clear(&args);
     return status;
@@ -49,10 +51,10 @@ static void other_scripts_names_and_harmless_values_are_taken(void **state)
         "--label_smoothing_factor 0.0 --neftune_noise_alpha None --train_sampling_strategy random "
         "--optim adamw_bnb_8bit --no_cuda --run_name x --label_names labels "
         "--save_on_each_node False");
-    cz_train_options o;
+    cz_train_options o = cz_train_options_default();
     cz_args args;
     cz_string ignored = {0};
-    assert_ok(cz_train_args_parse(&cz_train_command, w.argc, w.argv, &o, &args, &err));
+    assert_ok(cz_args_parse(&cz_train_command, w.argc, w.argv, &o, &args, &err));
     assert_ok(cz_train_options_settle(&o, &err));
     assert_true(o.max_seq_length == 512 && o.gradient_checkpointing && o.device == CZ_USE_CPU);
     assert_string_equal(o.lora_target_modules[1], "v_proj");
