@@ -39,7 +39,8 @@ cz_status rig_engine(const cz_fs *fs, cz_comm *comm, bool resumes, cz_engine **o
 
 cz_status rig_step(cz_engine *engine, cz_error *err)
 {
-    CZ_TRY(fixture_pass(engine, (float)(engine->n_steps + 1) / (float)engine->plan.n_ranks, err));
+    CZ_TRY(
+        fixture_pass(engine, (float)(engine->step.n_steps + 1) / (float)engine->plan.n_ranks, err));
     return cz_engine_step(engine, NULL, err);
 }
 
@@ -57,7 +58,7 @@ cz_status rig_save(cz_engine *engine, const story *s, bool background, cz_error 
     cz_status status = pattern_table(&options.buffers, err);
     if (status == CZ_OK)
         status = pattern_add(options.buffers, "mean", CZ_FP16, (cz_shape){1, {NUMEL}},
-                             engine->n_steps, err);
+                             engine->step.n_steps, err);
     status = cz_comm_agree(engine->comm, status, err);
     if (status == CZ_OK)
         status = cz_engine_save(engine, &options, err);

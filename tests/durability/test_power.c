@@ -56,7 +56,7 @@ static cz_status play(recording *r, cz_engine *engine, cz_error *err)
     }
     CZ_TRY(rig_step(engine, err));
     if (engine->rank == 0) {
-        r->old_step = engine->n_steps - 1;
+        r->old_step = engine->step.n_steps - 1;
         r->is_on = !r->is_quiet;
     }
     CZ_TRY(cz_comm_agree(engine->comm, CZ_OK, err));

@@ -1,10 +1,12 @@
 target_sources(czero_objects PRIVATE
     allocate.c
     buffer_pool.c
+    checks.c
     create.c
     engine.c
     freeze.c
     master_io.c
     ram_check.c
     shard_buffer.c
-    streams.c)
+    streams.c
+    working_memory.c)

@@ -1,14 +1,19 @@
+#include "zero/engine/allocate.h"
+
+#include "zero/engine/buffer_pool.h"
 #include "zero/engine/engine.h"
+#include "zero/engine/shard_buffer.h"
+#include "zero/engine/streams.h"
 
 #define BLOCK_ALIGNMENT_NBYTES 64
 
 cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err)
 {
-    if (!engine->pinning_refused) {
+    if (!engine->memory.pinning_refused) {
         const cz_status status = cz_buffer_alloc(engine->device->pinned, nbytes, out, err);
         if (status != CZ_ERR_MEMORY)
             return status;
-        engine->pinning_refused = true;
+        engine->memory.pinning_refused = true;
     }
     return cz_buffer_alloc(engine->host, nbytes, out, err);
 }
@@ -16,7 +21,7 @@ cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_e
 static cz_status borrow(const cz_engine *engine, size_t unit, size_t nbytes, bool lasting,
                         void **out, cz_error *err)
 {
-    const cz_allocator *allocator = &engine->allocator;
+    const cz_allocator *allocator = &engine->memory.allocator;
     void *block = NULL;
     CZ_TRY(allocator->take(allocator->context, unit, cz_max(nbytes, 1), lasting, &block, err));
     if (block && (uintptr_t)block % BLOCK_ALIGNMENT_NBYTES == 0) {
@@ -31,7 +36,7 @@ static cz_status borrow(const cz_engine *engine, size_t unit, size_t nbytes, boo
 
 static bool borrows_flats(const cz_engine *engine)
 {
-    return engine->allocator.take && !engine->plan.shards_weights;
+    return engine->memory.allocator.take && !engine->plan.shards_weights;
 }
 
 static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err)
@@ -64,7 +69,7 @@ static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *e
     cz_flat_state *flat = &engine->flats[index];
 
     CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.sum_dtype,
-                                 plan->shards_gradients ? shard : whole, &flat->sum, err));
+                                 plan->shards_gradients ? shard : whole, &flat->accumulated, err));
     const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
     for (cz_role role = first_role; role < CZ_N_ROLES; role++) {
         CZ_TRY(cz_shard_buffer_alloc(device, CZ_FP32, kept, &flat->state[role], err));
@@ -84,10 +89,10 @@ cz_status cz_flat_alloc(cz_engine *engine, size_t index, cz_error *err)
 
 void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat)
 {
-    const cz_allocator *allocator = &engine->allocator;
+    const cz_allocator *allocator = &engine->memory.allocator;
     for (cz_role role = 0; role < CZ_N_ROLES; role++)
         cz_shard_buffer_free(&flat->state[role]);
-    cz_shard_buffer_free(&flat->sum);
+    cz_shard_buffer_free(&flat->accumulated);
     if (borrows_flats(engine) && cz_shard_buffer_exists(&flat->weights)) {
         allocator->give(allocator->context, index / CZ_FLATS_PER_UNIT, flat->weights.buffer.data);
         flat->weights.buffer = (cz_buffer){0};
@@ -101,8 +106,8 @@ cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err)
     const cz_streams *streams = &engine->streams;
     const size_t nbytes = cz_unit_nbytes(&engine->plan, unit);
     void **out = &engine->units[unit].gathered;
-    if (!engine->allocator.take)
-        return cz_pool_take(&engine->gather_pool, nbytes, streams->comm, out, err);
+    if (!engine->memory.allocator.take)
+        return cz_pool_take(&engine->memory.gather_pool, nbytes, streams->comm, out, err);
     CZ_TRY(borrow(engine, unit, nbytes, false, out, err));
     return cz_follow(streams, streams->comm, streams->compute, err);
 }
@@ -115,37 +120,10 @@ cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user,
     state->gathered = NULL;
     if (!block)
         return CZ_OK;
-    if (!engine->allocator.take)
-        return cz_pool_give(&engine->gather_pool, block, last_user, err);
+    if (!engine->memory.allocator.take)
+        return cz_pool_give(&engine->memory.gather_pool, block, last_user, err);
     const cz_status status =
         device->wait(device->context, engine->streams.compute, state->arrived, err);
-    engine->allocator.give(engine->allocator.context, unit, block);
+    engine->memory.allocator.give(engine->memory.allocator.context, unit, block);
     return status;
-}
-
-static cz_status allocate_slots(cz_engine *engine, const size_t *sizes, cz_buffer_pool *pool,
-                                cz_error *err)
-{
-    pool->device = engine->device;
-    for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++) {
-        if (sizes[i] > 0)
-            CZ_TRY(cz_pool_add(pool, sizes[i], err));
-    }
-    return CZ_OK;
-}
-
-cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
-{
-    const cz_plan *plan = &engine->plan;
-    if (!engine->allocator.take)
-        CZ_TRY(allocate_slots(engine, plan->gather_buffer_nbytes, &engine->gather_pool, err));
-    CZ_TRY(allocate_slots(engine, plan->gradient_buffer_nbytes, &engine->gradient_pool, err));
-    return plan->offloads_state ? cz_offload_open(engine, err) : CZ_OK;
-}
-
-void cz_working_memory_free(cz_engine *engine)
-{
-    cz_offload_close(engine);
-    cz_pool_clear(&engine->gradient_pool);
-    cz_pool_clear(&engine->gather_pool);
 }

@@ -9,8 +9,8 @@
 /* Start it zeroed but for the device. */
 typedef struct cz_buffer_pool {
     const cz_device *device;
-    struct cz_work_slot *slots;
-    size_t n_slots;
+    struct cz_pooled_buffer *buffers;
+    size_t n_buffers;
     size_t capacity;
     uint64_t n_returns;
 } cz_buffer_pool;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ckpt/ckpt.h"
+#include "zero/engine/engine.h"
 
 static cz_status resolve(const cz_engine_options *options, cz_settings *settings, char **json,
                          cz_error *err)

@@ -4,16 +4,19 @@
 
 #include "core/memory.h"
 #include "optim/gpu.h"
+#include "zero/engine/allocate.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/master_io.h"
 #include "zero/engine/ram_check.h"
+#include "zero/engine/streams.h"
+#include "zero/engine/working_memory.h"
+#include "zero/state/load.h"
 #include "zero/state/snapshot.h"
+#include "zero/step/hyperparams.h"
 #include "zero/step/negotiate.h"
 #include "zero/step/overflow.h"
-
-static const char *choose_spill_dir(const char *given)
-{
-    const char *dir = given ? given : getenv("TMPDIR");
-    return dir && dir[0] ? dir : "/var/tmp";
-}
+#include "zero/step/pipeline.h"
+#include "zero/step/step.h"
 
 static cz_status check_placements(const cz_params *params, size_t n_stages, cz_error *err)
 {
@@ -39,7 +42,6 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
             "the GPU was opened for other ranks; open it with the engine's communicator");
     engine->settings = *setup->settings;
     CZ_TRY(cz_format(&engine->config_json, err, "%s", setup->config_json));
-    CZ_TRY(cz_format(&engine->spill_dir, err, "%s", choose_spill_dir(setup->spill_dir)));
     CZ_TRY(cz_params_copy(setup->params, &engine->params, err));
     const size_t n_tensors = engine->params->n_tensors;
     engine->evaluate_only = setup->evaluate_only;
@@ -55,32 +57,15 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
                        n_tensors);
     CZ_TRY(CZ_NEW(engine->flats, engine->plan.n_flats, err));
     CZ_TRY(CZ_NEW(engine->tensors, n_tensors, err));
-    CZ_TRY(CZ_NEW(engine->used, n_tensors, err));
     CZ_TRY(CZ_NEW(engine->units, engine->params->n_units, err));
-    CZ_TRY(CZ_NEW(engine->requests, cz_engine_n_ranks(engine), err));
-    CZ_TRY(CZ_NEW(engine->segments, n_tensors, err));
-    CZ_TRY(CZ_NEW(engine->sums_of_squares, n_tensors, err));
-    CZ_TRY(CZ_NEW(engine->set_hyperparams, engine->params->n_groups, err));
-    CZ_TRY(CZ_NEW(engine->step_hyperparams, engine->params->n_groups, err));
-    CZ_TRY(CZ_NEW(engine->flags, n_tensors, err));
-    CZ_TRY(CZ_NEW(engine->culprits, cz_engine_n_ranks(engine), err));
-    for (size_t i = 0; i < CZ_LENGTH(engine->chunks); i++)
-        CZ_TRY(CZ_NEW(engine->chunks[i], CZ_CHUNK_NUMEL, err));
-    engine->loss_scale = cz_loss_scale_start(&engine->settings.loss_scale);
+    CZ_TRY(cz_master_io_init(&engine->master_io, setup->spill_dir, err));
+    CZ_TRY(cz_step_state_init(engine, err));
+    CZ_TRY(cz_hyperparams_init(engine, err));
+    CZ_TRY(cz_overflow_init(engine, err));
+    CZ_TRY(cz_negotiation_init(engine, err));
     if (engine->dp_group != engine->comm)
-        engine->handover.nbytes = cz_min(setup->handover_nbytes, SIZE_MAX / 8);
-    engine->run_id = cz_unique_id();
-    return CZ_OK;
-}
-
-cz_status cz_require_same(cz_engine *engine, uint64_t hash, const char *what, cz_error *err)
-{
-    size_t rank = 0;
-    CZ_TRY(cz_comm_find_dissent(engine->comm, hash, &rank, err));
-    if (rank != 0)
-        return cz_fail(err, CZ_ERR_CONFIG,
-                       "rank %zu and rank 0 differ in their %s; give all ranks the same", rank,
-                       what);
+        engine->pipeline.nbytes = cz_min(setup->handover_nbytes, SIZE_MAX / 8);
+    engine->saving.run_id = cz_unique_id();
     return CZ_OK;
 }
 
@@ -107,9 +92,9 @@ static cz_status allocate(cz_engine *engine, cz_error *err)
     CZ_TRY(open_kernels(engine, err));
     for (size_t unit = 0; unit < engine->params->n_units; unit++)
         CZ_TRY(device->create_event(device->context, &engine->units[unit].arrived, err));
-    CZ_TRY(cz_watch_open(engine, err));
+    CZ_TRY(cz_overflow_flags_alloc(engine, err));
     CZ_TRY(cz_working_memory_alloc(engine, err));
-    CZ_TRY(cz_handover_open(engine, err));
+    CZ_TRY(cz_pipeline_buffers_open(engine, err));
     for (size_t i = 0; i < plan->n_flats; i++)
         CZ_TRY(cz_flat_alloc(engine, i, err));
     return CZ_OK;
@@ -123,10 +108,10 @@ static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error
     CZ_TRY(cz_require_same(engine, cz_hash_bytes(0, json, strlen(json)), "configs", err));
     CZ_TRY(cz_require_same(engine, cz_params_hash(engine->params), "declared parameters", err));
     CZ_TRY(cz_require_same(engine, engine->gpu != NULL, "kinds of device", err));
-    CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_stages(comm), engine->handover.nbytes),
+    CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_stages(comm), engine->pipeline.nbytes),
                            "pipeline stages or handover_nbytes", err));
     const size_t caller_nbytes = cz_min(setup->caller_nbytes, SIZE_MAX / 2);
-    const size_t nbytes = engine->plan.host_nbytes + 2 * engine->handover.nbytes + caller_nbytes;
+    const size_t nbytes = engine->plan.host_nbytes + 2 * engine->pipeline.nbytes + caller_nbytes;
     CZ_TRY(cz_check_ram(engine, nbytes, err));
 
     bool has_snapshot = false;
@@ -149,12 +134,11 @@ static cz_status create_locally(const cz_engine_setup *setup, cz_engine **out, c
     engine->comm = setup->comm ? setup->comm : engine->own_comm;
     engine->rank = cz_comm_rank(engine->comm);
     engine->dp_group = cz_comm_data_parallel(engine->comm);
-    engine->replica = cz_comm_rank(engine->dp_group);
-    engine->group = engine->comm;
+    engine->dp_rank = cz_comm_rank(engine->dp_group);
     engine->fs = setup->seams.fs;
     engine->host = setup->seams.host;
     engine->gpu = setup->gpu;
-    engine->allocator = setup->allocator;
+    engine->memory.allocator = setup->allocator;
     engine->device = setup->gpu ? setup->gpu->device : engine->host;
     engine->collectives =
         setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->dp_group);
@@ -178,7 +162,7 @@ cz_status cz_engine_build(const cz_engine_setup *setup, cz_engine **out, cz_erro
 
 static void free_device_side(cz_engine *engine)
 {
-    const cz_allocator *allocator = &engine->allocator;
+    const cz_allocator *allocator = &engine->memory.allocator;
     const cz_device *device = engine->device;
     cz_streams_close(&engine->streams);
     cz_snapshot_free(engine);
@@ -189,8 +173,8 @@ static void free_device_side(cz_engine *engine)
     for (size_t i = 0; i < engine->plan.n_flats; i++)
         cz_flat_free(engine, i, &engine->flats[i]);
     cz_working_memory_free(engine);
-    cz_handover_close(&engine->handover);
-    cz_buffer_free(&engine->overflowed);
+    cz_pipeline_buffers_close(&engine->pipeline);
+    cz_buffer_free(&engine->overflow.flags);
     for (size_t unit = 0; unit < engine->params->n_units; unit++)
         device->destroy_event(device->context, engine->units[unit].arrived);
     if (has_gpu_kernels(engine))
@@ -201,23 +185,16 @@ void cz_engine_destroy(cz_engine *engine)
 {
     if (!engine)
         return;
-    if (engine->saving.flight)
-        engine->saving.flight->abandon(engine);
+    if (engine->saving.in_flight)
+        engine->saving.in_flight->abandon(engine);
     if (engine->streams.device)
         free_device_side(engine);
-    cz_file_close(engine->spill);
-    free(engine->spill_dir);
-    for (size_t i = 0; i < CZ_LENGTH(engine->chunks); i++)
-        free(engine->chunks[i]);
-    free(engine->culprits);
-    free(engine->flags);
-    free(engine->step_hyperparams);
-    free(engine->set_hyperparams);
-    free(engine->sums_of_squares);
-    free(engine->segments);
-    free(engine->requests);
+    cz_negotiation_clear(&engine->negotiation);
+    cz_overflow_clear(&engine->overflow);
+    cz_hyperparams_clear(&engine->hyperparams);
+    cz_step_state_clear(&engine->step);
+    cz_master_io_clear(&engine->master_io);
     free(engine->units);
-    free(engine->used);
     free(engine->tensors);
     free(engine->flats);
     cz_plan_clear(&engine->plan);
@@ -234,7 +211,7 @@ const cz_params *cz_engine_params(const cz_engine *engine)
 
 static const char *find_warning(const cz_engine *engine)
 {
-    if (engine->pinning_refused)
+    if (engine->memory.pinning_refused)
         return "the system refused to pin host memory, so offload's copies overlap nothing; raise "
                "the limit on locked memory (ulimit -l)";
     if (engine->plan.offloads_weights && !engine->settings.offload_optimizer &&
@@ -249,9 +226,9 @@ void cz_engine_get_info(const cz_engine *engine, cz_engine_info *info)
     const cz_engine_info own = {
         .size = sizeof own,
         .dtype = engine->settings.weight_dtype,
-        .loss_scale = engine->loss_scale.scale,
-        .n_steps = engine->n_steps,
-        .n_skipped = engine->n_skipped,
+        .loss_scale = engine->step.loss_scale.scale,
+        .n_steps = engine->step.n_steps,
+        .n_skipped = engine->step.n_skipped,
         .numel = engine->params->numel,
         .trainable_numel = engine->plan.trainable_numel,
         .weight_nbytes = engine->plan.weight_nbytes,

@@ -4,10 +4,20 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "zero/engine/allocate.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/master_io.h"
 #include "zero/engine/ram_check.h"
+#include "zero/engine/streams.h"
+#include "zero/engine/working_memory.h"
 #include "zero/plan/memory_estimate.h"
+#include "zero/state/saving.h"
 #include "zero/state/snapshot.h"
-#include "zero/step/gather_reduce.h"
+#include "zero/step/all_gather.h"
+#include "zero/step/end_pass.h"
+#include "zero/step/failure.h"
+#include "zero/step/negotiate.h"
 
 typedef struct move {
     cz_engine *engine;
@@ -41,8 +51,9 @@ static cz_status store_chunk(cz_engine *engine, size_t flat, cz_role role, cz_ra
 {
     const size_t numel = cz_range_numel(range);
     if (dtype != cz_exact_dtype(engine, engine->plan.flats[flat].frozen)) {
-        memcpy(engine->chunks[1], engine->chunks[0], numel * cz_dtype_nbytes(dtype));
-        cz_convert(engine->chunks[0], CZ_FP32, engine->chunks[1], dtype, numel);
+        memcpy(engine->master_io.chunks[1], engine->master_io.chunks[0],
+               numel * cz_dtype_nbytes(dtype));
+        cz_convert(engine->master_io.chunks[0], CZ_FP32, engine->master_io.chunks[1], dtype, numel);
     }
     return cz_store_exact(engine, flat, role, range, err);
 }
@@ -65,17 +76,17 @@ static cz_status move_chunk(move *m, size_t tensor, cz_role role, size_t *done, 
     const bool all_take = !is_frozen(m, tensor) && !engine->plan.shards_state;
     const cz_dtype dtype = cz_exact_dtype(&m->old, was_frozen(m, tensor));
     const size_t nbytes = numel * cz_dtype_nbytes(dtype);
-    void *chunk = engine->chunks[0];
+    void *chunk = engine->master_io.chunks[0];
     *done += numel;
 
-    if (giver == engine->replica && m->status == CZ_OK)
+    if (giver == engine->dp_rank && m->status == CZ_OK)
         m->status =
             cz_read_exact(&m->old, from->flat, role, (cz_range){src, src + numel}, chunk, err);
     if (all_take)
         CZ_TRY(cz_comm_broadcast(engine->dp_group, chunk, nbytes, giver, err));
     else if (giver != taker)
         CZ_TRY(cz_comm_move(engine->dp_group, chunk, giver, chunk, taker, nbytes, err));
-    if ((all_take || taker == engine->replica) && m->status == CZ_OK)
+    if ((all_take || taker == engine->dp_rank) && m->status == CZ_OK)
         m->status = store_chunk(engine, to->flat, role, (cz_range){dst, dst + numel}, dtype, err);
     return CZ_OK;
 }
@@ -124,7 +135,7 @@ static cz_status keep_unit(move *m, size_t unit, cz_error *err)
     memcpy(&m->engine->flats[first], &m->old.flats[first],
            CZ_FLATS_PER_UNIT * sizeof *m->old.flats);
     const cz_status status =
-        m->engine->spill ? move_flat(m, cz_flat_index(unit, true), err) : CZ_OK;
+        m->engine->master_io.spill ? move_flat(m, cz_flat_index(unit, true), err) : CZ_OK;
     memset(&m->old.flats[first], 0, CZ_FLATS_PER_UNIT * sizeof *m->old.flats);
     return status;
 }
@@ -174,7 +185,7 @@ static void clear_proposal(const cz_engine *engine, proposal *p)
 static bool needs_spill(const cz_engine *engine, const cz_params *next)
 {
     for (size_t i = 0; i < next->n_tensors && engine->settings.weight_dtype != CZ_FP32; i++) {
-        const bool is_fine = engine->spill || !engine->params->tensors[i].frozen;
+        const bool is_fine = engine->master_io.spill || !engine->params->tensors[i].frozen;
         if (next->tensors[i].frozen && next->tensors[i].numel > 0 && is_fine)
             return true;
     }
@@ -198,7 +209,7 @@ static cz_status propose(const cz_engine *engine, const cz_freeze_change *change
     CZ_TRY(CZ_NEW(p->flats, p->plan.n_flats, err));
     if (!needs_spill(engine, p->params))
         return CZ_OK;
-    return cz_file_create_unnamed(engine->fs, engine->spill_dir, &p->spill, err);
+    return cz_file_create_unnamed(engine->fs, engine->master_io.spill_dir, &p->spill, err);
 }
 
 /* What the plan adds, and the largest unit that is held twice on the way. */
@@ -225,13 +236,14 @@ static cz_status adopt(cz_engine *engine, proposal *p)
     move m = {.engine = engine, .old = *engine};
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
         engine->params->tensors[i].frozen = p->params->tensors[i].frozen;
-        engine->froze_trained |= p->params->tensors[i].frozen && engine->tensors[i].n_updates > 0;
+        engine->saving.froze_trained |=
+            p->params->tensors[i].frozen && engine->tensors[i].n_updates > 0;
     }
     engine->plan = p->plan;
     engine->flats = p->flats;
-    engine->spill = p->spill;
-    *p = (proposal){p->params, m.old.plan, m.old.flats, m.old.spill};
-    return move_units(&m, &engine->failure);
+    engine->master_io.spill = p->spill;
+    *p = (proposal){p->params, m.old.plan, m.old.flats, m.old.master_io.spill};
+    return move_units(&m, &engine->failure.error);
 }
 
 cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes, size_t n_changes,
@@ -255,7 +267,7 @@ cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes, s
     CZ_TRY_CLEANUP(cz_check_ram(engine, more_host_nbytes(engine, &p.plan), err));
     CZ_TRY_CLEANUP(cz_settle(engine, adopt(engine, &p), err));
     if (engine->saving.wants_snapshot)
-        status = cz_settle(engine, cz_snapshot_reserve(engine, &engine->failure), err);
+        status = cz_settle(engine, cz_snapshot_reserve(engine, &engine->failure.error), err);
 
 cleanup:
     clear_proposal(engine, &p);

@@ -1,12 +1,39 @@
+#include "zero/engine/master_io.h"
+
 #include <string.h>
 
+#include "core/memory.h"
+#include "core/text.h"
 #include "zero/engine/engine.h"
+#include "zero/engine/shard_buffer.h"
 
 #define BLOCK_NUMEL 1024
 
+static const char *choose_spill_dir(const char *given)
+{
+    const char *dir = given ? given : getenv("TMPDIR");
+    return dir && dir[0] ? dir : "/var/tmp";
+}
+
+cz_status cz_master_io_init(cz_master_io *io, const char *spill_dir, cz_error *err)
+{
+    CZ_TRY(cz_format(&io->spill_dir, err, "%s", choose_spill_dir(spill_dir)));
+    for (size_t i = 0; i < CZ_LENGTH(io->chunks); i++)
+        CZ_TRY(CZ_NEW(io->chunks[i], CZ_CHUNK_NUMEL, err));
+    return CZ_OK;
+}
+
+void cz_master_io_clear(cz_master_io *io)
+{
+    cz_file_close(io->spill);
+    free(io->spill_dir);
+    for (size_t i = 0; i < CZ_LENGTH(io->chunks); i++)
+        free(io->chunks[i]);
+}
+
 cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen)
 {
-    return frozen && !engine->spill ? engine->settings.weight_dtype : CZ_FP32;
+    return frozen && !engine->master_io.spill ? engine->settings.weight_dtype : CZ_FP32;
 }
 
 /* Where the spill file keeps a position of this rank's share of a frozen span. */
@@ -41,7 +68,7 @@ static cz_status read_spilled(const cz_engine *engine, size_t flat, cz_range ran
                               const void *live, float *dst, cz_error *err)
 {
     const size_t numel = cz_range_numel(range);
-    CZ_TRY(cz_file_read(engine->spill, spill_offset(engine, flat, range.begin), dst,
+    CZ_TRY(cz_file_read(engine->master_io.spill, spill_offset(engine, flat, range.begin), dst,
                         numel * sizeof *dst, err));
     overrule(dst, CZ_FP32, live, engine->plan.weight_dtype, numel);
     return CZ_OK;
@@ -50,11 +77,11 @@ static cz_status read_spilled(const cz_engine *engine, size_t flat, cz_range ran
 cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range range, void *dst,
                         cz_error *err)
 {
-    const cz_shard_buffer *slab = cz_state_buffer(&engine->flats[flat], role);
-    if (!engine->plan.flats[flat].frozen || !engine->spill)
-        return cz_shard_buffer_download(slab, range, dst, err);
-    CZ_TRY(cz_shard_buffer_download(slab, range, engine->chunks[1], err));
-    return read_spilled(engine, flat, range, engine->chunks[1], dst, err);
+    const cz_shard_buffer *buffer = cz_state_buffer(&engine->flats[flat], role);
+    if (!engine->plan.flats[flat].frozen || !engine->master_io.spill)
+        return cz_shard_buffer_download(buffer, range, dst, err);
+    CZ_TRY(cz_shard_buffer_download(buffer, range, engine->master_io.chunks[1], err));
+    return read_spilled(engine, flat, range, engine->master_io.chunks[1], dst, err);
 }
 
 cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range range, void *dst,
@@ -63,10 +90,10 @@ cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range ra
     const cz_shard_buffer *weights = &engine->flats[flat].weights;
     const cz_device *device = weights->buffer.device;
     const size_t numel = cz_range_numel(range);
-    CZ_TRY(device->read_aside(device->context, engine->spill ? scratch : dst,
+    CZ_TRY(device->read_aside(device->context, engine->master_io.spill ? scratch : dst,
                               cz_shard_buffer_at(weights, range.begin),
                               numel * cz_dtype_nbytes(weights->dtype), engine->saving.stream, err));
-    return engine->spill ? read_spilled(engine, flat, range, scratch, dst, err) : CZ_OK;
+    return engine->master_io.spill ? read_spilled(engine, flat, range, scratch, dst, err) : CZ_OK;
 }
 
 cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range range,
@@ -75,18 +102,18 @@ cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range
     const cz_flat_state *flat = &engine->flats[index];
     const bool frozen = engine->plan.flats[index].frozen;
     const size_t numel = cz_range_numel(range);
-    const void *exact = engine->chunks[0];
+    const void *exact = engine->master_io.chunks[0];
 
     if (cz_shard_buffer_exists(&flat->state[role]))
         CZ_TRY(cz_shard_buffer_upload(&flat->state[role], range, exact, err));
     if (role != CZ_ROLE_WEIGHT)
         return CZ_OK;
-    if (frozen && engine->spill)
-        CZ_TRY(cz_file_write(engine->spill, spill_offset(engine, index, range.begin), exact,
-                             numel * sizeof(float), err));
-    cz_convert(engine->chunks[1], flat->weights.dtype, exact, cz_exact_dtype(engine, frozen),
-               numel);
-    return cz_shard_buffer_upload(&flat->weights, range, engine->chunks[1], err);
+    if (frozen && engine->master_io.spill)
+        CZ_TRY(cz_file_write(engine->master_io.spill, spill_offset(engine, index, range.begin),
+                             exact, numel * sizeof(float), err));
+    cz_convert(engine->master_io.chunks[1], flat->weights.dtype, exact,
+               cz_exact_dtype(engine, frozen), numel);
+    return cz_shard_buffer_upload(&flat->weights, range, engine->master_io.chunks[1], err);
 }
 
 cz_range cz_stored_range(const cz_engine *engine, size_t tensor)
@@ -106,11 +133,13 @@ cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *wei
     for (size_t begin = mine.begin; begin < mine.end; begin += CZ_CHUNK_NUMEL) {
         const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, mine.end)};
         const size_t numel = cz_range_numel(chunk);
-        CZ_TRY(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, engine->chunks[0], err));
-        CZ_TRY(cz_copy_now(engine->device, engine->chunks[1],
+        CZ_TRY(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk,
+                             engine->master_io.chunks[0], err));
+        CZ_TRY(cz_copy_now(engine->device, engine->master_io.chunks[1],
                            cz_element(weights, dtype, begin - place->range.begin),
                            numel * cz_dtype_nbytes(dtype), CZ_DEVICE_TO_HOST, err));
-        overrule(engine->chunks[0], exact_dtype, engine->chunks[1], dtype, numel);
+        overrule(engine->master_io.chunks[0], exact_dtype, engine->master_io.chunks[1], dtype,
+                 numel);
         CZ_TRY(cz_store_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, err));
     }
     return CZ_OK;

@@ -12,32 +12,32 @@ cz_status cz_shard_buffer_alloc(const cz_device *device, cz_dtype dtype, cz_rang
     return cz_buffer_alloc(device, range_nbytes(dtype, range), &out->buffer, err);
 }
 
-void cz_shard_buffer_free(cz_shard_buffer *slab)
+void cz_shard_buffer_free(cz_shard_buffer *shard)
 {
-    cz_buffer_free(&slab->buffer);
+    cz_buffer_free(&shard->buffer);
 }
 
-cz_status cz_shard_buffer_zero(const cz_shard_buffer *slab, cz_range range, cz_error *err)
+cz_status cz_shard_buffer_zero(const cz_shard_buffer *shard, cz_range range, cz_error *err)
 {
-    const cz_device *device = slab->buffer.device;
+    const cz_device *device = shard->buffer.device;
     if (cz_range_numel(range) == 0)
         return CZ_OK;
-    return device->zero(device->context, cz_shard_buffer_at(slab, range.begin),
-                        range_nbytes(slab->dtype, range), device->stream, err);
+    return device->zero(device->context, cz_shard_buffer_at(shard, range.begin),
+                        range_nbytes(shard->dtype, range), device->stream, err);
 }
 
-cz_status cz_shard_buffer_upload(const cz_shard_buffer *slab, cz_range range, const void *src,
+cz_status cz_shard_buffer_upload(const cz_shard_buffer *shard, cz_range range, const void *src,
                                  cz_error *err)
 {
-    const cz_device *device = slab->buffer.device;
-    return cz_copy_now(device, cz_shard_buffer_at(slab, range.begin), src,
-                       range_nbytes(slab->dtype, range), CZ_HOST_TO_DEVICE, err);
+    const cz_device *device = shard->buffer.device;
+    return cz_copy_now(device, cz_shard_buffer_at(shard, range.begin), src,
+                       range_nbytes(shard->dtype, range), CZ_HOST_TO_DEVICE, err);
 }
 
-cz_status cz_shard_buffer_download(const cz_shard_buffer *slab, cz_range range, void *dst,
+cz_status cz_shard_buffer_download(const cz_shard_buffer *shard, cz_range range, void *dst,
                                    cz_error *err)
 {
-    const cz_device *device = slab->buffer.device;
-    return cz_copy_now(device, dst, cz_shard_buffer_at(slab, range.begin),
-                       range_nbytes(slab->dtype, range), CZ_DEVICE_TO_HOST, err);
+    const cz_device *device = shard->buffer.device;
+    return cz_copy_now(device, dst, cz_shard_buffer_at(shard, range.begin),
+                       range_nbytes(shard->dtype, range), CZ_DEVICE_TO_HOST, err);
 }

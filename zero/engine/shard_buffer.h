@@ -14,27 +14,27 @@ typedef struct cz_shard_buffer {
     cz_range range;
 } cz_shard_buffer;
 
-static inline bool cz_shard_buffer_exists(const cz_shard_buffer *slab)
+static inline bool cz_shard_buffer_exists(const cz_shard_buffer *shard)
 {
-    return slab->buffer.data != NULL;
+    return shard->buffer.data != NULL;
 }
 
-static inline void *cz_shard_buffer_at(const cz_shard_buffer *slab, size_t position)
+static inline void *cz_shard_buffer_at(const cz_shard_buffer *shard, size_t position)
 {
-    return cz_element(slab->buffer.data, slab->dtype, position - slab->range.begin);
+    return cz_element(shard->buffer.data, shard->dtype, position - shard->range.begin);
 }
 
 /* Its elements are uninitialized. */
 cz_status cz_shard_buffer_alloc(const cz_device *device, cz_dtype dtype, cz_range range,
                                 cz_shard_buffer *out, cz_error *err);
-void cz_shard_buffer_free(cz_shard_buffer *slab);
+void cz_shard_buffer_free(cz_shard_buffer *shard);
 
 /* These take a part of the slab's range, and host memory in the slab's type. They work on the
  * compute stream, and the copies wait for it. */
-cz_status cz_shard_buffer_zero(const cz_shard_buffer *slab, cz_range range, cz_error *err);
-cz_status cz_shard_buffer_upload(const cz_shard_buffer *slab, cz_range range, const void *src,
+cz_status cz_shard_buffer_zero(const cz_shard_buffer *shard, cz_range range, cz_error *err);
+cz_status cz_shard_buffer_upload(const cz_shard_buffer *shard, cz_range range, const void *src,
                                  cz_error *err);
-cz_status cz_shard_buffer_download(const cz_shard_buffer *slab, cz_range range, void *dst,
+cz_status cz_shard_buffer_download(const cz_shard_buffer *shard, cz_range range, void *dst,
                                    cz_error *err);
 
 #endif

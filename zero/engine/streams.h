@@ -10,7 +10,7 @@ typedef struct cz_streams {
     cz_stream *compute; /* The caller's: the model, the norm and the update. */
     cz_stream *comm;    /* Gathers and reductions. */
     cz_stream *copy;    /* Offload. */
-    cz_event *handover;
+    cz_event *ordering;
 } cz_streams;
 
 cz_status cz_streams_open(cz_streams *streams, const cz_device *device, cz_error *err);

@@ -6,5 +6,6 @@ target_sources(czero_objects PRIVATE
     save_capture.c
     save_commit.c
     save_shards.c
+    saving.c
     snapshot.c
     state_dict.c)

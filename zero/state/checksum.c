@@ -2,6 +2,8 @@
 
 #include "core/crc.h"
 #include "core/memory.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/master_io.h"
 
 cz_status cz_checksum_shard(cz_engine *engine, size_t tensor, cz_dtype dtype, bool aside,
                             uint32_t *out, cz_error *err)

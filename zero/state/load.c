@@ -1,8 +1,14 @@
 #include "zero/state/load.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "zero/step/gather_reduce.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/master_io.h"
+#include "zero/engine/shard_buffer.h"
+#include "zero/engine/streams.h"
+#include "zero/step/all_gather.h"
 
 /* The entry of a tensor under any of its names, or NULL. */
 static const cz_entry *find_entry(const cz_table *table, const cz_tensor *tensor)
@@ -16,7 +22,8 @@ static const cz_entry *find_entry(const cz_table *table, const cz_tensor *tensor
 }
 
 /* A tensor that was frozen at the save starts with no moments and no updates. */
-static bool resumes_moments(const cz_origin *from, const cz_tensor *tensor, const cz_entry *weight)
+static bool resumes_moments(const cz_load_source *from, const cz_tensor *tensor,
+                            const cz_entry *weight)
 {
     const bool may_have_trained =
         weight->kind == CZ_KIND_TRAINABLE || weight->kind == CZ_KIND_UNKNOWN;
@@ -32,7 +39,7 @@ typedef struct differences {
     cz_shape example_shape;
 } differences;
 
-static void compare_tensor(const cz_origin *from, const cz_tensor *tensor, bool may_lack,
+static void compare_tensor(const cz_load_source *from, const cz_tensor *tensor, bool may_lack,
                            differences *found)
 {
     const cz_entry *entry = find_entry(from->table, tensor);
@@ -74,7 +81,8 @@ static cz_status word_differences(const differences *found, cz_string *text, cz_
     return CZ_OK;
 }
 
-static cz_status check_same_model(const cz_engine *engine, const cz_origin *from, cz_error *err)
+static cz_status check_same_model(const cz_engine *engine, const cz_load_source *from,
+                                  cz_error *err)
 {
     differences found = {0};
     for (size_t i = 0; i < engine->params->n_tensors; i++)
@@ -94,7 +102,7 @@ static cz_status check_same_model(const cz_engine *engine, const cz_origin *from
     return status;
 }
 
-static cz_status check_entry(const cz_origin *from, const cz_tensor *tensor, cz_error *err)
+static cz_status check_entry(const cz_load_source *from, const cz_tensor *tensor, cz_error *err)
 {
     const cz_table *table = from->table;
     const cz_entry *entry = find_entry(table, tensor);
@@ -115,7 +123,7 @@ static cz_status check_entry(const cz_origin *from, const cz_tensor *tensor, cz_
     return CZ_OK;
 }
 
-cz_status cz_check_origin(const cz_engine *engine, const cz_origin *from, cz_error *err)
+cz_status cz_check_load_source(const cz_engine *engine, const cz_load_source *from, cz_error *err)
 {
     CZ_TRY(check_same_model(engine, from, err));
     for (size_t i = 0; i < engine->params->n_tensors; i++)
@@ -133,12 +141,13 @@ static cz_status prepare_spill(cz_engine *engine, const cz_table *table, cz_erro
         const cz_entry *entry = find_entry(table, tensor);
         rounds |= tensor->frozen && tensor->numel > 0 && entry && entry->dtype != dtype;
     }
-    if (!rounds || dtype == CZ_FP32 || engine->evaluate_only || engine->spill)
+    if (!rounds || dtype == CZ_FP32 || engine->evaluate_only || engine->master_io.spill)
         return CZ_OK;
-    CZ_TRY(cz_file_create_unnamed(engine->fs, engine->spill_dir, &engine->spill, err));
+    CZ_TRY(cz_file_create_unnamed(engine->fs, engine->master_io.spill_dir, &engine->master_io.spill,
+                                  err));
     /* Tensors that the table lacks read as zeros there, which their weights overrule. */
-    return cz_file_write(engine->spill, engine->plan.frozen_shard_numel * sizeof(float), "", 1,
-                         err);
+    return cz_file_write(engine->master_io.spill, engine->plan.frozen_shard_numel * sizeof(float),
+                         "", 1, err);
 }
 
 static cz_status load_entry(cz_engine *engine, size_t tensor, cz_table *table,
@@ -150,19 +159,19 @@ static cz_status load_entry(cz_engine *engine, size_t tensor, cz_table *table,
     for (size_t begin = wanted.begin; begin < wanted.end; begin += CZ_CHUNK_NUMEL) {
         const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, wanted.end)};
         CZ_TRY(cz_table_read(table, entry, begin - place->range.begin, cz_range_numel(chunk),
-                             cz_exact_dtype(engine, frozen), engine->chunks[0], err));
+                             cz_exact_dtype(engine, frozen), engine->master_io.chunks[0], err));
         CZ_TRY(cz_store_exact(engine, place->flat, entry->role, chunk, err));
     }
     return CZ_OK;
 }
 
-static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_origin *from,
+static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_load_source *from,
                                const cz_entry *weight, cz_error *err)
 {
     const cz_flat_state *flat = &engine->flats[engine->plan.places[tensor].flat];
     const bool resumes = resumes_moments(from, &engine->params->tensors[tensor], weight);
     engine->tensors[tensor].n_updates = 0;
-    engine->froze_trained |=
+    engine->saving.froze_trained |=
         engine->params->tensors[tensor].frozen && weight->kind == CZ_KIND_TRAINABLE;
     for (cz_role role = CZ_ROLE_EXP_AVG; role < CZ_N_ROLES; role++) {
         if (resumes) {
@@ -176,25 +185,26 @@ static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_origin
     return CZ_OK;
 }
 
-static void resume_progress(cz_engine *engine, const cz_origin *from)
+static void resume_progress(cz_engine *engine, const cz_load_source *from)
 {
     const cz_run_state *run = &from->resumed->run;
     if (run->run_id != 0)
-        engine->run_id = run->run_id;
+        engine->saving.run_id = run->run_id;
     snprintf(engine->saving.last_dir, sizeof engine->saving.last_dir, "%s", from->resumed->dir);
     engine->saving.pinned_id = from->resumed->is_named ? from->resumed->save_id : 0;
-    engine->n_steps = run->n_steps;
-    engine->n_skipped = run->n_skipped;
-    engine->n_hopeless_steps = 0;
-    engine->froze_trained = run->froze_trained;
+    engine->step.n_steps = run->n_steps;
+    engine->step.n_skipped = run->n_skipped;
+    engine->overflow.n_hopeless_steps = 0;
+    engine->saving.froze_trained = run->froze_trained;
     if (!from->keep_schedule)
-        engine->n_updates = run->n_updates;
+        engine->step.n_updates = run->n_updates;
     if (engine->settings.loss_scale.dynamic && run->weight_dtype == CZ_FP16)
-        engine->loss_scale = (cz_loss_scale){run->loss_scale, run->n_clean_steps, run->hysteresis};
+        engine->step.loss_scale =
+            (cz_loss_scale){run->loss_scale, run->n_clean_steps, run->hysteresis};
 }
 
 /* Fills this rank's share of the weights, and its state. */
-static cz_status read_shard(cz_engine *engine, const cz_origin *from, cz_error *err)
+static cz_status read_shard(cz_engine *engine, const cz_load_source *from, cz_error *err)
 {
     const cz_params *params = engine->params;
     CZ_TRY(cz_streams_finish(&engine->streams, err));
@@ -214,7 +224,7 @@ static cz_status read_shard(cz_engine *engine, const cz_origin *from, cz_error *
     return CZ_OK;
 }
 
-static cz_status spread_weights(cz_engine *engine, cz_error *err)
+static cz_status all_gather_weights(cz_engine *engine, cz_error *err)
 {
     CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
     for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_weights; i++)
@@ -223,7 +233,7 @@ static cz_status spread_weights(cz_engine *engine, cz_error *err)
 }
 
 /* Collective, once the ranks have agreed on `status`. */
-static cz_status name_last_good(cz_engine *engine, const cz_origin *from, cz_status status,
+static cz_status name_last_good(cz_engine *engine, const cz_load_source *from, cz_status status,
                                 cz_error *err)
 {
     if (!from->resumed || (status != CZ_ERR_FORMAT && status != CZ_ERR_IO))
@@ -233,25 +243,26 @@ static cz_status name_last_good(cz_engine *engine, const cz_origin *from, cz_sta
     return cz_comm_agree(engine->comm, status, err);
 }
 
-cz_status cz_load_from(cz_engine *engine, const cz_origin *from, cz_error *err)
+cz_status cz_load_from(cz_engine *engine, const cz_load_source *from, cz_error *err)
 {
     cz_comm *comm = engine->comm;
     const cz_status status = cz_comm_agree(comm, read_shard(engine, from, err), err);
     CZ_TRY(name_last_good(engine, from, status, err));
-    const uint64_t origin = cz_mix(cz_mix(engine->n_steps, engine->spill != NULL), !from->resumed);
+    const uint64_t origin =
+        cz_mix(cz_mix(engine->step.n_steps, engine->master_io.spill != NULL), !from->resumed);
     CZ_TRY(cz_require_same(engine, origin, "starting weights or checkpoints", err));
-    CZ_TRY(cz_comm_broadcast(comm, &engine->run_id, sizeof engine->run_id, 0, err));
-    return cz_comm_agree(comm, spread_weights(engine, err), err);
+    CZ_TRY(cz_comm_broadcast(comm, &engine->saving.run_id, sizeof engine->saving.run_id, 0, err));
+    return cz_comm_agree(comm, all_gather_weights(engine, err), err);
 }
 
 cz_status cz_engine_fill(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
-    const cz_origin from = {.table = setup->weights, .resumed = setup->resumed};
+    const cz_load_source from = {.table = setup->weights, .resumed = setup->resumed};
     if (from.resumed && from.resumed->missing_checksums)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "%s was saved without its frozen weights; start the engine from the model "
                        "that was trained, and resume with cz_engine_load()",
                        from.resumed->dir);
-    CZ_TRY(cz_comm_agree(engine->comm, cz_check_origin(engine, &from, err), err));
+    CZ_TRY(cz_comm_agree(engine->comm, cz_check_load_source(engine, &from, err), err));
     return cz_load_from(engine, &from, err);
 }

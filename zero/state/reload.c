@@ -1,8 +1,14 @@
 /* Loading into an engine that has values already, of which a checkpoint may rely on some. */
 #include "core/memory.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/streams.h"
 #include "zero/state/checksum.h"
 #include "zero/state/load.h"
-#include "zero/step/gather_reduce.h"
+#include "zero/state/saving.h"
+#include "zero/step/end_pass.h"
+#include "zero/step/failure.h"
+#include "zero/step/negotiate.h"
 
 /* The tensors that a checkpoint has left out. All three arrays go by tensor. */
 typedef struct left_out {
@@ -50,8 +56,8 @@ static cz_status check_left_out(cz_engine *engine, const cz_ckpt *ckpt, const le
                    ckpt->dir, cz_listing_text(&differing).text);
 }
 
-static cz_status read_options(cz_engine *engine, const cz_load_options *options, cz_origin *out,
-                              left_out *found, cz_error *err)
+static cz_status read_options(cz_engine *engine, const cz_load_options *options,
+                              cz_load_source *out, left_out *found, cz_error *err)
 {
     cz_load_options own = CZ_LOAD_OPTIONS_INIT;
     CZ_TRY(cz_sized_read(&own, options, "cz_load_options", err));
@@ -60,7 +66,7 @@ static cz_status read_options(cz_engine *engine, const cz_load_options *options,
     CZ_TRY(cz_check_between_steps(engine, "load", err));
     if (own.resume && own.resume->missing_checksums)
         CZ_TRY(find_left_out(engine, own.resume, found, err));
-    *out = (cz_origin){
+    *out = (cz_load_source){
         .table = own.resume ? own.resume->table : own.weights,
         .resumed = own.resume,
         .left_out = found->flags,
@@ -68,14 +74,14 @@ static cz_status read_options(cz_engine *engine, const cz_load_options *options,
         .reset_moments = own.reset_moments,
         .keep_schedule = own.keep_schedule,
     };
-    return cz_check_origin(engine, out, err);
+    return cz_check_load_source(engine, out, err);
 }
 
 cz_status cz_engine_load(cz_engine *engine, const cz_load_options *options, cz_error *err)
 {
     cz_error unwanted;
     err = err ? err : &unwanted;
-    cz_origin from = {0};
+    cz_load_source from = {0};
     left_out found = {0};
     cz_status status;
 
@@ -87,7 +93,7 @@ cz_status cz_engine_load(cz_engine *engine, const cz_load_options *options, cz_e
     CZ_TRY_CLEANUP(cz_require_same(engine, found.flags != NULL, "checkpoints", err));
     if (found.flags && from.resumed)
         CZ_TRY_CLEANUP(check_left_out(engine, from.resumed, &found, err));
-    status = cz_settle(engine, cz_load_from(engine, &from, &engine->failure), err);
+    status = cz_settle(engine, cz_load_from(engine, &from, &engine->failure.error), err);
 
 cleanup:
     free(found.checksums);

@@ -12,8 +12,14 @@
 #include "ckpt/formats/native/tags.h"
 #include "core/memory.h"
 #include "core/system.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/streams.h"
+#include "zero/state/saving.h"
 #include "zero/state/snapshot.h"
-#include "zero/step/gather_reduce.h"
+#include "zero/step/end_pass.h"
+#include "zero/step/failure.h"
+#include "zero/step/negotiate.h"
 
 static void write_job(void *state)
 {
@@ -53,7 +59,7 @@ static void forget(cz_saving *saving)
 {
     cz_save_destroy(saving->save);
     saving->save = NULL;
-    saving->flight = NULL;
+    saving->in_flight = NULL;
 }
 
 /* Collective. Makes the last job's outcome that of all ranks, unless the communicator breaks. */
@@ -78,7 +84,7 @@ static cz_status hand_to_rank_0(cz_save *s, cz_error *err)
 }
 
 /* Collective. */
-static cz_status land(cz_save *s, cz_error *err)
+static cz_status finish(cz_save *s, cz_error *err)
 {
     cz_saving *saving = &s->engine->saving;
     CZ_TRY(agree(s, err));
@@ -99,14 +105,14 @@ static cz_status land(cz_save *s, cz_error *err)
 
 static cz_status advance(cz_engine *engine, bool wait, cz_error *err)
 {
-    while (engine->saving.flight) {
+    while (engine->saving.in_flight) {
         cz_save *s = engine->saving.save;
         bool is_early = !wait && cz_worker_is_busy(&s->worker);
         CZ_TRY(cz_comm_any(engine->comm, &is_early, 1, err));
         if (is_early)
             break;
         cz_worker_join(&s->worker);
-        CZ_TRY(s->is_rank_0s ? land(s, err) : hand_to_rank_0(s, err));
+        CZ_TRY(s->is_rank_0s ? finish(s, err) : hand_to_rank_0(s, err));
     }
     return CZ_OK;
 }
@@ -199,14 +205,14 @@ static cz_status begin(cz_engine *engine, const cz_save_options *options, cz_err
 
 static void launch(cz_engine *engine, double start_seconds)
 {
-    static const cz_flight flight = {advance, finish_reading, abandon};
+    static const cz_save_ops flight = {advance, finish_reading, abandon};
     cz_saving *saving = &engine->saving;
     cz_save *s = saving->save;
     snprintf(saving->tag, sizeof saving->tag, "%s", s->options.tag);
-    saving->flight = &flight;
+    saving->in_flight = &flight;
     saving->result.state = CZ_SAVE_IN_FLIGHT;
     saving->result.tag = saving->tag;
-    saving->result.n_steps = engine->n_steps;
+    saving->result.n_steps = engine->step.n_steps;
     saving->result.in_background = s->in_background;
     s->start_seconds = start_seconds;
     s->is_rank_0s = cz_engine_n_ranks(engine) == 1;
@@ -249,14 +255,14 @@ cz_status cz_engine_save(cz_engine *engine, const cz_save_options *options, cz_e
     if (!saving->result.in_background)
         CZ_TRY(cz_advance_save(engine, true, err));
     saving->result.pause_seconds = cz_seconds() - start_seconds;
-    return saving->flight ? CZ_OK : tell_failure(saving, err);
+    return saving->in_flight ? CZ_OK : tell_failure(saving, err);
 }
 
 /* Collective. A snapshot is sound whatever stops the engine later, so it is still worth its commit.
  * But a rank that learns of the stop only here must return with it, as the others have. */
-static cz_status meet_to_poll(cz_engine *engine, cz_error *err)
+static cz_status barrier_to_poll(cz_engine *engine, cz_error *err)
 {
-    if (!engine->stopped)
+    if (!engine->failure.stopped)
         return cz_settle(engine, cz_end_pass(engine, CZ_BARRIER_POLL_SAVE), err);
     return cz_comm_is_broken(engine->comm) ? cz_check_running(engine, err) : CZ_OK;
 }
@@ -264,13 +270,13 @@ static cz_status meet_to_poll(cz_engine *engine, cz_error *err)
 cz_status cz_engine_poll_save(cz_engine *engine, bool wait, cz_save_result *result, cz_error *err)
 {
     cz_saving *saving = &engine->saving;
-    cz_status status = saving->flight ? meet_to_poll(engine, err) : CZ_OK;
+    cz_status status = saving->in_flight ? barrier_to_poll(engine, err) : CZ_OK;
     if (status == CZ_OK)
         status = cz_advance_save(engine, wait, err);
     if (saving->result.state == CZ_SAVE_NONE)
         clear_result(saving);
     cz_sized_write(result, &saving->result);
-    if (status != CZ_OK || saving->flight)
+    if (status != CZ_OK || saving->in_flight)
         return status;
     status = tell_failure(saving, err);
     clear_result(saving);

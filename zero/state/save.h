@@ -10,6 +10,7 @@
 #ifndef CZ_ZERO_STATE_SAVE_H
 #define CZ_ZERO_STATE_SAVE_H
 
+#include "ckpt/formats/native/manifest.h"
 #include "core/lock.h"
 #include "core/worker.h"
 #include "zero/engine/engine.h"

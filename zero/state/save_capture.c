@@ -3,6 +3,7 @@
 
 #include "ckpt/formats/native/tags.h"
 #include "core/memory.h"
+#include "zero/engine/engine.h"
 #include "zero/state/save.h"
 
 /* Points `*text` at a copy that lasts as long as the save. */
@@ -144,15 +145,15 @@ static cz_status describe(cz_save *s, cz_error *err)
     const cz_params *params = engine->params;
     cz_manifest *manifest = &s->manifest;
     const cz_run_state run = {
-        .run_id = engine->run_id,
-        .n_steps = engine->n_steps,
-        .n_skipped = engine->n_skipped,
-        .n_updates = engine->n_updates,
+        .run_id = engine->saving.run_id,
+        .n_steps = engine->step.n_steps,
+        .n_skipped = engine->step.n_skipped,
+        .n_updates = engine->step.n_updates,
         .weight_dtype = engine->settings.weight_dtype,
-        .loss_scale = engine->loss_scale.scale,
-        .n_clean_steps = engine->loss_scale.n_clean_steps,
-        .hysteresis = engine->loss_scale.hysteresis,
-        .froze_trained = engine->froze_trained,
+        .loss_scale = engine->step.loss_scale.scale,
+        .n_clean_steps = engine->step.loss_scale.n_clean_steps,
+        .hysteresis = engine->step.loss_scale.hysteresis,
+        .froze_trained = engine->saving.froze_trained,
     };
     *manifest = (cz_manifest){
         .run = run,
@@ -178,13 +179,13 @@ cz_status cz_save_capture(cz_save *save, const cz_save_options *given, cz_error 
 {
     const cz_engine *engine = save->engine;
     cz_save_options *options = &save->options;
-    const cz_label default_tag = cz_step_tag(engine->n_steps);
+    const cz_label default_tag = cz_step_tag(engine->step.n_steps);
     *options = *given;
     options->tag = given->tag ? given->tag : default_tag.text;
     options->user_state = given->user_state ? given->user_state : "";
     options->n_attachments = 0;
     options->buffers = NULL;
-    options->exclude_frozen &= !engine->froze_trained;
+    options->exclude_frozen &= !engine->saving.froze_trained;
 
     CZ_TRY(own_text(save, &options->tag, err));
     CZ_TRY(own_text(save, &options->user_state, err));

@@ -3,6 +3,7 @@
 #include "ckpt/formats/native/attachments.h"
 #include "ckpt/formats/native/prune.h"
 #include "core/memory.h"
+#include "zero/engine/engine.h"
 #include "zero/state/save.h"
 
 static bool is_same_layout(const cz_shard_layout *a, const cz_shard_layout *b)

@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/master_io.h"
 #include "zero/state/checksum.h"
 #include "zero/state/save.h"
 #include "zero/state/snapshot.h"

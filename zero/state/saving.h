@@ -8,7 +8,7 @@
 #include "core/device/device.h"
 
 /* A save in flight. It brings its own functions, so an engine links without checkpoint code. */
-typedef struct cz_flight {
+typedef struct cz_save_ops {
     /* Collective. Takes it as far as all ranks have got, or with `wait` to its end. It fails only
      * if the communicator breaks: the save's own outcome is kept for cz_engine_poll_save(). */
     cz_status (*advance)(cz_engine *engine, bool wait, cz_error *err);
@@ -16,10 +16,10 @@ typedef struct cz_flight {
     void (*finish_reading)(cz_engine *engine);
     /* Ends it without the other ranks. */
     void (*abandon)(cz_engine *engine);
-} cz_flight;
+} cz_save_ops;
 
 typedef struct cz_saving {
-    const cz_flight *flight; /* NULL unless `save` is in flight. */
+    const cz_save_ops *in_flight; /* NULL unless `save` is in flight. */
     struct cz_save *save;
 
     /* The last save, until cz_engine_poll_save() has told of its end. */
@@ -36,6 +36,14 @@ typedef struct cz_saving {
     uint64_t sequence;       /* On rank 0: of this engine's last save, or 0. */
     char last_dir[PATH_MAX]; /* The tag whose frozen files the next one may link, or "". */
     uint64_t pinned_id;      /* The save that was resumed by its name, which is never pruned. */
+
+    /* For the manifest: see cz_run_state. */
+    uint64_t run_id;
+    bool froze_trained;
 } cz_saving;
+
+/* Collective. Takes a save in flight as far as all ranks have got, or with `wait` to its end, and
+ * does nothing without one. It fails only if the communicator breaks, which stops the engine. */
+cz_status cz_advance_save(cz_engine *engine, bool wait, cz_error *err);
 
 #endif

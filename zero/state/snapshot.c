@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "zero/engine/engine.h"
 #include "zero/engine/ram_check.h"
+#include "zero/engine/streams.h"
 #include "zero/plan/memory_estimate.h"
 
 #define PIECE_NBYTES (4 * CZ_MIB)
@@ -74,9 +76,9 @@ static shard shard_at(const cz_engine *engine, size_t index)
     const cz_flat_param *layout = &engine->plan.flats[flat];
     if (cz_range_numel(cz_owned_shard(engine, flat)) == 0)
         return (shard){0};
-    const cz_shard_buffer *slab = cz_state_buffer(&engine->flats[flat], role);
+    const cz_shard_buffer *buffer = cz_state_buffer(&engine->flats[flat], role);
     return (shard){(char *)(cz_snapshot_dataset(engine, role) + layout->saved_offset),
-                   cz_shard_buffer_at(slab, cz_engine_shard(engine, flat).begin),
+                   cz_shard_buffer_at(buffer, cz_engine_shard(engine, flat).begin),
                    layout->shard_numel * sizeof(float)};
 }
 

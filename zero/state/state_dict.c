@@ -1,3 +1,6 @@
+#include "zero/engine/engine.h"
+#include "zero/engine/master_io.h"
+#include "zero/step/failure.h"
 #include "zero/step/negotiate.h"
 
 /* An entry's key is its tensor. */
@@ -5,7 +8,7 @@ static cz_status request_chunks(cz_engine *engine, const cz_entry *entry, size_t
                                 size_t numel, void *dst)
 {
     const cz_place *place = &engine->plan.places[entry->key];
-    CZ_TRY(cz_check_world_group(engine, &engine->failure));
+    CZ_TRY(cz_check_world_group(engine, &engine->failure.error));
     for (size_t done = 0; done < numel; done += CZ_CHUNK_NUMEL) {
         const size_t position = place->range.begin + begin + done;
         const cz_request request = {

@@ -1,11 +1,20 @@
 target_sources(czero_objects PRIVATE
+    accumulation.c
+    all_gather.c
+    clip_grad_norm.c
     discard.c
-    gather_reduce.c
-    gradient_sum.c
+    end_pass.c
+    failure.c
+    gradients.c
     hyperparams.c
     negotiate.c
     offload.c
     overflow.c
     pipeline.c
+    reduce_scatter.c
+    remote_read.c
     step.c
-    tied_grads.c)
+    tied_grads.c
+    unused.c
+    update.c
+    weights.c)

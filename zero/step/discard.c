@@ -1,5 +1,12 @@
 /* Taking gradients back out of the step's sum. */
-#include "zero/step/gather_reduce.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/shard_buffer.h"
+#include "zero/engine/streams.h"
+#include "zero/step/failure.h"
+#include "zero/step/gradients.h"
+#include "zero/step/negotiate.h"
+#include "zero/step/offload.h"
 
 /* All other work on the sums must have finished. */
 static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
@@ -7,10 +14,11 @@ static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
     const cz_device *device = engine->device;
     const cz_place *place = &engine->plan.places[tensor];
     const cz_flat_state *flat = &engine->flats[place->flat];
-    if (cz_shard_buffer_exists(&flat->sum))
-        CZ_TRY(cz_shard_buffer_zero(&flat->sum, cz_overlap(place->range, flat->sum.range), err));
+    if (cz_shard_buffer_exists(&flat->accumulated))
+        CZ_TRY(cz_shard_buffer_zero(&flat->accumulated,
+                                    cz_overlap(place->range, flat->accumulated.range), err));
 
-    bool *overflowed = engine->overflowed.data;
+    bool *overflowed = engine->overflow.flags.data;
     if (!overflowed)
         return CZ_OK;
     return device->zero(device->context, &overflowed[tensor], sizeof *overflowed,
@@ -37,7 +45,7 @@ static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tens
     for (size_t i = 0; i < n_tensors; i++) {
         CZ_TRY(clear_tensor(engine, tensors[i], err));
         if (!as_zeros)
-            engine->used[tensors[i]] = engine->tensors[tensors[i]].summed = false;
+            engine->step.used[tensors[i]] = engine->tensors[tensors[i]].is_accumulated = false;
     }
     /* The next reduction may add to these zeros on another stream. */
     return cz_streams_finish(&engine->streams, err);
@@ -47,5 +55,6 @@ cz_status cz_engine_discard(cz_engine *engine, const size_t *tensors, size_t n_t
                             bool as_zeros, cz_error *err)
 {
     CZ_TRY(cz_check_running(engine, err));
-    return cz_settle(engine, discard(engine, tensors, n_tensors, as_zeros, &engine->failure), err);
+    return cz_settle(engine, discard(engine, tensors, n_tensors, as_zeros, &engine->failure.error),
+                     err);
 }

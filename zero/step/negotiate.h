@@ -1,16 +1,19 @@
 /* How ranks that make different calls stay in step.
  *
- * Whenever a rank needs the others, it starts a round: all ranks exchange one request each, and
- * all then serve every distinct request, in rank order. A rank that has ended its pass keeps
- * joining rounds until everyone has. A rank that failed says so in a round, which stops them all.
- * So whatever may fail on one rank alone must be followed by a round before any other collective.
+ * Whenever a rank needs the others, it starts a negotiation: all ranks exchange one request each,
+ * and all then serve every distinct request, in rank order. A rank that has ended its pass waits at
+ * a barrier, where it keeps negotiating until every rank has arrived. A rank that failed says so in
+ * a negotiation, which stops them all. So whatever may fail on one rank alone must be followed by a
+ * negotiation before any other collective.
  *
- * A gather or a reduction is served by the ranks of one pipeline stage. During a pipeline's pass
- * each stage has rounds of its own, and the others learn of a failure when the pass ends. */
+ * An all-gather or a reduce-scatter is served by one data-parallel group. During a pipeline's pass
+ * each group negotiates by itself, and the other groups learn of a failure when the pass ends. */
 #ifndef CZ_ZERO_STEP_NEGOTIATE_H
 #define CZ_ZERO_STEP_NEGOTIATE_H
 
-#include "zero/engine/engine.h"
+#include <czero/engine.h>
+
+#include "zero/plan/plan.h"
 
 typedef enum cz_request_kind {
     CZ_REQUEST_GATHER, /* Of the unit `index`, into its `gathered` slot. */
@@ -41,42 +44,29 @@ typedef enum cz_barrier_id {
     CZ_BARRIER_OPEN_SUM,
 } cz_barrier_id;
 
-/* These three report into `engine->failure`. */
+typedef struct cz_negotiation {
+    cz_comm *group; /* Who takes part: `dp_group` during a pipeline's pass, and else `comm`. */
+    cz_request *requests; /* By rank. */
+} cz_negotiation;
 
-/* Runs one round. `dst` is for a read. */
+cz_status cz_negotiation_init(cz_engine *engine, cz_error *err);
+void cz_negotiation_clear(cz_negotiation *negotiation);
+
+/* These three report into `engine->failure.error`. */
+
+/* Exchanges requests once, and serves them. `dst` is for a read. */
 cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst);
-/* Serves the others until all have come to the meeting. */
-cz_status cz_barrier(cz_engine *engine, cz_barrier_id meeting);
-/* Collective. Stops all ranks if any has failed. */
-cz_status cz_stop_together(cz_engine *engine, cz_status status);
+/* Serves the other ranks until all have reached the barrier. */
+cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier);
+/* Collective, even if stopped: after a pipeline's pass, all ranks negotiate together again. It
+ * stops all of them if any has failed. */
+cz_status cz_rejoin_world(cz_engine *engine);
 
-/* Marks the engine as stopped by a rank that will give the reason in cz_rejoin_stages(). */
-cz_status cz_stand_by(cz_engine *engine);
-/* Collective, even if stopped: ends a stage's own rounds, and stops all ranks if any has failed. */
-cz_status cz_rejoin_stages(cz_engine *engine);
-/* Fails during a stage's own rounds. */
+/* Fails during a pipeline's pass, when only one data-parallel group negotiates. */
 cz_status cz_check_world_group(const cz_engine *engine, cz_error *err);
 
-/* Every public call that may stop the engine has this form:
- *
- *     CZ_TRY(cz_check_running(engine, err));
- *     return cz_settle(engine, do_it(engine, &engine->failure), err);
- */
-cz_status cz_check_running(const cz_engine *engine, cz_error *err);
-/* Tells the other ranks of a failure that they do not know of, and copies it to `err`. */
+/* Ends a public call: tells the other ranks of a failure that they do not know of, and copies the
+ * error to `err`. */
 cz_status cz_settle(cz_engine *engine, cz_status status, cz_error *err);
-
-/* Collective. Takes a save in flight as far as all ranks have got, or with `wait` to its end, and
- * does nothing without one. It fails only if the communicator breaks, which stops the engine. */
-cz_status cz_advance_save(cz_engine *engine, bool wait, cz_error *err);
-
-/* These three are collective, and queue their work on the stream `comm`. */
-
-/* Completes a slab of a whole span, of which each rank has filled its share. */
-cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
-                               cz_error *err);
-/* The same for weights that are not sharded. The unit's next acquire waits for it. */
-cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err);
-cz_status cz_reduce_scatter(cz_engine *engine, const cz_reduction *reduction, cz_error *err);
 
 #endif

@@ -2,7 +2,10 @@
 
 #include <assert.h>
 
+#include "zero/engine/allocate.h"
+#include "zero/engine/buffer_pool.h"
 #include "zero/engine/engine.h"
+#include "zero/engine/streams.h"
 
 cz_status cz_offload_open(cz_engine *engine, cz_error *err)
 {
@@ -86,19 +89,21 @@ cz_status cz_offload_finish(cz_engine *engine, cz_error *err)
     if (!download->src)
         return CZ_OK;
 
-    const cz_shard_buffer *sum = &engine->flats[download->flat].sum;
+    const cz_shard_buffer *accumulated = &engine->flats[download->flat].accumulated;
     for (size_t piece = 0; cz_range_numel(piece_range(engine, piece)) > 0; piece++) {
         const cz_range range = piece_range(engine, piece);
         const size_t chunk = piece % CZ_N_STAGING_CHUNKS;
         CZ_TRY(await_chunk(engine, chunk, err));
-        CZ_TRY(kernels->accumulate(kernels->context,
-                                   cz_shard_buffer_at(sum, sum->range.begin + range.begin),
-                                   sum->dtype, engine->offload.chunks[chunk].data, download->dtype,
-                                   cz_range_numel(range), download->add, err));
+        CZ_TRY(kernels->accumulate(
+            kernels->context,
+            cz_shard_buffer_at(accumulated, accumulated->range.begin + range.begin),
+            accumulated->dtype, engine->offload.chunks[chunk].data, download->dtype,
+            cz_range_numel(range), download->add, err));
         CZ_TRY(request_piece(engine, piece + CZ_N_STAGING_CHUNKS, err));
     }
-    if (download->owns_slot)
-        CZ_TRY(cz_pool_give(&engine->gradient_pool, download->src, engine->streams.copy, err));
+    if (download->owns_buffer)
+        CZ_TRY(
+            cz_pool_give(&engine->memory.gradient_pool, download->src, engine->streams.copy, err));
     download->src = NULL;
     return CZ_OK;
 }
@@ -135,15 +140,15 @@ cz_status cz_offload_update(cz_engine *engine, const cz_adamw *adamw, size_t n_s
     if (engine->plan.offloads_weights) {
         /* Gathers read the weights that are about to change. */
         CZ_TRY(device->finish_stream(device->context, streams->comm, err));
-        return engine->kernels.adamw(engine->kernels.context, adamw, engine->segments, n_segments,
-                                     err);
+        return engine->kernels.adamw(engine->kernels.context, adamw, engine->step.segments,
+                                     n_segments, err);
     }
 
     const size_t piece_numel = engine->plan.chunk_nbytes / cz_dtype_nbytes(adamw->weight_dtype);
     size_t n_pieces = 0;
     CZ_TRY(cz_follow(streams, streams->copy, streams->compute, err));
     for (size_t i = 0; i < n_segments; i++) {
-        const cz_segment *segment = &engine->segments[i];
+        const cz_segment *segment = &engine->step.segments[i];
         for (size_t begin = 0; begin < segment->numel; begin += piece_numel)
             CZ_TRY(update_piece(engine, adamw, segment, begin,
                                 cz_min(piece_numel, segment->numel - begin),

@@ -18,7 +18,7 @@ typedef struct cz_download {
     const void *src; /* NULL if there is no download. */
     cz_dtype dtype;
     bool add;
-    bool owns_slot; /* `src` is a gradient slot, which is given back at the end. */
+    bool owns_buffer; /* `src` is a gradient slot, which is given back at the end. */
 } cz_download;
 
 typedef struct cz_offload {

@@ -1,11 +1,16 @@
 /* One forward, one backward. A stage first takes as many micro-batches forward as there are stages
  * after it, then alternates, and ends with the backwards that are left.
  *
- * Neighbours trade in the same order, so blocking swaps cannot deadlock. A stage that has stopped
- * keeps trading, with no bytes and a flag that stops its neighbours too. */
+ * Neighbours send_receive in the same order, so blocking swaps cannot deadlock. A stage that has
+ * stopped keeps trading, with no bytes and a flag that stops its neighbours too. */
 #include "zero/step/pipeline.h"
 
-#include "zero/step/gather_reduce.h"
+#include "zero/engine/allocate.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/step/end_pass.h"
+#include "zero/step/failure.h"
+#include "zero/step/negotiate.h"
 
 typedef struct header {
     uint64_t nbytes;
@@ -17,95 +22,96 @@ typedef struct schedule {
     cz_pipeline_pass pass;
     size_t stage;
     size_t n_later_stages;
-    bool goes_back;    /* Something trains on this stage or an earlier one. */
-    bool hands_back;   /* On an earlier one. */
-    size_t in_nbytes;  /* For the next call. */
-    size_t out_nbytes; /* From the last. */
+    bool runs_backward;   /* Something trains on this stage or an earlier one. */
+    bool sends_gradients; /* On an earlier one. */
+    size_t in_nbytes;     /* For the next call. */
+    size_t out_nbytes;    /* From the last. */
 } schedule;
 
-cz_status cz_handover_open(cz_engine *engine, cz_error *err)
+cz_status cz_pipeline_buffers_open(cz_engine *engine, cz_error *err)
 {
-    cz_handover *handover = &engine->handover;
+    cz_pipeline_buffers *buffers = &engine->pipeline;
     if (engine->dp_group == engine->comm)
         return CZ_OK;
-    CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->in, err));
-    CZ_TRY(cz_buffer_alloc(engine->device, handover->nbytes, &handover->out, err));
+    CZ_TRY(cz_buffer_alloc(engine->device, buffers->nbytes, &buffers->in, err));
+    CZ_TRY(cz_buffer_alloc(engine->device, buffers->nbytes, &buffers->out, err));
     if (!engine->gpu)
         return CZ_OK;
-    CZ_TRY(cz_alloc_pinned(engine, handover->nbytes, &handover->host_in, err));
-    return cz_alloc_pinned(engine, handover->nbytes, &handover->host_out, err);
+    CZ_TRY(cz_alloc_pinned(engine, buffers->nbytes, &buffers->host_in, err));
+    return cz_alloc_pinned(engine, buffers->nbytes, &buffers->host_out, err);
 }
 
-void cz_handover_close(cz_handover *handover)
+void cz_pipeline_buffers_close(cz_pipeline_buffers *buffers)
 {
-    cz_buffer_free(&handover->host_out);
-    cz_buffer_free(&handover->host_in);
-    cz_buffer_free(&handover->out);
-    cz_buffer_free(&handover->in);
+    cz_buffer_free(&buffers->host_out);
+    cz_buffer_free(&buffers->host_in);
+    cz_buffer_free(&buffers->out);
+    cz_buffer_free(&buffers->in);
 }
 
 /* Sends the last call's output to a rank, receives the next call's input from it, or both. */
-static cz_status trade(schedule *s, size_t rank, bool sends, bool receives, cz_error *err)
+static cz_status send_receive(schedule *s, size_t rank, bool sends, bool receives, cz_error *err)
 {
     cz_engine *engine = s->engine;
-    const cz_handover *h = &engine->handover;
-    const header mine = {sends && !engine->stopped ? s->out_nbytes : 0, engine->stopped};
+    const cz_pipeline_buffers *buffers = &engine->pipeline;
+    const header mine = {sends && !engine->failure.stopped ? s->out_nbytes : 0,
+                         engine->failure.stopped};
     header theirs = {0};
     if (engine->gpu && mine.nbytes > 0)
-        CZ_TRY(cz_copy_now(engine->device, h->host_out.data, h->out.data, mine.nbytes,
+        CZ_TRY(cz_copy_now(engine->device, buffers->host_out.data, buffers->out.data, mine.nbytes,
                            CZ_DEVICE_TO_HOST, err));
     const cz_swap headers = {&mine,   sends * sizeof mine,      rank,
                              &theirs, receives * sizeof theirs, rank};
     CZ_TRY(cz_comm_swap(engine->comm, &headers, err));
 
-    const void *send = engine->gpu ? h->host_out.data : h->out.data;
-    void *receive = engine->gpu ? h->host_in.data : h->in.data;
+    const void *send = engine->gpu ? buffers->host_out.data : buffers->out.data;
+    void *receive = engine->gpu ? buffers->host_in.data : buffers->in.data;
     const cz_swap contents = {send, mine.nbytes, rank, receive, theirs.nbytes, rank};
     CZ_TRY(cz_comm_swap(engine->comm, &contents, err));
     if (engine->gpu && theirs.nbytes > 0)
-        CZ_TRY(cz_copy_now(engine->device, h->in.data, receive, theirs.nbytes, CZ_HOST_TO_DEVICE,
-                           err));
+        CZ_TRY(cz_copy_now(engine->device, buffers->in.data, receive, theirs.nbytes,
+                           CZ_HOST_TO_DEVICE, err));
     s->in_nbytes = theirs.nbytes;
-    if (theirs.has_stopped && !engine->stopped)
-        cz_stand_by(engine);
+    if (theirs.has_stopped && !engine->failure.stopped)
+        cz_stop_as_bystander(engine);
     return CZ_OK;
 }
 
-static cz_status trade_with_earlier(schedule *s, bool sends, bool receives, cz_error *err)
+static cz_status send_receive_earlier(schedule *s, bool sends, bool receives, cz_error *err)
 {
     s->in_nbytes = 0;
     if (s->stage == 0)
         return CZ_OK;
     const size_t rank = s->engine->rank - s->engine->plan.n_ranks;
-    return trade(s, rank, sends && s->hands_back, receives, err);
+    return send_receive(s, rank, sends && s->sends_gradients, receives, err);
 }
 
-static cz_status trade_with_later(schedule *s, bool sends, bool receives, cz_error *err)
+static cz_status send_receive_later(schedule *s, bool sends, bool receives, cz_error *err)
 {
     s->in_nbytes = 0;
     if (s->n_later_stages == 0)
         return CZ_OK;
-    return trade(s, s->engine->rank + s->engine->plan.n_ranks, sends, receives, err);
+    return send_receive(s, s->engine->rank + s->engine->plan.n_ranks, sends, receives, err);
 }
 
 static cz_status call_stage(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
 {
-    const cz_handover *handover = &s->engine->handover;
-    const bool hands_over = is_backward ? s->hands_back : s->n_later_stages > 0;
+    const cz_pipeline_buffers *buffers = &s->engine->pipeline;
+    const bool sends = is_backward ? s->sends_gradients : s->n_later_stages > 0;
     cz_stage_call call = {
         .micro_batch = micro_batch,
-        .slot = s->goes_back ? micro_batch % (s->n_later_stages + 1) : 0,
-        .input = s->in_nbytes > 0 ? handover->in.data : NULL,
+        .slot = s->runs_backward ? micro_batch % (s->n_later_stages + 1) : 0,
+        .input = s->in_nbytes > 0 ? buffers->in.data : NULL,
         .input_nbytes = s->in_nbytes,
-        .output = hands_over ? handover->out.data : NULL,
+        .output = sends ? buffers->out.data : NULL,
     };
     CZ_TRY((is_backward ? s->pass.backward : s->pass.forward)(s->pass.context, &call, err));
-    s->out_nbytes = hands_over ? call.output_nbytes : 0;
-    if (s->out_nbytes > handover->nbytes)
+    s->out_nbytes = sends ? call.output_nbytes : 0;
+    if (s->out_nbytes > buffers->nbytes)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "stage %zu hands over %zu bytes, but has room for %zu; raise "
                        "cz_engine_options.handover_nbytes",
-                       s->stage, s->out_nbytes, handover->nbytes);
+                       s->stage, s->out_nbytes, buffers->nbytes);
     return CZ_OK;
 }
 
@@ -113,35 +119,35 @@ static cz_status call_stage(schedule *s, size_t micro_batch, bool is_backward, c
 static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
 {
     cz_engine *engine = s->engine;
-    const bool is_pipeline = engine->group != engine->comm;
+    const bool is_pipeline = engine->negotiation.group != engine->comm;
     cz_error failure = {0};
     const cz_status status =
-        engine->stopped ? CZ_OK : call_stage(s, micro_batch, is_backward, &failure);
+        engine->failure.stopped ? CZ_OK : call_stage(s, micro_batch, is_backward, &failure);
     if (status != CZ_OK)
         cz_engine_abort(engine, status, &failure);
-    /* A rank that waits in a trade serves no one, so its peers must have finished too. */
-    if (is_pipeline && !engine->stopped)
+    /* A rank that waits in a send_receive serves no one, so its peers must have finished too. */
+    if (is_pipeline && !engine->failure.stopped)
         cz_barrier(engine, CZ_BARRIER_PIPELINE);
     return is_pipeline && !cz_comm_is_broken(engine->comm) ? CZ_OK : cz_check_running(engine, err);
 }
 
-static cz_status follow(schedule *s, cz_error *err)
+static cz_status run_schedule(schedule *s, cz_error *err)
 {
     const size_t count = s->pass.n_micro_batches;
-    const size_t n_ahead = s->goes_back ? cz_min(s->n_later_stages, count) : count;
+    const size_t n_ahead = s->runs_backward ? cz_min(s->n_later_stages, count) : count;
     for (size_t i = 0; i < n_ahead; i++) {
-        CZ_TRY(trade_with_earlier(s, false, true, err));
+        CZ_TRY(send_receive_earlier(s, false, true, err));
         CZ_TRY(compute(s, i, false, err));
-        CZ_TRY(trade_with_later(s, true, false, err));
+        CZ_TRY(send_receive_later(s, true, false, err));
     }
-    CZ_TRY(trade_with_earlier(s, false, n_ahead < count, err));
-    for (size_t i = 0; s->goes_back && i < count; i++) {
+    CZ_TRY(send_receive_earlier(s, false, n_ahead < count, err));
+    for (size_t i = 0; s->runs_backward && i < count; i++) {
         const bool has_forward = i + n_ahead < count;
         if (has_forward)
             CZ_TRY(compute(s, i + n_ahead, false, err));
-        CZ_TRY(trade_with_later(s, has_forward, true, err));
+        CZ_TRY(send_receive_later(s, has_forward, true, err));
         CZ_TRY(compute(s, i, true, err));
-        CZ_TRY(trade_with_earlier(s, true, i + n_ahead + 1 < count, err));
+        CZ_TRY(send_receive_earlier(s, true, i + n_ahead + 1 < count, err));
     }
     return CZ_OK;
 }
@@ -155,8 +161,8 @@ static cz_status begin(schedule *s, const cz_pipeline_pass *given, cz_error *err
     const size_t first = s->pass.backward ? engine->plan.first_trainable_pipeline_stage : SIZE_MAX;
     s->stage = engine->plan.pipeline_stage;
     s->n_later_stages = cz_comm_n_stages(engine->comm) - 1 - s->stage;
-    s->goes_back = first <= s->stage;
-    s->hands_back = first < s->stage;
+    s->runs_backward = first <= s->stage;
+    s->sends_gradients = first < s->stage;
     if (engine->dp_group == engine->comm)
         return CZ_OK;
     CZ_TRY(cz_end_pass(engine, CZ_BARRIER_PIPELINE));
@@ -168,18 +174,18 @@ cz_status cz_engine_run_pipeline(cz_engine *engine, const cz_pipeline_pass *pass
 {
     schedule s = {.engine = engine, .pass = CZ_PIPELINE_PASS_INIT};
     CZ_TRY(cz_check_running(engine, err));
-    CZ_TRY(cz_settle(engine, begin(&s, pass, &engine->failure), err));
+    CZ_TRY(cz_settle(engine, begin(&s, pass, &engine->failure.error), err));
     if (engine->dp_group == engine->comm)
-        return follow(&s, err);
+        return run_schedule(&s, err);
 
     cz_error failure;
-    engine->group = engine->dp_group;
-    if (follow(&s, &failure) != CZ_OK) {
-        engine->failure = failure;
-        engine->stopped = true;
-        engine->is_bystander = false;
-        cz_comm_break_on(engine->comm, CZ_ERR_COMM); /* A neighbour waits in a trade. */
+    engine->negotiation.group = engine->dp_group;
+    if (run_schedule(&s, &failure) != CZ_OK) {
+        engine->failure.error = failure;
+        engine->failure.stopped = true;
+        engine->failure.is_bystander = false;
+        cz_comm_break_on(engine->comm, CZ_ERR_COMM); /* A neighbour waits in a send_receive. */
     }
-    cz_rejoin_stages(engine);
+    cz_rejoin_world(engine);
     return cz_check_running(engine, err);
 }

@@ -6,16 +6,17 @@
 
 #include "core/device/device.h"
 
-typedef struct cz_handover {
+typedef struct cz_pipeline_buffers {
     size_t nbytes; /* Of each buffer. */
     cz_buffer in;
     cz_buffer out;
     /* Beside a GPU: they travel through the host. */
     cz_buffer host_in;
     cz_buffer host_out;
-} cz_handover;
+} cz_pipeline_buffers;
 
-cz_status cz_handover_open(cz_engine *engine, cz_error *err);
-void cz_handover_close(cz_handover *handover); /* Accepts one that was never opened. */
+cz_status cz_pipeline_buffers_open(cz_engine *engine, cz_error *err);
+void cz_pipeline_buffers_close(
+    cz_pipeline_buffers *handover); /* Accepts one that was never opened. */
 
 #endif

@@ -129,7 +129,7 @@ static cz_status give_gradient(player *pl, visit v, size_t t, cz_error *err)
 
     float values[MAX_NUMEL];
     for (size_t i = 0; i < numel; i++)
-        values[i] = visit_gradient(s, v, t, i) * (float)pl->engine->loss_scale.scale;
+        values[i] = visit_gradient(s, v, t, i) * (float)pl->engine->step.loss_scale.scale;
     CZ_TRY(pl->device->copy(pl->device->context, pl->gradient.data, values, numel * sizeof *values,
                             CZ_HOST_TO_DEVICE, pl->device->stream, err));
     return pl->kernels.accumulate(pl->kernels.context, gradient.data, s->dtype, pl->gradient.data,
@@ -198,7 +198,7 @@ static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error 
 {
     const scenario *s = pl->play->scenario;
     const cz_plan *plan = &pl->engine->plan;
-    const size_t worker = index / s->n_micro_batches * plan->n_ranks + pl->engine->replica;
+    const size_t worker = index / s->n_micro_batches * plan->n_ranks + pl->engine->dp_rank;
     visit visits[MAX_VISITS];
     const size_t n_visits = list_visits(s, pl->step, worker, index % s->n_micro_batches, visits);
     for (size_t i = 0; worker < s->n_workers && i < n_visits; i++) {
@@ -260,7 +260,7 @@ static cz_status play_and_check(player *pl, cz_error *err)
     CZ_TRY(cz_buffer_alloc(gpu ? device->pinned : device, MAX_VIEWS * MAX_NUMEL * sizeof(float),
                            &pl->views, err));
 
-    for (pl->step = pl->engine->n_steps; pl->step < pl->play->last_step; pl->step++) {
+    for (pl->step = pl->engine->step.n_steps; pl->step < pl->play->last_step; pl->step++) {
         const cz_status status = play_step(pl, err);
         cz_error_prefix(status, err, "step %zu", pl->step);
         CZ_TRY(status);

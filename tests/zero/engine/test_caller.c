@@ -144,7 +144,7 @@ static cz_status go_back(cz_engine *engine, const char *dir, cz_error *err)
     CZ_TRY(take_step(engine, 5, err));
 
     CZ_TRY(load_tag(engine, dir, (cz_load_options){0}, err));
-    EXPECT(engine->n_steps == 1 && engine->n_updates == 1);
+    EXPECT(engine->step.n_steps == 1 && engine->step.n_updates == 1);
     CZ_TRY(take_step(engine, -3, err));
     CZ_TRY(read_live(engine, "a.b", CZ_ROLE_WEIGHT, again, err));
     for (size_t i = 0; i < NUMEL; i++)
@@ -153,7 +153,8 @@ static cz_status go_back(cz_engine *engine, const char *dir, cz_error *err)
     CZ_TRY(load_tag(engine, dir, (cz_load_options){.reset_moments = true, .keep_schedule = true},
                     err));
     CZ_TRY(read_live(engine, "a.b", CZ_ROLE_EXP_AVG_SQ, again, err));
-    EXPECT(again[NUMEL - 1] == 0 && engine->tensors[2].n_updates == 0 && engine->n_updates == 2);
+    EXPECT(again[NUMEL - 1] == 0 && engine->tensors[2].n_updates == 0 &&
+           engine->step.n_updates == 2);
     return CZ_OK;
 }
 

@@ -179,7 +179,7 @@ static cz_status train_through_a_save(rank *r, cz_error *err)
 
     /* Steps alone must bring the commit. */
     const double deadline = cz_seconds() + PATIENCE_SECONDS;
-    for (double is_late = 0; r->engine->saving.flight && is_late == 0;) {
+    for (double is_late = 0; r->engine->saving.in_flight && is_late == 0;) {
         CZ_TRY(cz_engine_step(r->engine, NULL, err));
         sched_yield();
         is_late = cz_seconds() > deadline;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ckpt/ckpt.h"
+#include "ckpt/formats/native/shard.h"
 #include "core/json.h"
 #include "core/lock.h"
 #include "core/system.h"

@@ -1,45 +1,36 @@
-#include "zero/step/gradient_sum.h"
+#include "zero/step/accumulation.h"
 
-#include "zero/step/gather_reduce.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/shard_buffer.h"
+#include "zero/engine/streams.h"
+#include "zero/step/end_pass.h"
+#include "zero/step/failure.h"
+#include "zero/step/gradients.h"
+#include "zero/step/negotiate.h"
+#include "zero/step/offload.h"
 #include "zero/step/overflow.h"
+#include "zero/step/reduce_scatter.h"
 
 /* Adds up the sums that each rank has kept whole, for every position that it will update. */
-static cz_status reduce_whole_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err)
+static cz_status reduce_unsharded(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
-    const cz_streams *streams = &engine->streams;
     for (size_t i = 0; i < plan->n_flats; i++) {
-        if (!cz_is_flat_used(engine, i) || (plan->n_ranks == 1 && !cz_is_flat_shared(engine, i)))
+        if (!cz_is_flat_used(engine, i) || (plan->n_ranks == 1 && !cz_is_flat_tied(engine, i)))
             continue;
-        CZ_TRY(cz_zero_gaps(engine, i, &engine->flats[i].sum));
-        CZ_TRY(cz_watch(engine, i, &engine->flats[i].sum, err));
+        CZ_TRY(cz_zero_gaps(engine, i, &engine->flats[i].accumulated));
+        CZ_TRY(cz_flag_overflow(engine, i, &engine->flats[i].accumulated, err));
     }
     if (plan->n_ranks == 1)
         return CZ_OK;
-    CZ_TRY(cz_barrier(engine, meeting));
-    CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    for (size_t i = 0; i < plan->n_flats; i++) {
-        if (!cz_is_flat_used(engine, i))
-            continue;
-        const cz_shard_buffer *sum = &engine->flats[i].sum;
-        const cz_reduction reduction = {
-            .whole = sum->buffer.data,
-            .whole_dtype = sum->dtype,
-            .shard = cz_shard_buffer_at(sum, cz_engine_shard(engine, i).begin),
-            .shard_dtype = sum->dtype,
-            .shard_numel = plan->flats[i].shard_numel,
-        };
-        CZ_TRY(cz_reduce_scatter(engine, &reduction, err));
-        if (!plan->shards_state)
-            CZ_TRY(cz_all_gather_shards(engine, i, sum, err));
-    }
-    return CZ_OK;
+    CZ_TRY(cz_barrier(engine, barrier));
+    return cz_reduce_scatter_accumulated(engine, err);
 }
 
-cz_status cz_finish_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err)
+cz_status cz_finish_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
 {
     if (!engine->plan.shards_gradients)
-        CZ_TRY(reduce_whole_sums(engine, meeting, err));
+        CZ_TRY(reduce_unsharded(engine, barrier, err));
     CZ_TRY(cz_offload_finish(engine, err));
     return cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err);
 }
@@ -48,26 +39,27 @@ cz_status cz_finish_sums(cz_engine *engine, cz_barrier_id meeting, cz_error *err
 static cz_status keep_only_shard(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_flat_param *layout = &engine->plan.flats[flat];
-    const cz_shard_buffer *sum = &engine->flats[flat].sum;
+    const cz_shard_buffer *accumulated = &engine->flats[flat].accumulated;
     const cz_range shard = cz_engine_shard(engine, flat);
     for (size_t i = 0; i < layout->n_tensors; i++)
-        engine->tensors[layout->tensors[i]].summed = engine->used[layout->tensors[i]];
-    CZ_TRY(cz_shard_buffer_zero(sum, (cz_range){sum->range.begin, shard.begin}, err));
-    return cz_shard_buffer_zero(sum, (cz_range){shard.end, sum->range.end}, err);
+        engine->tensors[layout->tensors[i]].is_accumulated = engine->step.used[layout->tensors[i]];
+    CZ_TRY(
+        cz_shard_buffer_zero(accumulated, (cz_range){accumulated->range.begin, shard.begin}, err));
+    return cz_shard_buffer_zero(accumulated, (cz_range){shard.end, accumulated->range.end}, err);
 }
 
 static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
 {
-    if (!engine->used[tensor])
+    if (!engine->step.used[tensor])
         return (cz_sum_part){0};
     const cz_place *place = &engine->plan.places[tensor];
-    const cz_shard_buffer *sum = &engine->flats[place->flat].sum;
+    const cz_shard_buffer *accumulated = &engine->flats[place->flat].accumulated;
     const cz_range range = cz_overlap(place->range, cz_engine_shard(engine, place->flat));
     const size_t numel = cz_range_numel(range);
     return (cz_sum_part){
-        .data = numel > 0 ? cz_shard_buffer_at(sum, range.begin) : NULL,
+        .data = numel > 0 ? cz_shard_buffer_at(accumulated, range.begin) : NULL,
         .numel = numel,
-        .dtype = sum->dtype,
+        .dtype = accumulated->dtype,
         .on_host = !engine->gpu || engine->plan.offloads_state,
     };
 }
@@ -79,8 +71,8 @@ static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "a pipeline's sum cannot be opened; clip it with gradient_clipping");
     CZ_TRY(cz_end_pass(engine, CZ_BARRIER_OPEN_SUM));
-    CZ_TRY(cz_comm_any(engine->comm, engine->used, n_tensors, err));
-    CZ_TRY(cz_finish_sums(engine, CZ_BARRIER_OPEN_SUM, err));
+    CZ_TRY(cz_comm_any(engine->comm, engine->step.used, n_tensors, err));
+    CZ_TRY(cz_finish_accumulation(engine, CZ_BARRIER_OPEN_SUM, err));
     for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_gradients; i++) {
         if (cz_is_flat_used(engine, i))
             CZ_TRY(keep_only_shard(engine, i, err));
@@ -93,5 +85,15 @@ static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
 cz_status cz_engine_open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
 {
     CZ_TRY(cz_check_running(engine, err));
-    return cz_settle(engine, open_sum(engine, parts, &engine->failure), err);
+    return cz_settle(engine, open_sum(engine, parts, &engine->failure.error), err);
+}
+
+void cz_reset_accumulation(cz_engine *engine)
+{
+    for (size_t i = 0; i < engine->params->n_tensors; i++) {
+        engine->step.used[i] = false;
+        engine->tensors[i].is_accumulated = false;
+    }
+    for (size_t i = 0; i < engine->plan.n_flats; i++)
+        engine->flats[i].has_accumulated = false;
 }

@@ -1,0 +1,28 @@
+/* The memory of the weights and the optimizer state. Free it also after a failure. */
+#ifndef CZ_ZERO_ENGINE_ALLOCATE_H
+#define CZ_ZERO_ENGINE_ALLOCATE_H
+
+#include <czero/engine.h>
+
+#include "zero/engine/buffer_pool.h"
+#include "zero/engine/model_state.h"
+
+typedef struct cz_engine_memory {
+    cz_allocator allocator; /* The caller's, unless it has no `take`. */
+    cz_buffer_pool gather_pool;
+    cz_buffer_pool gradient_pool;
+    bool pinning_refused;
+} cz_engine_memory;
+
+/* Host memory that a GPU copies from or to. It is pinned unless the system refuses that. */
+cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err);
+
+/* A span's weights and state, with zeros where this rank is to fill them. */
+cz_status cz_flat_alloc(cz_engine *engine, size_t index, cz_error *err);
+void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat);
+
+/* A unit's `gathered` memory, for the stream `comm` to fill. Giving it back accepts none. */
+cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err);
+cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user, cz_error *err);
+
+#endif

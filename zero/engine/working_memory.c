@@ -1,0 +1,32 @@
+#include "zero/engine/working_memory.h"
+
+#include "zero/engine/buffer_pool.h"
+#include "zero/engine/engine.h"
+#include "zero/step/offload.h"
+
+static cz_status fill_pool(cz_engine *engine, const size_t *sizes, cz_buffer_pool *pool,
+                           cz_error *err)
+{
+    pool->device = engine->device;
+    for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++) {
+        if (sizes[i] > 0)
+            CZ_TRY(cz_pool_add(pool, sizes[i], err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
+{
+    const cz_plan *plan = &engine->plan;
+    if (!engine->memory.allocator.take)
+        CZ_TRY(fill_pool(engine, plan->gather_buffer_nbytes, &engine->memory.gather_pool, err));
+    CZ_TRY(fill_pool(engine, plan->gradient_buffer_nbytes, &engine->memory.gradient_pool, err));
+    return plan->offloads_state ? cz_offload_open(engine, err) : CZ_OK;
+}
+
+void cz_working_memory_free(cz_engine *engine)
+{
+    cz_offload_close(engine);
+    cz_pool_clear(&engine->memory.gradient_pool);
+    cz_pool_clear(&engine->memory.gather_pool);
+}

@@ -1,0 +1,59 @@
+#include "zero/step/all_gather.h"
+
+#include "zero/engine/engine.h"
+
+static cz_status note_arrival(cz_engine *engine, size_t unit, cz_error *err)
+{
+    const cz_device *device = engine->device;
+    return device->record(device->context, engine->units[unit].arrived, engine->streams.comm, err);
+}
+
+/* With one rank, the weights are sharded only in that they are offloaded. */
+static cz_status all_gather(cz_engine *engine, const cz_gathering *gathering, cz_error *err)
+{
+    const cz_device *device = engine->device;
+    cz_stream *stream = engine->streams.comm;
+    if (engine->plan.n_ranks > 1)
+        return engine->collectives.all_gather(engine->collectives.context, gathering, stream, err);
+    return device->copy(device->context, gathering->whole, gathering->shard,
+                        gathering->shard_nbytes, CZ_HOST_TO_DEVICE, stream, err);
+}
+
+cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool all_want,
+                             cz_error *err)
+{
+    for (size_t i = cz_flat_index(unit, false); i <= cz_flat_index(unit, true); i++) {
+        const cz_buffer *shard = &engine->flats[i].weights.buffer;
+        const cz_gathering gathering = {
+            .shard = shard->data,
+            .whole = wanted ? cz_gathered_flat(engine, i) : NULL,
+            .shard_nbytes = shard->nbytes,
+            .shard_on_host = engine->plan.offloads_weights,
+            .all_want = all_want,
+        };
+        if (shard->nbytes > 0)
+            CZ_TRY(all_gather(engine, &gathering, err));
+    }
+    return wanted ? note_arrival(engine, unit, err) : CZ_OK;
+}
+
+cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
+                               cz_error *err)
+{
+    const cz_range shard = cz_engine_shard(engine, flat);
+    if (cz_range_numel(shard) == 0 || engine->plan.n_ranks == 1)
+        return CZ_OK;
+    const cz_gathering gathering = {
+        .shard = cz_shard_buffer_at(whole, shard.begin),
+        .whole = whole->buffer.data,
+        .shard_nbytes = cz_range_numel(shard) * cz_dtype_nbytes(whole->dtype),
+        .all_want = true,
+    };
+    return all_gather(engine, &gathering, err);
+}
+
+cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err)
+{
+    CZ_TRY(cz_all_gather_shards(engine, flat, &engine->flats[flat].weights, err));
+    return note_arrival(engine, flat / CZ_FLATS_PER_UNIT, err);
+}

@@ -1,0 +1,134 @@
+#include "zero/step/gradients.h"
+
+#include "zero/engine/buffer_pool.h"
+#include "zero/engine/checks.h"
+#include "zero/engine/engine.h"
+#include "zero/engine/shard_buffer.h"
+#include "zero/step/failure.h"
+#include "zero/step/negotiate.h"
+#include "zero/step/offload.h"
+#include "zero/step/overflow.h"
+
+static cz_status take_gradient_buffer(cz_engine *engine, size_t flat, cz_error *err)
+{
+    const cz_plan *plan = &engine->plan;
+    cz_buffer buffer = {engine->device, NULL, cz_whole_nbytes(plan, flat)};
+    /* The download that is under way may hold the one that fits. */
+    if (!cz_pool_has_room(&engine->memory.gradient_pool, buffer.nbytes))
+        CZ_TRY(cz_offload_finish(engine, err));
+    CZ_TRY(cz_pool_take(&engine->memory.gradient_pool, buffer.nbytes, engine->streams.compute,
+                        &buffer.data, err));
+    engine->flats[flat].gradients =
+        (cz_shard_buffer){buffer, plan->weight_dtype, cz_plan_whole(plan, flat)};
+    return CZ_OK;
+}
+
+static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz_error *err)
+{
+    CZ_TRY(cz_check_tensor(engine, tensor, err));
+    if (engine->params->tensors[tensor].frozen)
+        return CZ_OK;
+
+    const cz_place *place = &engine->plan.places[tensor];
+    cz_flat_state *flat = &engine->flats[place->flat];
+    cz_tensor_state *state = &engine->tensors[tensor];
+    if (engine->plan.accumulates_in_place) {
+        *out = (cz_gradient){cz_shard_buffer_at(&flat->accumulated, place->range.begin),
+                             state->is_accumulated};
+        state->is_accumulated = true;
+    } else {
+        if (!cz_shard_buffer_exists(&flat->gradients))
+            CZ_TRY(take_gradient_buffer(engine, place->flat, err));
+        *out =
+            (cz_gradient){cz_shard_buffer_at(&flat->gradients, place->range.begin), state->written};
+        state->written = true;
+    }
+    engine->step.used[tensor] = true;
+    return CZ_OK;
+}
+
+cz_status cz_engine_gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz_error *err)
+{
+    *out = (cz_gradient){0};
+    CZ_TRY(cz_check_running(engine, err));
+    return cz_settle(engine, gradient(engine, tensor, out, &engine->failure.error), err);
+}
+
+cz_status cz_zero_gaps(cz_engine *engine, size_t flat, const cz_shard_buffer *buffer)
+{
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    const bool is_accumulator = buffer == &engine->flats[flat].accumulated;
+    size_t gap_begin = 0;
+    for (size_t i = 0; i < layout->n_tensors; i++) {
+        const cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
+        const cz_range range = engine->plan.places[layout->tensors[i]].range;
+        if (is_accumulator ? state->is_accumulated : state->written) {
+            CZ_TRY(cz_shard_buffer_zero(buffer, (cz_range){gap_begin, range.begin},
+                                        &engine->failure.error));
+            gap_begin = range.end;
+        }
+    }
+    return cz_shard_buffer_zero(buffer, (cz_range){gap_begin, buffer->range.end},
+                                &engine->failure.error);
+}
+
+/* A whole sum takes this rank's gradients alone. The ranks add theirs up once, at the step. */
+static cz_status accumulate_locally(cz_engine *engine, size_t flat, cz_error *err)
+{
+    const cz_optim_kernels *kernels = &engine->kernels;
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    const cz_shard_buffer *accumulated = &engine->flats[flat].accumulated;
+    const cz_shard_buffer *gradients = &engine->flats[flat].gradients;
+    for (size_t i = 0; i < layout->n_tensors; i++) {
+        cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
+        const cz_range range = engine->plan.places[layout->tensors[i]].range;
+        if (!state->written)
+            continue;
+        CZ_TRY(kernels->accumulate(kernels->context, cz_shard_buffer_at(accumulated, range.begin),
+                                   accumulated->dtype, cz_shard_buffer_at(gradients, range.begin),
+                                   gradients->dtype, cz_range_numel(range), state->is_accumulated,
+                                   err));
+        state->is_accumulated = true;
+    }
+    return CZ_OK;
+}
+
+static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
+{
+    const size_t flat = cz_flat_index(unit, false);
+    cz_shard_buffer *gradients = &engine->flats[flat].gradients;
+    if (!cz_shard_buffer_exists(gradients))
+        return CZ_OK;
+
+    if (engine->plan.shards_gradients) {
+        const cz_request request = {.kind = CZ_REQUEST_REDUCE, .index = unit};
+        CZ_TRY(cz_zero_gaps(engine, flat, gradients));
+        CZ_TRY(cz_flag_overflow(engine, flat, gradients, err));
+        CZ_TRY(cz_negotiate(engine, &request, NULL));
+    } else {
+        CZ_TRY(accumulate_locally(engine, flat, err));
+        CZ_TRY(cz_pool_give(&engine->memory.gradient_pool, gradients->buffer.data,
+                            engine->streams.compute, err));
+    }
+    const cz_flat_param *layout = &engine->plan.flats[flat];
+    for (size_t i = 0; i < layout->n_tensors; i++)
+        engine->tensors[layout->tensors[i]].written = false;
+    *gradients = (cz_shard_buffer){0};
+    return CZ_OK;
+}
+
+cz_status cz_engine_reduce(cz_engine *engine, size_t unit, cz_error *err)
+{
+    CZ_TRY(cz_check_running(engine, err));
+    cz_status status = cz_check_unit(engine, unit, &engine->failure.error);
+    if (status == CZ_OK)
+        status = reduce(engine, unit, &engine->failure.error);
+    return cz_settle(engine, status, err);
+}
+
+cz_status cz_reduce_rest(cz_engine *engine, cz_error *err)
+{
+    for (size_t unit = 0; unit < engine->params->n_units; unit++)
+        CZ_TRY(reduce(engine, unit, err));
+    return CZ_OK;
+}

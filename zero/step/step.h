@@ -1,0 +1,30 @@
+/* The optimizer's step: finishes the accumulation, takes the norm, checks for overflow, clips and
+ * updates. step.c has that order, and each part has a file of its own. */
+#ifndef CZ_ZERO_STEP_STEP_H
+#define CZ_ZERO_STEP_STEP_H
+
+#include <czero/engine.h>
+
+#include "optim/kernels.h"
+#include "optim/loss_scale.h"
+
+/* The most of a tensor's name that a notice shows. */
+#define CZ_NOTICE_NAME_NBYTES 200
+
+typedef struct cz_step_state {
+    uint64_t n_steps; /* Skipped ones included. */
+    uint64_t n_skipped;
+    uint64_t n_updates; /* The position in the learning rate's schedule. */
+    cz_loss_scale loss_scale;
+    bool *used;        /* By tensor: a gradient was asked for in this step. */
+    char notice[1024]; /* For cz_step_result; empty if there is nothing to say. */
+
+    /* Scratch with room for every tensor, so that a step cannot run out of host memory. */
+    cz_segment *segments;
+    double *sums_of_squares;
+} cz_step_state;
+
+cz_status cz_step_state_init(cz_engine *engine, cz_error *err);
+void cz_step_state_clear(cz_step_state *state);
+
+#endif
