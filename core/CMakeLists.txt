@@ -1,5 +1,6 @@
 target_sources(czero_objects PRIVATE
     comm/comm.c
+    comm/host_collectives.c
     crc.c
     device/cpu.c
     device/device.c

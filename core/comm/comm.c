@@ -2,22 +2,11 @@
 
 #include <string.h>
 
-#include "core/comm/collectives.h"
-#include "core/dtype.h"
+#include "core/comm/internal.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 
 #define MIN_PIECE_NBYTES (4 * CZ_KIB)
-
-struct cz_comm {
-    cz_transport transport;
-    bool broken;
-    cz_comm *dp_group;   /* NULL with one stage. */
-    size_t piece_nbytes; /* What a rank sends at a time when all ranks' pieces must be held. */
-    char *pieces;        /* [n_ranks][piece_nbytes] */
-    char *zeros;         /* [piece_nbytes] */
-    float *totals;       /* A piece of 16-bit elements, widened. */
-};
 
 static void free_comm(cz_comm *comm)
 {
@@ -96,7 +85,7 @@ static cz_status check_unbroken(const cz_comm *comm, cz_error *err)
     return cz_fail(err, CZ_ERR_COMM, "this rank has lost touch with the others; end the process");
 }
 
-static cz_status swap_bytes(cz_comm *comm, const cz_swap *swap, cz_error *err)
+cz_status cz_transport_swap(cz_comm *comm, const cz_swap *swap, cz_error *err)
 {
     CZ_TRY(check_unbroken(comm, err));
     const cz_status status = comm->transport.swap(comm->transport.context, swap, err);
@@ -193,7 +182,7 @@ cz_status cz_comm_swap(cz_comm *comm, const cz_swap *swap, cz_error *err)
         cz_swap part = rest;
         part.send_nbytes = cz_min(rest.send_nbytes, max_nbytes);
         part.receive_nbytes = cz_min(rest.receive_nbytes, max_nbytes);
-        CZ_TRY(swap_bytes(comm, &part, err));
+        CZ_TRY(cz_transport_swap(comm, &part, err));
         rest.send_nbytes -= part.send_nbytes;
         rest.receive_nbytes -= part.receive_nbytes;
         if (rest.send_nbytes > 0)
@@ -247,120 +236,27 @@ cz_status cz_comm_agree(cz_comm *comm, cz_status status, cz_error *err)
     return cz_fail(err, shared.status, "%s", shared.message);
 }
 
-/* Turn `turn` of 1 to n_ranks - 1, in which every rank sends to one other and hears from one. */
-static cz_swap swap_of_turn(const cz_transport *transport, size_t turn, size_t nbytes)
-{
-    return (cz_swap){
-        .send_nbytes = nbytes,
-        .to_rank = (transport->rank + turn) % transport->n_ranks,
-        .receive_nbytes = nbytes,
-        .from_rank = (transport->rank + transport->n_ranks - turn) % transport->n_ranks,
-    };
-}
-
-static cz_status all_gather(void *context, const cz_gathering *gathering, cz_stream *stream,
-                            cz_error *err)
-{
-    (void)stream;
-    cz_comm *comm = context;
-    const cz_transport *transport = &comm->transport;
-    const void *shard = gathering->shard;
-    const size_t shard_nbytes = gathering->shard_nbytes;
-    char *shards = gathering->whole;
-    if (shards && shards + transport->rank * shard_nbytes != shard)
-        memcpy(shards + transport->rank * shard_nbytes, shard, shard_nbytes);
-
-    const size_t chunk_nbytes =
-        cz_min(transport->n_ranks * comm->piece_nbytes, transport->max_nbytes);
-    for (size_t done = 0; done < shard_nbytes; done += chunk_nbytes) {
-        for (size_t turn = 1; turn < transport->n_ranks; turn++) {
-            cz_swap swap = swap_of_turn(transport, turn, cz_min(chunk_nbytes, shard_nbytes - done));
-            swap.send = (const char *)shard + done;
-            swap.receive = shards ? shards + swap.from_rank * shard_nbytes + done : comm->pieces;
-            CZ_TRY(swap_bytes(comm, &swap, err));
-        }
-    }
-    return CZ_OK;
-}
-
-/* This rank's terms for the share of `owner`, from element `begin` of that share. */
-static const void *terms_for(const cz_comm *comm, const cz_reduction *reduction, size_t owner,
-                             size_t begin)
-{
-    if (!reduction->whole)
-        return comm->zeros;
-    return cz_element(reduction->whole, reduction->whole_dtype,
-                      owner * reduction->shard_numel + begin);
-}
-
-static cz_status reduce_piece(cz_comm *comm, const cz_reduction *reduction, size_t begin,
-                              size_t numel, cz_error *err)
-{
-    const cz_transport *transport = &comm->transport;
-    const cz_dtype dtype = reduction->whole_dtype;
-    for (size_t turn = 1; turn < transport->n_ranks; turn++) {
-        cz_swap swap = swap_of_turn(transport, turn, numel * cz_dtype_nbytes(dtype));
-        swap.send = terms_for(comm, reduction, swap.to_rank, begin);
-        swap.receive = comm->pieces + swap.from_rank * comm->piece_nbytes;
-        CZ_TRY(swap_bytes(comm, &swap, err));
-    }
-
-    for (size_t rank = 0; rank < transport->n_ranks; rank++) {
-        const void *terms = rank == transport->rank ? terms_for(comm, reduction, rank, begin)
-                                                    : comm->pieces + rank * comm->piece_nbytes;
-        if (rank == 0)
-            cz_convert(comm->totals, CZ_FP32, terms, dtype, numel);
-        else
-            cz_add(comm->totals, CZ_FP32, terms, dtype, numel);
-    }
-
-    void *sum = cz_element(reduction->shard, reduction->shard_dtype, begin);
-    if (reduction->add)
-        cz_add(sum, reduction->shard_dtype, comm->totals, CZ_FP32, numel);
-    else
-        cz_convert(sum, reduction->shard_dtype, comm->totals, CZ_FP32, numel);
-    return CZ_OK;
-}
-
-static cz_status reduce_scatter(void *context, const cz_reduction *reduction, cz_stream *stream,
-                                cz_error *err)
-{
-    (void)stream;
-    cz_comm *comm = context;
-    const size_t piece_numel = comm->piece_nbytes / cz_dtype_nbytes(reduction->whole_dtype);
-    for (size_t begin = 0; begin < reduction->shard_numel; begin += piece_numel) {
-        const size_t numel = cz_min(piece_numel, reduction->shard_numel - begin);
-        CZ_TRY(reduce_piece(comm, reduction, begin, numel, err));
-    }
-    return CZ_OK;
-}
-
-cz_collectives cz_host_collectives(cz_comm *comm)
-{
-    return (cz_collectives){comm, all_gather, reduce_scatter};
-}
-
-/* A stage's transport has the whole communicator as its context. */
-static cz_status swap_in_stage(void *context, const cz_swap *swap, cz_error *err)
+/* A data-parallel group's transport has the whole communicator as its context. */
+static cz_status swap_in_group(void *context, const cz_swap *swap, cz_error *err)
 {
     cz_comm *comm = context;
     const size_t first_rank = cz_comm_rank(comm) - cz_comm_rank(comm->dp_group);
     cz_swap shifted = *swap;
     shifted.to_rank += first_rank;
     shifted.from_rank += first_rank;
-    return swap_bytes(comm, &shifted, err);
+    return cz_transport_swap(comm, &shifted, err);
 }
 
-static cz_status collect_in_stage(void *context, const void *mine, void *all, size_t nbytes,
+static cz_status collect_in_group(void *context, const void *mine, void *all, size_t nbytes,
                                   cz_error *err)
 {
     const cz_transport *transport = &((cz_comm *)context)->dp_group->transport;
     memcpy((char *)all + transport->rank * nbytes, mine, nbytes);
     for (size_t turn = 1; turn < transport->n_ranks; turn++) {
-        cz_swap swap = swap_of_turn(transport, turn, nbytes);
+        cz_swap swap = cz_swap_of_turn(transport, turn, nbytes);
         swap.send = mine;
         swap.receive = (char *)all + swap.from_rank * nbytes;
-        CZ_TRY(swap_in_stage(context, &swap, err));
+        CZ_TRY(swap_in_group(context, &swap, err));
     }
     return CZ_OK;
 }
@@ -393,8 +289,8 @@ cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err)
     transport.max_nbytes = comm->transport.max_nbytes;
     transport.chunk_nbytes = comm->transport.chunk_nbytes;
     transport.context = comm;
-    transport.all_gather = collect_in_stage;
-    transport.swap = swap_in_stage;
+    transport.all_gather = collect_in_group;
+    transport.swap = swap_in_group;
     return cz_comm_create(&transport, &comm->dp_group, err);
 }
 
