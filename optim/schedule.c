@@ -11,9 +11,9 @@ static double half_cosine(double progress)
     return (1 + cos(M_PI * progress)) / 2;
 }
 
-static double interpolate(double from, double to, double share)
+static double interpolate(double from, double to, double fraction)
 {
-    return from + (to - from) * share;
+    return from + (to - from) * fraction;
 }
 
 static double rate_of(const cz_group_rates *rates, size_t group)
@@ -45,9 +45,9 @@ static double stable_decay_height(const cz_schedule *schedule, double step)
     return 0;
 }
 
-/* The share of the peak rate in transformers' get_scheduler(). As there, a cosine without restarts
- * rises again past the last step. */
-static double trainer_share(const cz_schedule *schedule, double step)
+/* The fraction of the peak rate in transformers' get_scheduler(). As there, a cosine without
+ * restarts rises again past the last step. */
+static double trainer_ratio(const cz_schedule *schedule, double step)
 {
     const cz_schedule_type type = schedule->type;
     const double warmup = (double)schedule->warmup_steps;
@@ -58,9 +58,9 @@ static double trainer_share(const cz_schedule *schedule, double step)
     const double n_cycles = schedule->n_cycles;
 
     if (type == CZ_SCHEDULE_WARMUP_STABLE_DECAY)
-        return interpolate(schedule->end_share, 1, stable_decay_height(schedule, step));
+        return interpolate(schedule->end_ratio, 1, stable_decay_height(schedule, step));
     if (step < warmup && type == CZ_SCHEDULE_COSINE_WARMUP_WITH_MIN_LR)
-        return interpolate(schedule->start_share, 1, step / fmax(1, warmup - 1));
+        return interpolate(schedule->start_ratio, 1, step / fmax(1, warmup - 1));
     if (step < warmup)
         return step / warmup;
     switch (type) {
@@ -68,9 +68,9 @@ static double trainer_share(const cz_schedule *schedule, double step)
         return remaining;
     case CZ_SCHEDULE_COSINE:
     case CZ_SCHEDULE_COSINE_WITH_MIN_LR:
-        return interpolate(schedule->end_share, 1, fall(CZ_CURVE_COSINE, progress, n_cycles));
+        return interpolate(schedule->end_ratio, 1, fall(CZ_CURVE_COSINE, progress, n_cycles));
     case CZ_SCHEDULE_COSINE_WARMUP_WITH_MIN_LR:
-        return interpolate(schedule->end_share, 1,
+        return interpolate(schedule->end_ratio, 1,
                            fall(CZ_CURVE_COSINE, (step - warmup + 1) / decay_steps, n_cycles));
     case CZ_SCHEDULE_COSINE_WITH_RESTARTS:
         return progress < 1 ? half_cosine(fmod(n_cycles * progress, 1)) : 0;
@@ -92,7 +92,7 @@ static double warmup_rate(const cz_schedule *schedule, size_t group, double step
     const double decay_steps = fmax(1, total - warmup);
     const bool is_cosine = schedule->type == CZ_SCHEDULE_WARMUP_COSINE_LR;
     const double peak = is_cosine ? schedule->peak_rate : rate_of(&schedule->high, group);
-    const double low = is_cosine ? peak * schedule->start_share : rate_of(&schedule->low, group);
+    const double low = is_cosine ? peak * schedule->start_ratio : rate_of(&schedule->low, group);
 
     if (step < 0)
         return is_cosine ? 0 : low;
@@ -102,7 +102,7 @@ static double warmup_rate(const cz_schedule *schedule, size_t group, double step
     }
     if (is_cosine) {
         const double progress = fmin(1, (step - warmup + 1) / decay_steps);
-        return peak * fmax(0, interpolate(schedule->end_share, 1, half_cosine(progress)));
+        return peak * fmax(0, interpolate(schedule->end_ratio, 1, half_cosine(progress)));
     }
     if (schedule->type == CZ_SCHEDULE_WARMUP_DECAY_LR)
         return interpolate(low, peak, fmax(0, (total - step) / decay_steps));
@@ -153,7 +153,7 @@ double cz_schedule_rate(const cz_schedule *schedule, size_t group, uint64_t n_up
         return warmup_rate(schedule, group, (double)n_updates - 1);
     if (schedule->type == CZ_SCHEDULE_CONSTANT)
         return schedule->peak_rate;
-    return schedule->peak_rate * trainer_share(schedule, (double)n_updates);
+    return schedule->peak_rate * trainer_ratio(schedule, (double)n_updates);
 }
 
 void cz_schedule_betas(const cz_schedule *schedule, uint64_t n_updates, double *beta1,

@@ -67,8 +67,8 @@ typedef struct cz_schedule {
     uint64_t warmup_steps;
     uint64_t total_steps;
     cz_curve warmup_curve; /* Warmup... and warmup_stable_decay; the others are linear. */
-    double start_share;    /* Of the peak: WarmupCosineLR and cosine_warmup_with_min_lr. */
-    double end_share;      /* Of the peak, where a cosine or warmup_stable_decay ends. */
+    double start_ratio;    /* Of the peak: WarmupCosineLR and cosine_warmup_with_min_lr. */
+    double end_ratio;      /* Of the peak, where a cosine or warmup_stable_decay ends. */
     double n_cycles;       /* Of the Trainer's cosines. */
 
     double end_rate; /* polynomial */

@@ -12,7 +12,7 @@ typedef struct cz_update {
     bool has_l2_decay;
     bool moves_weights; /* False at a rate of 0. */
     float grad_factor;
-    float l2_decay; /* The share of a weight that joins its gradient. */
+    float l2_decay; /* The fraction of a weight that joins its gradient. */
     float beta1;
     float beta2;
     float one_minus_beta1;

@@ -48,9 +48,9 @@ CZ_API size_t cz_comm_rank(const cz_comm *comm);
 CZ_API size_t cz_comm_n_ranks(const cz_comm *comm);
 
 /* Not collective, but every rank must call it, before cz_gpu_open() and cz_engine_create(). Makes
- * the ranks a pipeline of 1 to 64 stages of equal size, with the lowest ranks in stage 0. */
+ * the ranks a pipeline of 1 to 64 stages of equal size, with the lowest ranks in the first. */
 CZ_API cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err);
-CZ_API size_t cz_comm_stage(const cz_comm *comm); /* This rank's. */
+CZ_API size_t cz_comm_stage(const cz_comm *comm); /* This rank's pipeline stage. */
 
 /* Whether this rank has met CZ_ERR_COMM or CZ_ERR_DEVICE. The others may be waiting for it where no
  * news can reach them, so such a failure is not shared. Show it, and end the process with a failing

@@ -53,7 +53,7 @@ typedef struct cz_engine_options {
     cz_gpu *gpu;   /* Opened with `comm`, and likewise. NULL: the CPU. */
     /* Set one of these two. A tensor is found under any of its names. */
     cz_table *weights; /* Start from these weights. */
-    cz_ckpt *resume;   /* Continue from this checkpoint, whatever its stage and ranks were. */
+    cz_ckpt *resume;   /* Continue from this checkpoint, whatever its ZeRO stage and ranks. */
     const cz_allocator *allocator; /* Copied. NULL: the engine's own memory. */
     /* Where an unnamed file keeps the exact values of frozen tensors that 16-bit weights round.
      * NULL: $TMPDIR, or else /var/tmp. */
@@ -65,7 +65,7 @@ typedef struct cz_engine_options {
     bool evaluate_only;
     /* Set aside the RAM for background saves now, if it fits, so that the first is quick too. */
     bool reserve_snapshot;
-    size_t handover_nbytes; /* In a pipeline: the most that a stage hands to another at once. */
+    size_t handover_nbytes; /* The most that a pipeline stage sends to another at once. */
 } cz_engine_options;
 
 #define CZ_ENGINE_OPTIONS_INIT                                                                     \
@@ -145,12 +145,13 @@ typedef struct cz_gradient {
 CZ_API cz_status cz_engine_gradient(cz_engine *engine, size_t tensor, cz_gradient *out,
                                     cz_error *err);
 
-/* Adds the unit's gradients into the step's sum and gives up their memory. The engine never
- * divides: to get a mean, scale the loss. */
+/* Adds the unit's gradients to the accumulated gradient, and gives up their memory. The engine
+ * never divides: to get a mean, scale the loss. */
 CZ_API cz_status cz_engine_reduce(cz_engine *engine, size_t unit, cz_error *err);
 
-/* Collective, with the same arguments on all ranks. Takes all that these tensors were given out of
- * the step's sum. They then count as unused, or with `as_zeros` as having been given zeros. */
+/* Collective, with the same arguments on all ranks. Drops the gradients that these tensors have
+ * accumulated in this step. They then count as unused, or with `as_zeros` as having been given
+ * zeros. */
 CZ_API cz_status cz_engine_discard(cz_engine *engine, const size_t *tensors, size_t n_tensors,
                                    bool as_zeros, cz_error *err);
 
@@ -172,15 +173,15 @@ CZ_API cz_status cz_engine_open_sum(cz_engine *engine, cz_sum_part *parts, cz_er
  * is needed only before other communication, or after a pass without a step. */
 CZ_API cz_status cz_engine_end_pass(cz_engine *engine, cz_error *err);
 
-/* Joins one round in which another rank is known to wait, and asks for nothing. It lets a rank
- * that has no call of its own to make, or a thread beside it, keep the others going. */
+/* Joins one negotiation in which another rank is known to wait, and asks for nothing. It lets a
+ * rank that has no call of its own to make, or a thread beside it, keep the others going. */
 CZ_API cz_status cz_engine_serve(cz_engine *engine, cz_error *err);
 
 /* Stops the engine on all ranks because of a failure of the caller's own in the middle of a pass.
  * `status` and `err` hold that failure; the result is the one that all ranks get. */
 CZ_API cz_status cz_engine_abort(cz_engine *engine, cz_status status, cz_error *err);
 
-/* What a group's next update goes by, its factors included. */
+/* The hyperparameters of a group's next update, its factors included. */
 typedef struct cz_update_numbers {
     size_t size;
     double learning_rate;
@@ -197,8 +198,9 @@ typedef struct cz_update_numbers {
 
 CZ_API cz_status cz_engine_get_numbers(const cz_engine *engine, size_t group,
                                        cz_update_numbers *out, cz_error *err);
-/* Puts the caller's numbers in place of the config's and its schedule's, until they are set again;
- * NULL goes back to those. Checkpoints do not hold them. A step fails if the ranks' differ. */
+/* Puts the caller's hyperparameters in place of the config's and its schedule's, until they are set
+ * again; NULL goes back to those. Checkpoints do not hold them. A step fails if the
+ * ranks' differ. */
 CZ_API cz_status cz_engine_set_numbers(cz_engine *engine, size_t group,
                                        const cz_update_numbers *numbers, cz_error *err);
 
@@ -228,7 +230,7 @@ typedef struct cz_step_result {
         .size = sizeof(cz_step_result)                                                             \
     }
 
-/* Collective. Clips, updates, and starts a new sum. `result` may be NULL.
+/* Collective. Clips, updates, and resets the accumulated gradient. `result` may be NULL.
  *
  * From the tenth overflow in a row that no lower loss scale can mend, it gives CZ_ERR_NUMERIC. That
  * does not stop the engine: the step was skipped like the others, and the state can be saved. */
@@ -259,7 +261,7 @@ typedef struct cz_save_options {
     }
 
 /* Collective. The tag appears whole or not at all, and `dir`/latest then names it. It holds the
- * state after the last step: gradients given since are not saved, and stay in the sum. After a
+ * state after the last step: gradients given since are not saved, and stay accumulated. After a
  * failure to write, training may go on. All that the options point to is copied.
  *
  * One save at most is in flight: another save, a load and a change of the frozen set wait for it.
@@ -290,11 +292,11 @@ typedef struct cz_save_result {
         .size = sizeof(cz_save_result)                                                             \
     }
 
-/* Collective, and ends the pass if a save is in flight; otherwise it does not communicate. Moves
- * that save on, as every step does, or with `wait` to its end. The end of a save is told once, and
- * the status is then the save's, the same on all ranks: a failure of one that is COMMITTED is a
- * failure to prune. A failure while it is IN_FLIGHT has stopped the engine. Unless the
- * communicator is broken, all ranks may then call this to commit the save all the same. */
+/* Collective, and ends the pass if a save is in flight; otherwise it does not communicate. Lets
+ * that save make progress, as every step does, or with `wait` finishes it. The end of a save is
+ * told once, and the status is then the save's, the same on all ranks: if a COMMITTED save gives a
+ * failure, only its pruning failed. A failure while it is IN_FLIGHT has stopped the engine. Unless
+ * the communicator is broken, all ranks may then call this to commit the save all the same. */
 CZ_API cz_status cz_engine_poll_save(cz_engine *engine, bool wait, cz_save_result *result,
                                      cz_error *err);
 

@@ -44,8 +44,8 @@ CZ_API cz_status cz_params_add(cz_params *params, const cz_param *param, cz_erro
 /* Gives a tensor one more name, under which it also appears in checkpoints. */
 CZ_API cz_status cz_params_tie(cz_params *params, size_t tensor, const char *name, cz_error *err);
 
-/* For a pipeline: puts a unit on a stage, after its tensors were added. A unit that is put on
- * several is shared between them, and one that is put on none is on stage 0. */
+/* Puts a unit on a pipeline stage, after its tensors were added. A unit that is put on
+ * several is shared between them, and one that is put on none is on the first. */
 CZ_API cz_status cz_params_place(cz_params *params, size_t unit, size_t stage, cz_error *err);
 
 /* Freezes or unfreezes a tensor, by any of its names. For an engine's, see cz_engine_freeze(). */

@@ -1,6 +1,7 @@
 /* A pass through a pipeline: cz_comm_set_stages() divides the ranks, and cz_params_place() the
  * model. A rank holds only the units of its stage, which the stage's ranks shard as the config
- * says. The n-th rank of each stage works with the n-th of the next.
+ * says. The n-th rank of each stage works with the n-th of the next. In this header,
+ * "stage" always means a pipeline stage.
  *
  * A unit that stages share has a copy on each. The step sums their gradients, so the copies keep
  * the same bits. Steps, saves and all other collective calls are those of any engine. */
@@ -16,7 +17,7 @@ typedef struct cz_stage_call {
     /* Where to keep its activations until its backward. It is below the number of micro-batches,
      * and below that of the stages from this one on. */
     size_t slot;
-    const void *input; /* What the stage before, in this direction, has handed over. */
+    const void *input; /* What the stage before, in this direction, has sent. */
     size_t input_nbytes;
     /* Room for the engine's `handover_nbytes`. NULL at the pipeline's end, and in a backward if
      * nothing trains on an earlier stage. */

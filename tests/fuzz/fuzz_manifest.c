@@ -24,8 +24,8 @@ static void check_promises(const cz_manifest *manifest)
 {
     for (size_t i = 0; i < manifest->n_flats; i++) {
         const cz_manifest_flat *flat = &manifest->flats[i];
-        fuzz_require(flat->stage < manifest->n_stages);
-        const cz_shard_layout *layout = cz_stage_layout(manifest, flat->kind, flat->stage);
+        fuzz_require(flat->pipeline_stage < manifest->n_stages);
+        const cz_shard_layout *layout = cz_stage_layout(manifest, flat->kind, flat->pipeline_stage);
         fuzz_require(flat->shard_offset + flat->shard_numel <= layout->numel);
         fuzz_require(layout->numel <= layout->file_nbytes / cz_dtype_nbytes(layout->dtype));
     }

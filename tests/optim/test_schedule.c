@@ -79,8 +79,8 @@ static void warmup_cosine_lr_starts_at_zero_and_stays_at_its_floor(void **state)
 {
     (void)state;
     cz_schedule schedule = make(CZ_SCHEDULE_WARMUP_COSINE_LR, 10, 2, 5);
-    schedule.start_share = 0.1;
-    schedule.end_share = 0.2;
+    schedule.start_ratio = 0.1;
+    schedule.end_ratio = 0.2;
     schedule.warmup_curve = CZ_CURVE_LINEAR;
     assert_rates(schedule, 0, 1, 5.5, 8, 4, 2, 2, 2);
     assert_near(cz_schedule_rate(&schedule, 0, UINT64_MAX), 2, 1e-15);
@@ -90,8 +90,8 @@ static void rates_that_the_python_schedulers_gave(void **state)
 {
     (void)state;
     cz_schedule schedule = make(CZ_SCHEDULE_WARMUP_COSINE_LR, 5e-3, 2, 8);
-    schedule.start_share = 0.1;
-    schedule.end_share = 1e-4;
+    schedule.start_ratio = 0.1;
+    schedule.end_ratio = 1e-4;
     assert_rates(schedule, 0, 0.0005, 0.005, 0.004665097003110151, 0.003750125, 0.00250025,
                  0.0012503750000000006, 0.00033540299688984937);
     schedule = make(CZ_SCHEDULE_WARMUP_LR, 5e-3, 3, 8);

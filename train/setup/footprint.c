@@ -120,7 +120,7 @@ static void note_training(walk *w)
         if (cz_model_holds(&w->model, unit))
             sent_nbytes += cz_unit_sent_nbytes(plan, settings, w->workload->on_gpu, unit,
                                                cz_model_count_acquires(&w->model, unit)) +
-                           cz_shared_sent_nbytes(&w->params, plan, settings, unit);
+                           cz_tied_sent_nbytes(&w->params, plan, settings, unit);
     }
     const size_t state_nbytes = cz_checkpoint_nbytes(plan, false, w->spills);
     const size_t frozen_nbytes = cz_checkpoint_nbytes(plan, true, w->spills);

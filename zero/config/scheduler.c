@@ -31,8 +31,8 @@ static const param params[CZ_KEY_COUNT] = {
     [CZ_KEY_WARMUP_TYPE] = {AT(warmup_curve), WARMUPS | OF(WARMUP_STABLE_DECAY), 0},
     [CZ_KEY_WARMUP_MIN_LR] = {AT(low), OF(WARMUP_LR) | OF(WARMUP_DECAY_LR), 0},
     [CZ_KEY_WARMUP_MAX_LR] = {AT(high), OF(WARMUP_LR) | OF(WARMUP_DECAY_LR), 0},
-    [CZ_KEY_WARMUP_MIN_RATIO] = {AT(start_share), OF(WARMUP_COSINE_LR), 0},
-    [CZ_KEY_COS_MIN_RATIO] = {AT(end_share), OF(WARMUP_COSINE_LR), 0},
+    [CZ_KEY_WARMUP_MIN_RATIO] = {AT(start_ratio), OF(WARMUP_COSINE_LR), 0},
+    [CZ_KEY_COS_MIN_RATIO] = {AT(end_ratio), OF(WARMUP_COSINE_LR), 0},
 
     [CZ_KEY_CYCLE_MIN_LR] = {AT(low), OF(ONE_CYCLE), OF(ONE_CYCLE)},
     [CZ_KEY_CYCLE_MAX_LR] = {AT(high), OF(ONE_CYCLE), OF(ONE_CYCLE)},
@@ -54,15 +54,15 @@ static const param params[CZ_KEY_COUNT] = {
 
     [CZ_KEY_NUM_CYCLES] = {AT(n_cycles), COSINES, 0},
     [CZ_KEY_MIN_LR] = {AT(end_rate), FLOORED, 0},
-    [CZ_KEY_MIN_LR_RATE] = {AT(end_share), FLOORED, 0},
-    [CZ_KEY_WARMUP_LR_RATE] = {AT(start_share), OF(COSINE_WARMUP_WITH_MIN_LR), 0},
+    [CZ_KEY_MIN_LR_RATE] = {AT(end_ratio), FLOORED, 0},
+    [CZ_KEY_WARMUP_LR_RATE] = {AT(start_ratio), OF(COSINE_WARMUP_WITH_MIN_LR), 0},
     [CZ_KEY_LR_END] = {AT(end_rate), OF(POLYNOMIAL), 0},
     [CZ_KEY_POWER] = {AT(power), OF(POLYNOMIAL), 0},
     [CZ_KEY_TIMESCALE] = {AT(timescale), OF(INVERSE_SQRT), 0},
     [CZ_KEY_DECAY_STEPS] = {AT(decay_steps), OF(WARMUP_STABLE_DECAY), OF(WARMUP_STABLE_DECAY)},
     [CZ_KEY_STABLE_STEPS] = {AT(stable_steps), OF(WARMUP_STABLE_DECAY), 0},
     [CZ_KEY_DECAY_TYPE] = {AT(decay_curve), OF(WARMUP_STABLE_DECAY), 0},
-    [CZ_KEY_MIN_LR_RATIO] = {AT(end_share), OF(WARMUP_STABLE_DECAY), 0},
+    [CZ_KEY_MIN_LR_RATIO] = {AT(end_ratio), OF(WARMUP_STABLE_DECAY), 0},
 };
 
 static bool is_in(cz_schedule_type type, unsigned types)
@@ -223,7 +223,7 @@ static void store(const cz_config *config, cz_key_id id, cz_schedule *schedule)
         *(double *)field = number;
 }
 
-/* min_lr becomes a share of the peak, as it does in the Trainer. */
+/* min_lr becomes a fraction of the peak, as it does in the Trainer. */
 static void resolve_end(const cz_config *config, cz_schedule *schedule, cz_notes *faults)
 {
     const bool is_polynomial = schedule->type == CZ_SCHEDULE_POLYNOMIAL;
@@ -235,7 +235,7 @@ static void resolve_end(const cz_config *config, cz_schedule *schedule, cz_notes
                      cz_config_describe(config, CZ_KEY_SCHEDULER_TYPE).text, cz_key_of(id)->path,
                      cz_double_text(end).text, cz_double_text(schedule->peak_rate).text);
     else if (!is_polynomial && end > 0)
-        schedule->end_share = end / schedule->peak_rate;
+        schedule->end_ratio = end / schedule->peak_rate;
     schedule->end_rate = is_polynomial ? end : 0;
 }
 

@@ -100,7 +100,8 @@ void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat)
     cz_shard_buffer_free(&flat->weights);
 }
 
-/* The caller's blocks are free on its own stream, before they are taken and once they are given. */
+/* The caller's allocator uses its blocks on the compute stream, so the stream `comm` must wait for
+ * that one after a take, and be waited for before a give. */
 cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err)
 {
     const cz_streams *streams = &engine->streams;

@@ -17,11 +17,12 @@ typedef struct cz_engine_memory {
 /* Host memory that a GPU copies from or to. It is pinned unless the system refuses that. */
 cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err);
 
-/* A span's weights and state, with zeros where this rank is to fill them. */
+/* A flat parameter's weights and state, with zeros where this rank is to fill them. */
 cz_status cz_flat_alloc(cz_engine *engine, size_t index, cz_error *err);
 void cz_flat_free(const cz_engine *engine, size_t index, cz_flat_state *flat);
 
-/* A unit's `gathered` memory, for the stream `comm` to fill. Giving it back accepts none. */
+/* A unit's `gathered` memory, for the stream `comm` to fill. Giving it back does nothing if the
+ * unit has none. */
 cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err);
 cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user, cz_error *err);
 

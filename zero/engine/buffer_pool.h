@@ -1,5 +1,5 @@
 /* Device memory for the units in use: their gathered weights, or their gradients. The plan sizes a
- * few slots at the start, so a pass that goes unit by unit allocates nothing. A caller that holds
+ * few buffers at the start, so a pass that goes unit by unit allocates nothing. A caller that holds
  * more at once makes the pool grow, for good. */
 #ifndef CZ_ZERO_ENGINE_BUFFER_POOL_H
 #define CZ_ZERO_ENGINE_BUFFER_POOL_H
@@ -20,11 +20,11 @@ void cz_pool_clear(cz_buffer_pool *pool);
 
 bool cz_pool_has_room(const cz_buffer_pool *pool, size_t nbytes);
 
-/* The smallest free slot that fits, or a new one. `user` waits until its last use is over. */
+/* The smallest free buffer that fits, or a new one. `user` waits until its last use is over. */
 cz_status cz_pool_take(cz_buffer_pool *pool, size_t nbytes, cz_stream *user, void **out,
                        cz_error *err);
 
-/* The slot is free once `last_user` has done what it holds now. */
+/* The buffer is free once `last_user` has finished the work that is queued on it now. */
 cz_status cz_pool_give(cz_buffer_pool *pool, const void *memory, cz_stream *last_user,
                        cz_error *err);
 

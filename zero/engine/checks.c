@@ -9,8 +9,8 @@ cz_status cz_check_unit(const cz_engine *engine, size_t unit, cz_error *err)
                        unit, engine->params->n_units - 1);
     if (!engine->plan.flats[cz_flat_index(unit, false)].is_held)
         return cz_fail(err, CZ_ERR_ARGUMENT,
-                       "unit %zu is not on stage %zu; put it there with cz_params_place()", unit,
-                       engine->plan.pipeline_stage);
+                       "unit %zu is not on pipeline stage %zu; put it there with cz_params_place()",
+                       unit, engine->plan.pipeline_stage);
     return CZ_OK;
 }
 

@@ -8,8 +8,8 @@
 cz_status cz_check_unit(const cz_engine *engine, size_t unit, cz_error *err);
 cz_status cz_check_tensor(const cz_engine *engine, size_t tensor, cz_error *err);
 
-/* Fails if this rank has given a gradient since the last step. `action` is a verb, such as "load".
- */
+/* Fails if this rank has given a gradient since the last step. `action` is a verb, such
+ * as "load". */
 cz_status cz_check_between_steps(const cz_engine *engine, const char *action, cz_error *err);
 
 /* Collective. Fails, naming `what`, unless all ranks have the same hash of it. */

@@ -24,7 +24,7 @@ static cz_status check_placements(const cz_params *params, size_t n_stages, cz_e
         const cz_stage_set beyond = cz_unit_stages(params, unit) >> n_stages;
         if (beyond)
             return cz_fail(err, CZ_ERR_ARGUMENT,
-                           "unit %zu is on stage %zu, but the ranks make %zu; give "
+                           "unit %zu is on pipeline stage %zu, but the ranks make %zu; give "
                            "cz_comm_set_stages() more",
                            unit, n_stages + cz_lowest_stage(beyond), n_stages);
     }

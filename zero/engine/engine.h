@@ -1,19 +1,25 @@
 /* The engine's struct, and which part of a flat parameter a rank holds. Three folders work on it:
  *
- *     engine/  create, engine        from the options to an engine, and its end
- *              allocate, model_state, working_memory, buffer_pool, shard_buffer    its memory
- *              ram_check, checks     what it refuses
- *              master_io, freeze     exact values, and moving them when the frozen set changes
- *     step/    weights, all_gather           a unit's weights, for the caller
- *              gradients, reduce_scatter     a micro-batch's gradients, from the caller
- *              end_pass, accumulation, discard, tied_grads    their sum over a step and the ranks
- *              step                          the order of the optimizer's step
- *              unused, clip_grad_norm, overflow, hyperparams, update    its parts
- *              offload, pipeline             the optimizer beside a GPU; pipeline stages
- *              negotiate, failure, remote_read    keeping the ranks in step, and stopping them
- *     state/   load, reload          from a table
- *              save*, saving, snapshot, checksum    to a checkpoint
- *              state_dict            the engine as a table */
+ *     engine/  create, engine                  from the options to an engine, and its end
+ *              model_state, shard_buffer       a rank's weights, gradients and optimizer state
+ *              allocate                        their memory
+ *              working_memory, buffer_pool     the memory for the units in use
+ *              streams                         the order of work on a GPU
+ *              master_io, freeze               exact values; changing the frozen set
+ *              checks, ram_check               what the engine refuses
+ *     step/    weights, all_gather             a unit's weights, to the caller
+ *              gradients, reduce_scatter       a micro-batch's gradients, from the caller
+ *              end_pass, accumulation          their sum over a step and the ranks
+ *              discard, unused                 tensors that end up without a gradient
+ *              step                            the order of the optimizer's step
+ *              clip_grad_norm, overflow        the norm, clipping and the overflow check
+ *              hyperparams, update, offload    AdamW, on the device or beside a GPU
+ *              pipeline, tied_grads            pipeline stages
+ *              negotiate, remote_read          keeping the ranks in step
+ *              failure                         stopping them
+ *     state/   load, reload                    from a table
+ *              save*, saving, snapshot         to a checkpoint
+ *              checksum, state_dict            a tensor's CRC; the engine as a table */
 #ifndef CZ_ZERO_ENGINE_ENGINE_H
 #define CZ_ZERO_ENGINE_ENGINE_H
 
@@ -105,7 +111,7 @@ typedef struct cz_engine_setup {
 /* Collective. `err` must not be NULL. */
 cz_status cz_engine_build(const cz_engine_setup *setup, cz_engine **out, cz_error *err);
 
-/* Where a span starts in its unit's `gathered` slot. */
+/* Where a flat parameter starts in its unit's `gathered` buffer. */
 static inline void *cz_gathered_flat(const cz_engine *engine, size_t flat)
 {
     const size_t unit = flat / CZ_FLATS_PER_UNIT;
@@ -119,21 +125,21 @@ static inline size_t cz_engine_n_ranks(const cz_engine *engine)
     return cz_comm_n_ranks(engine->comm);
 }
 
-/* Empty unless this stage holds the span. */
+/* This rank's shard of a flat parameter. It is empty unless its pipeline stage has the unit. */
 static inline cz_range cz_engine_shard(const cz_engine *engine, size_t flat)
 {
     const bool is_held = engine->plan.flats[flat].is_held;
     return is_held ? cz_plan_shard(&engine->plan, flat, engine->dp_rank) : (cz_range){0, 0};
 }
 
-/* Empty unless it is also the span's home. Each element is then owned by one rank of all. */
+/* The same, but empty unless this pipeline stage is the home. So each element has one owner. */
 static inline cz_range cz_owned_shard(const cz_engine *engine, size_t flat)
 {
     const bool is_home = engine->plan.flats[flat].home == engine->plan.pipeline_stage;
     return is_home ? cz_engine_shard(engine, flat) : (cz_range){0, 0};
 }
 
-/* The part of a trainable span that this rank updates. */
+/* The part of a trainable flat parameter that this rank updates. */
 static inline cz_range cz_updated_range(const cz_engine *engine, size_t flat)
 {
     const cz_plan *plan = &engine->plan;
@@ -141,13 +147,15 @@ static inline cz_range cz_updated_range(const cz_engine *engine, size_t flat)
     return is_whole ? cz_plan_whole(plan, flat) : cz_engine_shard(engine, flat);
 }
 
+/* Whether several pipeline stages hold it. */
 static inline bool cz_is_flat_tied(const cz_engine *engine, size_t flat)
 {
     const cz_stage_set stages = cz_unit_stages(engine->params, flat / CZ_FLATS_PER_UNIT);
     return (stages & (stages - 1)) != 0;
 }
 
-/* Whether this stage holds the span, and a tensor of it has a gradient in this step. */
+/* Whether this pipeline stage holds the flat parameter, and a tensor of it has a gradient in this
+ * step. */
 static inline bool cz_is_flat_used(const cz_engine *engine, size_t flat)
 {
     const cz_flat_param *planned = &engine->plan.flats[flat];

@@ -21,7 +21,8 @@
 
 typedef struct move {
     cz_engine *engine;
-    /* The engine as it was, to read from. It owns only its plan, its spans and its spill file. */
+    /* The engine as it was, to read from. It owns only its plan, its flat parameters and its spill
+     * file. */
     cz_engine old;
     /* This rank's first failure. It goes on passing chunks, so that no other rank waits for it. */
     cz_status status;
@@ -128,7 +129,7 @@ static cz_status rebuild_unit(move *m, size_t unit, cz_error *err)
     return CZ_OK;
 }
 
-/* Its frozen values go into the new spill file, from each rank's own share. */
+/* Its frozen values go into the new spill file, from each rank's own shard. */
 static cz_status keep_unit(move *m, size_t unit, cz_error *err)
 {
     const size_t first = cz_flat_index(unit, false);

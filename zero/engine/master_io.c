@@ -36,14 +36,14 @@ cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen)
     return frozen && !engine->master_io.spill ? engine->settings.weight_dtype : CZ_FP32;
 }
 
-/* Where the spill file keeps a position of this rank's share of a frozen span. */
+/* Where the spill file keeps a position of this rank's shard of a frozen flat parameter. */
 static size_t spill_offset(const cz_engine *engine, size_t flat, size_t position)
 {
     const size_t in_shard = position - cz_engine_shard(engine, flat).begin;
     return (engine->plan.flats[flat].held_offset + in_shard) * sizeof(float);
 }
 
-/* The weights in use have the last word: an exact value counts only if it rounds to its weight. */
+/* Replaces each exact value that does not round to its live weight with that weight. */
 static void overrule(void *exact, cz_dtype exact_dtype, const void *live, cz_dtype dtype,
                      size_t numel)
 {

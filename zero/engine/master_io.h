@@ -22,16 +22,16 @@ typedef struct cz_master_io {
 cz_status cz_master_io_init(cz_master_io *io, const char *spill_dir, cz_error *err);
 void cz_master_io_clear(cz_master_io *io);
 
-/* The type that holds a span's values exactly. */
+/* The type that holds a flat parameter's values exactly. */
 cz_dtype cz_exact_dtype(const cz_engine *engine, bool frozen);
 
-/* Reads at most a chunk of one tensor, within this rank's share, into host memory in the exact
+/* Reads at most a chunk of one tensor, within this rank's shard, into host memory in the exact
  * type. It overwrites `chunks[1]`. */
 cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range range, void *dst,
                         cz_error *err);
 
-/* The same for a frozen span, on any thread, while the engine has a snapshot. It overwrites
- * `scratch`, which is as large as `dst`. */
+/* The same for a frozen flat parameter, on any thread, while the engine has a snapshot. It
+ * overwrites `scratch`, which is as large as `dst`. */
 cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range range, void *dst,
                                void *scratch, cz_error *err);
 
@@ -44,7 +44,8 @@ cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range
 cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *weights,
                                cz_error *err);
 
-/* The part of a tensor that this rank must be given. The rest of its weights is spread later. */
+/* The part of a tensor that this rank must be given. An all-gather brings
+ * the rest. */
 cz_range cz_stored_range(const cz_engine *engine, size_t tensor);
 
 #endif

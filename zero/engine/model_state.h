@@ -32,7 +32,7 @@ typedef struct cz_tensor_state {
     uint64_t n_updates;
 } cz_tensor_state;
 
-/* Where a trainable span keeps a role in fp32. */
+/* Where a trainable flat parameter keeps a role in fp32. */
 static inline const cz_shard_buffer *cz_state_buffer(const cz_flat_state *flat, cz_role role)
 {
     return cz_shard_buffer_exists(&flat->state[role]) ? &flat->state[role] : &flat->weights;

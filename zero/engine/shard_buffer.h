@@ -1,5 +1,5 @@
-/* Device memory that holds a range of a span, and is addressed by positions in that span. The
- * engine's code is then the same whether a rank holds a whole span or only its share. */
+/* Device memory that holds a range of a flat parameter, and is addressed by positions in it. The
+ * engine's code is then the same whether a rank holds a whole flat parameter or only its shard. */
 #ifndef CZ_ZERO_ENGINE_SHARD_BUFFER_H
 #define CZ_ZERO_ENGINE_SHARD_BUFFER_H
 
@@ -29,7 +29,7 @@ cz_status cz_shard_buffer_alloc(const cz_device *device, cz_dtype dtype, cz_rang
                                 cz_shard_buffer *out, cz_error *err);
 void cz_shard_buffer_free(cz_shard_buffer *shard);
 
-/* These take a part of the slab's range, and host memory in the slab's type. They work on the
+/* These take a part of the buffer's range, and host memory in the buffer's type. They work on the
  * compute stream, and the copies wait for it. */
 cz_status cz_shard_buffer_zero(const cz_shard_buffer *shard, cz_range range, cz_error *err);
 cz_status cz_shard_buffer_upload(const cz_shard_buffer *shard, cz_range range, const void *src,

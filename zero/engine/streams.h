@@ -8,7 +8,7 @@
 typedef struct cz_streams {
     const cz_device *device;
     cz_stream *compute; /* The caller's: the model, the norm and the update. */
-    cz_stream *comm;    /* Gathers and reductions. */
+    cz_stream *comm;    /* All-gathers and reduce-scatters. */
     cz_stream *copy;    /* Offload. */
     cz_event *ordering;
 } cz_streams;
@@ -19,7 +19,7 @@ void cz_streams_close(cz_streams *streams); /* Waits for their work. */
 /* The host waits for all of them. */
 cz_status cz_streams_finish(const cz_streams *streams, cz_error *err);
 
-/* What is queued on `later` from now on waits for all that `earlier` holds now. */
+/* What is queued on `later` from now on waits for all that is queued on `earlier` now. */
 cz_status cz_follow(const cz_streams *streams, cz_stream *later, cz_stream *earlier, cz_error *err);
 
 #endif

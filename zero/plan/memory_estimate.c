@@ -49,39 +49,40 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, b
     if (!plan->flats[cz_flat_index(unit, false)].is_held)
         return (cz_holdings){0};
     const size_t n_ranks = plan->n_ranks;
-    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    const size_t state_nbytes = shard > 0 ? plan->state_nbytes / plan->trainable_shard_numel : 0;
+    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    const size_t state_nbytes =
+        shard_numel > 0 ? plan->state_nbytes / plan->trainable_shard_numel : 0;
     return place(plan, on_gpu, cz_unit_nbytes(plan, unit) / (plan->shards_weights ? n_ranks : 1),
-                 shard * (plan->shards_gradients ? 1 : n_ranks) *
+                 shard_numel * (plan->shards_gradients ? 1 : n_ranks) *
                      cz_dtype_nbytes(settings->sum_dtype),
-                 shard * state_nbytes);
+                 shard_numel * state_nbytes);
 }
 
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
                            size_t unit, size_t n_acquires)
 {
-    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    const size_t weight_nbytes = shard * cz_dtype_nbytes(plan->weight_dtype);
-    const size_t sum_nbytes = shard * cz_dtype_nbytes(settings->sum_dtype);
+    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    const size_t weight_nbytes = shard_numel * cz_dtype_nbytes(plan->weight_dtype);
+    const size_t accumulated_nbytes = shard_numel * cz_dtype_nbytes(settings->sum_dtype);
     const size_t n_passes = settings->accumulation_steps;
-    const size_t terms_nbytes = plan->shards_gradients ? weight_nbytes : sum_nbytes;
+    const size_t terms_nbytes = plan->shards_gradients ? weight_nbytes : accumulated_nbytes;
 
     /* NCCL is given fp32 to sum. The host's collectives widen what they receive. */
-    size_t nbytes = on_gpu ? shard * sizeof(float) : terms_nbytes;
+    size_t nbytes = on_gpu ? shard_numel * sizeof(float) : terms_nbytes;
     nbytes *= plan->shards_gradients ? n_passes : 1;
     if (plan->shards_weights)
         nbytes += n_passes * n_acquires * (cz_unit_nbytes(plan, unit) / plan->n_ranks);
     else
-        nbytes += plan->shards_state ? weight_nbytes : sum_nbytes;
-    return (plan->n_ranks - 1) * nbytes; /* A share goes to every other rank. */
+        nbytes += plan->shards_state ? weight_nbytes : accumulated_nbytes;
+    return (plan->n_ranks - 1) * nbytes; /* A shard goes to every other rank. */
 }
 
-size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
-                             const cz_settings *settings, size_t unit)
+size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,
+                           const cz_settings *settings, size_t unit)
 {
     const size_t n_others = (size_t)__builtin_popcountll(cz_unit_stages(params, unit)) - 1;
-    const size_t shard = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    return n_others * shard * (plan->shards_state ? 1 : plan->n_ranks) *
+    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
+    return n_others * shard_numel * (plan->shards_state ? 1 : plan->n_ranks) *
            cz_dtype_nbytes(settings->sum_dtype);
 }
 

@@ -24,7 +24,7 @@ typedef struct cz_holdings {
 size_t cz_holdings_total(const size_t *parts);
 
 cz_holdings cz_plan_holdings(const cz_plan *plan, bool on_gpu);
-/* The same while the frozen set changes, when the slots and the offload's buffers are released. */
+/* The same while the frozen set changes, when the working memory is released. */
 cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu);
 /* One unit's weights, gradients and state. */
 cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
@@ -35,11 +35,12 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, b
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
                            size_t unit, size_t n_acquires);
 
-/* What it also sends to the other stages that hold the unit. */
-size_t cz_shared_sent_nbytes(const cz_params *params, const cz_plan *plan,
-                             const cz_settings *settings, size_t unit);
+/* What it also sends to the other pipeline stages that hold the unit. */
+size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,
+                           const cz_settings *settings, size_t unit);
 
-/* The values in all ranks' shards of one kind. With `spills`, frozen ones are saved in fp32. */
+/* The values in all ranks' shard files of one kind. With `spills`, frozen ones are
+ * in fp32. */
 size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills);
 
 #endif

@@ -50,7 +50,7 @@ static inline const char *cz_tensor_name(const cz_tensor *tensor)
     return tensor->names.names[0];
 }
 
-/* Whether some unit is on a stage after the first. */
+/* Whether some unit is on a pipeline stage after the first. */
 bool cz_params_are_staged(const cz_params *params);
 
 /* Never empty. */

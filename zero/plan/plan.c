@@ -7,14 +7,14 @@
 #include "core/memory.h"
 #include "optim/gpu.h"
 
-/* Tensors and shares start at multiples of this: 64 bytes or more in any type. */
+/* Tensors and shards start at multiples of this: 64 bytes or more in any type. */
 #define ALIGNMENT_NUMEL 32
 
-/* An offloaded share moves in several chunks, so that copying one overlaps work on another. */
+/* An offloaded shard moves in several chunks, so that copying one overlaps work on another. */
 #define CHUNKS_PER_SHARD 8
 #define MAX_CHUNK_NBYTES (32 * CZ_MIB)
 
-/* Sorts the tensors into their spans, keeping the order of declaration. */
+/* Sorts the tensors into their flat parameters, keeping the order of declaration. */
 static void assign_tensors(const cz_params *params, cz_plan *plan)
 {
     for (size_t i = 0; i < params->n_tensors; i++) {
@@ -107,12 +107,12 @@ static bool is_tied(const cz_params *params, const cz_plan *plan, size_t unit)
     return false;
 }
 
-/* Keeps the largest tied unit in slot 0, and the largest of all others in the next `n_turns`. */
-static void offer_unit(size_t *slots, size_t n_turns, size_t nbytes, bool tied)
+/* Keeps the largest tied unit in buffer 0, and the largest of all others in the next `n_turns`. */
+static void offer_unit(size_t *sizes, size_t n_turns, size_t nbytes, bool tied)
 {
     for (size_t i = tied ? 0 : 1; i <= n_turns; i++) {
-        const size_t smaller = cz_min(slots[i], nbytes);
-        slots[i] = cz_max(slots[i], nbytes);
+        const size_t smaller = cz_min(sizes[i], nbytes);
+        sizes[i] = cz_max(sizes[i], nbytes);
         nbytes = smaller;
     }
 }
@@ -175,7 +175,7 @@ static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
     plan->snapshot_nbytes = plan->saved_numel[false] * 3 * sizeof(float);
 }
 
-/* The stage only says what is sharded, and offload only where it lives. */
+/* The ZeRO stage only says what is sharded, and offload only where it lives. */
 static cz_plan choose_places(const cz_settings *settings, size_t n_ranks, bool on_gpu)
 {
     const bool several = n_ranks > 1;

@@ -1,11 +1,12 @@
 /* Where every tensor lies and what every rank keeps: a pure function of the declarations, the
  * settings, the pipeline stage, the number of its ranks and the kind of device.
  *
- * A unit's trainable tensors lie end to end in one span, and its frozen ones in another. A span is
- * padded and cut into one equal share a rank. Positions count elements from the start of a span.
+ * A unit's trainable tensors lie end to end in one flat parameter ("flat" in names), and its frozen
+ * ones in another. A flat parameter is padded, and cut into one equal shard for each rank.
+ * Positions count elements from the start of a flat parameter.
  *
- * The plan lays out the spans of all stages. The first stage that holds a span is its home, where
- * it counts in the norm and is saved. */
+ * The plan lays out the flat parameters of all pipeline stages. The first pipeline stage that holds
+ * one is its home, where it counts in the norm and is saved. */
 #ifndef CZ_ZERO_PLAN_PLAN_H
 #define CZ_ZERO_PLAN_PLAN_H
 
@@ -39,10 +40,10 @@ typedef struct cz_flat_param {
     size_t *tensors; /* In the order in which they lie. */
     size_t n_tensors;
     size_t shard_numel;
-    bool is_held; /* By this stage. */
+    bool is_held; /* By this pipeline stage. */
     size_t home;
-    /* The shares of the spans of its kind before it, added up: of those that this stage holds, and
-     * of those with the same home. */
+    /* Where its shard starts among the shards of its kind, trainable or frozen: among all that this
+     * pipeline stage holds, and among all with the same home. */
     size_t held_offset;
     size_t saved_offset;
 } cz_flat_param;
@@ -56,31 +57,33 @@ typedef struct cz_plan {
     size_t pipeline_stage;
     size_t n_ranks;
     cz_dtype weight_dtype;
-    /* What a rank keeps only its share of. With one rank that is all, and these hold only for what
-     * is offloaded, which moves as shares do. */
+    /* What a rank keeps only a shard of. With one rank these are true only for what is offloaded,
+     * which moves as shards do. */
     bool shards_state;
     bool shards_gradients;
     bool shards_weights;
-    /* What stays on the host beside a GPU. The sums go with the state, and so does the update. */
+    /* What stays on the host beside a GPU. Gradients and the update go with
+     * the state. */
     bool offloads_state;
     bool offloads_weights;
     bool has_masters; /* False where fp32 weights lie with the state, and are their own masters. */
-    /* A whole sum of the gradients' own type takes them as they come, with no copy between. */
+    /* The caller writes straight into the accumulated gradient, which is whole and of the same
+     * type. */
     bool accumulates_in_place;
 
     cz_flat_param *flats; /* Unit by unit, the trainable one first. Any may be empty. */
     size_t n_flats;
     cz_place *places; /* By tensor. */
-    size_t *order;    /* All spans' `tensors`. */
+    size_t *order;    /* The `tensors` of all flat parameters. */
 
-    size_t first_trainable_pipeline_stage; /* The first on which a tensor trains, or SIZE_MAX. */
+    size_t first_trainable_pipeline_stage; /* Or SIZE_MAX. */
     size_t trainable_numel;                /* Of the whole model. */
-    size_t trainable_shard_numel;          /* Over the spans that are held, padding included. */
+    size_t trainable_shard_numel;          /* Of all that is held, padding included. */
     size_t frozen_shard_numel;
-    size_t saved_numel[CZ_FLATS_PER_UNIT]; /* These two for the spans that are at home. */
+    size_t saved_numel[CZ_FLATS_PER_UNIT]; /* Those two, of what has its home here. */
 
-    /* Sizes of slots for the units in use; 0 for none. One is for the largest tied unit, which a
-     * model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
+    /* Sizes of the buffers for the units in use; 0 for none. One is for the largest tied unit,
+     * which a model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
     size_t gather_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t gradient_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t chunk_nbytes;   /* Of each staging chunk of the offload. */
@@ -91,7 +94,7 @@ typedef struct cz_plan {
     size_t weight_nbytes;
     size_t gradient_nbytes;
     size_t state_nbytes;
-    size_t working_nbytes; /* Slots, staging, and the scratch of a GPU's kernels and collectives. */
+    size_t working_nbytes; /* Buffers, staging, and a GPU's scratch. */
     /* The same, by place. */
     size_t gpu_nbytes;
     size_t host_nbytes;
@@ -103,7 +106,8 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
                        size_t n_ranks, bool on_gpu, cz_plan *out, cz_error *err);
 void cz_plan_clear(cz_plan *plan);
 
-/* What a trainable element costs where nothing is sharded: its weight, gradient sum and state. */
+/* What a trainable element costs where nothing is sharded: its weight, accumulated gradient and
+ * state. */
 size_t cz_trainable_element_nbytes(const cz_settings *settings);
 
 static inline size_t cz_flat_index(size_t unit, bool frozen)
@@ -122,13 +126,13 @@ static inline cz_range cz_plan_whole(const cz_plan *plan, size_t flat)
     return (cz_range){0, plan->n_ranks * plan->flats[flat].shard_numel};
 }
 
-/* The rank of all stages' that saves the first share of a span. */
+/* The rank, in the whole world, that saves the first shard of a flat parameter. */
 static inline size_t cz_first_owner(const cz_plan *plan, size_t flat)
 {
     return plan->flats[flat].home * plan->n_ranks;
 }
 
-/* Of a whole span, or of both of a unit's, in the weights' type. */
+/* Of a whole flat parameter, or of both of a unit's, in the weights' type. */
 size_t cz_whole_nbytes(const cz_plan *plan, size_t flat);
 size_t cz_unit_nbytes(const cz_plan *plan, size_t unit);
 

@@ -1,4 +1,4 @@
-/* Checksums of tensors that do not depend on how the ranks share them. */
+/* Checksums of tensors that do not depend on how they are sharded. */
 #ifndef CZ_ZERO_STATE_CHECKSUM_H
 #define CZ_ZERO_STATE_CHECKSUM_H
 

@@ -203,7 +203,7 @@ static void resume_progress(cz_engine *engine, const cz_load_source *from)
             (cz_loss_scale){run->loss_scale, run->n_clean_steps, run->hysteresis};
 }
 
-/* Fills this rank's share of the weights, and its state. */
+/* Fills this rank's shard of the weights, and its state. */
 static cz_status read_shard(cz_engine *engine, const cz_load_source *from, cz_error *err)
 {
     const cz_params *params = engine->params;
@@ -212,7 +212,7 @@ static cz_status read_shard(cz_engine *engine, const cz_load_source *from, cz_er
     if (from->resumed)
         resume_progress(engine, from);
 
-    /* In the order of the spans, which is that of a checkpoint's files. */
+    /* In the order of the flat parameters, which is that of a checkpoint's files. */
     for (size_t i = 0; i < params->n_tensors; i++) {
         const size_t tensor = engine->plan.order[i];
         const cz_entry *weight = find_entry(from->table, &params->tensors[tensor]);

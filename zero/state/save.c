@@ -1,7 +1,7 @@
-/* A save has three stages, and the ranks agree on the outcome of each:
+/* A save has three phases, and the ranks agree on the outcome of each:
  *
  *     begin     on the caller's thread: checks, captures, makes the draft, takes the snapshot
- *     write     every rank's shards
+ *     write     every rank's shard files
  *     conclude  rank 0 commits and prunes, or removes the draft
  *
  * In the background the last two are jobs of a worker. A direct save does the same jobs at once. */
@@ -122,7 +122,7 @@ static void finish_reading(cz_engine *engine)
     cz_worker_join(&engine->saving.save->worker);
 }
 
-/* Until the hand-over every rank removes the draft, so that the last to stop leaves nothing. */
+/* Until the draft is rank 0's, every rank removes it, so that the last to stop leaves nothing. */
 static void abandon(cz_engine *engine)
 {
     cz_save *s = engine->saving.save;
@@ -205,11 +205,11 @@ static cz_status begin(cz_engine *engine, const cz_save_options *options, cz_err
 
 static void launch(cz_engine *engine, double start_seconds)
 {
-    static const cz_save_ops flight = {advance, finish_reading, abandon};
+    static const cz_save_ops ops = {advance, finish_reading, abandon};
     cz_saving *saving = &engine->saving;
     cz_save *s = saving->save;
     snprintf(saving->tag, sizeof saving->tag, "%s", s->options.tag);
-    saving->in_flight = &flight;
+    saving->in_flight = &ops;
     saving->result.state = CZ_SAVE_IN_FLIGHT;
     saving->result.tag = saving->tag;
     saving->result.n_steps = engine->step.n_steps;
@@ -258,8 +258,8 @@ cz_status cz_engine_save(cz_engine *engine, const cz_save_options *options, cz_e
     return saving->in_flight ? CZ_OK : tell_failure(saving, err);
 }
 
-/* Collective. A snapshot is sound whatever stops the engine later, so it is still worth its commit.
- * But a rank that learns of the stop only here must return with it, as the others have. */
+/* Collective. A save from a snapshot may still be committed after the engine has stopped. But a
+ * rank that only learns of the failure here must return it, as the other ranks already have. */
 static cz_status barrier_to_poll(cz_engine *engine, cz_error *err)
 {
     if (!engine->failure.stopped)

@@ -1,6 +1,6 @@
 /* One save, which these files share:
  *
- *     save.c          the public calls, and the stages that the ranks go through together
+ *     save.c          the public calls, and the phases that the ranks go through together
  *     save_capture.c  copies all that the tag will say, except the tensors
  *     save_shards.c   every rank writes its files
  *     save_commit.c   rank 0 adds the manifest, commits and prunes
@@ -43,7 +43,7 @@ typedef struct cz_save {
     cz_error failure;
     cz_saved_shards mine;
     cz_saved_shards *shards; /* By rank. */
-    /* By the manifest's `left_out`: this rank's part of the checksum, until the hand-over. */
+    /* By the manifest's `left_out`: this rank's part of the checksum, until `is_rank_0s`. */
     uint32_t *checksums;
     bool is_committed;
 } cz_save;
@@ -52,11 +52,12 @@ typedef struct cz_save {
 cz_status cz_save_capture(cz_save *save, const cz_save_options *given, cz_error *err);
 void cz_save_destroy(cz_save *save); /* Accepts NULL. */
 
-/* save_shards.c. Writes this rank's shares into the draft, durably, and fills `mine`. The frozen
+/* save_shards.c. Writes this rank's shards into the draft, durably, and fills `mine`. The frozen
  * ones are linked from the last tag instead, if that file is sound and holds the same values. */
 cz_status cz_save_shards(cz_save *save, cz_error *err);
 
-/* save_commit.c. Needs `shards`. A failure with `is_committed` set is one to prune. */
+/* save_commit.c. Needs `shards`. If it fails with `is_committed` set, only
+ * pruning failed. */
 cz_status cz_save_commit(cz_save *save, cz_error *err);
 
 #endif

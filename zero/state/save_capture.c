@@ -130,7 +130,7 @@ static cz_status describe_layout(cz_save *s, cz_error *err)
         manifest->flats[manifest->n_flats++] = (cz_manifest_flat){
             .kind = flat->frozen ? CZ_SHARD_FROZEN : CZ_SHARD_STATE,
             .unit = i / CZ_FLATS_PER_UNIT,
-            .stage = flat->home,
+            .pipeline_stage = flat->home,
             .shard_numel = flat->shard_numel,
             .shard_offset = flat->saved_offset,
         };

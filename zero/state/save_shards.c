@@ -8,7 +8,7 @@
 #include "zero/state/save.h"
 #include "zero/state/snapshot.h"
 
-/* Reads a rank's shares of one kind as the one dataset that they make, from start to end. */
+/* Reads a rank's shards of one kind as the one dataset that they make, from start to end. */
 typedef struct dataset_reader {
     cz_save *save;
     bool frozen;

@@ -7,7 +7,7 @@
 
 #include "core/device/device.h"
 
-/* A save in flight. It brings its own functions, so an engine links without checkpoint code. */
+/* The functions of a save in flight. They are a table, so that an engine links without save.c. */
 typedef struct cz_save_ops {
     /* Collective. Takes it as far as all ranks have got, or with `wait` to its end. It fails only
      * if the communicator breaks: the save's own outcome is kept for cz_engine_poll_save(). */

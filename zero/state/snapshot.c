@@ -42,7 +42,7 @@ cz_status cz_snapshot_reserve(cz_engine *engine, cz_error *err)
 {
     if (engine->saving.snapshot.data)
         return CZ_OK;
-    /* Before a plan's first step, nothing has touched its gradients and slots. */
+    /* Before a plan's first step, nothing has touched its gradients and working memory. */
     const cz_holdings held = cz_plan_holdings(&engine->plan, engine->gpu != NULL);
     const size_t other_nbytes = held.host[CZ_FOR_GRADIENTS] + held.host[CZ_FOR_BUFFERS];
     bool fits = false;
@@ -57,7 +57,7 @@ void cz_snapshot_free(cz_engine *engine)
     engine->saving.stream = NULL;
 }
 
-/* This rank's share of one role of a unit, and its place in the snapshot. */
+/* This rank's shard of one role of a unit, and its place in the snapshot. */
 typedef struct shard {
     char *dst;
     const char *src;

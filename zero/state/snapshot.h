@@ -1,5 +1,6 @@
-/* Host memory for a copy of this rank's masters and moments, laid out as the datasets of its shard.
- * Either all ranks have it or none does. Frozen weights need no copy, since they do not change. */
+/* Host memory for a copy of this rank's masters and moments, laid out as the datasets of its shard
+ * file. Either all ranks have it or none does. Frozen weights need no copy, since they do not
+ * change. */
 #ifndef CZ_ZERO_STATE_SNAPSHOT_H
 #define CZ_ZERO_STATE_SNAPSHOT_H
 

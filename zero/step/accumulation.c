@@ -11,7 +11,7 @@
 #include "zero/step/overflow.h"
 #include "zero/step/reduce_scatter.h"
 
-/* Adds up the sums that each rank has kept whole, for every position that it will update. */
+/* For gradients that each rank has accumulated whole, as in stages 0 and 1. */
 static cz_status reduce_unsharded(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
@@ -35,7 +35,7 @@ cz_status cz_finish_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_er
     return cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err);
 }
 
-/* With zeros around each rank's share, adding up the whole sums again gives the same total. */
+/* With zeros around each rank's shard, the step's own reduce-scatter gives the same sum again. */
 static cz_status keep_only_shard(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_flat_param *layout = &engine->plan.flats[flat];

@@ -1,4 +1,4 @@
-/* Taking gradients back out of the step's sum. */
+/* Taking gradients back out of the step's accumulated gradient. */
 #include "zero/engine/checks.h"
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
@@ -8,7 +8,7 @@
 #include "zero/step/negotiate.h"
 #include "zero/step/offload.h"
 
-/* All other work on the sums must have finished. */
+/* All other work on the accumulated gradients must have finished. */
 static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
 {
     const cz_device *device = engine->device;

@@ -13,7 +13,7 @@ static cz_status take_gradient_buffer(cz_engine *engine, size_t flat, cz_error *
 {
     const cz_plan *plan = &engine->plan;
     cz_buffer buffer = {engine->device, NULL, cz_whole_nbytes(plan, flat)};
-    /* The download that is under way may hold the one that fits. */
+    /* The offload's download that is under way may hold the buffer that fits. */
     if (!cz_pool_has_room(&engine->memory.gradient_pool, buffer.nbytes))
         CZ_TRY(cz_offload_finish(engine, err));
     CZ_TRY(cz_pool_take(&engine->memory.gradient_pool, buffer.nbytes, engine->streams.compute,
@@ -72,7 +72,7 @@ cz_status cz_zero_gaps(cz_engine *engine, size_t flat, const cz_shard_buffer *bu
                                 &engine->failure.error);
 }
 
-/* A whole sum takes this rank's gradients alone. The ranks add theirs up once, at the step. */
+/* Where gradients are not sharded, a rank accumulates only its own. The step then reduces them. */
 static cz_status accumulate_locally(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_optim_kernels *kernels = &engine->kernels;

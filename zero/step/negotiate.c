@@ -18,7 +18,7 @@ void cz_negotiation_clear(cz_negotiation *negotiation)
     free(negotiation->requests);
 }
 
-/* Ranks [begin, end) of all. */
+/* The group's ranks, as they are numbered in the whole world. */
 static cz_range ranks_of(const cz_engine *engine, const cz_comm *group)
 {
     const size_t begin = engine->rank - cz_comm_rank(group);
@@ -33,7 +33,7 @@ static cz_status exchange_requests(cz_engine *engine, const cz_request *mine, cz
         engine, cz_comm_collect(engine->negotiation.group, mine, all, sizeof *mine, err));
 }
 
-/* After a round in which a rank has asked to stop. */
+/* After a negotiation in which a rank has asked to stop. */
 static cz_status stop_group(cz_engine *engine, cz_status status)
 {
     if (engine->negotiation.group == engine->comm)
@@ -52,9 +52,10 @@ cz_status cz_check_world_group(const cz_engine *engine, cz_error *err)
 {
     if (engine->negotiation.group == engine->comm)
         return CZ_OK;
-    return cz_fail(err, CZ_ERR_ARGUMENT,
-                   "a stage's forward or backward made a call that needs all ranks; make it after "
-                   "cz_engine_run_pipeline()");
+    return cz_fail(
+        err, CZ_ERR_ARGUMENT,
+        "a pipeline stage's forward or backward made a call that needs all ranks; make it after "
+        "cz_engine_run_pipeline()");
 }
 
 static bool is_same(const cz_request *a, const cz_request *b)
@@ -62,7 +63,7 @@ static bool is_same(const cz_request *a, const cz_request *b)
     return a->kind == b->kind && a->index == b->index;
 }
 
-/* One gather or reduction serves all who ask for it. */
+/* One all-gather or reduce-scatter serves all ranks that ask for it. */
 static bool was_served(const cz_engine *engine, size_t rank)
 {
     for (size_t earlier = ranks_of(engine, engine->dp_group).begin; earlier < rank; earlier++) {

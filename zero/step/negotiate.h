@@ -16,9 +16,9 @@
 #include "zero/plan/plan.h"
 
 typedef enum cz_request_kind {
-    CZ_REQUEST_GATHER, /* Of the unit `index`, into its `gathered` slot. */
+    CZ_REQUEST_GATHER, /* Of the unit `index`, into its `gathered` buffer. */
     CZ_REQUEST_REDUCE, /* Of the unit `index`, from its `gradients`, which have no gaps. */
-    CZ_REQUEST_READ,   /* Of `range` of the span `index`, as cz_read_exact() reads it. */
+    CZ_REQUEST_READ,   /* Of `range` of the flat parameter `index`, as cz_read_exact() reads it. */
     CZ_REQUEST_WAIT,   /* At the cz_barrier_id `index`. */
     CZ_REQUEST_STOP,
     CZ_REQUEST_NOTHING,

@@ -75,7 +75,7 @@ static cz_status find_local(cz_engine *engine, size_t *tensor, cz_error *err)
     return clear_flags(engine, err);
 }
 
-/* The norm has left a sum for each used tensor that this rank owns a part of. */
+/* The norm has left a sum of squares for each used tensor that this rank owns a part of. */
 static size_t find_reduced(const cz_engine *engine)
 {
     const double *sum = engine->step.sums_of_squares;
@@ -98,7 +98,7 @@ static cz_status explain_overflow(cz_engine *engine, cz_error *err)
 {
     cz_culprit mine = {.reduced = find_reduced(engine)};
     CZ_TRY(find_local(engine, &mine.local, err));
-    /* No other rank has added to such a sum, so nothing has watched it. */
+    /* Nothing flags gradients that no other rank adds to, but then they can only be this rank's. */
     if (engine->plan.n_ranks == 1 && mine.reduced != SIZE_MAX &&
         !cz_is_flat_tied(engine, engine->plan.places[mine.reduced].flat))
         mine.local = cz_min(mine.local, mine.reduced);

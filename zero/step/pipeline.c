@@ -1,8 +1,10 @@
-/* One forward, one backward. A stage first takes as many micro-batches forward as there are stages
- * after it, then alternates, and ends with the backwards that are left.
+/* The 1F1B schedule: one forward, one backward. A pipeline stage first takes as many micro-batches
+ * forward as there are pipeline stages after it, then alternates, and ends with the backwards that
+ * are left. In this file, "stage" always means a pipeline stage.
  *
- * Neighbours send_receive in the same order, so blocking swaps cannot deadlock. A stage that has
- * stopped keeps trading, with no bytes and a flag that stops its neighbours too. */
+ * Neighbours send and receive in the same order, so blocking calls cannot deadlock. After a
+ * failure, a stage still sends and receives, so that no neighbour waits for ever. It then sends no
+ * bytes, and a flag that stops its neighbours too. */
 #include "zero/step/pipeline.h"
 
 #include "zero/engine/allocate.h"
@@ -23,7 +25,7 @@ typedef struct schedule {
     size_t stage;
     size_t n_later_stages;
     bool runs_backward;   /* Something trains on this stage or an earlier one. */
-    bool sends_gradients; /* On an earlier one. */
+    bool sends_gradients; /* Something trains on an earlier stage. */
     size_t in_nbytes;     /* For the next call. */
     size_t out_nbytes;    /* From the last. */
 } schedule;
@@ -109,13 +111,13 @@ static cz_status call_stage(schedule *s, size_t micro_batch, bool is_backward, c
     s->out_nbytes = sends ? call.output_nbytes : 0;
     if (s->out_nbytes > buffers->nbytes)
         return cz_fail(err, CZ_ERR_ARGUMENT,
-                       "stage %zu hands over %zu bytes, but has room for %zu; raise "
+                       "pipeline stage %zu sends %zu bytes, but has room for %zu; raise "
                        "cz_engine_options.handover_nbytes",
                        s->stage, s->out_nbytes, buffers->nbytes);
     return CZ_OK;
 }
 
-/* It fails only if there is no going on with the trades. */
+/* Calls the forward or the backward. It fails only if sending and receiving cannot go on. */
 static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_error *err)
 {
     cz_engine *engine = s->engine;
@@ -125,7 +127,7 @@ static cz_status compute(schedule *s, size_t micro_batch, bool is_backward, cz_e
         engine->failure.stopped ? CZ_OK : call_stage(s, micro_batch, is_backward, &failure);
     if (status != CZ_OK)
         cz_engine_abort(engine, status, &failure);
-    /* A rank that waits in a send_receive serves no one, so its peers must have finished too. */
+    /* A rank that waits to send or receive serves no one, so its group must have finished too. */
     if (is_pipeline && !engine->failure.stopped)
         cz_barrier(engine, CZ_BARRIER_PIPELINE);
     return is_pipeline && !cz_comm_is_broken(engine->comm) ? CZ_OK : cz_check_running(engine, err);
@@ -184,7 +186,7 @@ cz_status cz_engine_run_pipeline(cz_engine *engine, const cz_pipeline_pass *pass
         engine->failure.error = failure;
         engine->failure.stopped = true;
         engine->failure.is_bystander = false;
-        cz_comm_break_on(engine->comm, CZ_ERR_COMM); /* A neighbour waits in a send_receive. */
+        cz_comm_break_on(engine->comm, CZ_ERR_COMM); /* A neighbour waits for this rank. */
     }
     cz_rejoin_world(engine);
     return cz_check_running(engine, err);

@@ -1,4 +1,4 @@
-/* The memory through which a stage hands activations and their gradients to its neighbours. */
+/* The memory through which a pipeline stage sends and receives activations and their gradients. */
 #ifndef CZ_ZERO_STEP_PIPELINE_H
 #define CZ_ZERO_STEP_PIPELINE_H
 

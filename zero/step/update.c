@@ -43,7 +43,7 @@ size_t cz_list_segments(cz_engine *engine, const cz_update_numbers *like)
     return n_segments;
 }
 
-/* Updates a group and all later ones that have its betas and eps, unless an earlier one has. */
+/* Updates all groups with the betas and eps of `group` in one call, if it is the first of them. */
 static cz_status update_groups(cz_engine *engine, size_t group, double clip_factor, cz_error *err)
 {
     const cz_settings *settings = &engine->settings;

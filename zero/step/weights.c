@@ -39,7 +39,7 @@ static cz_status prefetch(cz_engine *engine, size_t unit, cz_error *err)
 {
     CZ_TRY(cz_check_unit(engine, unit, err));
     const bool helps = engine->gpu && lacks_weights(engine, unit) && has_room_for(engine, unit);
-    /* No number of slots limits the caller's blocks, so only the last hint counts. */
+    /* Unlike the pool, the caller's allocator has no limit, so keep only the last prefetch. */
     if (helps && engine->memory.allocator.take)
         CZ_TRY(cz_drop_prefetched(engine, err));
     return helps ? start_gather(engine, unit, err) : CZ_OK;

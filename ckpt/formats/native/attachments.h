@@ -1,4 +1,4 @@
-/* The files of a tag besides its shards: the caller's own, and the buffers. */
+/* The files of a tag besides its shard files: the caller's own, and the buffers. */
 #ifndef CZ_CKPT_FORMATS_NATIVE_ATTACHMENTS_H
 #define CZ_CKPT_FORMATS_NATIVE_ATTACHMENTS_H
 

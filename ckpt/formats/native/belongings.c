@@ -33,7 +33,7 @@ typedef struct contents {
     cz_names names;
     cz_manifest manifest;
     bool has_manifest; /* A sound one. */
-    bool is_damaged;   /* It has shards, but no sound manifest. */
+    bool is_damaged;   /* It has shard files, but no sound manifest. */
 } contents;
 
 /* A link has no contents: it goes, and what it leads to stays whole. */

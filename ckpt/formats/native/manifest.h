@@ -1,5 +1,6 @@
 /* manifest.json: what a checkpoint holds and where. docs/checkpoints.md gives the format.
- * It lists spans, not each rank's pieces, so it does not grow with ranks times tensors. */
+ * It lists flat parameters (under the key "spans"), not each rank's pieces, so it does not grow
+ * with ranks times tensors. */
 #ifndef CZ_CKPT_FORMATS_NATIVE_MANIFEST_H
 #define CZ_CKPT_FORMATS_NATIVE_MANIFEST_H
 
@@ -11,20 +12,20 @@
 #define CZ_MANIFEST_NAME "manifest.json"
 #define CZ_BUFFERS_NAME "buffers.safetensors"
 
-/* Tensors laid end to end, and cut into one equal share for each rank of a pipeline stage. */
+/* Tensors laid end to end, and cut into one equal shard for each rank of a pipeline stage. */
 typedef struct cz_manifest_flat {
     cz_shard_kind kind;
     size_t unit;
-    size_t stage;
+    size_t pipeline_stage;
     size_t shard_numel;
-    size_t shard_offset; /* Where a rank's share starts in its datasets. */
+    size_t shard_offset; /* Where a rank's shard starts in its datasets. */
 } cz_manifest_flat;
 
 typedef struct cz_manifest_tensor {
     const char *name;
     cz_shape shape;
     size_t flat;
-    size_t offset; /* Within the span. */
+    size_t offset; /* Within the flat parameter. */
     /* These two are 0 for a frozen tensor. */
     size_t group;
     uint64_t n_updates;
@@ -35,7 +36,7 @@ typedef struct cz_manifest_tie {
     size_t tensor;
 } cz_manifest_tie;
 
-/* A name of a frozen tensor that was saved without its values, and so lies in no span. */
+/* A name of a frozen tensor that was saved without its values, and so lies in no flat parameter. */
 typedef struct cz_manifest_left_out {
     const char *name;
     const char *first_name;
@@ -47,7 +48,7 @@ typedef struct cz_manifest_group {
     double decay_factor;
 } cz_manifest_group;
 
-/* A file of the tag other than the shards and the manifest. */
+/* A file of the tag other than the shard files and the manifest. */
 typedef struct cz_manifest_file {
     const char *name;
     size_t nbytes;
@@ -68,7 +69,7 @@ typedef struct cz_manifest {
     size_t n_groups;
     cz_manifest_flat *flats;
     size_t n_flats;
-    cz_manifest_tensor *tensors; /* Span by span. */
+    cz_manifest_tensor *tensors; /* In the order of the flat parameters. */
     size_t n_tensors;
     cz_manifest_tie *ties;
     size_t n_ties;
@@ -116,7 +117,8 @@ cz_status cz_manifest_write(const cz_fs *fs, const char *dir, const cz_manifest 
                             cz_error *err);
 
 /* Reads it into a zeroed manifest, which must be cleared also after a failure. On CZ_OK, every
- * index is in range, and every tensor lies inside its span, and every span inside the shards. */
+ * index is in range, and every tensor lies inside its flat parameter, and every flat parameter
+ * inside the shard files. */
 cz_status cz_manifest_read(const cz_fs *fs, const char *dir, cz_manifest *out, cz_error *err);
 
 /* The file ends with this text, whose number is the CRC-32 of all the bytes before it. */

@@ -171,8 +171,8 @@ static cz_manifest_flat read_flat(reader *r, const cz_manifest *manifest, const 
         flat.kind = CZ_SHARD_FROZEN;
     require(r, strcmp(shards, cz_shard_kind_name(flat.kind)) == 0, "shards");
 
-    flat.stage = get_count(r, json, "pipeline_stage", manifest->n_stages - 1);
-    const size_t numel = cz_stage_layout(manifest, flat.kind, flat.stage)->numel;
+    flat.pipeline_stage = get_count(r, json, "pipeline_stage", manifest->n_stages - 1);
+    const size_t numel = cz_stage_layout(manifest, flat.kind, flat.pipeline_stage)->numel;
     flat.unit = get_count(r, json, "unit", SIZE_MAX);
     flat.shard_offset = get_count(r, json, "share_offset", numel);
     flat.shard_numel = get_count(r, json, "share_numel", numel - flat.shard_offset);
@@ -180,7 +180,7 @@ static cz_manifest_flat read_flat(reader *r, const cz_manifest *manifest, const 
     return flat;
 }
 
-/* Spans name the tensors. Their shapes are invalid until read_shapes() finds them. */
+/* Flat parameters name the tensors. Their shapes are invalid until read_shapes() finds them. */
 static cz_status read_flats(reader *r, cz_manifest *manifest)
 {
     const cJSON *json = get_first(r, manifest->tree, "spans", cJSON_Array);
@@ -205,7 +205,7 @@ static cz_status read_flats(reader *r, cz_manifest *manifest)
     return verdict(r);
 }
 
-/* The tensor of that name, which must be in shards of that kind, or else NULL. */
+/* The tensor of that name, which must be in shard files of that kind, or else NULL. */
 static cz_manifest_tensor *find_tensor(reader *r, cz_manifest *manifest, const char *name,
                                        cz_shard_kind kind)
 {

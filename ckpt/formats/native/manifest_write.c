@@ -177,7 +177,7 @@ static void put_flats(writer *w, const cz_manifest *manifest)
         const cz_manifest_flat *flat = &manifest->flats[i];
         open_member(w, NULL, '{');
         put_count(w, "unit", flat->unit);
-        put_count(w, "pipeline_stage", flat->stage);
+        put_count(w, "pipeline_stage", flat->pipeline_stage);
         put_text(w, "shards", cz_shard_kind_name(flat->kind));
         put_count(w, "share_numel", flat->shard_numel);
         put_count(w, "share_offset", flat->shard_offset);

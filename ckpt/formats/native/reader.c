@@ -44,7 +44,7 @@ static cz_status read_parameter(reader *r, const cz_entry *entry, size_t begin, 
 {
     const cz_manifest_tensor *tensor = &r->manifest.tensors[entry->key];
     const cz_manifest_flat *flat = &r->manifest.flats[tensor->flat];
-    const size_t first_rank = flat->stage * cz_stage_n_ranks(&r->manifest);
+    const size_t first_rank = flat->pipeline_stage * cz_stage_n_ranks(&r->manifest);
     for (size_t done = 0, count = 0; done < numel; done += count) {
         const size_t position = tensor->offset + begin + done;
         const size_t in_shard = position % flat->shard_numel;
@@ -79,7 +79,7 @@ static cz_status walk_shard(const reader *r, cz_shard_kind kind, size_t rank, cz
     for (size_t i = 0; i < manifest->n_tensors; i++) {
         const cz_manifest_tensor *tensor = &manifest->tensors[i];
         const cz_manifest_flat *flat = &manifest->flats[tensor->flat];
-        if (flat->kind != kind || flat->stage != rank / cz_stage_n_ranks(manifest))
+        if (flat->kind != kind || flat->pipeline_stage != rank / cz_stage_n_ranks(manifest))
             continue;
         const size_t begin = cz_max(tensor->offset, shard * flat->shard_numel);
         const size_t end = cz_min(tensor->offset + cz_shape_numel(&tensor->shape),
@@ -161,7 +161,7 @@ static cz_status add_parameter(reader *r, size_t index, const char *name, cz_err
     const cz_manifest_tensor *tensor = &r->manifest.tensors[index];
     const cz_manifest_flat *flat = &r->manifest.flats[tensor->flat];
     const cz_shard_kind kind = flat->kind;
-    const cz_shard_layout *layout = cz_stage_layout(&r->manifest, kind, flat->stage);
+    const cz_shard_layout *layout = cz_stage_layout(&r->manifest, kind, flat->pipeline_stage);
     cz_entry entry = CZ_ENTRY_INIT;
     entry.name = name;
     entry.kind = kind == CZ_SHARD_STATE ? CZ_KIND_TRAINABLE : CZ_KIND_FROZEN;

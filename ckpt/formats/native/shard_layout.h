@@ -13,7 +13,7 @@ typedef enum cz_shard_kind {
     CZ_N_SHARD_KINDS,
 } cz_shard_kind;
 
-/* Shares are padded to one size, so a pipeline stage's files of a kind have the same layout. */
+/* Shards are padded to one size, so a pipeline stage's files of a kind have the same layout. */
 typedef struct cz_shard_layout {
     cz_shard_kind kind;
     cz_dtype dtype;

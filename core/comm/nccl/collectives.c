@@ -23,7 +23,7 @@ typedef struct nccl_link {
     size_t rank;
     size_t n_ranks;
     cz_buffer scratch;
-    size_t piece_nbytes; /* The scratch holds a piece of every rank's share. */
+    size_t piece_nbytes; /* The scratch holds a piece of every rank's shard. */
     char fault[CZ_KIB];
 } nccl_link;
 
@@ -88,7 +88,7 @@ static void close_link(void *context)
     free(link);
 }
 
-/* Gathers `nbytes` of every share, from `begin` on, side by side at `dst`. */
+/* Gathers `nbytes` of every shard, from `begin` on, side by side at `dst`. */
 static cz_status gather_range(nccl_link *link, const cz_gathering *gathering, size_t begin,
                               size_t nbytes, char *dst, cz_stream *stream, cz_error *err)
 {
@@ -130,7 +130,7 @@ static cz_status all_gather(void *context, const cz_gathering *gathering, cz_str
     return CZ_OK;
 }
 
-/* Lays this rank's terms for `numel` elements of every share side by side in the scratch. */
+/* Lays this rank's terms for `numel` elements of every shard side by side in the scratch. */
 static cz_status stage_terms(nccl_link *link, const cz_reduction *reduction, size_t begin,
                              size_t numel, cz_stream *stream, cz_error *err)
 {

@@ -117,7 +117,7 @@ static void schedules_have_deepspeeds_defaults(void **state)
     assert_true(warmup.peak_rate == 0.5 && warmup.warmup_steps == 1000 &&
                 warmup.warmup_curve == CZ_CURVE_LOG);
     assert_true(schedule_of("WarmupLR", "warmup_max_lr: [0.25, 0.25]").peak_rate == 0.25);
-    assert_true(schedule_of("WarmupCosineLR", "total_num_steps: 9").end_share == 1e-4);
+    assert_true(schedule_of("WarmupCosineLR", "total_num_steps: 9").end_ratio == 1e-4);
     const cz_schedule linear = schedule_of("linear", "total_num_steps: 9");
     assert_true(linear.peak_rate == 0.5 && linear.warmup_steps == 0 && linear.total_steps == 9);
 
@@ -172,8 +172,8 @@ static cz_schedule random_schedule(test_rng *rng)
     s.warmup_steps = 1 + rng_below(rng, 3000);
     s.total_steps = 1 + rng_below(rng, (size_t)1 << 45);
     s.warmup_curve = rng_chance(rng, 0.5) ? CZ_CURVE_LINEAR : CZ_CURVE_LOG;
-    s.start_share = rng_between(rng, 0, 1);
-    s.end_share = rng_between(rng, 0, 1);
+    s.start_ratio = rng_between(rng, 0, 1);
+    s.end_ratio = rng_between(rng, 0, 1);
     return s;
 }
 
@@ -222,8 +222,8 @@ static bool same_schedule(const cz_schedule *a, const cz_schedule *b)
 {
     return a->type == b->type && a->peak_rate == b->peak_rate &&
            a->warmup_steps == b->warmup_steps && a->total_steps == b->total_steps &&
-           a->warmup_curve == b->warmup_curve && a->start_share == b->start_share &&
-           a->end_share == b->end_share;
+           a->warmup_curve == b->warmup_curve && a->start_ratio == b->start_ratio &&
+           a->end_ratio == b->end_ratio;
 }
 
 static bool same_loss_scale(const cz_loss_scale_rule *a, const cz_loss_scale_rule *b)

@@ -193,7 +193,8 @@ static cz_status check_overflow_notice(const player *pl, const char *notice, cz_
     return MISMATCH(err, "the notice is '%s', not '%s'", notice ? notice : "", expected);
 }
 
-/* Plays the visits of this stage. Those to a unit that trains may wait for the backward. */
+/* Plays the visits of this pipeline stage. Those to a unit that trains may wait for
+ * the backward. */
 static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error *err)
 {
     const scenario *s = pl->play->scenario;

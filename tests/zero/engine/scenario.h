@@ -74,7 +74,7 @@ layout draw_layout(uint64_t seed);
 
 /* A divisor of the ranks. */
 size_t n_pipeline_stages(layout l);
-/* Puts each unit on one stage or several, in any order. A visit goes to one of those. */
+/* Puts each unit on one pipeline stage or several, in any order. A visit goes to one of those. */
 cz_status place_units(const scenario *s, layout l, cz_params *params, cz_error *err);
 size_t stage_of_visit(layout l, visit v);
 

@@ -1,4 +1,5 @@
-/* What a caller may do to a live engine: set its numbers, write weights, and load in place. */
+/* What a caller may do to a live engine: set its hyperparameters, write weights, and load
+ * in place. */
 #include <math.h>
 #include <string.h>
 

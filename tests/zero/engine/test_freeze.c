@@ -1,5 +1,5 @@
 /* Changing the frozen set: refusals, what freezing saves, and tensors of several chunks.
- * test_property.c has the numbers. */
+ * test_property.c checks the values. */
 #include <stdio.h>
 #include <string.h>
 
@@ -234,7 +234,7 @@ static cz_status freeze_and_unfreeze(cz_engine *engine, cz_error *err)
     return cz_engine_end_pass(engine, err);
 }
 
-/* Each share of each tensor is longer than a chunk, and moves to another offset or rank. */
+/* Each shard of each tensor is longer than a chunk, and moves to another offset or rank. */
 static void large_tensors_keep_every_bit(void **state)
 {
     (void)state;

@@ -17,7 +17,7 @@
 #define HUGE_NUMEL (((size_t)1 << 31) + 5)
 #define CHUNK_NUMEL ((size_t)1 << 20)
 
-/* "after" lies past the 2^31st position of the same span. */
+/* "after" lies past the 2^31st position of the same flat parameter. */
 static const struct {
     const char *name;
     size_t numel;

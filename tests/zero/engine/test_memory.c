@@ -128,7 +128,7 @@ static cz_status run_short_of_memory(cz_comm *comm, void *n_allowed, cz_error *e
     const cz_device device = metered_device(&m);
     cz_engine *engine = NULL;
     cz_status status = fixture_create((fixture){.device = &device}, comm, &engine, err);
-    /* Holding one unit beside the others takes more than the planned slots. */
+    /* Holding one unit beside the others takes more than the planned buffers. */
     if (status == CZ_OK)
         status = cz_engine_acquire(engine, 2, err);
     if (status == CZ_OK)

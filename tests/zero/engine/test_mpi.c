@@ -19,7 +19,8 @@ static cz_status play_seed(cz_comm *comm, uint64_t seed, cz_error *err)
     const reference r = run_reference(&s);
     play p = {&s, &r, draw_layout(seed), NULL, 2, dir};
     p.layout.n_ranks = cz_comm_n_ranks(comm);
-    p.layout.pipeline_seed = 0; /* All seeds share one communicator, whose stages are set once. */
+    /* All seeds share one communicator, whose pipeline stages are set once. */
+    p.layout.pipeline_seed = 0;
     CZ_TRY(play_scenario(comm, &p, err));
     p.resume_dir = dir;
     p.last_step = N_STEPS;

@@ -22,7 +22,7 @@
 typedef struct gate {
     cz_fs fs;
     pthread_t trainer;
-    atomic_bool is_shut; /* No shard is created while it is. */
+    atomic_bool is_shut; /* While it is set, no shard file is created. */
     atomic_bool is_full;
     atomic_size_t n_slow_calls; /* The trainer's reads, writes and syncs, but the lock's line. */
     atomic_int lock_handle;

@@ -107,7 +107,7 @@ static void the_hdf5_library_reads_shards_of_every_type(void **state)
     }
 }
 
-/* Tensors and shares that straddle the blocks of the files. */
+/* Tensors and shards that straddle the blocks of the files. */
 static cz_status save_large_tensors(cz_comm *comm, void *dir, cz_error *err)
 {
     cz_engine *engine = NULL;

@@ -1,4 +1,5 @@
-/* The schedule, what travels between stages, and failures. test_property.c has the numbers. */
+/* The schedule, what travels between pipeline stages, and failures. test_property.c checks the
+ * values. */
 #include <string.h>
 
 #include "core/dtype.h"

@@ -1,4 +1,4 @@
-/* A rank that resumes reads about its own share, whatever the layout that saved. */
+/* A rank that resumes reads about its own shard, whatever the layout that saved. */
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 #include "tests/zero/engine/fixture.h"
@@ -45,7 +45,7 @@ static cz_status resume(cz_comm *comm, void *context, cz_error *err)
 static void each_rank_reads_about_its_shard(void **state)
 {
     (void)state;
-    /* Three tensors with two moments each and a frozen one, of which a share starts or ends within
+    /* Three tensors with two moments each and a frozen one, of which a shard starts or ends within
      * a MiB that is read whole for its checksum. */
     const size_t shard_nbytes = (3 * 3 + 1) * NUMEL * sizeof(float) / N_READERS;
     for (size_t n_writers = 1; n_writers <= 5; n_writers += 4) {
