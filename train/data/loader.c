@@ -136,15 +136,16 @@ cz_status cz_loader_add_labelled(cz_loader *l, const cz_token_list *tokens,
 
 void cz_loader_show_progress(cz_loader *l, bool is_over)
 {
-    const double share = is_over ? 1 : cz_data_share_read(l->reader);
+    const double fraction = is_over ? 1 : cz_data_fraction_read(l->reader);
     const cz_fs *fs = cz_system_fs();
     cz_path_info file;
-    if ((is_over ? !l->shows_progress : share >= 1) || fs->stat(fs->context, l->path, &file) != 0)
+    if ((is_over ? !l->shows_progress : fraction >= 1) ||
+        fs->stat(fs->context, l->path, &file) != 0)
         return;
     l->shows_progress = true;
     const cz_progress progress = {
         .job = cz_base_name(l->path),
-        .done = share * (double)file.nbytes,
+        .done = fraction * (double)file.nbytes,
         .total = (double)file.nbytes,
     };
     cz_log_progress(l->options->log, &progress);

@@ -11,7 +11,7 @@ typedef struct cz_csv_layout {
     size_t n_cells;       /* The header's. */
     size_t n_usual;       /* Of them, names such as "text" and "label". */
     bool has_names;       /* None is a number or a sentence. */
-    double fit;           /* The share of the next records that are as wide. */
+    double fit;           /* The fraction of the next records that are as wide. */
 } cz_csv_layout;
 
 /* Takes nothing from the stream. `separators` are those to try, the likeliest first. */

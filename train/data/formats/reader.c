@@ -133,9 +133,9 @@ bool cz_data_has_rows(const cz_data_reader *reader)
     return reader->format != FORMAT_TEXT;
 }
 
-double cz_data_share_read(const cz_data_reader *reader)
+double cz_data_fraction_read(const cz_data_reader *reader)
 {
-    return cz_bytes_share_read(reader->stream.bytes);
+    return cz_bytes_fraction_read(reader->stream.bytes);
 }
 
 cz_status cz_data_read_text(cz_data_reader *reader, cz_string *text, cz_error *err)

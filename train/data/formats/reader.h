@@ -13,7 +13,8 @@ typedef struct cz_data_reader cz_data_reader;
 cz_status cz_data_open(const char *path, const cz_log *log, cz_data_reader **out, cz_error *err);
 void cz_data_close(cz_data_reader *reader); /* Accepts NULL. */
 
-/* The same through `fs`, taking `piece_nbytes` of the file at a time: at least 4. */
+/* The same through `fs`, whose handles must be descriptors, taking `piece_nbytes` of the file at a
+ * time: at least 4. */
 cz_status cz_data_open_on(const cz_fs *fs, size_t piece_nbytes, const char *path, const cz_log *log,
                           cz_data_reader **out, cz_error *err);
 
@@ -23,7 +24,7 @@ bool cz_data_has_rows(const cz_data_reader *reader);
 size_t cz_data_doubtful_header(const cz_data_reader *reader);
 
 /* From 0 to 1: how much of the file has been read. */
-double cz_data_share_read(const cz_data_reader *reader);
+double cz_data_fraction_read(const cz_data_reader *reader);
 
 /* Appends the next MiB or so of plain text: whole characters of UTF-8, with lines that end in \n.
  * At the end it appends nothing. */

@@ -31,7 +31,7 @@ void cz_text_stream_close(cz_text_stream *stream);
 
 /* Reads until `nbytes` are ahead, or all that is left. */
 cz_status cz_text_stream_look(cz_text_stream *stream, size_t nbytes, cz_error *err);
-/* Reads on for a row that starts at `offset`, in steps so large that it is scanned few times. */
+/* Reads on for a row that starts at `offset`, in amounts so large that it is scanned few times. */
 cz_status cz_text_stream_look_further(cz_text_stream *stream, size_t offset, cz_error *err);
 
 void cz_text_stream_take(cz_text_stream *stream, size_t nbytes);

@@ -31,9 +31,9 @@ cz_status dump_file(const char *path, size_t piece_nbytes, const cz_log *log, bo
         length = out->length;
         status = dump_some(reader, with_lines, out, err);
     }
-    const double share = cz_data_share_read(reader);
+    const double fraction = cz_data_fraction_read(reader);
     cz_data_close(reader);
-    assert_true(status != CZ_OK || share == 1);
+    assert_true(status != CZ_OK || fraction == 1);
     return status;
 }
 

@@ -191,6 +191,49 @@ static void gzip_must_be_whole(void **state)
     free(file.data);
 }
 
+/* Random letters, which gzip cannot make much shorter. */
+static char *noise(size_t nbytes)
+{
+    test_rng rng = {1, 0};
+    char *text = scratch_alloc(nbytes + 1, 1);
+    for (size_t i = 0; i < nbytes; i++)
+        text[i] = (char)('a' + rng_below(&rng, 26));
+    return text;
+}
+
+static void gzip_that_is_cut_where_a_read_ends_is_refused(void **state)
+{
+    (void)state;
+    const size_t nbytes = 4096;
+    cz_string file = {0};
+    append_gzip_member(&file, noise(nbytes), nbytes);
+    const char *path = scratch_file("a.txt.gz", "");
+    for (size_t n_lost = 1; n_lost <= 12; n_lost++) {
+        write_file(path, file.data, file.length - n_lost);
+        for (size_t piece_nbytes = nbytes - 8; piece_nbytes <= nbytes; piece_nbytes++) {
+            cz_string text = {0};
+            assert_fails(dump_file(path, piece_nbytes, NULL, false, &text, &err), CZ_ERR_FORMAT,
+                         "ends within its gzip data");
+            free(text.data);
+        }
+    }
+    free(file.data);
+}
+
+static void a_gzip_member_with_a_damaged_start_is_not_dropped(void **state)
+{
+    (void)state;
+    cz_string file = {0};
+    append_gzip_member(&file, BYTES("one"));
+    const size_t first_nbytes = file.length;
+    append_gzip_member(&file, noise(4096), 4096);
+    assert_ok(cz_string_append(&file, scratch_alloc(4096, 1), 4096, &err));
+    assert_ok(read_bytes("a.gz", file.data, file.length, &err));
+    file.data[first_nbytes] ^= 1;
+    assert_fails(read_bytes("a.gz", file.data, file.length, &err), CZ_ERR_FORMAT, "damaged");
+    free(file.data);
+}
+
 static void other_formats_get_the_line_that_converts_them(void **state)
 {
     (void)state;
@@ -284,6 +327,8 @@ int main(void)
         cmocka_unit_test(json_reads_the_same_however_it_was_saved),
         cmocka_unit_test(a_fault_is_named_with_its_line),
         cmocka_unit_test(gzip_must_be_whole),
+        cmocka_unit_test(gzip_that_is_cut_where_a_read_ends_is_refused),
+        cmocka_unit_test(a_gzip_member_with_a_damaged_start_is_not_dropped),
         cmocka_unit_test(other_formats_get_the_line_that_converts_them),
         cmocka_unit_test(limits_are_kept),
         cmocka_unit_test(a_comma_is_decimal_where_it_can_be_nothing_else),
