@@ -1,3 +1,4 @@
+target_sources(czero_objects PRIVATE detect.c)
 add_subdirectory(hdf5)
 add_subdirectory(safetensors)
 add_subdirectory(torch)

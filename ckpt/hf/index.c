@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ckpt/hf/open.h"
+#include "ckpt/formats/detect.h"
 #include "ckpt/table/view.h"
 #include "core/json.h"
 #include "core/memory.h"

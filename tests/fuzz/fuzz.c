@@ -81,7 +81,7 @@ void fuzz_values(const cz_value *root, void (*visit)(void *state, const cz_value
     size_t n_queued = 1;
     for (size_t i = 0; i < n_queued; i++) {
         const cz_value *value = queue[i];
-        const char *text = cz_value_text(value) ? cz_value_text(value) : cz_value_class(value);
+        const char *text = cz_value_text(value);
         cz_shape shape;
         size_t size;
         double number;

@@ -172,7 +172,7 @@ static cz_status gather_files(job *j, cz_error *err)
     CZ_TRY(cz_model_files_read(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
     CZ_TRY(cz_sentence_unpack(j->ckpt, base, o->export.dtype, &j->assembly, &j->files, err));
     CZ_TRY(cz_make_loadable(j->ckpt, &o->weights, &j->files, o->output, &j->assembly, err));
-    if (cz_same_path(o->output, j->ckpt->files_dir))
+    if (cz_is_same_file(o->output, j->ckpt->files_dir))
         cz_model_files_spare(j->ckpt, &j->files);
     return cz_model_files_check_kept(fs, o->output, o->export.dtype, &j->assembly, &j->files, err);
 }

@@ -30,13 +30,6 @@ static bool is_same(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-bool cz_same_path(const char *a, const char *b)
-{
-    struct stat left;
-    struct stat right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && is_same(&left, &right);
-}
-
 static cz_status add_target(targets *t, const char *path, cz_error *err)
 {
     target added = {0};
@@ -159,7 +152,7 @@ cz_status cz_check_overwrite(const char *output, const cz_ckpt *ckpt, const char
     targets t = {0};
     cz_status status = CZ_OK;
 
-    if (base && cz_same_path(output, base))
+    if (base && cz_is_same_file(output, base))
         return cz_fail(err, CZ_ERR_ARGUMENT, "%s is the base, an input; choose another OUTPUT",
                        output);
     CZ_TRY(check_not_in_tag(output, err));

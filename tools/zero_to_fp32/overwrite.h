@@ -4,9 +4,6 @@
 
 #include "ckpt/hf/assemble.h"
 
-/* Whether both exist and are one file or folder, by whatever links and spellings. */
-bool cz_same_path(const char *a, const char *b);
-
 /* Fails if writing `output` could replace or remove a file of the base, which may be NULL, or of
  * any checkpoint. */
 cz_status cz_check_overwrite(const char *output, const cz_ckpt *ckpt, const char *base,

@@ -11,7 +11,6 @@
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
 #include "core/dtype.h"
-#include "tools/zero_to_fp32/overwrite.h"
 
 static const char *const scores[] = {"eval_results.json", "predict_results.json",
                                      "all_results.json", NULL};
@@ -100,7 +99,7 @@ static cz_status check_tag(const char *dir, const char *tag, const cz_ckpt *ckpt
                        "another OUTPUT",
                        dir);
     cz_status status = CZ_OK;
-    if (!cz_same_path(described, ckpt->dir))
+    if (!cz_is_same_file(described, ckpt->dir))
         status = cz_fail(err, CZ_ERR_ARGUMENT,
                          "the model and the results in %s are those of %s, not of %s; give that as "
                          "CHECKPOINT, or choose another OUTPUT",

@@ -418,11 +418,3 @@ cleanup:
     free(rendered);
     return status;
 }
-
-cz_status cz_chat_encode(cz_chat *chat, const cz_message *messages, size_t n_messages,
-                         cz_token_list *tokens, cz_token_list *labels, cz_error *err)
-{
-    const cz_conversation conversation = {messages, n_messages, NULL};
-    size_t failed;
-    return cz_chat_encode_each(chat, &conversation, 1, tokens, labels, &failed, err);
-}

@@ -24,20 +24,16 @@ typedef struct cz_message {
     const char *content;
 } cz_message;
 
-/* Replaces both lists. A label is its token in the assistant's turns, up to and with the token that
- * ends each, and elsewhere CZ_NO_TOKEN. Roles other than system, user and assistant are refused.
- * Threads may share a chat as far as they may share its tokenizer. */
-cz_status cz_chat_encode(cz_chat *chat, const cz_message *messages, size_t n_messages,
-                         cz_token_list *tokens, cz_token_list *labels, cz_error *err);
-
 typedef struct cz_conversation {
     const cz_message *messages;
     size_t n_messages;
     const bool *is_learnt; /* For each message. NULL: the assistant's turns are. */
 } cz_conversation;
 
-/* The same for many, each into its own two lists, on all of the rank's threads. After a failure,
- * `*failed` is the one that was refused, or `count` if it is not known. */
+/* Encodes the conversations on all of the rank's threads, and replaces the two lists of each. A
+ * label is its token in the assistant's turns, up to and with the token that ends each turn, and
+ * elsewhere CZ_NO_TOKEN. Roles other than system, user and assistant are refused. After a failure,
+ * `*failed` is the conversation that was refused, or `count` if that is not known. */
 cz_status cz_chat_encode_each(cz_chat *chat, const cz_conversation *conversations, size_t count,
                               cz_token_list *tokens, cz_token_list *labels, size_t *failed,
                               cz_error *err);

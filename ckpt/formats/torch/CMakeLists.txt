@@ -10,5 +10,6 @@ target_sources(czero_objects PRIVATE
     records.c
     strided.c
     table.c
+    tensor.c
     value.c
     zip.c)

@@ -2,20 +2,12 @@
 #ifndef CZ_CKPT_FORMATS_TORCH_FILE_H
 #define CZ_CKPT_FORMATS_TORCH_FILE_H
 
+#include "ckpt/formats/torch/tensor.h"
 #include "ckpt/formats/torch/value.h"
 #include "ckpt/table/table.h"
 #include "core/fs.h"
 
 typedef struct cz_torch_file cz_torch_file;
-
-/* Where a tensor's elements are. It is plain data, and holds for any opening of the same file. */
-typedef struct cz_torch_tensor {
-    cz_dtype dtype;
-    cz_shape shape;
-    size_t storage; /* Numbered within the file. */
-    size_t offset;  /* These two count elements. */
-    size_t strides[CZ_MAX_DIMS];
-} cz_torch_tensor;
 
 /* Whether a file that starts with these bytes is in either container. */
 bool cz_torch_has_magic(const char start[8]);
@@ -37,9 +29,6 @@ void cz_torch_drop_values(cz_torch_file *file);
  * within its storage. */
 cz_status cz_torch_describe(const cz_torch_file *file, const cz_value *value, const char *name,
                             cz_torch_tensor *out, cz_error *err);
-
-/* Whether both are the same elements of one storage, as the names of a tied weight are. */
-bool cz_torch_is_same(const cz_torch_tensor *a, const cz_torch_tensor *b);
 
 /* Reads elements [begin, begin + numel), counted row by row, in the tensor's own type. */
 cz_status cz_torch_read(cz_torch_file *file, const cz_torch_tensor *tensor, size_t begin,

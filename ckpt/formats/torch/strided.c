@@ -68,7 +68,7 @@ static box simplify(const cz_torch_tensor *tensor)
 }
 
 /* The elements of the storage from the first of a box to its last. */
-static size_t span(const axis *axes, size_t n_axes)
+static size_t extent_of(const axis *axes, size_t n_axes)
 {
     size_t numel = 1;
     for (size_t i = 0; i < n_axes; i++)
@@ -110,7 +110,7 @@ static cz_status gather_window(const gatherer *g, const axis *axes, size_t n_axe
     memcpy(part, axes, n_axes * sizeof *axes);
     part[0].length = n_slices;
     CZ_TRY(cz_records_read(g->records, g->record, offset * g->width, g->window,
-                           span(part, n_axes) * g->width, err));
+                           extent_of(part, n_axes) * g->width, err));
     scatter(dst, g->window, part, n_axes, g->width);
     return CZ_OK;
 }
@@ -124,13 +124,13 @@ static cz_status gather(const gatherer *g, const axis *axes, size_t n_axes, size
         return cz_records_read(g->records, g->record, offset * g->width, dst, g->width, err);
     const axis first = axes[0];
     const size_t window_numel = WINDOW_NBYTES / g->width;
-    const size_t slice_span = span(axes + 1, n_axes - 1);
-    const bool fits = slice_span <= window_numel;
-    const bool is_dense = first.stride <= slice_span + MAX_GAP_NBYTES / g->width;
+    const size_t slice_extent = extent_of(axes + 1, n_axes - 1);
+    const bool fits = slice_extent <= window_numel;
+    const bool is_dense = first.stride <= slice_extent + MAX_GAP_NBYTES / g->width;
     size_t n_slices = 1;
     if (fits && is_dense)
         n_slices =
-            first.stride == 0 ? first.length : (window_numel - slice_span) / first.stride + 1;
+            first.stride == 0 ? first.length : (window_numel - slice_extent) / first.stride + 1;
 
     for (size_t i = 0; i < first.length; i += n_slices) {
         const size_t at = offset + i * first.stride;

@@ -2,8 +2,8 @@
 #ifndef CZ_CKPT_FORMATS_TORCH_STRIDED_H
 #define CZ_CKPT_FORMATS_TORCH_STRIDED_H
 
-#include "ckpt/formats/torch/file.h"
 #include "ckpt/formats/torch/records.h"
+#include "ckpt/formats/torch/tensor.h"
 
 /* A run of one tensor's elements, gathered ahead of the reads that take them. */
 typedef struct cz_tile cz_tile;

@@ -103,13 +103,6 @@ const cz_value *cz_value_get(const cz_value *value, const char *key)
     return found ? found : find_item(cz_value_item(instance->state, 0), key);
 }
 
-const char *cz_value_class(const cz_value *object)
-{
-    const cz_instance *instance = instance_of(object);
-    const cz_value *maker = instance ? instance->maker : object;
-    return is(maker, CZ_NODE_CLASS) ? maker->text : NULL;
-}
-
 const cz_value *cz_value_arguments(const cz_value *object)
 {
     const cz_instance *instance = instance_of(object);

@@ -41,8 +41,7 @@ const cz_value *cz_value_key(const cz_value *dict, size_t index);
 /* A dict's item or an object's attribute. It walks the keys: iterate over large dicts instead. */
 const cz_value *cz_value_get(const cz_value *value, const char *key);
 
-/* Of an object: "module.Name", and the list of the arguments that would make it. */
-const char *cz_value_class(const cz_value *object);
+/* The list of the arguments that would make an object. */
 const cz_value *cz_value_arguments(const cz_value *object);
 
 #endif

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/hf/lora/adapter_base.h"
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
 #include "ckpt/table/view.h"
@@ -281,6 +280,29 @@ static cz_status check_missing(const cz_ckpt *ckpt, const cz_weights_options *op
     return cz_fail(err, CZ_ERR_FORMAT,
                    "%s holds no values for the adapter's %s; write the rest with --allow_missing",
                    ckpt->dir, cz_listing_text(&missing).text);
+}
+
+/* DeepSpeed leaves a frozen tensor out only under its first name, so a tied head may remain of a
+ * base that is gone. */
+bool cz_holds_base(const cz_ckpt *ckpt)
+{
+    if (ckpt->missing.count > 0 || ckpt->doubt)
+        return false;
+    bool holds = ckpt->names_all;
+    for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
+        const char *name = cz_table_entry(ckpt->table, i)->name;
+        const char *factor = strstr(name, ".lora_");
+        if (!factor)
+            continue;
+        const int length = (int)(factor - name);
+        const cz_name bare = cz_name_of("%.*s.weight", length, name);
+        const cz_name wrapped = cz_name_of("%.*s.base_layer.weight", length, name);
+        if (!cz_table_find(ckpt->table, wrapped.text, CZ_ROLE_WEIGHT) &&
+            !cz_table_find(ckpt->table, bare.text, CZ_ROLE_WEIGHT))
+            return false;
+        holds |= !cz_name_is_head(bare.text);
+    }
+    return holds;
 }
 
 cz_status cz_adapter_open(cz_ckpt *ckpt, const cz_weights_options *options, cz_adapter *adapter,

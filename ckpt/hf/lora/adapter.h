@@ -44,6 +44,8 @@ cz_name cz_adapter_unwrap(const char *name);
 bool cz_adapter_changes_base(const cz_adapter *adapter);
 
 bool cz_has_adapter(const cz_ckpt *ckpt);
+/* Whether the checkpoint also holds the whole model under its adapter. */
+bool cz_holds_base(const cz_ckpt *ckpt);
 
 /* `adapter` is zeroed. Close it also after a failure. Of `notes` it fills in the warnings and the
  * adapter's path. */

@@ -12,29 +12,6 @@ static bool is_of_model(const cz_entry *entry)
            cz_adapter_classify(entry->name, &saved) == CZ_PART_OF_MODEL;
 }
 
-/* DeepSpeed leaves a frozen tensor out only under its first name, so a tied head may remain of a
- * base that is gone. */
-bool cz_holds_base(const cz_ckpt *ckpt)
-{
-    if (ckpt->missing.count > 0 || ckpt->doubt)
-        return false;
-    bool holds = ckpt->names_all;
-    for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
-        const char *name = cz_table_entry(ckpt->table, i)->name;
-        const char *factor = strstr(name, ".lora_");
-        if (!factor)
-            continue;
-        const int length = (int)(factor - name);
-        const cz_name bare = cz_name_of("%.*s.weight", length, name);
-        const cz_name wrapped = cz_name_of("%.*s.base_layer.weight", length, name);
-        if (!cz_table_find(ckpt->table, wrapped.text, CZ_ROLE_WEIGHT) &&
-            !cz_table_find(ckpt->table, bare.text, CZ_ROLE_WEIGHT))
-            return false;
-        holds |= !cz_name_is_head(bare.text);
-    }
-    return holds;
-}
-
 /* For a factor, the weight that it adapts. */
 static cz_name target_of(const char *saved_name)
 {

@@ -5,8 +5,6 @@
 #include "ckpt/hf/base/base.h"
 #include "ckpt/hf/lora/adapter.h"
 
-bool cz_holds_base(const cz_ckpt *ckpt);
-
 /* Opens --base, matches its names with the adapter's, and checks it against the checkpoint. `base`
  * is zeroed. Close it also after a failure. */
 cz_status cz_adapter_open_given_base(const cz_ckpt *ckpt, const cz_adapter *adapter,

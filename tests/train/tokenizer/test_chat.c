@@ -80,14 +80,22 @@ static void open_style(cz_chat_style style)
     assert_ok(cz_chat_open_as(tokenizer, &(cz_chat_template){.style = style}, &chat, &err));
 }
 
+static cz_status encode(const cz_message *messages, size_t n_messages, cz_token_list *tokens,
+                        cz_token_list *labels, cz_error *err)
+{
+    const cz_conversation conversation = {messages, n_messages, NULL};
+    size_t failed;
+    return cz_chat_encode_each(chat, &conversation, 1, tokens, labels, &failed, err);
+}
+
 /* The chat's text, with brackets around what has labels. */
 static const char *shown(const cz_message *messages, size_t n_messages)
 {
     cz_token_list tokens = {0};
     cz_token_list labels = {0};
     cz_string text = {0};
-    assert_ok(cz_chat_encode(chat, question, 2, &tokens, &labels, &err));
-    assert_ok(cz_chat_encode(chat, messages, n_messages, &tokens, &labels, &err));
+    assert_ok(encode(question, 2, &tokens, &labels, &err));
+    assert_ok(encode(messages, n_messages, &tokens, &labels, &err));
     assert_int_equal(labels.count, tokens.count);
     for (size_t i = 0; i < tokens.count; i++) {
         const bool has_label = labels.ids[i] != CZ_NO_TOKEN;
@@ -185,8 +193,8 @@ static void what_could_render_otherwise_is_refused(void **state)
     cz_token_list tokens = {0};
     cz_token_list labels = {0};
     assert_ok(open_chat("{}", LOOP TURNS("message [ \"content\" ]"), &err));
-    assert_fails(cz_chat_encode(chat, &(cz_message){"tool", "1"}, 1, &tokens, &labels, &err),
-                 CZ_ERR_UNSUPPORTED, "\"tool\"", "apply_chat_template");
+    assert_fails(encode(&(cz_message){"tool", "1"}, 1, &tokens, &labels, &err), CZ_ERR_UNSUPPORTED,
+                 "\"tool\"", "apply_chat_template");
 }
 
 int main(void)

@@ -1,8 +1,18 @@
 #include <string.h>
 
 #include "ckpt/formats/torch/limits.h"
+#include "ckpt/formats/torch/node.h"
 #include "ckpt/formats/torch/pickle.h"
 #include "tests/ckpt/formats/torch/build.h"
+
+/* "module.Name", of an object or of a class itself. */
+static const char *class_of(const cz_value *value)
+{
+    assert_non_null(value);
+    const cz_value *maker = value->type == CZ_NODE_CLASS ? value : value->instance->maker;
+    assert_int_equal(maker->type, CZ_NODE_CLASS);
+    return maker->text;
+}
 
 static double number_of(const cz_value *value)
 {
@@ -58,8 +68,8 @@ static void every_protocol_gives_the_same_values(void **state)
         check_containers(root);
         assert_string_equal(cz_value_text(cz_value_get(root, "text")), "plain");
         assert_int_equal(cz_value_type_of(cz_value_get(root, "bytes")), CZ_VALUE_OTHER);
-        assert_string_equal(cz_value_class(cz_value_get(root, "dtype")), "torch.float16");
-        assert_string_equal(cz_value_class(cz_value_get(root, "scaler")), "__main__.Scaler");
+        assert_string_equal(class_of(cz_value_get(root, "dtype")), "torch.float16");
+        assert_string_equal(class_of(cz_value_get(root, "scaler")), "__main__.Scaler");
         assert_near(number_of(cz_value_get(cz_value_get(root, "scaler"), "scale")), 8, 0);
         assert_int_equal(cz_value_type_of(cz_value_get(root, "stage")), CZ_VALUE_OBJECT);
         assert_int_equal(cz_value_count(cz_value_get(root, "numpy")), 2);
@@ -84,7 +94,7 @@ static void a_call_is_kept_as_data(void **state)
     assert_int_equal(cz_value_count(cz_torch_root(file)), 3);
     for (size_t i = 0; i < 3; i++) {
         const cz_value *object = cz_value_item(cz_torch_root(file), i);
-        assert_string_equal(cz_value_class(object), "acme.make");
+        assert_string_equal(class_of(object), "acme.make");
         assert_string_equal(cz_value_text(cz_value_item(cz_value_arguments(object), 0)), "one");
     }
     cz_torch_close(file);
