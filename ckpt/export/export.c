@@ -6,7 +6,7 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 
-typedef struct job {
+typedef struct export_job {
     const char *path;
     cz_export_options options;
     cz_export_extras extras;
@@ -15,7 +15,7 @@ typedef struct job {
     cz_draft draft;
     cz_out_folder folder;
     cz_export_report report;
-} job;
+} export_job;
 
 /* NULL for a folder. */
 static const cz_out_format *format_of_file(const char *path)
@@ -43,7 +43,7 @@ bool cz_export_is_file(const char *path)
 }
 
 /* What the output replaces does not count as free, since it stays until the end. */
-static cz_status check_space(const job *j, const char *dir, cz_error *err)
+static cz_status check_space(const export_job *j, const char *dir, cz_error *err)
 {
     size_t nbytes = j->plan.data_nbytes + j->plan.header_nbytes;
     for (size_t i = 0; j->is_folder && i < j->extras.n_files; i++)
@@ -58,7 +58,7 @@ static cz_status check_space(const job *j, const char *dir, cz_error *err)
                    cz_bytes_text((double)free_nbytes).text, cz_count_text(free_nbytes).text);
 }
 
-static cz_status prepare_place(job *j, cz_error *err)
+static cz_status prepare_place(export_job *j, cz_error *err)
 {
     char *parent = NULL;
     cz_status status;
@@ -75,7 +75,7 @@ cleanup:
     return status;
 }
 
-static cz_status lay_out_file(job *j, size_t index, cz_error *err)
+static cz_status lay_out_file(export_job *j, size_t index, cz_error *err)
 {
     cz_out_file *out = &j->plan.files[index];
     CZ_TRY(cz_export_check_stop(&j->extras, err));
@@ -86,7 +86,7 @@ static cz_status lay_out_file(job *j, size_t index, cz_error *err)
     return j->plan.n_files > 1 ? cz_file_park_draft(out->file, err) : CZ_OK;
 }
 
-static cz_status finish_file(job *j, cz_out_file *out, cz_error *err)
+static cz_status finish_file(export_job *j, cz_out_file *out, cz_error *err)
 {
     if (j->plan.format->finish)
         CZ_TRY(j->plan.format->finish(out, err));
@@ -94,7 +94,7 @@ static cz_status finish_file(job *j, cz_out_file *out, cz_error *err)
     return cz_file_commit(out->file, j->draft.syncs, err);
 }
 
-static cz_status report_overflows(job *j, cz_error *err)
+static cz_status report_overflows(export_job *j, cz_error *err)
 {
     for (size_t i = 0; i < j->plan.n_tensors; i++) {
         const cz_out_tensor *tensor = &j->plan.tensors[i];
@@ -110,7 +110,7 @@ static cz_status report_overflows(job *j, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status run(job *j, cz_table *table, cz_error *err)
+static cz_status run(export_job *j, cz_table *table, cz_error *err)
 {
     const cz_out_format *format = format_of_file(j->path);
     j->is_folder = !format;
@@ -142,7 +142,7 @@ cz_status cz_export(const cz_fs *fs, cz_table *table, const char *path,
                     const cz_export_options *options, const cz_export_extras *extras,
                     cz_export_report *report, cz_error *err)
 {
-    job j = {.path = path, .options = CZ_EXPORT_OPTIONS_INIT};
+    export_job j = {.path = path, .options = CZ_EXPORT_OPTIONS_INIT};
     CZ_TRY(cz_sized_read(&j.options, options, "cz_export_options", err));
     if (!j.options.keep_dtypes && !cz_dtype_is_float(j.options.dtype))
         return cz_fail(err, CZ_ERR_ARGUMENT, "cannot export weights as %s; choose a float type",

@@ -66,8 +66,8 @@ static bool add_tensor(hid_t file, cz_out_tensor *tensor, layout *l)
         l->reason = "slashes make groups, and a tensor has the same name as a group";
         return false;
     }
-    if (tensor->shares)
-        return H5Lcreate_hard(file, tensor->shares->entry->name, file, name, H5P_DEFAULT,
+    if (tensor->same_as)
+        return H5Lcreate_hard(file, tensor->same_as->entry->name, file, name, H5P_DEFAULT,
                               H5P_DEFAULT) >= 0;
     const hid_t type = cz_hdf5_make_type(tensor->dtype);
     const bool ok = cz_hdf5_add_dataset(file, name, type, &tensor->entry->shape, &tensor->offset);

@@ -116,7 +116,7 @@ static void put_global(pickler *p, size_t index)
 static void put_storage(pickler *p, const cz_out_file *out, const cz_out_tensor *tensor)
 {
     char key[24];
-    snprintf(key, sizeof key, "%td", (tensor->shares ? tensor->shares : tensor) - out->tensors);
+    snprintf(key, sizeof key, "%td", (tensor->same_as ? tensor->same_as : tensor) - out->tensors);
     put_op(p, OP_MARK);
     put_text(p, "storage");
     put_global(p, tensor->dtype);
@@ -175,7 +175,7 @@ static cz_status add_members(cz_zip_writer *zip, cz_out_file *out, cz_error *err
         cz_out_tensor *tensor = &out->tensors[i];
         char name[CZ_ZIP_WRITE_MAX_NAME_NBYTES];
         snprintf(name, sizeof name, "archive/data/%zu", i);
-        if (!tensor->shares)
+        if (!tensor->same_as)
             CZ_TRY(
                 cz_zip_write_member(zip, name, tensor->nbytes, tensor->crc, &tensor->offset, err));
     }

@@ -50,7 +50,7 @@ static cz_status add_tensor(cz_out_plan *plan, const cz_entry *entry,
     return CZ_OK;
 }
 
-/* Fills one file after the other. A tensor is never cut, and stays with one that it shares. */
+/* Fills one file after the other. A tensor is never cut, and stays with one whose bytes it uses. */
 static void assign_files(cz_out_plan *plan, size_t max_nbytes)
 {
     size_t filled_nbytes = 0;
@@ -93,7 +93,7 @@ static void link_tensors(cz_out_plan *plan)
             continue;
         cz_out_tensor *first = first_of(plan, tensor->entry);
         if (plan->format->shares_ties) {
-            tensor->shares = first;
+            tensor->same_as = first;
         } else {
             tensor->next_copy = first->next_copy;
             first->next_copy = tensor;

@@ -7,8 +7,8 @@
 
 typedef struct cz_out_tensor {
     const cz_entry *entry;
-    const struct cz_out_tensor *shares; /* NULL, or the earlier one whose bytes it uses. */
-    struct cz_out_tensor *next_copy;    /* A tied one that needs the same bytes again. */
+    const struct cz_out_tensor *same_as; /* NULL, or the earlier one whose bytes it uses. */
+    struct cz_out_tensor *next_copy;     /* A tied one that needs the same bytes again. */
     size_t file_index;
     size_t offset; /* Of its data in the file. The format sets it. */
     size_t nbytes;
@@ -28,7 +28,8 @@ typedef struct cz_out_format {
     bool shares_ties;
     bool needs_crcs;
     size_t tensor_overhead_nbytes; /* About what a tensor takes beside its name and data. */
-    /* Sets the offset of each tensor that shares none, and grows the file to its whole size. */
+    /* Sets the offset of each tensor that has bytes of its own, and grows the file to its whole
+     * size. */
     cz_status (*lay_out)(cz_out_file *out, cz_error *err);
     /* Optional. Runs once the data is written. */
     cz_status (*finish)(cz_out_file *out, cz_error *err);

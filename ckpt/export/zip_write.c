@@ -28,12 +28,12 @@ typedef struct record {
     size_t nbytes;
 } record;
 
-typedef struct member {
+typedef struct zip_member {
     const char *name;
     size_t nbytes;
     uint32_t crc;
     size_t header_offset;
-} member;
+} zip_member;
 
 static void put(record *r, uint64_t value, size_t nbytes)
 {
@@ -48,7 +48,7 @@ static void put_text(record *r, const char *text)
 }
 
 /* The fields that the local and the central header share. */
-static void put_description(record *r, const member *m, size_t extra_nbytes)
+static void put_description(record *r, const zip_member *m, size_t extra_nbytes)
 {
     const bool is_zip64 = m->nbytes >= MAX_32 || m->header_offset >= MAX_32;
     put(r, is_zip64 ? ZIP64_VERSION : PLAIN_VERSION, 2);
@@ -85,7 +85,7 @@ static void put_record(record *r, const record *part)
     r->nbytes += part->nbytes;
 }
 
-static record local_header(const member *m)
+static record local_header(const zip_member *m)
 {
     const record extra = zip64_extra(m->nbytes, 0);
     const size_t end =
@@ -102,7 +102,7 @@ static record local_header(const member *m)
     return r;
 }
 
-static record central_header(const member *m)
+static record central_header(const zip_member *m)
 {
     const record extra = zip64_extra(m->nbytes, m->header_offset);
     record r = {0};
@@ -155,7 +155,7 @@ cz_status cz_zip_write_member(cz_zip_writer *zip, const char *name, size_t nbyte
                               size_t *offset, cz_error *err)
 {
     assert(strlen(name) <= CZ_ZIP_WRITE_MAX_NAME_NBYTES);
-    const member m = {name, nbytes, crc, zip->nbytes};
+    const zip_member m = {name, nbytes, crc, zip->nbytes};
     const record local = local_header(&m);
     const record central = central_header(&m);
     *offset = m.header_offset + local.nbytes;

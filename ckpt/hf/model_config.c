@@ -88,14 +88,14 @@ static void clear_parsed(parsed *p)
 }
 
 /* Where a member lies in the text. */
-typedef struct extent {
+typedef struct member_place {
     size_t key;
     size_t value;
     size_t end;
-} extent;
+} member_place;
 
 /* Moves on to the next member. Start with zeros. */
-static cz_status advance(const parsed *p, extent *at, cz_error *err)
+static cz_status advance(const parsed *p, member_place *at, cz_error *err)
 {
     at->key = at->end + strspn(p->masked + at->end, SPACE "{,");
     const char *cursor = p->masked + at->key;
@@ -110,7 +110,7 @@ static cz_status advance(const parsed *p, extent *at, cz_error *err)
 static cz_status rewrite(const parsed *p, const cz_config_member *members, size_t n_members,
                          cz_string *out, cz_error *err)
 {
-    extent at = {0};
+    member_place at = {0};
     const char *joint = "";
     CZ_TRY(cz_string_format(out, err, "{"));
     for (const cJSON *member = p->root->child; member; member = member->next) {
@@ -146,7 +146,7 @@ static cz_status rewrite_inner(const parsed *p, const cJSON *object,
                                const cz_config_member *members, size_t n_members, cz_string *out,
                                cz_error *err)
 {
-    extent at = {0};
+    member_place at = {0};
     for (const cJSON *member = p->root->child; member != object->next; member = member->next)
         CZ_TRY(advance(p, &at, err));
     char *text = NULL;

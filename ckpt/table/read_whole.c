@@ -6,16 +6,16 @@
 
 #define SCRATCH_NBYTES (256 * CZ_KIB)
 
-typedef struct reader {
+typedef struct whole_reader {
     cz_table *table;
     const cz_destination **wanted; /* By the index of a tensor's first entry. */
     char *scratch;                 /* For what is only checked. */
-} reader;
+} whole_reader;
 
 static cz_status read_piece(void *state, const cz_entry *entry, size_t begin, size_t numel,
                             cz_error *err)
 {
-    const reader *r = state;
+    const whole_reader *r = state;
     const cz_destination *to = r->wanted[cz_table_index(r->table, entry)];
     if (!to)
         return CZ_OK;
@@ -29,7 +29,7 @@ static cz_status read_piece(void *state, const cz_entry *entry, size_t begin, si
     return CZ_OK;
 }
 
-static cz_status want(reader *r, const cz_destination *to, cz_error *err)
+static cz_status want(whole_reader *r, const cz_destination *to, cz_error *err)
 {
     const cz_entry *entry = to->entry;
     if (!entry || cz_table_find(r->table, entry->name, entry->role) != entry ||
@@ -49,7 +49,7 @@ static cz_status want(reader *r, const cz_destination *to, cz_error *err)
 cz_status cz_table_read_whole(cz_table *table, const cz_destination *destinations,
                               size_t n_destinations, cz_error *err)
 {
-    reader r = {.table = table};
+    whole_reader r = {.table = table};
     bool has_role[CZ_N_ROLES] = {false};
     cz_status status;
 

@@ -49,7 +49,7 @@ cz_status cz_table_walk(cz_table *table, cz_role role, const cz_visitor *visitor
 cz_status cz_table_verify(cz_table *table, cz_audit *audit, cz_error *err);
 
 /* Makes reads outside a walk safe, once each of the ranks has called it. A source whose checksums
- * cover more than a read takes, as PyTorch's do, checks its share of the files here. */
+ * cover more than a read takes, as PyTorch's do, checks its part of the files here. */
 cz_status cz_table_precheck(cz_table *table, size_t rank, size_t n_ranks, cz_error *err);
 
 /* Gives up open files and caches until the next read. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ckpt/find.h"
+#include "ckpt/formats/detect.h"
 #include "ckpt/formats/torch/file.h"
 #include "ckpt/hf/open.h"
 #include "core/text.h"

@@ -106,23 +106,23 @@ static void catch_signals(void)
     }
 }
 
-typedef struct job {
+typedef struct consolidation {
     const options *options;
     cz_console *console;
     cz_ckpt *ckpt;
     cz_assembly assembly;
     cz_model_files files;
-} job;
+} consolidation;
 
 static void show_progress(void *context, size_t done_nbytes, size_t total_nbytes)
 {
-    const job *j = context;
+    const consolidation *j = context;
     const cz_progress progress = {
         .job = "writing", .done = (double)done_nbytes, .total = (double)total_nbytes};
     cz_console_progress(j->console, &progress);
 }
 
-static void list_tensors(const job *j)
+static void list_tensors(const consolidation *j)
 {
     for (size_t i = 0; i < cz_table_n_entries(j->assembly.table); i++) {
         const cz_entry *entry = cz_table_entry(j->assembly.table, i);
@@ -136,7 +136,7 @@ static void list_tensors(const job *j)
     }
 }
 
-static void print_summary(const job *j, const cz_export_report *report)
+static void print_summary(const consolidation *j, const cz_export_report *report)
 {
     const cz_statistics stats = cz_statistics_of(j->assembly.table);
     cz_print_harmless(stdout, j->options->output);
@@ -162,7 +162,7 @@ static void print_summary(const job *j, const cz_export_report *report)
     printf("\n");
 }
 
-static cz_status gather_files(job *j, cz_error *err)
+static cz_status gather_files(consolidation *j, cz_error *err)
 {
     const options *o = j->options;
     const cz_fs *fs = j->ckpt->fs;
@@ -177,7 +177,7 @@ static cz_status gather_files(job *j, cz_error *err)
     return cz_model_files_check_kept(fs, o->output, o->export.dtype, &j->assembly, &j->files, err);
 }
 
-static cz_status prepare(job *j, cz_error *err)
+static cz_status prepare(consolidation *j, cz_error *err)
 {
     const options *o = j->options;
     const cz_fs *fs = cz_system_fs();
@@ -196,7 +196,7 @@ static cz_status prepare(job *j, cz_error *err)
     return cz_export_is_file(o->output) ? CZ_OK : gather_files(j, err);
 }
 
-static cz_status write_output(job *j, cz_error *err)
+static cz_status write_output(consolidation *j, cz_error *err)
 {
     const options *o = j->options;
     for (size_t i = 0; i < j->assembly.warnings.count; i++)
@@ -235,7 +235,7 @@ static cz_status write_output(job *j, cz_error *err)
 
 static cz_status consolidate(const options *o, cz_console *console, cz_error *err)
 {
-    job j = {.options = o, .console = console};
+    consolidation j = {.options = o, .console = console};
     cz_status status = prepare(&j, err);
     if (status == CZ_OK)
         status = write_output(&j, err);

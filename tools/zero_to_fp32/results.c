@@ -36,27 +36,27 @@ static bool find_scored_step(const cz_fs *fs, const char *dir, size_t *step)
     return is_found;
 }
 
-typedef struct description {
+typedef struct described_model {
     bool exists;   /* The folder's model is meant to be that of one tag. */
     cz_label tag;  /* Empty for the newest. */
     bool is_guess; /* The Trainer's model is its best only with load_best_model_at_end. */
-} description;
+} described_model;
 
 static description describe(const cz_fs *fs, const char *dir)
 {
     size_t step = 0;
     if (find_scored_step(fs, dir, &step))
-        return (description){.exists = true, .tag = cz_step_tag(step)};
+        return (described_model){.exists = true, .tag = cz_step_tag(step)};
     const bool has_scores = holds_any(fs, dir, scores);
     if (!has_scores && !cz_weights_in_folder(fs, dir))
-        return (description){0};
+        return (described_model){0};
     /* The model in one of the Trainer's checkpoints is that checkpoint's, whichever is the best. */
     if (cz_holds_file(fs, dir, CZ_TRAINER_STATE) && cz_holds_file(fs, dir, CZ_LATEST_NAME))
-        return (description){.exists = true};
+        return (described_model){.exists = true};
     const cz_best_tag best = cz_find_best_tag(fs, dir);
     if (best.step > 0)
-        return (description){.exists = true, .tag = best.name, .is_guess = true};
-    return (description){.exists = has_scores || holds_any(fs, dir, logs)};
+        return (described_model){.exists = true, .tag = best.name, .is_guess = true};
+    return (described_model){.exists = has_scores || holds_any(fs, dir, logs)};
 }
 
 typedef enum likeness {
@@ -111,7 +111,7 @@ static cz_status check_tag(const char *dir, const char *tag, const cz_ckpt *ckpt
 static cz_status check_folder(const char *dir, const cz_ckpt *ckpt, cz_table *weights,
                               const cz_weights_options *options, cz_error *err)
 {
-    const description d = describe(ckpt->fs, dir);
+    const described_model d = describe(ckpt->fs, dir);
     if (!d.exists)
         return CZ_OK;
     likeness model = UNKNOWN;

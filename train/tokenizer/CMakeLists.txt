@@ -3,6 +3,7 @@ target_sources(czero_train PRIVATE
     bpe.c
     chat.c
     chat_template.c
+    components.c
     decoding.c
     loading.c
     normalizer.c
@@ -11,7 +12,6 @@ target_sources(czero_train PRIVATE
     sentencepiece.c
     special_tokens.c
     splitter.c
-    stages.c
     tokenizer.c
     tokenizer_class.c
     tokens.c

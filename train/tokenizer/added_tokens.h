@@ -1,4 +1,5 @@
-/* The first stage: added tokens, such as <|endoftext|>, which are found in the text as they are. */
+/* The first component: added tokens, such as <|endoftext|>, which are found in the text as they
+ * are. */
 #ifndef CZ_TRAIN_TOKENIZER_ADDED_TOKENS_H
 #define CZ_TRAIN_TOKENIZER_ADDED_TOKENS_H
 
@@ -46,7 +47,7 @@ cz_status cz_added_tokens_put(cz_added_tokens *added, const char *content, int32
                               cz_added_options options, cz_error *err);
 
 /* Call it once, after the last token is put and before a search. `adds_prefix` tells whether a
- * later stage gives a prefix to the text after a token. */
+ * later component gives a prefix to the text after a token. */
 cz_status cz_added_tokens_index(cz_added_tokens *added, const cz_normalizer *normalizer,
                                 bool adds_prefix, cz_error *err);
 

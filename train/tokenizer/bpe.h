@@ -1,4 +1,5 @@
-/* The last stage: byte-pair encoding, which turns the bytes or characters of a word into tokens. */
+/* The last component: byte-pair encoding, which turns the bytes or characters of a word into
+ * tokens. */
 #ifndef CZ_TRAIN_TOKENIZER_BPE_H
 #define CZ_TRAIN_TOKENIZER_BPE_H
 

@@ -1,5 +1,5 @@
 /* Turns ids back into text, in the way that the model's kind implies. */
-#include "train/tokenizer/pipeline.h"
+#include "train/tokenizer/components.h"
 
 #include <stdlib.h>
 
@@ -59,13 +59,13 @@ static cz_status decode_added(const cz_tokenizer *tokenizer, const cz_added_toke
                               bool is_first, cz_string *text, cz_error *err)
 {
     cz_string buffers[2] = {{0}};
-    cz_text_view span = {token->content, strlen(token->content), CZ_AT_START};
+    cz_text_view view = {token->content, strlen(token->content), CZ_AT_START};
     cz_status status;
     if (token->options.normalized)
-        CZ_TRY_CLEANUP(cz_normalize(&tokenizer->normalizer, buffers, &span, err));
+        CZ_TRY_CLEANUP(cz_normalize(&tokenizer->normalizer, buffers, &view, err));
     status = tokenizer->splitters.is_byte_level
-                 ? cz_string_append(text, span.data, span.nbytes, err)
-                 : decode_spelling(tokenizer, span.data, is_first, text, err);
+                 ? cz_string_append(text, view.data, view.nbytes, err)
+                 : decode_spelling(tokenizer, view.data, is_first, text, err);
 
 cleanup:
     free(buffers[0].data);

@@ -36,20 +36,20 @@ static inline bool cz_is_set(const cJSON *value)
     return !cJSON_IsNull(value) && !cJSON_IsFalse(value);
 }
 
-static inline const char *cz_type_of(const cJSON *stage)
+static inline const char *cz_type_of(const cJSON *component)
 {
-    return cz_string_at(stage, "type", "none");
+    return cz_string_at(component, "type", "none");
 }
 
-static inline bool cz_has_type(const cJSON *stage, const char *type)
+static inline bool cz_has_type(const cJSON *component, const char *type)
 {
-    return strcmp(cz_type_of(stage), type) == 0;
+    return strcmp(cz_type_of(component), type) == 0;
 }
 
 /* The first item of the list at `key`, or NULL. */
-static inline const cJSON *cz_first_member(const cJSON *stage, const char *key)
+static inline const cJSON *cz_first_member(const cJSON *component, const char *key)
 {
-    return cJSON_GetArrayItem(cz_json_get(stage, key), 0);
+    return cJSON_GetArrayItem(cz_json_get(component, key), 0);
 }
 
 #endif

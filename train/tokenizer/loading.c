@@ -1,5 +1,5 @@
 /* Finds and parses a tokenizer's files. */
-#include "train/tokenizer/pipeline.h"
+#include "train/tokenizer/components.h"
 
 #include "core/memory.h"
 #include "core/numbers.h"
@@ -46,22 +46,23 @@ static const char *likely_model_type(const cz_tokenizer_files *files)
 }
 
 /* Without tokenizer.json, only the class says what is done with the vocabulary. */
-static bool family_fits(const cz_tokenizer_files *files)
+static bool class_fits(const cz_tokenizer_files *files)
 {
     switch (files->form) {
     case CZ_FORM_MERGES:
-        return files->family == CZ_FAMILY_GPT2 || files->family == CZ_FAMILY_ROBERTA ||
-               files->family == CZ_FAMILY_QWEN2;
+        return files->tokenizer_class == CZ_TOKENIZER_GPT2 ||
+               files->tokenizer_class == CZ_TOKENIZER_ROBERTA ||
+               files->tokenizer_class == CZ_TOKENIZER_QWEN2;
     case CZ_FORM_WORD_LIST:
-        return files->family == CZ_FAMILY_BERT;
+        return files->tokenizer_class == CZ_TOKENIZER_BERT;
     case CZ_FORM_SENTENCEPIECE:
-        return files->family == CZ_FAMILY_LLAMA;
+        return files->tokenizer_class == CZ_TOKENIZER_LLAMA;
     default:
         return true;
     }
 }
 
-static cz_status choose_family(cz_repo *repo, cz_tokenizer_files *files, cz_error *err)
+static cz_status choose_class(cz_repo *repo, cz_tokenizer_files *files, cz_error *err)
 {
     cz_json_file model = {0};
     const char *name = cz_string_at(files->config.root, "tokenizer_class", NULL);
@@ -70,9 +71,9 @@ static cz_status choose_family(cz_repo *repo, cz_tokenizer_files *files, cz_erro
         name = cz_string_at(model.root, "model_type", likely_model_type(files));
         name = cz_string_at(model.root, "tokenizer_class", name);
     }
-    files->family = cz_tokenizer_class_named(name);
+    files->tokenizer_class = cz_tokenizer_class_named(name);
     cz_status status = CZ_OK;
-    if (!family_fits(files))
+    if (!class_fits(files))
         status = cz_refuse_in_tokenizer("in place of a tokenizer.json, this file for", name, err);
     cJSON_Delete(model.root);
     return cz_in_file(files->path, status, err);
@@ -85,7 +86,7 @@ static cz_status load_files(cz_repo *repo, cz_tokenizer_files *files, cz_error *
         CZ_TRY(cz_json_load(files->fs, files->path, CZ_MAX_TOKENIZER_FILE_NBYTES,
                             &files->definition, err));
     CZ_TRY(load_if_there(files->fs, repo, "tokenizer_config.json", &files->config, err));
-    CZ_TRY(choose_family(repo, files, err));
+    CZ_TRY(choose_class(repo, files, err));
     /* transformers reads the two older files only if the config does not list the added tokens. */
     if (cz_json_get(files->config.root, "added_tokens_decoder"))
         return CZ_OK;
@@ -116,7 +117,7 @@ cz_status cz_tokenizer_open_on(const cz_fs *fs, cz_repo *repo, int32_t fallback_
     CZ_TRY_CLEANUP(CZ_NEW(tokenizer->encoders, cz_thread_count(), err));
     tokenizer->n_encoders = cz_thread_count();
     CZ_TRY_CLEANUP(load_files(repo, &files, err));
-    CZ_TRY_CLEANUP(cz_read_stages(tokenizer, &files, err));
+    CZ_TRY_CLEANUP(cz_read_components(tokenizer, &files, err));
     CZ_TRY_CLEANUP(cz_read_special_tokens(tokenizer, &files, fallback_end_id, err));
     *out = tokenizer;
     tokenizer = NULL;

@@ -1,4 +1,4 @@
-/* The stage that rewrites text before it is split. */
+/* The component that rewrites text before it is split. */
 #ifndef CZ_TRAIN_TOKENIZER_NORMALIZER_H
 #define CZ_TRAIN_TOKENIZER_NORMALIZER_H
 
@@ -6,42 +6,42 @@
 #include "train/tokenizer/text_view.h"
 #include "train/tokenizer/unicode.h"
 
-#define CZ_MAX_NORMALIZER_STEPS 16
+#define CZ_MAX_NORMALIZER_EDITS 16
 
-typedef struct cz_normalizer_step {
-    enum cz_step_kind {
-        CZ_STEP_FORM,
-        CZ_STEP_PREPEND,
-        CZ_STEP_REPLACE,
-        CZ_STEP_CLEAN,
-        CZ_STEP_SPACE_CHINESE,
-        CZ_STEP_STRIP_ACCENTS,
-        CZ_STEP_LOWERCASE,
+typedef struct cz_normalizer_edit {
+    enum cz_edit_kind {
+        CZ_EDIT_FORM,
+        CZ_EDIT_PREPEND,
+        CZ_EDIT_REPLACE,
+        CZ_EDIT_CLEAN,
+        CZ_EDIT_SPACE_CHINESE,
+        CZ_EDIT_STRIP_ACCENTS,
+        CZ_EDIT_LOWERCASE,
     } kind;
     cz_normal_form form;
     char pattern[32];
     char content[32];
-} cz_normalizer_step;
+} cz_normalizer_edit;
 
 /* Zeroed, it changes nothing. */
 typedef struct cz_normalizer {
-    cz_normalizer_step steps[CZ_MAX_NORMALIZER_STEPS];
-    size_t n_steps;
+    cz_normalizer_edit edits[CZ_MAX_NORMALIZER_EDITS];
+    size_t n_edits;
 } cz_normalizer;
 
-/* Adds the steps of a tokenizer.json's "normalizer". As in transformers, the options in `config`,
+/* Adds the edits of a tokenizer.json's "normalizer". As in transformers, the options in `config`,
  * which is tokenizer_config.json, win over a BertNormalizer's own. Either may be NULL. */
-cz_status cz_normalizer_read(cz_normalizer *normalizer, const cJSON *stage, const cJSON *config,
+cz_status cz_normalizer_read(cz_normalizer *normalizer, const cJSON *component, const cJSON *config,
                              cz_error *err);
-cz_status cz_normalizer_add_bert(cz_normalizer *normalizer, const cJSON *stage, const cJSON *config,
-                                 cz_error *err);
+cz_status cz_normalizer_add_bert(cz_normalizer *normalizer, const cJSON *component,
+                                 const cJSON *config, cz_error *err);
 cz_status cz_normalizer_add_form(cz_normalizer *normalizer, cz_normal_form form, cz_error *err);
 cz_status cz_normalizer_lower_first(cz_normalizer *normalizer, cz_error *err);
 
 bool cz_normalizer_adds_prefix(const cz_normalizer *normalizer);
 
-/* Points `span` at the result, which may be empty, and may lie in one of the two buffers. */
-cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_text_view *span,
+/* Points `view` at the result, which may be empty, and may lie in one of the two buffers. */
+cz_status cz_normalize(const cz_normalizer *normalizer, cz_string buffers[2], cz_text_view *view,
                        cz_error *err);
 
 /* Finds whether the two sides of a seam can be normalized apart, and what the seam becomes. Only

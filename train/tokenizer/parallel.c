@@ -1,5 +1,5 @@
-/* Cuts texts where that changes no id, to share them among threads and to take them in pieces. */
-#include "train/tokenizer/pipeline.h"
+/* Cuts texts where that changes no id, to spread them over threads and to take them in pieces. */
+#include "train/tokenizer/components.h"
 
 #include <omp.h>
 
@@ -8,7 +8,8 @@
 
 #define JOB_NBYTES (32 * CZ_KIB)
 
-/* Asks each stage in turn. `offset` is within the text, and the text may end within a character. */
+/* Asks each component in turn. `offset` is within the text, and the text may end within a
+ * character. */
 static cz_status can_cut(cz_tokenizer *tokenizer, cz_text text, size_t offset, bool *can,
                          cz_error *err)
 {
@@ -31,22 +32,22 @@ static cz_status can_cut(cz_tokenizer *tokenizer, cz_text text, size_t offset, b
     return CZ_OK;
 }
 
-typedef struct job {
-    cz_text_view span;
+typedef struct encode_job {
+    cz_text_view view;
     cz_token_list *list; /* Its text's. The first job of a text appends to it directly. */
     bool is_first;
     cz_token_list tokens; /* Of any other. */
-} job;
+} encode_job;
 
 typedef struct job_list {
-    job *items;
+    encode_job *items;
     size_t count;
     size_t capacity;
     size_t nbytes;
 } job_list;
 
 static cz_status add_jobs(cz_tokenizer *tokenizer, job_list *jobs, cz_text text,
-                          cz_span_start start, cz_token_list *list, cz_error *err)
+                          cz_text_start start, cz_token_list *list, cz_error *err)
 {
     for (size_t begin = 0, end; begin < text.nbytes; begin = end) {
         for (end = cz_min(begin + JOB_NBYTES, text.nbytes); end < text.nbytes; end++) {
@@ -56,8 +57,8 @@ static cz_status add_jobs(cz_tokenizer *tokenizer, job_list *jobs, cz_text text,
                 break;
         }
         CZ_TRY(CZ_RESERVE(jobs->items, jobs->capacity, jobs->count + 1, err));
-        jobs->items[jobs->count++] = (job){
-            .span = {text.data + begin, end - begin, begin == 0 ? start : CZ_AFTER_CUT},
+        jobs->items[jobs->count++] = (encode_job){
+            .view = {text.data + begin, end - begin, begin == 0 ? start : CZ_AFTER_CUT},
             .list = list,
             .is_first = begin == 0,
         };
@@ -66,12 +67,12 @@ static cz_status add_jobs(cz_tokenizer *tokenizer, job_list *jobs, cz_text text,
     return CZ_OK;
 }
 
-static cz_status run_job(const cz_tokenizer *tokenizer, job *j, cz_error *err)
+static cz_status run_job(const cz_tokenizer *tokenizer, encode_job *j, cz_error *err)
 {
     cz_token_list *target = j->is_first ? j->list : &j->tokens;
     cz_token_list tokens = *target; /* Its neighbours in memory belong to other threads. */
-    const cz_status status = cz_encode_span(tokenizer, &tokenizer->encoders[omp_get_thread_num()],
-                                            j->span, &tokens, err);
+    const cz_status status = cz_encode_view(tokenizer, &tokenizer->encoders[omp_get_thread_num()],
+                                            j->view, &tokens, err);
     *target = tokens;
     return status;
 }
@@ -95,7 +96,7 @@ static cz_status run_jobs(const cz_tokenizer *tokenizer, job_list *jobs, cz_erro
         }
     }
     for (size_t i = 0; i < jobs->count; i++) {
-        job *j = &jobs->items[i];
+        encode_job *j = &jobs->items[i];
         if (status == CZ_OK)
             status = cz_token_list_append(j->list, j->tokens.ids, j->tokens.count, err);
         free(j->tokens.ids);
@@ -104,7 +105,7 @@ static cz_status run_jobs(const cz_tokenizer *tokenizer, job_list *jobs, cz_erro
 }
 
 static cz_status encode_texts(cz_tokenizer *tokenizer, const cz_text *texts, size_t n_texts,
-                              cz_span_start start, cz_token_list *lists, cz_error *err)
+                              cz_text_start start, cz_token_list *lists, cz_error *err)
 {
     job_list jobs = {0};
     cz_status status = CZ_OK;

@@ -8,7 +8,7 @@
 #include "train/tokenizer/definition.h"
 
 #define MAX_PATTERN_NBYTES 4096
-/* Steps for each match: a run of spaces takes a few for each byte. */
+/* PCRE2's limit on the work for one match. A run of spaces needs a little for each byte. */
 #define BASE_MATCH_LIMIT 100000
 #define MATCH_LIMIT_PER_BYTE 8
 
@@ -208,33 +208,33 @@ static cz_status create_match(cz_match **out, cz_error *err)
     return CZ_OK;
 }
 
-static int find_match(const cz_regex *regex, cz_match *match, cz_text_view span, size_t offset)
+static int find_match(const cz_regex *regex, cz_match *match, cz_text_view view, size_t offset)
 {
-    const size_t limit = BASE_MATCH_LIMIT + MATCH_LIMIT_PER_BYTE * span.nbytes;
+    const size_t limit = BASE_MATCH_LIMIT + MATCH_LIMIT_PER_BYTE * view.nbytes;
     pcre2_set_match_limit(match->context, (uint32_t)cz_min(limit, UINT32_MAX));
     /* Checking the UTF-8 would read the rest of the text for every match. */
-    return (regex->has_jit ? pcre2_jit_match : pcre2_match)(regex->code, (PCRE2_SPTR)span.data,
-                                                            span.nbytes, offset, PCRE2_NO_UTF_CHECK,
+    return (regex->has_jit ? pcre2_jit_match : pcre2_match)(regex->code, (PCRE2_SPTR)view.data,
+                                                            view.nbytes, offset, PCRE2_NO_UTF_CHECK,
                                                             match->data, match->context);
 }
 
-cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_text_view span,
+cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_text_view view,
                          cz_text_visitor *visit, void *context, cz_error *err)
 {
     if (!*match)
         CZ_TRY(create_match(match, err));
     const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer((*match)->data);
-    for (size_t done = 0; done < span.nbytes;) {
-        const int code = find_match(regex, *match, span, done);
+    for (size_t done = 0; done < view.nbytes;) {
+        const int code = find_match(regex, *match, view, done);
         if (code == PCRE2_ERROR_NOMATCH)
-            return visit(context, cz_text_subview(span, done, span.nbytes), err);
+            return visit(context, cz_text_subview(view, done, view.nbytes), err);
         if (code < 0)
             return regex_failure("run", code, err);
         const size_t begin = bounds[0];
         const size_t end = bounds[1];
         if (begin > done)
-            CZ_TRY(visit(context, cz_text_subview(span, done, begin), err));
-        CZ_TRY(visit(context, cz_text_subview(span, begin, end), err));
+            CZ_TRY(visit(context, cz_text_subview(view, done, begin), err));
+        CZ_TRY(visit(context, cz_text_subview(view, begin, end), err));
         done = end;
     }
     return CZ_OK;

@@ -15,7 +15,7 @@ typedef struct cz_match cz_match;
 void cz_match_free(cz_match *match); /* Accepts NULL. */
 
 /* Visits each match, and the text between two. The visitor may use `match` too. */
-cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_text_view span,
+cz_status cz_regex_split(const cz_regex *regex, cz_match **match, cz_text_view view,
                          cz_text_visitor *visit, void *context, cz_error *err);
 
 #endif

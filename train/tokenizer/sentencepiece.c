@@ -1,6 +1,6 @@
 /* Reads SentencePiece's tokenizer.model, a protocol buffer, as transformers' LlamaTokenizer does.
  */
-#include "train/tokenizer/pipeline.h"
+#include "train/tokenizer/components.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* Gathers the added tokens and their roles, which up to four of a tokenizer's files declare. */
-#include "train/tokenizer/pipeline.h"
+#include "train/tokenizer/components.h"
 
 #include <string.h>
 
@@ -19,12 +19,12 @@ static const char *const role_keys[] = {
     "extra_special_tokens",
 };
 
-typedef struct gathering {
+typedef struct token_collector {
     cz_added_tokens *added;
     const cz_vocabulary *vocabulary;
     cz_token_list *special_ids;
     int32_t next_id; /* For a token that is not in the vocabulary. */
-} gathering;
+} token_collector;
 
 /* A token as a file declares it. */
 typedef struct declaration {
@@ -51,7 +51,7 @@ static declaration read_declaration(const cJSON *value, bool is_special)
 }
 
 /* The `tokenizers` library numbers the tokens itself, so a file that says otherwise is refused. */
-static cz_status add(gathering *g, declaration token, cz_error *err)
+static cz_status add(token_collector *g, declaration token, cz_error *err)
 {
     if (!token.content)
         return cz_fail(err, CZ_ERR_FORMAT,
@@ -72,13 +72,13 @@ static cz_status add(gathering *g, declaration token, cz_error *err)
     return cz_added_tokens_put(g->added, token.content, id, token.options, err);
 }
 
-static cz_status add_unless_known(gathering *g, declaration token, cz_error *err)
+static cz_status add_unless_known(token_collector *g, declaration token, cz_error *err)
 {
     const bool known = token.content && cz_added_tokens_by_content(g->added, token.content);
     return known ? CZ_OK : add(g, token, err);
 }
 
-static cz_status add_list(gathering *g, const cJSON *list, cz_error *err)
+static cz_status add_list(token_collector *g, const cJSON *list, cz_error *err)
 {
     for (const cJSON *value = cJSON_GetArrayItem(list, 0); value; value = value->next)
         CZ_TRY(add(g, read_declaration(value, false), err));
@@ -93,7 +93,7 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* Reads {"ID": {token}, ...} or the older {"CONTENT": ID, ...}, which cannot change options. */
-static cz_status add_table(gathering *g, const cJSON *table, cz_error *err)
+static cz_status add_table(token_collector *g, const cJSON *table, cz_error *err)
 {
     if (!cJSON_IsObject(table))
         return CZ_OK;
@@ -127,11 +127,11 @@ const char *cz_role_content(const cz_tokenizer_files *files, cz_token_role role)
 {
     const cJSON *value = cz_json_get(file_naming(files, role_keys[role])->root, role_keys[role]);
     return value ? read_declaration(value, true).content
-                 : cz_tokenizer_class_token(files->family, role);
+                 : cz_tokenizer_class_token(files->tokenizer_class, role);
 }
 
 /* Leaves the token's id in `*id`, unless it is empty. */
-static cz_status add_special(gathering *g, declaration token, int32_t *id, cz_error *err)
+static cz_status add_special(token_collector *g, declaration token, int32_t *id, cz_error *err)
 {
     CZ_TRY(add_unless_known(g, token, err));
     const cz_added_token *added = cz_added_tokens_by_content(g->added, token.content);
@@ -142,7 +142,7 @@ static cz_status add_special(gathering *g, declaration token, int32_t *id, cz_er
 }
 
 /* Takes a token, or a list or an object of them. */
-static cz_status add_named(gathering *g, const cJSON *value, int32_t *id, cz_error *err)
+static cz_status add_named(token_collector *g, const cJSON *value, int32_t *id, cz_error *err)
 {
     if (!value || cJSON_IsNull(value))
         return CZ_OK;
@@ -154,7 +154,7 @@ static cz_status add_named(gathering *g, const cJSON *value, int32_t *id, cz_err
 }
 
 /* transformers would add a default that the vocabulary lacks, but no model has a row for it. */
-static cz_status add_default(gathering *g, const char *content, int32_t *id, cz_error *err)
+static cz_status add_default(token_collector *g, const char *content, int32_t *id, cz_error *err)
 {
     if (!content || (cz_vocabulary_id(g->vocabulary, content) == CZ_NO_TOKEN &&
                      !cz_added_tokens_by_content(g->added, content)))
@@ -162,7 +162,7 @@ static cz_status add_default(gathering *g, const char *content, int32_t *id, cz_
     return add_special(g, (declaration){.content = content, .id = CZ_NO_TOKEN}, id, err);
 }
 
-static cz_status add_roles(gathering *g, const cz_tokenizer_files *files, int32_t *role_ids,
+static cz_status add_roles(token_collector *g, const cz_tokenizer_files *files, int32_t *role_ids,
                            cz_error *err)
 {
     for (size_t i = 0; i < CZ_LENGTH(role_keys); i++) {
@@ -173,8 +173,8 @@ static cz_status add_roles(gathering *g, const cz_tokenizer_files *files, int32_
         if (i >= CZ_N_TOKEN_ROLES)
             continue;
         if (!value)
-            CZ_TRY(add_default(g, cz_tokenizer_class_token(files->family, (cz_token_role)i), &id,
-                               err));
+            CZ_TRY(add_default(
+                g, cz_tokenizer_class_token(files->tokenizer_class, (cz_token_role)i), &id, err));
         role_ids[i] = id;
     }
     return CZ_OK;
@@ -190,14 +190,14 @@ static cz_status read_wrapping(cz_tokenizer *tokenizer, const cz_tokenizer_files
     side = cz_string_at(files->config.root, "truncation_side", side);
     wrapping->cuts_left = strcmp(side, "left") == 0 || strcmp(side, "Left") == 0;
 
-    const cJSON *stage = cz_json_get(definition, "post_processor");
+    const cJSON *component = cz_json_get(definition, "post_processor");
     const int32_t *ids = tokenizer->role_ids;
-    if (cz_is_set(stage))
-        return cz_in_file(files->path, cz_wrapping_read(wrapping, stage, tokenizer->n_ids, err),
+    if (cz_is_set(component))
+        return cz_in_file(files->path, cz_wrapping_read(wrapping, component, tokenizer->n_ids, err),
                           err);
-    if (files->family == CZ_FAMILY_BERT) {
+    if (files->tokenizer_class == CZ_TOKENIZER_BERT) {
         cz_wrapping_bert(wrapping, ids[CZ_TOKEN_CLS], ids[CZ_TOKEN_SEP]);
-    } else if (files->family == CZ_FAMILY_ROBERTA) {
+    } else if (files->tokenizer_class == CZ_TOKENIZER_ROBERTA) {
         cz_wrapping_roberta(wrapping, ids[CZ_TOKEN_CLS], ids[CZ_TOKEN_SEP]);
     } else {
         const cJSON *config = definition ? NULL : files->config.root;
@@ -212,8 +212,8 @@ static cz_status read_wrapping(cz_tokenizer *tokenizer, const cz_tokenizer_files
 cz_status cz_read_special_tokens(cz_tokenizer *tokenizer, const cz_tokenizer_files *files,
                                  int32_t fallback_end_id, cz_error *err)
 {
-    gathering g = {&tokenizer->added, &tokenizer->vocabulary, &tokenizer->special_ids,
-                   (int32_t)tokenizer->vocabulary.n_spellings};
+    token_collector g = {&tokenizer->added, &tokenizer->vocabulary, &tokenizer->special_ids,
+                         (int32_t)tokenizer->vocabulary.n_spellings};
     const cJSON *list = cz_json_get(files->definition, "added_tokens");
     const cJSON *table = cz_json_get(files->config.root, "added_tokens_decoder");
     CZ_TRY(cz_in_file(files->path, add_list(&g, list, err), err));

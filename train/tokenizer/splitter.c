@@ -20,7 +20,7 @@
 #define MISTRAL_WORDS                                                                              \
     LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}|" SIGNS "[\\r\\n/]*|" SPACES
 
-/* The library takes the digits for its Digits stage from Rust, which is at Unicode 17. */
+/* The library takes the digits for its Digits component from Rust, which is at Unicode 17. */
 #define DIGIT "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
 
 void cz_splitters_clear(cz_splitters *splitters)
@@ -35,7 +35,7 @@ static cz_status add(cz_splitters *splitters, cz_splitter splitter, const char *
                      bool is_literal, cz_error *err)
 {
     if (splitters->count == CZ_MAX_SPLITTERS)
-        return cz_refuse_in_tokenizer("more than 8 stages in the", "pre_tokenizer", err);
+        return cz_refuse_in_tokenizer("more than 8 components in the", "pre_tokenizer", err);
     if (pattern)
         CZ_TRY(cz_regex_create(pattern, is_literal, &splitter.regex, err));
     splitters->items[splitters->count++] = splitter;
@@ -88,13 +88,13 @@ cz_status cz_splitters_add_bert(cz_splitters *splitters, cz_error *err)
     return add_rule(splitters, CZ_SPLIT_BERT, NULL, err);
 }
 
-static cz_status read_split(cz_splitters *splitters, const cJSON *stage, cz_error *err)
+static cz_status read_split(cz_splitters *splitters, const cJSON *component, cz_error *err)
 {
     static const char *const known[] = {GPT2_WORDS, QWEN2_WORDS, LLAMA3_WORDS, MISTRAL_WORDS};
-    const char *behavior = cz_string_at(stage, "behavior", "none");
+    const char *behavior = cz_string_at(component, "behavior", "none");
     if (strcmp(behavior, "Isolated") != 0) /* With which "invert" changes nothing. */
         return cz_refuse_in_tokenizer("in Split, the behavior", behavior, err);
-    const cJSON *pattern = cz_json_get(stage, "pattern");
+    const cJSON *pattern = cz_json_get(component, "pattern");
     const char *regex = cz_string_at(pattern, "Regex", NULL);
     if (!regex)
         return add(splitters, (cz_splitter){.rule = CZ_SPLIT_MATCHES},
@@ -106,50 +106,52 @@ static cz_status read_split(cz_splitters *splitters, const cJSON *stage, cz_erro
     return add_rule(splitters, CZ_SPLIT_MATCHES, regex, err);
 }
 
-static cz_status read_metaspace(cz_splitters *splitters, const cJSON *stage, cz_error *err)
+static cz_status read_metaspace(cz_splitters *splitters, const cJSON *component, cz_error *err)
 {
     static const char *const schemes[] = {"never", "first", "always"}; /* As in cz_prefixing. */
-    const char *sign = cz_string_at(stage, "replacement", "");
+    const char *sign = cz_string_at(component, "replacement", "");
     if (strlen(sign) != cz_character_nbytes(*sign))
         return cz_fail(err, CZ_ERR_FORMAT,
                        "the replacement of Metaspace, \"%s\", is not one character; save the "
                        "tokenizer again",
                        sign);
-    const char *scheme = cz_flag_at(stage, "add_prefix_space", true)
-                             ? cz_string_at(stage, "prepend_scheme", "always")
+    const char *scheme = cz_flag_at(component, "add_prefix_space", true)
+                             ? cz_string_at(component, "prepend_scheme", "always")
                              : "never";
     for (size_t i = 0; i < CZ_LENGTH(schemes); i++) {
         if (strcmp(scheme, schemes[i]) == 0)
-            return add_metaspace(splitters, cz_character_at(sign), cz_flag_at(stage, "split", true),
-                                 (cz_prefixing)i, err);
+            return add_metaspace(splitters, cz_character_at(sign),
+                                 cz_flag_at(component, "split", true), (cz_prefixing)i, err);
     }
     return cz_refuse_in_tokenizer("the prepend_scheme", scheme, err);
 }
 
-cz_status cz_splitters_read(cz_splitters *splitters, const cJSON *stage, const cJSON *config,
+cz_status cz_splitters_read(cz_splitters *splitters, const cJSON *component, const cJSON *config,
                             cz_error *err)
 {
-    if (!cz_is_set(stage))
+    if (!cz_is_set(component))
         return CZ_OK;
     if (splitters->is_byte_level) /* It would see the spellings of bytes instead of text. */
-        return cz_refuse_in_tokenizer("after ByteLevel, the pre-tokenizer", cz_type_of(stage), err);
-    if (cz_has_type(stage, "ByteLevel")) {
-        const bool adds_prefix = cz_flag_at(stage, "add_prefix_space", false);
-        return add_byte_level(splitters, cz_flag_at(stage, "use_regex", true),
+        return cz_refuse_in_tokenizer("after ByteLevel, the pre-tokenizer", cz_type_of(component),
+                                      err);
+    if (cz_has_type(component, "ByteLevel")) {
+        const bool adds_prefix = cz_flag_at(component, "add_prefix_space", false);
+        return add_byte_level(splitters, cz_flag_at(component, "use_regex", true),
                               cz_flag_at(config, "add_prefix_space", adds_prefix), err);
     }
-    if (cz_has_type(stage, "Digits"))
+    if (cz_has_type(component, "Digits"))
         return add_rule(splitters, CZ_SPLIT_NUMBERS,
-                        cz_flag_at(stage, "individual_digits", false) ? DIGIT : DIGIT "++", err);
-    if (cz_has_type(stage, "Split"))
-        return read_split(splitters, stage, err);
-    if (cz_has_type(stage, "Metaspace"))
-        return read_metaspace(splitters, stage, err);
-    if (cz_has_type(stage, "BertPreTokenizer"))
+                        cz_flag_at(component, "individual_digits", false) ? DIGIT : DIGIT "++",
+                        err);
+    if (cz_has_type(component, "Split"))
+        return read_split(splitters, component, err);
+    if (cz_has_type(component, "Metaspace"))
+        return read_metaspace(splitters, component, err);
+    if (cz_has_type(component, "BertPreTokenizer"))
         return cz_splitters_add_bert(splitters, err);
-    if (!cz_has_type(stage, "Sequence"))
-        return cz_refuse_in_tokenizer("the pre-tokenizer", cz_type_of(stage), err);
-    for (const cJSON *one = cz_first_member(stage, "pretokenizers"); one; one = one->next)
+    if (!cz_has_type(component, "Sequence"))
+        return cz_refuse_in_tokenizer("the pre-tokenizer", cz_type_of(component), err);
+    for (const cJSON *one = cz_first_member(component, "pretokenizers"); one; one = one->next)
         CZ_TRY(cz_splitters_read(splitters, one, NULL, err));
     return CZ_OK;
 }
@@ -172,93 +174,95 @@ void cz_split_scratch_clear(cz_split_scratch *scratch)
     *scratch = (cz_split_scratch){0};
 }
 
-static cz_status mark_spaces(const cz_splitter *splitter, cz_text_view *span, cz_string *out,
+static cz_status mark_spaces(const cz_splitter *splitter, cz_text_view *view, cz_string *out,
                              cz_error *err)
 {
     const cz_spelling *sign = &splitter->space_sign;
     const bool wants_prefix =
-        (splitter->prefixing == CZ_PREFIX_FIRST && span->start == CZ_AT_START) ||
-        (splitter->prefixing == CZ_PREFIX_ALWAYS && span->start != CZ_AFTER_CUT);
-    const bool gets_prefix = wants_prefix && span->data[0] != ' ' &&
-                             cz_character_at(span->data) != cz_character_at(sign->bytes);
+        (splitter->prefixing == CZ_PREFIX_FIRST && view->start == CZ_AT_START) ||
+        (splitter->prefixing == CZ_PREFIX_ALWAYS && view->start != CZ_AFTER_CUT);
+    const bool gets_prefix = wants_prefix && view->data[0] != ' ' &&
+                             cz_character_at(view->data) != cz_character_at(sign->bytes);
     if (!gets_prefix && (sign->nbytes == 0 || sign->bytes[0] == ' '))
         return CZ_OK;
     out->length = 0;
     CZ_TRY(cz_string_append(out, sign->bytes, gets_prefix ? sign->nbytes : 0, err));
-    CZ_TRY(cz_append_replaced(out, span->data, span->nbytes, " ", sign->bytes, err));
-    span->data = out->data;
-    span->nbytes = out->length;
+    CZ_TRY(cz_append_replaced(out, view->data, view->nbytes, " ", sign->bytes, err));
+    view->data = out->data;
+    view->nbytes = out->length;
     return CZ_OK;
 }
 
-static cz_status split_before(int32_t sign, cz_text_view span, cz_text_visitor *visit,
+static cz_status split_before(int32_t sign, cz_text_view view, cz_text_visitor *visit,
                               void *context, cz_error *err)
 {
     size_t done = 0;
-    for (size_t i = 0; i < span.nbytes; i += cz_character_nbytes(span.data[i])) {
-        if (i > done && cz_character_at(span.data + i) == sign) {
-            CZ_TRY(visit(context, cz_text_subview(span, done, i), err));
+    for (size_t i = 0; i < view.nbytes; i += cz_character_nbytes(view.data[i])) {
+        if (i > done && cz_character_at(view.data + i) == sign) {
+            CZ_TRY(visit(context, cz_text_subview(view, done, i), err));
             done = i;
         }
     }
-    return visit(context, cz_text_subview(span, done, span.nbytes), err);
+    return visit(context, cz_text_subview(view, done, view.nbytes), err);
 }
 
 /* Drops spaces, and sets each punctuation mark apart. */
-static cz_status split_as_bert(cz_text_view span, cz_text_visitor *visit, void *context,
+static cz_status split_as_bert(cz_text_view view, cz_text_visitor *visit, void *context,
                                cz_error *err)
 {
     size_t done = 0;
-    for (size_t i = 0; i < span.nbytes; i += cz_character_nbytes(span.data[i])) {
-        const int32_t c = cz_character_at(span.data + i);
+    for (size_t i = 0; i < view.nbytes; i += cz_character_nbytes(view.data[i])) {
+        const int32_t c = cz_character_at(view.data + i);
         const bool is_space = cz_is_space(c);
         if (!is_space && !cz_bert_is_punctuation(c))
             continue;
         if (i > done)
-            CZ_TRY(visit(context, cz_text_subview(span, done, i), err));
-        done = i + cz_character_nbytes(span.data[i]);
+            CZ_TRY(visit(context, cz_text_subview(view, done, i), err));
+        done = i + cz_character_nbytes(view.data[i]);
         if (!is_space)
-            CZ_TRY(visit(context, cz_text_subview(span, i, done), err));
+            CZ_TRY(visit(context, cz_text_subview(view, i, done), err));
     }
-    return done < span.nbytes ? visit(context, cz_text_subview(span, done, span.nbytes), err)
+    return done < view.nbytes ? visit(context, cz_text_subview(view, done, view.nbytes), err)
                               : CZ_OK;
 }
 
-/* The way from the splitter `stage` onward. */
-typedef struct passage {
+/* What is left to do with a text: the splitters from `next` on, and then `visit`. */
+typedef struct splitter_chain {
     const cz_splitters *splitters;
     cz_split_scratch *scratch;
-    size_t stage;
+    size_t next;
     cz_text_visitor *visit;
     void *context;
-} passage;
+} splitter_chain;
 
-static cz_status run_stage(void *context, cz_text_view span, cz_error *err)
+static cz_status run_splitter(void *context, cz_text_view view, cz_error *err)
 {
-    const passage *p = context;
-    if (p->stage == p->splitters->count)
-        return p->visit(p->context, span, err);
-    const cz_splitter *splitter = &p->splitters->items[p->stage];
-    passage onward = *p;
-    onward.stage++;
-    CZ_TRY(mark_spaces(splitter, &span, &p->scratch->texts[p->stage], err));
+    const splitter_chain *p = context;
+    if (p->next == p->splitters->count)
+        return p->visit(p->context, view, err);
+    const cz_splitter *splitter = &p->splitters->items[p->next];
+    splitter_chain onward = *p;
+    onward.next++;
+    CZ_TRY(mark_spaces(splitter, &view, &p->scratch->texts[p->next], err));
     if (splitter->rule == CZ_SPLIT_NOWHERE)
-        return run_stage(&onward, span, err);
+        return run_splitter(&onward, view, err);
     /* A text is only cut where the first splitter of words would end one. */
-    if (span.start == CZ_AFTER_CUT && splitter->rule != CZ_SPLIT_NUMBERS)
-        span.start = CZ_AFTER_BREAK;
+    if (view.start == CZ_AFTER_CUT && splitter->rule != CZ_SPLIT_NUMBERS)
+        view.start = CZ_AFTER_BREAK;
     if (splitter->regex)
-        return cz_regex_split(splitter->regex, &p->scratch->match, span, run_stage, &onward, err);
+        return cz_regex_split(splitter->regex, &p->scratch->match, view, run_splitter, &onward,
+                              err);
     if (splitter->rule == CZ_SPLIT_BERT)
-        return split_as_bert(span, run_stage, &onward, err);
-    return split_before(cz_character_at(splitter->space_sign.bytes), span, run_stage, &onward, err);
+        return split_as_bert(view, run_splitter, &onward, err);
+    return split_before(cz_character_at(splitter->space_sign.bytes), view, run_splitter, &onward,
+                        err);
 }
 
-cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view span,
+cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view view,
                    cz_text_visitor *visit, void *context, cz_error *err)
 {
-    passage start = {splitters, scratch, 0, visit, context};
-    return run_stage(&start, span, err);
+    splitter_chain start = {splitters, scratch, 0, visit, context};
+    return run_splitter(&start, view, err);
 }
 
 /* The known regexes never look behind, and look ahead only from a space. A run of signs may go on

@@ -1,4 +1,4 @@
-/* The pre-tokenizers: stages that cut text into words, across which no token may reach. */
+/* The pre-tokenizers: components that cut text into words, across which no token may reach. */
 #ifndef CZ_TRAIN_TOKENIZER_SPLITTER_H
 #define CZ_TRAIN_TOKENIZER_SPLITTER_H
 
@@ -24,7 +24,7 @@ typedef struct cz_splitter {
         CZ_SPLIT_BERT,
     } rule;
     cz_regex *regex;
-    cz_spelling space_sign; /* What spaces become, and the prefix of a span that lacks it. */
+    cz_spelling space_sign; /* What spaces become, and the prefix of a view that lacks it. */
     cz_prefixing prefixing;
 } cz_splitter;
 
@@ -39,7 +39,7 @@ void cz_splitters_clear(cz_splitters *splitters);
 
 /* Adds a tokenizer.json's "pre_tokenizer". As in transformers, the add_prefix_space in `config`
  * wins over that of a ByteLevel that stands alone. */
-cz_status cz_splitters_read(cz_splitters *splitters, const cJSON *stage, const cJSON *config,
+cz_status cz_splitters_read(cz_splitters *splitters, const cJSON *component, const cJSON *config,
                             cz_error *err);
 
 /* What transformers' classes use with the older files. */
@@ -58,8 +58,8 @@ typedef struct cz_split_scratch {
 
 void cz_split_scratch_clear(cz_split_scratch *scratch);
 
-/* Visits the words of a span that is not empty, in order. */
-cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view span,
+/* Visits the words of a view that is not empty, in order. */
+cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_text_view view,
                    cz_text_visitor *visit, void *context, cz_error *err);
 
 typedef enum cz_seam_fate {

@@ -1,60 +1,60 @@
-/* Runs text through a tokenizer's stages. */
-#include "train/tokenizer/pipeline.h"
+/* Runs text through a tokenizer's components. */
+#include "train/tokenizer/components.h"
 
-typedef struct passage {
+typedef struct encode_call {
     const cz_tokenizer *tokenizer;
     cz_encoder *encoder;
     cz_token_list *tokens;
-} passage;
+} encode_call;
 
 static cz_status encode_word(void *context, cz_text_view word, cz_error *err)
 {
-    const passage *p = context;
+    const encode_call *p = context;
     const cz_tokenizer *t = p->tokenizer;
     if (t->bpe)
         return cz_bpe_encode(t->bpe, &p->encoder->merging, word.data, word.nbytes, p->tokens, err);
     return cz_wordpiece_encode(&t->wordpiece, word.data, word.nbytes, p->tokens, err);
 }
 
-static cz_status encode_normalized(void *context, cz_text_view span, cz_error *err)
+static cz_status encode_normalized(void *context, cz_text_view view, cz_error *err)
 {
-    passage *p = context;
-    return cz_split(&p->tokenizer->splitters, &p->encoder->splitting, span, encode_word, p, err);
+    encode_call *p = context;
+    return cz_split(&p->tokenizer->splitters, &p->encoder->splitting, view, encode_word, p, err);
 }
 
 /* Takes the added tokens of one kind out of the text, and has the rest encoded. */
-static cz_status encode_around_added(passage *p, cz_text_view span, bool normalized,
+static cz_status encode_around_added(encode_call *p, cz_text_view view, bool normalized,
                                      cz_text_visitor *encode, cz_error *err)
 {
-    cz_added_search search = {.text = span.data, .nbytes = span.nbytes, .normalized = normalized};
+    cz_added_search search = {.text = view.data, .nbytes = view.nbytes, .normalized = normalized};
     size_t done = 0;
     while (cz_added_tokens_next(&p->tokenizer->added, &search)) {
         if (search.begin > done)
-            CZ_TRY(encode(p, cz_text_subview(span, done, search.begin), err));
+            CZ_TRY(encode(p, cz_text_subview(view, done, search.begin), err));
         CZ_TRY(cz_token_list_append(p->tokens, &search.id, 1, err));
         done = search.end;
     }
-    return done < span.nbytes ? encode(p, cz_text_subview(span, done, span.nbytes), err) : CZ_OK;
+    return done < view.nbytes ? encode(p, cz_text_subview(view, done, view.nbytes), err) : CZ_OK;
 }
 
-static cz_status encode_raw(void *context, cz_text_view span, cz_error *err)
+static cz_status encode_raw(void *context, cz_text_view view, cz_error *err)
 {
-    passage *p = context;
-    CZ_TRY(cz_normalize(&p->tokenizer->normalizer, p->encoder->normalized, &span, err));
-    return encode_around_added(p, span, true, encode_normalized, err);
+    encode_call *p = context;
+    CZ_TRY(cz_normalize(&p->tokenizer->normalizer, p->encoder->normalized, &view, err));
+    return encode_around_added(p, view, true, encode_normalized, err);
 }
 
-cz_status cz_encode_span(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_text_view span,
+cz_status cz_encode_view(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_text_view view,
                          cz_token_list *tokens, cz_error *err)
 {
-    passage p = {tokenizer, encoder, tokens};
-    return encode_around_added(&p, span, false, encode_raw, err);
+    encode_call p = {tokenizer, encoder, tokens};
+    return encode_around_added(&p, view, false, encode_raw, err);
 }
 
 cz_status cz_tokenizer_encode(cz_tokenizer *tokenizer, const char *text, size_t nbytes,
                               cz_token_list *tokens, cz_error *err)
 {
-    return cz_encode_span(tokenizer, &tokenizer->encoders[0],
+    return cz_encode_view(tokenizer, &tokenizer->encoders[0],
                           (cz_text_view){text, nbytes, CZ_AT_START}, tokens, err);
 }
 

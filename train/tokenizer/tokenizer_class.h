@@ -3,12 +3,12 @@
 #define CZ_TRAIN_TOKENIZER_TOKENIZER_CLASS_H
 
 typedef enum cz_tokenizer_class {
-    CZ_FAMILY_OTHER,
-    CZ_FAMILY_GPT2,
-    CZ_FAMILY_ROBERTA,
-    CZ_FAMILY_QWEN2,
-    CZ_FAMILY_LLAMA,
-    CZ_FAMILY_BERT,
+    CZ_TOKENIZER_OTHER,
+    CZ_TOKENIZER_GPT2,
+    CZ_TOKENIZER_ROBERTA,
+    CZ_TOKENIZER_QWEN2,
+    CZ_TOKENIZER_LLAMA,
+    CZ_TOKENIZER_BERT,
 } cz_tokenizer_class;
 
 /* In the order in which transformers numbers the tokens that are new. */
@@ -27,6 +27,6 @@ typedef enum cz_token_role {
 cz_tokenizer_class cz_tokenizer_class_named(const char *name);
 
 /* The token that has a role unless the files say otherwise, or NULL. */
-const char *cz_tokenizer_class_token(cz_tokenizer_class family, cz_token_role role);
+const char *cz_tokenizer_class_token(cz_tokenizer_class tokenizer_class, cz_token_role role);
 
 #endif

@@ -136,11 +136,11 @@ cz_status cz_append_lowercase(cz_string *text, int32_t c, cz_error *err)
 }
 
 /* Decomposed characters that wait to be ordered and composed. */
-typedef struct run {
+typedef struct combining_run {
     int32_t *characters;
     size_t count;
     size_t capacity;
-} run;
+} combining_run;
 
 static int combining_class(int32_t character)
 {
@@ -165,7 +165,7 @@ static cz_status sort_marks(int32_t *marks, size_t count, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status flush_run(run *r, cz_normal_form form, cz_string *out, cz_error *err)
+static cz_status flush_run(combining_run *r, cz_normal_form form, cz_string *out, cz_error *err)
 {
     size_t start = 0;
     for (size_t i = 0; i <= r->count; i++) {
@@ -184,7 +184,7 @@ static cz_status flush_run(run *r, cz_normal_form form, cz_string *out, cz_error
     return CZ_OK;
 }
 
-static cz_status extend_run(run *r, int32_t character, cz_normal_form form, cz_error *err)
+static cz_status extend_run(combining_run *r, int32_t character, cz_normal_form form, cz_error *err)
 {
     CZ_TRY(CZ_RESERVE(r->characters, r->capacity, r->count + MAX_DECOMPOSITION, err));
     const utf8proc_option_t options = UTF8PROC_DECOMPOSE | (form.compatible ? UTF8PROC_COMPAT : 0);
@@ -209,7 +209,7 @@ static size_t count_inert(const char *text, size_t nbytes)
 cz_status cz_append_normal_form(cz_string *out, const char *text, size_t nbytes,
                                 cz_normal_form form, cz_error *err)
 {
-    run r = {0};
+    combining_run r = {0};
     cz_status status;
     for (size_t i = 0; i < nbytes;) {
         const size_t n_inert = count_inert(text + i, nbytes - i);

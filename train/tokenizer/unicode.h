@@ -2,6 +2,8 @@
 #ifndef CZ_TRAIN_TOKENIZER_UNICODE_H
 #define CZ_TRAIN_TOKENIZER_UNICODE_H
 
+#include <utf8proc.h>
+
 #include "core/text.h"
 
 /* SentencePiece's sign for a space. */
@@ -20,12 +22,9 @@ static inline size_t cz_character_nbytes(char first_byte)
 
 static inline int32_t cz_character_at(const char *text)
 {
-    const size_t nbytes = cz_character_nbytes(*text);
-    if (nbytes == 1)
-        return (unsigned char)*text;
-    int32_t character = *text & (0x7f >> nbytes);
-    for (size_t i = 1; i < nbytes; i++)
-        character = character << 6 | (text[i] & 0x3f);
+    int32_t character = (unsigned char)*text;
+    if (character >= 0x80)
+        utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &character);
     return character;
 }
 

@@ -1,4 +1,5 @@
-/* BERT's last stage, which takes the longest token off the front of a word until none is left. */
+/* BERT's last component, which takes the longest token off the front of a word until none is left.
+ */
 #ifndef CZ_TRAIN_TOKENIZER_WORDPIECE_H
 #define CZ_TRAIN_TOKENIZER_WORDPIECE_H
 

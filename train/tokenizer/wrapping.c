@@ -4,7 +4,7 @@
 
 #include "core/memory.h"
 #include "core/numbers.h"
-#include "train/tokenizer/pipeline.h"
+#include "train/tokenizer/components.h"
 
 #define MAX_TYPE_ID 255
 
@@ -73,11 +73,12 @@ static cz_status add_read_part(cz_template *template, int32_t id, const cJSON *p
     return CZ_OK;
 }
 
-static cz_status read_special_part(cz_template *template, const cJSON *part, const cJSON *stage,
+static cz_status read_special_part(cz_template *template, const cJSON *part, const cJSON *component,
                                    size_t n_ids, cz_error *err)
 {
     const char *name = cz_string_at(part, "id", "");
-    const cJSON *ids = cz_json_get(cz_json_get(cz_json_get(stage, "special_tokens"), name), "ids");
+    const cJSON *ids =
+        cz_json_get(cz_json_get(cz_json_get(component, "special_tokens"), name), "ids");
     if (!cJSON_IsArray(ids))
         return malformed("uses a token that its special_tokens lack", err);
     for (const cJSON *value = ids->child; value; value = value->next) {
@@ -88,21 +89,21 @@ static cz_status read_special_part(cz_template *template, const cJSON *part, con
     return CZ_OK;
 }
 
-static cz_status read_template(cz_template *template, const cJSON *stage, bool is_pair,
+static cz_status read_template(cz_template *template, const cJSON *component, bool is_pair,
                                size_t n_ids, cz_error *err)
 {
     const char *key = is_pair ? "pair" : "single";
     size_t n_uses[2] = {0, 0};
     template->n_parts = 0;
-    for (const cJSON *part = cz_first_member(stage, key); part; part = part->next) {
+    for (const cJSON *part = cz_first_member(component, key); part; part = part->next) {
         const cJSON *text = cz_json_get(part, "Sequence");
         if (text) {
             const bool is_second = strcmp(cz_string_at(text, "id", ""), "B") == 0;
             n_uses[is_second]++;
             CZ_TRY(add_read_part(template, is_second ? CZ_SECOND_TEXT : CZ_FIRST_TEXT, text, err));
         } else {
-            CZ_TRY(
-                read_special_part(template, cz_json_get(part, "SpecialToken"), stage, n_ids, err));
+            CZ_TRY(read_special_part(template, cz_json_get(part, "SpecialToken"), component, n_ids,
+                                     err));
         }
     }
     if (n_uses[0] != 1 || n_uses[1] != is_pair)
@@ -110,39 +111,40 @@ static cz_status read_template(cz_template *template, const cJSON *stage, bool i
     return CZ_OK;
 }
 
-static cz_status read_stage(cz_wrapping *wrapping, const cJSON *stage, size_t n_ids,
-                            bool *has_template, cz_error *err)
+static cz_status read_component(cz_wrapping *wrapping, const cJSON *component, size_t n_ids,
+                                bool *has_template, cz_error *err)
 {
-    if (cz_has_type(stage, "ByteLevel")) /* It changes only offsets. */
+    if (cz_has_type(component, "ByteLevel")) /* It changes only offsets. */
         return CZ_OK;
-    if (cz_has_type(stage, "Sequence")) {
-        for (const cJSON *one = cz_first_member(stage, "processors"); one; one = one->next)
-            CZ_TRY(read_stage(wrapping, one, n_ids, has_template, err));
+    if (cz_has_type(component, "Sequence")) {
+        for (const cJSON *one = cz_first_member(component, "processors"); one; one = one->next)
+            CZ_TRY(read_component(wrapping, one, n_ids, has_template, err));
         return CZ_OK;
     }
     if (*has_template)
-        return cz_refuse_in_tokenizer("a second post-processor", cz_type_of(stage), err);
+        return cz_refuse_in_tokenizer("a second post-processor", cz_type_of(component), err);
     *has_template = true;
-    if (cz_has_type(stage, "TemplateProcessing")) {
-        CZ_TRY(read_template(&wrapping->single, stage, false, n_ids, err));
-        return read_template(&wrapping->pair, stage, true, n_ids, err);
+    if (cz_has_type(component, "TemplateProcessing")) {
+        CZ_TRY(read_template(&wrapping->single, component, false, n_ids, err));
+        return read_template(&wrapping->pair, component, true, n_ids, err);
     }
-    const bool is_bert = cz_has_type(stage, "BertProcessing");
-    if (!is_bert && !cz_has_type(stage, "RobertaProcessing"))
-        return cz_refuse_in_tokenizer("the post-processor", cz_type_of(stage), err);
+    const bool is_bert = cz_has_type(component, "BertProcessing");
+    if (!is_bert && !cz_has_type(component, "RobertaProcessing"))
+        return cz_refuse_in_tokenizer("the post-processor", cz_type_of(component), err);
     int32_t cls_id;
     int32_t sep_id;
-    CZ_TRY(read_id(cJSON_GetArrayItem(cz_json_get(stage, "cls"), 1), n_ids, &cls_id, err));
-    CZ_TRY(read_id(cJSON_GetArrayItem(cz_json_get(stage, "sep"), 1), n_ids, &sep_id, err));
+    CZ_TRY(read_id(cJSON_GetArrayItem(cz_json_get(component, "cls"), 1), n_ids, &cls_id, err));
+    CZ_TRY(read_id(cJSON_GetArrayItem(cz_json_get(component, "sep"), 1), n_ids, &sep_id, err));
     (is_bert ? cz_wrapping_bert : cz_wrapping_roberta)(wrapping, cls_id, sep_id);
     return CZ_OK;
 }
 
-cz_status cz_wrapping_read(cz_wrapping *wrapping, const cJSON *stage, size_t n_ids, cz_error *err)
+cz_status cz_wrapping_read(cz_wrapping *wrapping, const cJSON *component, size_t n_ids,
+                           cz_error *err)
 {
     bool has_template = false;
     cz_wrapping_plain(wrapping, CZ_NO_TOKEN, CZ_NO_TOKEN);
-    return read_stage(wrapping, stage, n_ids, &has_template, err);
+    return read_component(wrapping, component, n_ids, &has_template, err);
 }
 
 size_t cz_tokenizer_n_wrapping(const cz_tokenizer *tokenizer, bool is_pair)
@@ -152,7 +154,7 @@ size_t cz_tokenizer_n_wrapping(const cz_tokenizer *tokenizer, bool is_pair)
 }
 
 /* The shorter text keeps up to half of the room. Of two equal ones, that is the first. */
-static void share_room(size_t counts[2], size_t room)
+static void divide_room(size_t counts[2], size_t room)
 {
     const size_t shorter = counts[0] > counts[1];
     counts[shorter] = cz_min(counts[shorter], room / 2);
@@ -186,7 +188,7 @@ cz_status cz_tokenizer_wrap(const cz_tokenizer *tokenizer, const cz_token_list *
     out->types.count = 0;
     out->was_cut = counts[0] + counts[1] > max_tokens - n_wrapping;
     if (out->was_cut)
-        share_room(counts, max_tokens - n_wrapping);
+        divide_room(counts, max_tokens - n_wrapping);
 
     const cz_wrapping *wrapping = &tokenizer->wrapping;
     const cz_template *template = second ? &wrapping->pair : &wrapping->single;

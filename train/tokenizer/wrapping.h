@@ -32,6 +32,7 @@ void cz_wrapping_bert(cz_wrapping *wrapping, int32_t cls_id, int32_t sep_id);
 void cz_wrapping_roberta(cz_wrapping *wrapping, int32_t cls_id, int32_t sep_id);
 
 /* Reads the "post_processor" of a tokenizer.json, whose ids must be below `n_ids`. */
-cz_status cz_wrapping_read(cz_wrapping *wrapping, const cJSON *stage, size_t n_ids, cz_error *err);
+cz_status cz_wrapping_read(cz_wrapping *wrapping, const cJSON *component, size_t n_ids,
+                           cz_error *err);
 
 #endif

@@ -37,8 +37,8 @@ static size_t flat_numel(const cz_torch_file *optimizer, const cz_value *wrapper
 }
 
 /* Stages 1 and 2 pad a group to twice the ranks, or in the first releases to the ranks. */
-static size_t share_of(const cz_ds_layout *layout, size_t index, const cz_torch_file *optimizer,
-                       const cz_value *wrapper)
+static size_t partition_of(const cz_ds_layout *layout, size_t index, const cz_torch_file *optimizer,
+                           const cz_value *wrapper)
 {
     const size_t numel = layout->groups[index].numel;
     const size_t least = cz_divide_up(numel, layout->n_ranks);
@@ -147,7 +147,7 @@ cz_status cz_ds_add_groups(cz_ds_layout *layout, const cz_torch_file *model,
     const cz_value *paddings = cz_value_get(wrapper, "param_alignment_paddings");
     for (size_t i = 0; i < layout->n_groups; i++) {
         CZ_TRY(place_tensors(layout, i, cz_value_item(paddings, i), err));
-        layout->groups[i].share_numel = share_of(layout, i, optimizer, wrapper);
+        layout->groups[i].partition_numel = partition_of(layout, i, optimizer, wrapper);
     }
     return CZ_OK;
 }

@@ -73,23 +73,23 @@ const char *cz_ds_master_origin(cz_dtype dtype)
 cz_ds_piece cz_ds_piece_of(const cz_ds_layout *layout, const cz_ds_tensor *tensor, size_t rank)
 {
     if (layout->cuts_tensors) {
-        const size_t share = cz_divide_up(tensor->numel, layout->n_ranks);
-        const size_t begin = cz_min(rank * share, tensor->numel);
-        return (cz_ds_piece){begin, cz_min(share, tensor->numel - begin), tensor->offset};
+        const size_t partition = cz_divide_up(tensor->numel, layout->n_ranks);
+        const size_t begin = cz_min(rank * partition, tensor->numel);
+        return (cz_ds_piece){begin, cz_min(partition, tensor->numel - begin), tensor->offset};
     }
-    const size_t share = layout->groups[tensor->part].share_numel;
-    const size_t begin = cz_max(tensor->offset, rank * share);
-    const size_t end = cz_min(tensor->offset + tensor->numel, (rank + 1) * share);
+    const size_t partition = layout->groups[tensor->part].partition_numel;
+    const size_t begin = cz_max(tensor->offset, rank * partition);
+    const size_t end = cz_min(tensor->offset + tensor->numel, (rank + 1) * partition);
     if (begin >= end)
         return (cz_ds_piece){0};
-    return (cz_ds_piece){begin - tensor->offset, end - begin, begin - rank * share};
+    return (cz_ds_piece){begin - tensor->offset, end - begin, begin - rank * partition};
 }
 
 size_t cz_ds_rank_of(const cz_ds_layout *layout, const cz_ds_tensor *tensor, size_t element)
 {
     if (layout->cuts_tensors)
         return element / cz_divide_up(tensor->numel, layout->n_ranks);
-    return (tensor->offset + element) / layout->groups[tensor->part].share_numel;
+    return (tensor->offset + element) / layout->groups[tensor->part].partition_numel;
 }
 
 /* The first tensor of the group that starts at `position` or later. */
@@ -114,9 +114,9 @@ void cz_ds_tensors_of(const cz_ds_layout *layout, const cz_ds_group *group, size
     *end = group->end;
     if (layout->cuts_tensors)
         return;
-    *first = first_from(layout, group, rank * group->share_numel);
+    *first = first_from(layout, group, rank * group->partition_numel);
     *first -= *first > group->first;
-    *end = first_from(layout, group, (rank + 1) * group->share_numel);
+    *end = first_from(layout, group, (rank + 1) * group->partition_numel);
 }
 
 static cz_status add_entries(cz_ds_layout *layout, size_t index, const char *name, cz_table *table,

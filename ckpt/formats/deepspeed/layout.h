@@ -34,7 +34,7 @@ typedef struct cz_ds_tensor {
         struct {
             /* Its group, or the number of its fragment. */
             size_t part;
-            /* Where it starts in the whole group, or in stage 3 in each rank's share. */
+            /* Where it starts in the whole group, or in stage 3 in each rank's partition. */
             size_t offset;
             /* Its weight in `module`, which a master rounds to. Empty if there is none. */
             cz_ds_flat rounded;
@@ -48,7 +48,7 @@ typedef struct cz_ds_group {
     size_t first;
     size_t end;
     size_t numel;
-    size_t share_numel;
+    size_t partition_numel;
 } cz_ds_group;
 
 /* Start it zeroed, but for the first three. */

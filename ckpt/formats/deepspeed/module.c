@@ -84,7 +84,7 @@ static cz_status describe_or_skip(const survey *s, const cz_value *value, const 
                    is_foreign ? ", or leave it out with zero_to_fp32 --allow_missing" : "");
 }
 
-/* `shape` is NULL unless the fragment is one rank's share. */
+/* `shape` is NULL unless the fragment is one rank's partition. */
 static cz_status add_fragment(survey *s, const char *name, const cz_value *fragment,
                               const cz_shape *shape, cz_error *err)
 {

@@ -238,14 +238,14 @@ static void describe_run(const opening *o, const cz_ds_layout *layout)
 static void describe_groups(cz_ds_layout *layout, const cz_ds_shard *lead)
 {
     for (size_t i = 0; i < layout->n_groups; i++) {
-        const cz_ds_share *share = &lead->shares[i];
+        const cz_ds_partition *partition = &lead->partitions[i];
         for (size_t j = layout->groups[i].first; j < layout->groups[i].end; j++) {
             cz_ds_tensor *tensor = &layout->tensors[j];
             for (cz_role role = 0; role < CZ_N_ROLES; role++)
-                tensor->dtypes[role] = share->flats[role].dtype;
+                tensor->dtypes[role] = partition->flats[role].dtype;
             tensor->origin = cz_ds_master_origin(tensor->dtypes[CZ_ROLE_WEIGHT]);
-            tensor->moments = share->moments;
-            tensor->n_updates = share->n_updates;
+            tensor->moments = partition->moments;
+            tensor->n_updates = partition->n_updates;
         }
     }
 }

@@ -75,7 +75,7 @@ static cz_status examine_model(examination *e, cz_error *err)
     const cz_value *fragments = cz_value_get(e->root, "frozen_param_fragments");
     for (size_t i = 0, at = 0; i < layout->n_fragments; i++) {
         const cz_ds_tensor *tensor = &layout->tensors[layout->first_fragment + i];
-        const size_t share_numel = cz_divide_up(tensor->numel, layout->n_ranks);
+        const size_t partition_numel = cz_divide_up(tensor->numel, layout->n_ranks);
         for (; at < cz_value_count(fragments); at++) {
             const char *name = cz_value_text(cz_value_key(fragments, at));
             if (name && strcmp(name, tensor->name) == 0)
@@ -83,11 +83,11 @@ static cz_status examine_model(examination *e, cz_error *err)
         }
         cz_ds_flat *flat = &shard->fragments[i];
         if (!cz_ds_describe_flat(shard->file, cz_value_item(fragments, at), flat) ||
-            flat->numel != share_numel || flat->dtype != tensor->dtypes[CZ_ROLE_WEIGHT])
+            flat->numel != partition_numel || flat->dtype != tensor->dtypes[CZ_ROLE_WEIGHT])
             return set_misfit(shard, err,
                               "its fragment of \"%s\" is not the %zu elements in %s that each of "
                               "%zu ranks has",
-                              tensor->name, share_numel,
+                              tensor->name, partition_numel,
                               cz_dtype_name(tensor->dtypes[CZ_ROLE_WEIGHT]), layout->n_ranks);
     }
     return CZ_OK;
@@ -97,20 +97,21 @@ static cz_status examine_model(examination *e, cz_error *err)
 static size_t least_numel(const cz_ds_layout *layout, const cz_ds_group *group, size_t rank)
 {
     if (layout->cuts_tensors)
-        return group->share_numel;
-    const size_t begin = cz_min(rank * group->share_numel, group->numel);
-    return cz_min(group->share_numel, group->numel - begin);
+        return group->partition_numel;
+    const size_t begin = cz_min(rank * group->partition_numel, group->numel);
+    return cz_min(group->partition_numel, group->numel - begin);
 }
 
-static bool describe_share(const examination *e, const cz_ds_group *group, const cz_value *value,
-                           cz_ds_flat *out)
+static bool describe_partition(const examination *e, const cz_ds_group *group,
+                               const cz_value *value, cz_ds_flat *out)
 {
     return cz_ds_describe_flat(e->shard->file, value, out) && cz_dtype_is_float(out->dtype) &&
            out->numel >= least_numel(e->layout, group, e->shard->rank) &&
-           out->numel <= group->share_numel;
+           out->numel <= group->partition_numel;
 }
 
-static cz_status read_moments(const examination *e, size_t index, cz_ds_share *share, cz_error *err)
+static cz_status read_moments(const examination *e, size_t index, cz_ds_partition *partition,
+                              cz_error *err)
 {
     if (e->n_slots != e->layout->n_groups)
         return CZ_OK;
@@ -118,20 +119,20 @@ static cz_status read_moments(const examination *e, size_t index, cz_ds_share *s
     uint64_t n_updates = 0;
     CZ_TRY(cz_ds_count_updates(e->shard->file, slot, &n_updates, err));
     if (slot->awaits_first_step)
-        share->moments = CZ_DS_ZERO_MOMENTS;
+        partition->moments = CZ_DS_ZERO_MOMENTS;
     if (n_updates == CZ_DS_UNKNOWN || !cz_ds_moment(slot, CZ_ROLE_EXP_AVG))
         return CZ_OK;
     for (cz_role role = CZ_ROLE_EXP_AVG; role < CZ_N_ROLES; role++) {
-        if (!describe_share(e, &e->layout->groups[index], cz_ds_moment(slot, role),
-                            &share->flats[role]))
+        if (!describe_partition(e, &e->layout->groups[index], cz_ds_moment(slot, role),
+                                &partition->flats[role]))
             return CZ_OK;
     }
-    share->moments = CZ_DS_STORED_MOMENTS;
-    share->n_updates = n_updates;
+    partition->moments = CZ_DS_STORED_MOMENTS;
+    partition->n_updates = n_updates;
     return CZ_OK;
 }
 
-static cz_status read_shares(const examination *e, cz_error *err)
+static cz_status read_partitions(const examination *e, cz_error *err)
 {
     cz_ds_shard *shard = e->shard;
     const cz_ds_layout *layout = e->layout;
@@ -144,25 +145,26 @@ static cz_status read_shares(const examination *e, cz_error *err)
         return set_misfit(shard, err, "the optimizer has %zu groups, and the model %zu",
                           cz_value_count(masters), layout->n_groups);
 
-    CZ_TRY(CZ_NEW(shard->shares, layout->n_groups, err));
+    CZ_TRY(CZ_NEW(shard->partitions, layout->n_groups, err));
     uint64_t hash = 0;
     for (size_t i = 0; i < layout->n_groups; i++) {
         const cz_ds_group *group = &layout->groups[i];
-        cz_ds_share *share = &shard->shares[i];
+        cz_ds_partition *partition = &shard->partitions[i];
         if (group->numel == 0) {
-            share->moments = CZ_DS_ZERO_MOMENTS;
+            partition->moments = CZ_DS_ZERO_MOMENTS;
             continue;
         }
-        if (!describe_share(e, group, cz_value_item(masters, i), &share->flats[CZ_ROLE_WEIGHT]))
+        if (!describe_partition(e, group, cz_value_item(masters, i),
+                                &partition->flats[CZ_ROLE_WEIGHT]))
             return set_misfit(shard, err,
-                              "rank %zu's share of group %zu has %zu elements, and the model's "
+                              "rank %zu's partition of group %zu has %zu elements, and the model's "
                               "shapes give it %zu",
-                              shard->rank, i, share->flats[CZ_ROLE_WEIGHT].numel,
+                              shard->rank, i, partition->flats[CZ_ROLE_WEIGHT].numel,
                               least_numel(layout, group, shard->rank));
-        CZ_TRY(read_moments(e, i, share, err));
-        hash = cz_mix(cz_mix(hash, share->moments), share->n_updates);
+        CZ_TRY(read_moments(e, i, partition, err));
+        hash = cz_mix(cz_mix(hash, partition->moments), partition->n_updates);
         for (cz_role role = 0; role < CZ_N_ROLES; role++)
-            hash = cz_mix(hash, share->flats[role].dtype);
+            hash = cz_mix(hash, partition->flats[role].dtype);
     }
     shard->stamp.facts[CZ_DS_STATES] = hash;
     return CZ_OK;
@@ -173,7 +175,7 @@ static cz_status compare_piece(examination *e, const cz_ds_tensor *tensor, cz_er
     const cz_ds_piece piece = cz_ds_piece_of(e->layout, tensor, e->shard->rank);
     if (piece.numel == 0 || tensor->rounded.numel == 0)
         return CZ_OK;
-    const cz_ds_flat *flat = &e->shard->shares[tensor->part].flats[CZ_ROLE_WEIGHT];
+    const cz_ds_flat *flat = &e->shard->partitions[tensor->part].flats[CZ_ROLE_WEIGHT];
     const cz_torch_tensor master = cz_ds_slice(flat, piece.offset, piece.numel);
     const cz_torch_tensor weight = cz_ds_slice(&tensor->rounded, piece.begin, piece.numel);
     uint64_t master_hash = 0;
@@ -254,7 +256,7 @@ static cz_status check_mappings(const examination *e, cz_error *err)
     for (size_t rank = 0; hash != 0 && rank < e->layout->n_ranks; rank++) {
         if (hash == hash_pieces(e->layout, rank))
             return cz_fail(err, CZ_ERR_FORMAT,
-                           "%s is another file under a wrong name: it holds the share of rank "
+                           "%s is another file under a wrong name: it holds the partition of rank "
                            "%zu" CZ_RESTORE_HINT,
                            e->shard->path, rank);
     }
@@ -305,7 +307,7 @@ static cz_status examine_optimizer(examination *e, cz_error *err)
     CZ_TRY(cz_ds_list_slots(e->wrapper, &e->slots, &e->n_slots, err));
     CZ_TRY(cz_ds_stamp_optimizer(shard->file, e->slots, e->n_slots, &shard->stamp, err));
     accept_stamp(e);
-    CZ_TRY(read_shares(e, err));
+    CZ_TRY(read_partitions(e, err));
     return check_against_model(e, err);
 }
 
@@ -326,10 +328,10 @@ cz_status cz_ds_examine(cz_ds_shard *shard, const cz_ds_layout *layout, const cz
 void cz_ds_unload(cz_ds_shard *shard)
 {
     free(shard->fragments);
-    free(shard->shares);
+    free(shard->partitions);
     cz_torch_close(shard->file);
     shard->fragments = NULL;
-    shard->shares = NULL;
+    shard->partitions = NULL;
     shard->file = NULL;
 }
 

@@ -6,12 +6,12 @@
 #include "ckpt/formats/deepspeed/listing.h"
 #include "ckpt/formats/deepspeed/stamp.h"
 
-/* A rank's share of a group or of a frozen tensor. */
-typedef struct cz_ds_share {
+/* A rank's part of a group. It is a partition, as in DeepSpeed, since a shard is a file here. */
+typedef struct cz_ds_partition {
     cz_ds_flat flats[CZ_N_ROLES];
     cz_ds_moments moments;
     uint64_t n_updates;
-} cz_ds_share;
+} cz_ds_partition;
 
 typedef struct cz_ds_shard {
     cz_ds_file_kind kind;
@@ -20,8 +20,8 @@ typedef struct cz_ds_shard {
 
     /* While it is loaded. */
     cz_torch_file *file;
-    cz_ds_share *shares;   /* An optimizer file's, for each group. */
-    cz_ds_flat *fragments; /* A model file's. */
+    cz_ds_partition *partitions; /* An optimizer file's, for each group. */
+    cz_ds_flat *fragments;       /* A model file's. */
 
     /* Once it has been examined. */
     bool has_stamp;
@@ -35,8 +35,9 @@ typedef struct cz_ds_shard {
     cz_status fault_status;
 } cz_ds_shard;
 
-/* Takes the stamp and the shares from a file that was just opened, and drops its values. It fails
- * for a fault of the file's own. `model` is the shard that the layout came from, examined first. */
+/* Takes the stamp and the partitions from a file that was just opened, and drops its values. It
+ * fails for a fault of the file's own. `model` is the shard that the layout came from, examined
+ * first. */
 cz_status cz_ds_examine(cz_ds_shard *shard, const cz_ds_layout *layout, const cz_ds_shard *model,
                         cz_error *err);
 

@@ -20,7 +20,7 @@ static cz_status read_cut(cz_ds_source *s, const cz_entry *entry, size_t begin, 
         cz_ds_shard *shard =
             cz_ds_shard_at(&s->shards, in_group ? CZ_DS_OPTIMIZER_FILE : CZ_DS_MODEL_FILE, rank);
         CZ_TRY(cz_ds_select(&s->shards, shard, err));
-        const cz_ds_flat *flat = in_group ? &shard->shares[tensor->part].flats[entry->role]
+        const cz_ds_flat *flat = in_group ? &shard->partitions[tensor->part].flats[entry->role]
                                           : &shard->fragments[tensor->part];
         const cz_torch_tensor view = cz_ds_slice(flat, piece.offset, piece.numel);
         CZ_TRY(cz_torch_read(shard->file, &view, in_piece, count,

@@ -14,11 +14,11 @@ typedef enum style {
     FLAT_MASTERS, /* FP16_Optimizer: a slot is a group, whose weights share one storage. */
 } style;
 
-typedef struct candidate {
+typedef struct keyed_item {
     uint64_t key;
     bool is_slot;
     size_t index;
-} candidate;
+} keyed_item;
 
 typedef struct matching {
     cz_ds_layout *layout;
@@ -30,7 +30,7 @@ typedef struct matching {
     cz_ds_flat *storages; /* What the parameters cover of each. */
     size_t *storage_slots;
     size_t n_storages;
-    candidate *candidates;
+    keyed_item *candidates;
     size_t n_candidates;
     bool is_complete; /* Every slot has found its tensors. */
 } matching;
@@ -98,7 +98,7 @@ static cz_status add_candidate(matching *m, const cz_torch_tensor *view, bool is
     if (m->style != NO_MASTERS)
         CZ_TRY(cz_ds_hash_sample(m->file, view, m->layout->weight_dtype, &key, err));
     key = cz_hash_bytes(key, view->shape.dims, view->shape.n_dims * sizeof *view->shape.dims);
-    m->candidates[m->n_candidates++] = (candidate){key, is_slot, index};
+    m->candidates[m->n_candidates++] = (keyed_item){key, is_slot, index};
     return CZ_OK;
 }
 
@@ -170,8 +170,8 @@ static cz_status assign(matching *m, cz_ds_tensor *tensor, size_t index, cz_erro
 
 static int compare_candidates(const void *a, const void *b)
 {
-    const candidate *left = a;
-    const candidate *right = b;
+    const keyed_item *left = a;
+    const keyed_item *right = b;
     if (left->key != right->key)
         return left->key < right->key ? -1 : 1;
     if (left->is_slot != right->is_slot)
@@ -180,14 +180,14 @@ static int compare_candidates(const void *a, const void *b)
 }
 
 /* Takes all the candidates of one key: the tensors first, and then the slots. */
-static cz_status pair_up(matching *m, const candidate *run, size_t count, cz_error *err)
+static cz_status pair_up(matching *m, const keyed_item *run, size_t count, cz_error *err)
 {
     size_t n_tensors = 0;
     while (n_tensors < count && !run[n_tensors].is_slot)
         n_tensors++;
     if (n_tensors == count)
         return CZ_OK;
-    const candidate *slots = run + n_tensors;
+    const keyed_item *slots = run + n_tensors;
     if (2 * n_tensors != count ||
         m->slots[slots[0].index].group_index != m->slots[run[count - 1].index].group_index) {
         m->is_complete = false;

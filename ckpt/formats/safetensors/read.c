@@ -16,13 +16,13 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files hold little-end
 #define CHUNK_NBYTES (64 * CZ_KIB)
 #define MAX_MEMBER_VALUES 100000 /* In one tensor's entry, or in the metadata. */
 
-typedef struct reader {
+typedef struct safetensors_reader {
     cz_file *file;
     cz_table *table;
     size_t data_offset;
     size_t *in_file_order; /* Indices of entries. */
     size_t n_entries;
-} reader;
+} safetensors_reader;
 
 static const char *const dtype_names[] = {
     [CZ_FP32] = "F32",  [CZ_BF16] = "BF16", [CZ_FP16] = "F16",  [CZ_FP64] = "F64",
@@ -39,14 +39,14 @@ const char *cz_safetensors_dtype_name(cz_dtype dtype)
 static cz_status read_elements(void *context, const cz_entry *entry, size_t begin, size_t numel,
                                void *dst, cz_error *err)
 {
-    const reader *r = context;
+    const safetensors_reader *r = context;
     const size_t width = cz_dtype_nbytes(entry->dtype);
     return cz_file_read(r->file, entry->key + begin * width, dst, numel * width, err);
 }
 
 static void close_reader(void *context)
 {
-    reader *r = context;
+    safetensors_reader *r = context;
     free(r->in_file_order);
     cz_file_close(r->file);
     free(r);
@@ -54,7 +54,7 @@ static void close_reader(void *context)
 
 static cz_status walk(void *context, cz_role role, const cz_visitor *visitor, cz_error *err)
 {
-    const reader *r = context;
+    const safetensors_reader *r = context;
     for (size_t i = 0; i < r->n_entries; i++) {
         const cz_entry *entry = cz_table_entry(r->table, r->in_file_order[i]);
         const size_t numel = cz_shape_numel(&entry->shape);
@@ -70,14 +70,14 @@ static cz_status verify(void *context, cz_audit *audit, cz_error *err)
     (void)err;
     if (cz_audit_takes(audit)) {
         audit->n_unchecked++;
-        audit->nbytes += cz_file_nbytes(((const reader *)context)->file);
+        audit->nbytes += cz_file_nbytes(((const safetensors_reader *)context)->file);
     }
     return CZ_OK;
 }
 
 static void park(void *context)
 {
-    cz_file_park(((const reader *)context)->file);
+    cz_file_park(((const safetensors_reader *)context)->file);
 }
 
 /* Explains a file whose first 8 bytes are no header length. */
@@ -90,7 +90,7 @@ static cz_status refuse_other_file(const char *path, const char start[8], cz_err
                    path);
 }
 
-static cz_status find_data(reader *r, cz_error *err)
+static cz_status find_data(safetensors_reader *r, cz_error *err)
 {
     char start[8];
     uint64_t nbytes = 0;
@@ -158,7 +158,7 @@ typedef struct splitter {
     bool has_ended;
 } splitter;
 
-static cz_status not_an_object(const reader *r, cz_error *err)
+static cz_status not_an_object(const safetensors_reader *r, cz_error *err)
 {
     return cz_fail(err, CZ_ERR_FORMAT, "%s: the header is not a JSON object" DAMAGED,
                    cz_file_path(r->file));
@@ -181,7 +181,7 @@ static bool ends_member(splitter *s, char c)
 }
 
 /* The member's last character is the one that ended it. */
-static cz_status add_member(reader *r, splitter *s, cz_error *err)
+static cz_status add_member(safetensors_reader *r, splitter *s, cz_error *err)
 {
     const char *path = cz_file_path(r->file);
     if (s->n_values > MAX_MEMBER_VALUES)
@@ -205,7 +205,8 @@ static cz_status add_member(reader *r, splitter *s, cz_error *err)
     return status;
 }
 
-static cz_status split(reader *r, splitter *s, const char *text, size_t nbytes, cz_error *err)
+static cz_status split(safetensors_reader *r, splitter *s, const char *text, size_t nbytes,
+                       cz_error *err)
 {
     size_t begin = 0; /* Of what is not yet in the member. */
     for (size_t i = 0; i < nbytes; i++) {
@@ -222,7 +223,7 @@ static cz_status split(reader *r, splitter *s, const char *text, size_t nbytes, 
     return cz_string_append(&s->member, text + begin, nbytes - begin, err);
 }
 
-static cz_status read_header(reader *r, cz_error *err)
+static cz_status read_header(safetensors_reader *r, cz_error *err)
 {
     splitter s = {0};
     char *chunk = NULL;
@@ -253,7 +254,7 @@ static int compare_places(const void *a, const void *b, void *table)
 }
 
 /* The tensors must fill the rest of the file exactly, with no gap and no overlap. */
-static cz_status sort_entries(reader *r, cz_error *err)
+static cz_status sort_entries(safetensors_reader *r, cz_error *err)
 {
     const char *path = cz_file_path(r->file);
     const size_t n_entries = cz_table_n_entries(r->table);
@@ -282,7 +283,7 @@ static cz_status sort_entries(reader *r, cz_error *err)
 cz_status cz_safetensors_open(const cz_fs *fs, const char *path, cz_table **out, cz_error *err)
 {
     *out = NULL;
-    reader *r = NULL;
+    safetensors_reader *r = NULL;
     cz_table *table = NULL;
     cz_status status;
 

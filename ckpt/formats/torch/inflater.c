@@ -8,17 +8,17 @@
 #define N_CURSORS 8
 #define BUFFER_NBYTES (32 * CZ_KIB)
 
-typedef struct cursor {
+typedef struct inflate_cursor {
     z_stream stream;
     size_t record_offset; /* Tells records apart. 0 if the cursor is in none. */
     size_t n_fed;
     size_t position;
     uint64_t last_use;
     unsigned char input[BUFFER_NBYTES];
-} cursor;
+} inflate_cursor;
 
 struct cz_inflater {
-    cursor *cursors[N_CURSORS];
+    inflate_cursor *cursors[N_CURSORS];
     uint64_t n_uses;
     unsigned char skipped[BUFFER_NBYTES];
 };
@@ -38,11 +38,12 @@ static cz_status out_of_memory(cz_error *err)
 }
 
 /* The cursor that is nearest before `offset`, or NULL. */
-static cursor *find_cursor(cz_inflater *inflater, const cz_storage_record *record, size_t offset)
+static inflate_cursor *find_cursor(cz_inflater *inflater, const cz_storage_record *record,
+                                   size_t offset)
 {
-    cursor *best = NULL;
+    inflate_cursor *best = NULL;
     for (size_t i = 0; i < N_CURSORS && inflater->cursors[i]; i++) {
-        cursor *at = inflater->cursors[i];
+        inflate_cursor *at = inflater->cursors[i];
         if (at->record_offset == record->offset && at->position <= offset &&
             (!best || at->position > best->position))
             best = at;
@@ -51,16 +52,16 @@ static cursor *find_cursor(cz_inflater *inflater, const cz_storage_record *recor
 }
 
 /* Puts a new cursor, or else the one that has rested longest, at the start of a record. */
-static cz_status start_cursor(cz_inflater *inflater, const cz_storage_record *record, cursor **out,
-                              cz_error *err)
+static cz_status start_cursor(cz_inflater *inflater, const cz_storage_record *record,
+                              inflate_cursor **out, cz_error *err)
 {
-    cursor **slot = &inflater->cursors[0];
+    inflate_cursor **slot = &inflater->cursors[0];
     for (size_t i = 1; i < N_CURSORS && *slot; i++) {
         if (!inflater->cursors[i] || inflater->cursors[i]->last_use < (*slot)->last_use)
             slot = &inflater->cursors[i];
     }
     if (!*slot) {
-        cursor *added = NULL;
+        inflate_cursor *added = NULL;
         CZ_TRY(CZ_NEW(added, 1, err));
         if (inflateInit2(&added->stream, -MAX_WBITS) != Z_OK) {
             free(added);
@@ -68,7 +69,7 @@ static cz_status start_cursor(cz_inflater *inflater, const cz_storage_record *re
         }
         *slot = added;
     }
-    cursor *at = *slot;
+    inflate_cursor *at = *slot;
     inflateReset(&at->stream);
     at->stream.avail_in = 0;
     at->record_offset = record->offset;
@@ -78,7 +79,7 @@ static cz_status start_cursor(cz_inflater *inflater, const cz_storage_record *re
     return CZ_OK;
 }
 
-static cz_status advance(cursor *at, cz_file *file, const cz_storage_record *record,
+static cz_status advance(inflate_cursor *at, cz_file *file, const cz_storage_record *record,
                          unsigned char *dst, size_t nbytes, cz_error *err)
 {
     z_stream *stream = &at->stream;
@@ -111,7 +112,7 @@ cz_status cz_inflate(cz_inflater **inflater, cz_file *file, const cz_storage_rec
 {
     if (!*inflater)
         CZ_TRY(CZ_NEW(*inflater, 1, err));
-    cursor *at = find_cursor(*inflater, record, offset);
+    inflate_cursor *at = find_cursor(*inflater, record, offset);
     if (!at)
         CZ_TRY(start_cursor(*inflater, record, &at, err));
     at->last_use = ++(*inflater)->n_uses;

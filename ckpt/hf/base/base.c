@@ -227,24 +227,25 @@ static cz_status vote_by_base(ballot *b, const cz_base *base, const cz_name_map 
 }
 
 /* The best way of matching so far. */
-typedef struct choice {
+typedef struct prefix_choice {
     size_t n_votes;
     cz_name *side;
     const char *prefix; /* NULL: the names match as they are. */
     const char *rival;  /* A prefix that does as well. */
-} choice;
+} prefix_choice;
 
-static void count_votes(const ballot *b, cz_name *side, choice *best)
+static void count_votes(const ballot *b, cz_name *side, prefix_choice *best)
 {
     for (size_t i = 0; i < b->prefixes.count; i++) {
         if (b->votes[i] > best->n_votes)
-            *best = (choice){b->votes[i], side, b->prefixes.names[i], NULL};
+            *best = (prefix_choice){b->votes[i], side, b->prefixes.names[i], NULL};
         else if (b->votes[i] == best->n_votes && best->prefix)
             best->rival = b->prefixes.names[i];
     }
 }
 
-static cz_status settle(cz_base *base, const choice *best, const char *example, cz_error *err)
+static cz_status settle(cz_base *base, const prefix_choice *best, const char *example,
+                        cz_error *err)
 {
     const char *path = cz_table_name(base->table);
     const cz_entry *first = cz_table_entry(base->table, 0);
@@ -281,7 +282,7 @@ cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names,
     cz_name_map model = {0};
     cz_name_map unwrapped = {0};
     cz_name wrapper = {""};
-    choice best = {0};
+    prefix_choice best = {0};
     cz_status status;
 
     for (size_t i = 0; i < n_names; i++) {

@@ -35,16 +35,16 @@ static cz_status judge(const cz_ckpt *ckpt, const cz_table *base, const cz_listi
                    cz_table_name(base), cz_listing_text(differing).text, ckpt->dir);
 }
 
-typedef struct comparison {
+typedef struct base_comparison {
     const cz_ckpt *ckpt;
     const cz_base_lookup *lookup;
     const cz_entry **matches; /* By first entry of the checkpoint, while it may yet be the same. */
     float *own;               /* A chunk of each side. */
     float *other;
     cz_listing differing;
-} comparison;
+} base_comparison;
 
-static cz_status compare_left_out(comparison *c, cz_error *err)
+static cz_status compare_left_out(base_comparison *c, cz_error *err)
 {
     const cz_ckpt *ckpt = c->ckpt;
     for (size_t i = 0; ckpt->missing_checksums && i < ckpt->missing.count; i++) {
@@ -60,7 +60,7 @@ static cz_status compare_left_out(comparison *c, cz_error *err)
 }
 
 /* A classifier's last layer may have been drawn anew. Returns how many have a match. */
-static size_t match_frozen(comparison *c)
+static size_t match_frozen(base_comparison *c)
 {
     const cz_table *own = c->ckpt->table;
     size_t n_matches = 0;
@@ -83,7 +83,7 @@ static size_t match_frozen(comparison *c)
 static cz_status compare_piece(void *state, const cz_entry *entry, size_t begin, size_t numel,
                                cz_error *err)
 {
-    comparison *c = state;
+    base_comparison *c = state;
     const cz_entry **match = &c->matches[cz_table_index(c->ckpt->table, entry)];
     const size_t end = *match ? cz_min(begin + numel, cz_shape_numel(&(*match)->shape)) : 0;
     for (size_t at = begin; at < end; at += CHUNK_NUMEL) {
@@ -105,7 +105,7 @@ static cz_status compare_piece(void *state, const cz_entry *entry, size_t begin,
 cz_status cz_check_base(const cz_ckpt *ckpt, const cz_base_lookup *lookup, cz_names *warnings,
                         cz_error *err)
 {
-    comparison c = {.ckpt = ckpt, .lookup = lookup};
+    base_comparison c = {.ckpt = ckpt, .lookup = lookup};
     cz_status status;
 
     CZ_TRY_CLEANUP(CZ_NEW(c.matches, cz_table_n_entries(ckpt->table), err));

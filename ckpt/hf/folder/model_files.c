@@ -14,14 +14,14 @@
 
 #define MAX_FILE_NBYTES (256 * CZ_MIB)
 
-typedef struct gathering {
+typedef struct file_collector {
     const cz_ckpt *ckpt;
     const char *base;
     cz_config_changes changes;
     bool is_adapter;
     cz_names *warnings;
     cz_model_files *out;
-} gathering;
+} file_collector;
 
 static void release(cz_attachment *file)
 {
@@ -100,8 +100,8 @@ static bool stays_inside(const char *dir, const char *path)
                                           cz_starts_with(real_path + length, "/blobs/"));
 }
 
-static cz_status check_file(const gathering *g, const char *dir, const char *name, const char *path,
-                            cz_error *err)
+static cz_status check_file(const file_collector *g, const char *dir, const char *name,
+                            const char *path, cz_error *err)
 {
     if (!stays_inside(dir, path))
         return cz_fail(err, CZ_ERR_FORMAT, "%s is a link out of its folder; put a copy there",
@@ -116,8 +116,8 @@ static cz_status check_file(const gathering *g, const char *dir, const char *nam
                    path);
 }
 
-static cz_status read_file(const gathering *g, const char *name, const char *path, cz_string *out,
-                           cz_error *err)
+static cz_status read_file(const file_collector *g, const char *name, const char *path,
+                           cz_string *out, cz_error *err)
 {
     /* PEFT reads only plain UTF-8, whatever an editor has made of the file. */
     if (strcmp(name, CZ_ADAPTER_CONFIG) == 0)
@@ -131,7 +131,7 @@ static cz_status read_file(const gathering *g, const char *name, const char *pat
     return status;
 }
 
-static bool is_expected(const gathering *g, const char *dir, const char *name)
+static bool is_expected(const file_collector *g, const char *dir, const char *name)
 {
     for (size_t i = 0; dir == g->ckpt->files_dir && i < g->ckpt->n_files; i++) {
         if (strcmp(g->ckpt->files[i].name, name) == 0)
@@ -153,8 +153,8 @@ const char *cz_name_in_folder(const char *name, bool is_adapter)
     return name;
 }
 
-static cz_status add_file_as(gathering *g, const char *dir, const char *name, const char *new_name,
-                             cz_error *err)
+static cz_status add_file_as(file_collector *g, const char *dir, const char *name,
+                             const char *new_name, cz_error *err)
 {
     char *path = NULL;
     cz_string bytes = {0};
@@ -173,12 +173,12 @@ cleanup:
     return status;
 }
 
-static cz_status add_file(gathering *g, const char *dir, const char *name, cz_error *err)
+static cz_status add_file(file_collector *g, const char *dir, const char *name, cz_error *err)
 {
     return add_file_as(g, dir, name, cz_name_in_folder(name, g->is_adapter), err);
 }
 
-static cz_status add_templates(gathering *g, const char *dir, cz_error *err)
+static cz_status add_templates(file_collector *g, const char *dir, cz_error *err)
 {
     char *folder = NULL;
     cz_names names = {0};
@@ -197,7 +197,8 @@ static cz_status add_templates(gathering *g, const char *dir, cz_error *err)
 }
 
 /* Files that belong together come from one folder. `base` may be NULL. */
-static cz_status add_group(gathering *g, const char *const *names, const char *base, cz_error *err)
+static cz_status add_group(file_collector *g, const char *const *names, const char *base,
+                           cz_error *err)
 {
     const size_t n_before = g->out->count;
     const char *const dirs[] = {g->ckpt->files_dir, g->ckpt->trainer_dir, base};
@@ -214,7 +215,7 @@ static cz_status add_group(gathering *g, const char *const *names, const char *b
     return CZ_OK;
 }
 
-static cz_status add_tokenizer(gathering *g, cz_error *err)
+static cz_status add_tokenizer(file_collector *g, cz_error *err)
 {
     const size_t n_before = g->out->count;
     const bool is_resized = g->changes.vocab_size > 0;
@@ -229,7 +230,7 @@ static cz_status add_tokenizer(gathering *g, cz_error *err)
 }
 
 /* Only czero's tags have these. The base's could be for another task. */
-static cz_status add_own_files(gathering *g, cz_error *err)
+static cz_status add_own_files(file_collector *g, cz_error *err)
 {
     const char *dir = g->ckpt->files_dir;
     if (g->ckpt->format != CZ_CKPT_NATIVE)
@@ -243,7 +244,7 @@ static cz_status add_own_files(gathering *g, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status add_all(gathering *g, cz_error *err)
+static cz_status add_all(file_collector *g, cz_error *err)
 {
     static const char *const others[] = {CZ_GENERATION_CONFIG_FILE, "preprocessor_config.json",
                                          "processor_config.json"};
@@ -266,7 +267,7 @@ static cz_status add_all(gathering *g, cz_error *err)
 cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
                               cz_assembly *assembly, cz_model_files *out, cz_error *err)
 {
-    gathering g = {
+    file_collector g = {
         .ckpt = ckpt,
         .base = base,
         .changes = {dtype, assembly->unties_embeddings, assembly->vocab_size},
@@ -282,7 +283,7 @@ cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dt
 cz_status cz_model_files_copy(const cz_ckpt *ckpt, const char *dir, const char *name,
                               cz_model_files *files, cz_error *err)
 {
-    gathering g = {.ckpt = ckpt, .out = files};
+    file_collector g = {.ckpt = ckpt, .out = files};
     const cz_name in_tag = cz_sentence_name_in_tag(name);
     const bool is_tag = dir == ckpt->files_dir && ckpt->format == CZ_CKPT_NATIVE;
     const char *stored = is_tag ? in_tag.text : name;

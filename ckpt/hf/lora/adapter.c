@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/formats/detect.h"
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
 #include "ckpt/table/view.h"

@@ -31,8 +31,8 @@ typedef struct merger {
     cz_table *weights;
     cz_table *factors;
     cz_table *table;
-    cz_low_rank_update
-        *updates; /* Sorted by target. An entry's key is one more than its first's index. */
+    /* Sorted by target. An entry's key is one more than the index of its first update, or 0. */
+    cz_low_rank_update *updates;
     size_t n_updates;
 
     /* Whole rows of one target, with its updates summed. */
@@ -86,17 +86,17 @@ static cz_status load_slice(merger *m, const cz_low_rank_update *update, const c
 }
 
 /* Adds scale * left^T right to `out`, whose rows are `stride` apart. */
-typedef struct product {
+typedef struct matmul {
     const slice *left;
     const slice *right;
     size_t rank;
     float scale;
     float *out;
     size_t stride;
-} product;
+} matmul;
 
 /* Each sum runs over the rank in order, so the bits do not depend on tiles, threads or the CPU. */
-FOR_EACH_ISA static void add_rows(const product *p, size_t row)
+FOR_EACH_ISA static void add_rows(const matmul *p, size_t row)
 {
     const size_t n_rows = cz_min(TILE_ROWS, p->left->count - row);
     const float *left = p->left->values + row / PANEL * PANEL * p->rank + row % PANEL;
@@ -121,7 +121,7 @@ FOR_EACH_ISA static void add_rows(const product *p, size_t row)
     }
 }
 
-static void add_product(const product *p)
+static void add_matmul(const matmul *p)
 {
     const bool is_large = p->left->count * p->right->count >= 64 * CZ_KIB;
 #pragma omp parallel for schedule(dynamic, 4) if (is_large)
@@ -150,8 +150,8 @@ static cz_status add_update(merger *m, const cz_low_rank_update *update, size_t 
     for (size_t column = 0; column < n_columns; column += slice_limit(rank)) {
         const size_t count = cz_min(slice_limit(rank), n_columns - column);
         CZ_TRY(load_slice(m, update, right, column, count, &m->right, err));
-        add_product(
-            &(product){&m->left, &m->right, rank, update->scale, m->block + column, n_columns});
+        add_matmul(
+            &(matmul){&m->left, &m->right, rank, update->scale, m->block + column, n_columns});
     }
     return CZ_OK;
 }
@@ -198,15 +198,15 @@ static bool is_put_off(const merger *m, const cz_entry *entry)
     return entry->key && m->updates[entry->key - 1].target_is_factors;
 }
 
-typedef struct relay {
+typedef struct merger_relay {
     const merger *m;
     const cz_visitor *visitor;
-} relay;
+} merger_relay;
 
 static cz_status relay_piece(void *state, const cz_entry *weight, size_t begin, size_t numel,
                              cz_error *err)
 {
-    const relay *r = state;
+    const merger_relay *r = state;
     const cz_entry *entry = cz_table_entry(r->m->table, cz_table_index(r->m->weights, weight));
     return is_put_off(r->m, entry) ? CZ_OK
                                    : r->visitor->visit(r->visitor->state, entry, begin, numel, err);
@@ -215,7 +215,7 @@ static cz_status relay_piece(void *state, const cz_entry *weight, size_t begin, 
 static cz_status walk_merged(void *context, cz_role role, const cz_visitor *visitor, cz_error *err)
 {
     const merger *m = context;
-    relay r = {m, visitor};
+    merger_relay r = {m, visitor};
     CZ_TRY(cz_table_walk(m->weights, role, &(cz_visitor){relay_piece, &r}, err));
     for (size_t i = 0; i < cz_table_n_entries(m->table); i++) {
         const cz_entry *entry = cz_table_entry(m->table, i);

@@ -26,7 +26,7 @@ typedef struct base_change {
     const cz_entry *by_tensor; /* Of a first entry: so do all of the tensor's names. */
 } base_change;
 
-typedef struct merge {
+typedef struct lora_merge {
     const cz_ckpt *ckpt;
     cz_adapter *adapter;
     cz_table *trained; /* The adapter's table. */
@@ -45,7 +45,7 @@ typedef struct merge {
     cz_name parted_head;
     cz_low_rank_update *updates;
     size_t n_updates;
-} merge;
+} lora_merge;
 
 /* Reading the adapter's names. */
 
@@ -55,7 +55,8 @@ static cz_name unwrap(const char *saved_name, size_t length)
     return cz_adapter_unwrap(cz_name_of("%.*s", (int)length, saved_name).text);
 }
 
-static const cz_entry *sibling(const merge *m, const char *name, size_t length, const char *ending)
+static const cz_entry *sibling(const lora_merge *m, const char *name, size_t length,
+                               const char *ending)
 {
     return cz_table_find(m->trained, cz_name_of("%.*s%s", (int)length, name, ending).text,
                          CZ_ROLE_WEIGHT);
@@ -70,7 +71,7 @@ static bool are_factors(const cz_entry *a, const cz_entry *b)
            b->shape.dims[1] == rank && cz_shape_numel(&b->shape) == b->shape.dims[0] * rank;
 }
 
-static cz_status add_module(merge *m, const cz_entry *a, bool is_embedding, cz_error *err)
+static cz_status add_module(lora_merge *m, const cz_entry *a, bool is_embedding, cz_error *err)
 {
     const size_t length =
         strlen(a->name) - strlen(is_embedding ? ".lora_embedding_A" : ".lora_A.weight");
@@ -90,14 +91,14 @@ static cz_status add_module(merge *m, const cz_entry *a, bool is_embedding, cz_e
     return cz_format(&module->name, err, "%s", unwrap(a->name, length).text);
 }
 
-static bool is_unstored_buffer(const merge *m, const cz_entry *entry)
+static bool is_unstored_buffer(const lora_merge *m, const cz_entry *entry)
 {
     return entry->kind == CZ_KIND_BUFFER &&
            !cz_name_map_get(&m->adapter->copies, entry->name, NULL) &&
            !cz_base_find(&m->base, cz_adapter_unwrap(entry->name).text);
 }
 
-static cz_status sort_tensors(merge *m, cz_error *err)
+static cz_status sort_tensors(lora_merge *m, cz_error *err)
 {
     const size_t n_entries = cz_table_n_entries(m->trained);
     CZ_TRY(CZ_NEW(m->modules, n_entries, err));
@@ -128,7 +129,7 @@ static cz_status sort_tensors(merge *m, cz_error *err)
 }
 
 /* A base that is given is checked, even where the checkpoint's own is merged. */
-static cz_status open_base(merge *m, const char *path, cz_error *err)
+static cz_status open_base(lora_merge *m, const char *path, cz_error *err)
 {
     const bool holds_base = cz_holds_base(m->ckpt);
     if (!holds_base && !path)
@@ -145,19 +146,19 @@ static cz_status open_base(merge *m, const char *path, cz_error *err)
 
 /* Choosing the weights that the updates are added to. */
 
-static base_change *change_of(const merge *m, const cz_entry *entry)
+static base_change *change_of(const lora_merge *m, const cz_entry *entry)
 {
     return &m->changes[cz_table_index(m->base.table, entry)];
 }
 
 /* The base's values for one of the model's names, which it may store under another. */
-static const cz_entry *find_in_base(const merge *m, const char *name)
+static const cz_entry *find_in_base(const lora_merge *m, const char *name)
 {
     const cz_entry *entry = cz_base_find(&m->base, name);
     return entry ? entry : m->base.tied[cz_name_tie(name)];
 }
 
-static cz_status note_replacement(merge *m, const replacement *r, cz_error *err)
+static cz_status note_replacement(lora_merge *m, const replacement *r, cz_error *err)
 {
     const cz_entry *stored = cz_base_find(&m->base, r->name);
     const cz_entry *entry = find_in_base(m, r->name);
@@ -178,7 +179,7 @@ static cz_status note_replacement(merge *m, const replacement *r, cz_error *err)
 }
 
 /* Once the embedding or the head is a copy, the two are no longer tied, unless their copies are. */
-static void note_untying(merge *m, bool *needs_head)
+static void note_untying(lora_merge *m, bool *needs_head)
 {
     size_t n_copies = 0;
     size_t n_tied = 0;
@@ -200,7 +201,7 @@ static void note_untying(merge *m, bool *needs_head)
 
 /* An adapter of a tied embedding or head changed only that one, so the head needs a tensor of its
  * own. Leaves its name in `parted_head`, unless the model has none. */
-static cz_status note_parting(merge *m, cz_error *err)
+static cz_status note_parting(lora_merge *m, cz_error *err)
 {
     const cz_lora_module *adapted = NULL;
     cz_name head = {""};
@@ -240,7 +241,7 @@ static cz_status note_parting(merge *m, cz_error *err)
     return CZ_OK;
 }
 
-static cz_name output_name(const merge *m, const cz_entry *stored)
+static cz_name output_name(const lora_merge *m, const cz_entry *stored)
 {
     if (!m->keeps_model_names || !*m->base.model_prefix.text)
         return cz_name_of("%s", stored->name);
@@ -248,7 +249,7 @@ static cz_name output_name(const merge *m, const cz_entry *stored)
                                          : cz_base_model_name(&m->base, stored);
 }
 
-static cz_name new_name(const merge *m, const char *name)
+static cz_name new_name(const lora_merge *m, const char *name)
 {
     if (m->keeps_model_names || cz_name_is_head(name))
         return cz_name_of("%s", name);
@@ -257,7 +258,7 @@ static cz_name new_name(const merge *m, const char *name)
 }
 
 /* The adapter's values for an entry of the base, or NULL. */
-static const cz_entry *replacement_of(const merge *m, const cz_entry *entry)
+static const cz_entry *replacement_of(const lora_merge *m, const cz_entry *entry)
 {
     const cz_entry *own = change_of(m, entry)->by_name;
     return own ? own : change_of(m, cz_base_untie(&m->base, entry))->by_tensor;
@@ -268,7 +269,7 @@ static bool is_wanted(const cz_entry *entry)
     return entry->role == CZ_ROLE_WEIGHT && !cz_is_stale_buffer(entry);
 }
 
-static cz_status show_replacements(merge *m, cz_error *err)
+static cz_status show_replacements(lora_merge *m, cz_error *err)
 {
     m->adapter->table = NULL;
     CZ_TRY(cz_view_attach(m->view, m->trained, true, err));
@@ -295,7 +296,7 @@ static cz_status show_replacements(merge *m, cz_error *err)
                    cz_listing_text(&added).text);
 }
 
-static cz_status show_base(merge *m, bool needs_head, cz_error *err)
+static cz_status show_base(lora_merge *m, bool needs_head, cz_error *err)
 {
     const char *origin = m->base.is_own ? NULL : CZ_ORIGIN_BASE;
     CZ_TRY(cz_base_attach(&m->base, m->view, err));
@@ -311,7 +312,7 @@ static cz_status show_base(merge *m, bool needs_head, cz_error *err)
 }
 
 /* A view ties the entries of one source, so the weights are attached twice. */
-static cz_status part_head(merge *m, cz_error *err)
+static cz_status part_head(lora_merge *m, cz_error *err)
 {
     const cz_entry *stored = cz_base_find(&m->base, m->parted_head.text);
     const cz_name head = stored ? output_name(m, stored) : m->parted_head;
@@ -331,7 +332,7 @@ static cz_status part_head(merge *m, cz_error *err)
                         NULL, err);
 }
 
-static cz_status choose_weights(merge *m, cz_error *err)
+static cz_status choose_weights(lora_merge *m, cz_error *err)
 {
     bool needs_head = false;
     CZ_TRY(CZ_NEW(m->changes, cz_table_n_entries(m->base.table), err));
@@ -352,7 +353,7 @@ static cz_status choose_weights(merge *m, cz_error *err)
 /* Planning the updates. */
 
 /* Starts an update of the module's "weight" or "bias", and leaves that tensor in `*target`. */
-static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf,
+static cz_status aim(lora_merge *m, const cz_lora_module *module, const char *leaf,
                      cz_low_rank_update *update, const cz_entry **target, cz_error *err)
 {
     const cz_name name = cz_name_of("%s.%s", module->name, leaf);
@@ -378,7 +379,7 @@ static cz_status aim(merge *m, const cz_lora_module *module, const char *leaf,
 
 /* GPT-2's layers hold their weights transposed. The config's fan_in_fan_out tells only of the last
  * module that PEFT met, which may be the head. */
-static bool has_transposed_layers(const merge *m)
+static bool has_transposed_layers(const lora_merge *m)
 {
     const char *type = cJSON_GetStringValue(cz_json_get(m->base.config, "model_type"));
     if (cJSON_IsTrue(cz_json_get(m->adapter->config, "fan_in_fan_out")) ||
@@ -392,7 +393,8 @@ static bool has_transposed_layers(const merge *m)
     return false;
 }
 
-static cz_status plan_weight(merge *m, const cz_lora_module *module, bool transposes, cz_error *err)
+static cz_status plan_weight(lora_merge *m, const cz_lora_module *module, bool transposes,
+                             cz_error *err)
 {
     cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
@@ -420,7 +422,7 @@ static cz_status plan_weight(merge *m, const cz_lora_module *module, bool transp
     return CZ_OK;
 }
 
-static cz_status plan_bias(merge *m, const cz_lora_module *module, cz_error *err)
+static cz_status plan_bias(lora_merge *m, const cz_lora_module *module, cz_error *err)
 {
     cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
@@ -432,7 +434,7 @@ static cz_status plan_bias(merge *m, const cz_lora_module *module, cz_error *err
                                err);
 }
 
-static cz_status plan_updates(merge *m, cz_error *err)
+static cz_status plan_updates(lora_merge *m, cz_error *err)
 {
     const bool transposes = has_transposed_layers(m);
     CZ_TRY(CZ_NEW(m->updates, 2 * m->n_modules, err));
@@ -447,7 +449,7 @@ static cz_status plan_updates(merge *m, cz_error *err)
 cz_status cz_merge(const cz_ckpt *ckpt, cz_adapter *adapter, const char *base_path,
                    cz_assembly *out, cz_error *err)
 {
-    merge m = {.ckpt = ckpt, .adapter = adapter, .trained = adapter->table, .out = out};
+    lora_merge m = {.ckpt = ckpt, .adapter = adapter, .trained = adapter->table, .out = out};
     cz_status status;
 
     CZ_TRY_CLEANUP(open_base(&m, base_path, err));

@@ -1,6 +1,6 @@
 """Writes train/tokenizer/unicode_tables.h, by asking `tokenizers` about every character.
 
-That library's stages go by different versions of Unicode, none of which is utf8proc's.
+That library's components go by different versions of Unicode, none of which is utf8proc's.
 """
 
 import ctypes

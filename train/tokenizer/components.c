@@ -1,5 +1,5 @@
-/* Sets up the stages that a tokenizer's files describe, and refuses those that czero lacks. */
-#include "train/tokenizer/pipeline.h"
+/* Sets up the components that a tokenizer's files describe, and refuses those that czero lacks. */
+#include "train/tokenizer/components.h"
 
 #include <stdlib.h>
 
@@ -141,7 +141,7 @@ static cz_status read_merges_form(cz_tokenizer *tokenizer, const cz_tokenizer_fi
                                   cz_error *err)
 {
     const bool adds_prefix = cz_flag_at(files->config.root, "add_prefix_space", false);
-    if (files->family == CZ_FAMILY_QWEN2) {
+    if (files->tokenizer_class == CZ_TOKENIZER_QWEN2) {
         CZ_TRY(cz_normalizer_add_form(&tokenizer->normalizer, (cz_normal_form){.composed = true},
                                       err));
         CZ_TRY(cz_splitters_add_qwen2(&tokenizer->splitters, adds_prefix, err));
@@ -170,7 +170,8 @@ static cz_status read_word_list_form(cz_tokenizer *tokenizer, const cz_tokenizer
     return cz_in_file(files->path, status, err);
 }
 
-cz_status cz_read_stages(cz_tokenizer *tokenizer, const cz_tokenizer_files *files, cz_error *err)
+cz_status cz_read_components(cz_tokenizer *tokenizer, const cz_tokenizer_files *files,
+                             cz_error *err)
 {
     static const char *const unsupported[] = {"split_special_tokens", "fix_mistral_regex", NULL};
     const cJSON *config = files->config.root;

@@ -1,6 +1,6 @@
-/* Inside a tokenizer: the stages that text goes through, and the readers that set them up. */
-#ifndef CZ_TRAIN_TOKENIZER_PIPELINE_H
-#define CZ_TRAIN_TOKENIZER_PIPELINE_H
+/* Inside a tokenizer: the components that text goes through, and the readers that set them up. */
+#ifndef CZ_TRAIN_TOKENIZER_COMPONENTS_H
+#define CZ_TRAIN_TOKENIZER_COMPONENTS_H
 
 #include "train/tokenizer/added_tokens.h"
 #include "train/tokenizer/bpe.h"
@@ -26,7 +26,7 @@ struct cz_tokenizer {
     cz_normalizer normalizer;
     cz_splitters splitters;
     cz_vocabulary vocabulary;
-    cz_bpe *bpe; /* NULL if the model is: */
+    cz_bpe *bpe; /* NULL if the model is WordPiece. */
     cz_wordpiece wordpiece;
     cz_wrapping wrapping;
 
@@ -35,11 +35,11 @@ struct cz_tokenizer {
     size_t n_ids;
     cz_repo *repo;
 
-    cz_encoder *encoders; /* The only part that changes once it is open. */
+    cz_encoder *encoders; /* The only part that changes once the tokenizer is open. */
     size_t n_encoders;
 };
 
-cz_status cz_encode_span(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_text_view span,
+cz_status cz_encode_view(const cz_tokenizer *tokenizer, cz_encoder *encoder, cz_text_view view,
                          cz_token_list *tokens, cz_error *err);
 
 /* Both are NULL for a file that is not there. */
@@ -71,11 +71,12 @@ typedef struct cz_tokenizer_files {
     cz_json_file config;      /* tokenizer_config.json */
     cz_json_file special_map; /* special_tokens_map.json */
     cz_json_file added_list;  /* added_tokens.json */
-    cz_tokenizer_class family;
+    cz_tokenizer_class tokenizer_class;
 } cz_tokenizer_files;
 
 /* These set up the normalizer, the splitters, the vocabulary and the model. */
-cz_status cz_read_stages(cz_tokenizer *tokenizer, const cz_tokenizer_files *files, cz_error *err);
+cz_status cz_read_components(cz_tokenizer *tokenizer, const cz_tokenizer_files *files,
+                             cz_error *err);
 cz_status cz_read_sentencepiece(cz_tokenizer *tokenizer, const cz_tokenizer_files *files,
                                 cz_error *err);
 
@@ -83,7 +84,7 @@ cz_status cz_read_sentencepiece(cz_tokenizer *tokenizer, const cz_tokenizer_file
 cz_status cz_read_special_tokens(cz_tokenizer *tokenizer, const cz_tokenizer_files *files,
                                  int32_t fallback_end_id, cz_error *err);
 
-/* The token that the settings name for a role, or else the family's, or NULL. */
+/* The token that the settings name for a role, or else the class's, or NULL. */
 const char *cz_role_content(const cz_tokenizer_files *files, cz_token_role role);
 
 #endif
