@@ -25,7 +25,7 @@ static cz_best_tag in_manifest(const cz_fs *fs, const char *tag_dir)
     return (cz_best_tag){step, cz_step_tag(step)};
 }
 
-/* Older releases record only the folder, whose name ends in the step. */
+/* Older releases of transformers record only the folder, whose name ends in the step. */
 static cz_best_tag in_trainer_state(const cz_fs *fs, const char *tag_dir)
 {
     char *dir = NULL;

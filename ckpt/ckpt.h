@@ -54,8 +54,9 @@ struct cz_ckpt {
      * under its first name, unless the checkpoint holds none, or not Adam's. */
     cz_table *table;
     cz_names missing; /* All names of the tensors that the files mention but hold no values of. */
-    cz_names missing_firsts; /* For each of those, its tensor's first name, which shows ties. */
-    /* NULL, or for each of those, the CRC-32 of its values in `run.weight_dtype`. */
+    /* For each missing name, the first name of its tensor, which shows ties. */
+    cz_names missing_firsts;
+    /* NULL, or for each missing name, the CRC-32 of its values in `run.weight_dtype`. */
     uint32_t *missing_checksums;
     /* NULL, or a static text on why more may be missing that the files do not even name. */
     const char *doubt;
@@ -70,11 +71,11 @@ struct cz_ckpt {
     /* The files in `files_dir` that the checkpoint has checksums of. Only czero's has any. */
     const struct cz_manifest_file *files;
     size_t n_files;
-    cz_string attachment; /* The one that was read last. */
+    cz_string attachment; /* The attachment that was read last. */
     char writer[48];      /* "czero", "DeepSpeed 0.14.5" */
 };
 
-/* cz_ckpt_open() on any file system. The first has no option set. */
+/* cz_ckpt_open() on any file system, without options and with them. */
 cz_status cz_ckpt_open_on(const cz_fs *fs, const char *dir, const char *tag, cz_ckpt **out,
                           cz_error *err);
 cz_status cz_ckpt_open_with(const cz_fs *fs, const char *dir, const char *tag,

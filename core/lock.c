@@ -48,7 +48,7 @@ static int write_holder(const cz_fs *fs, int handle)
         if (code != 0 || moved == 0)
             return code != 0 ? code : ENOSPC;
     }
-    /* Other hosts cannot read it from our cache. */
+    /* Other hosts cannot read the record while it is only in this host's cache. */
     fs->start_sync(fs->context, handle, 0, nbytes);
     return 0;
 }

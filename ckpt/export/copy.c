@@ -19,7 +19,7 @@ typedef struct copier {
     const cz_out_plan *plan;
     const cz_export_extras *extras;
     buffers *buffers;
-    cz_export_batch *batch; /* The one that is being filled. */
+    cz_export_batch *batch; /* The batch that is being filled. */
     size_t done_nbytes;
     bool wants_thread;
     bool has_thread;

@@ -18,7 +18,8 @@ typedef struct naming {
 } naming;
 
 typedef struct path_label {
-    char text[PATH_MAX + 2 * NAME_MAX + 32]; /* So that one cut short is too long to be used. */
+    /* Longer than PATH_MAX, so that the system refuses a path that was cut short. */
+    char text[PATH_MAX + 2 * NAME_MAX + 32];
 } path_label;
 
 static path_label path_in(const char *dir, const char *name)

@@ -7,7 +7,7 @@
 
 typedef struct cz_out_tensor {
     const cz_entry *entry;
-    const struct cz_out_tensor *same_as; /* NULL, or the earlier one whose bytes it uses. */
+    const struct cz_out_tensor *same_as; /* NULL, or an earlier tensor whose bytes this one uses. */
     struct cz_out_tensor *next_copy;     /* A tied one that needs the same bytes again. */
     size_t file_index;
     size_t offset; /* Of its data in the file. The format sets it. */

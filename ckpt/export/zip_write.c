@@ -116,7 +116,7 @@ static record central_header(const zip_member *m)
     return r;
 }
 
-/* Like PyTorch's, they include the zip64 ones however small the archive is. */
+/* As in PyTorch's files, the zip64 end records are there however small the archive is. */
 static record end_records(size_t n_members, size_t directory_offset, size_t directory_nbytes)
 {
     record r = {0};

@@ -10,7 +10,7 @@
 /* The files that may stand for a model folder's weights, best first, and then NULL. */
 const char *const *cz_weights_file_names(void);
 
-/* The first of those that the folder holds, or NULL. */
+/* The first of those names that the folder holds, or NULL. */
 const char *cz_weights_in_folder(const cz_fs *fs, const char *dir);
 
 /* Leaves in `*out` the file that a model's config names as its weights, or NULL if it names none.

@@ -17,7 +17,8 @@ typedef struct cz_audit {
     cz_names faults; /* A message for each bad file, which names it. */
 } cz_audit;
 
-/* Call it once for each file, in an order that all ranks share: whether to check this one. */
+/* Whether this rank checks the next file. Call it once for each file, in the same order on all
+ * ranks. */
 bool cz_audit_takes(cz_audit *audit);
 
 /* Takes the outcome of checking a file. A fault of the file is noted, and gives CZ_OK. */

@@ -16,7 +16,7 @@ const char *cz_table_name(const cz_table *table);
 
 size_t cz_table_index(const cz_table *table, const cz_entry *entry);
 
-/* The entry itself, or the first one of which it is another name. */
+/* For a tied entry, the first entry of its tensor. For any other, the entry itself. */
 const cz_entry *cz_table_untie(const cz_table *table, const cz_entry *entry);
 
 /* Is told of elements [begin, begin + numel) of an entry. It reads them in order, or not at all. */

@@ -9,7 +9,7 @@ typedef struct view_source {
     size_t n_shown;
 } view_source;
 
-/* Where an entry of the view is. Its key is its index among these. */
+/* Where an entry of the view comes from. The entry's key is the index of its link. */
 typedef struct view_link {
     size_t source;
     const cz_entry *entry;

@@ -8,7 +8,7 @@
 /* A NaN equals a NaN, and 0 equals -0. */
 typedef struct cz_difference {
     size_t n_differing;
-    size_t n_not_finite; /* Those of them in which either side is NaN or infinite. */
+    size_t n_not_finite; /* The differing elements in which either side is NaN or infinite. */
     double largest;      /* Among the others. */
 } cz_difference;
 

@@ -85,6 +85,6 @@ cz_status cz_salvage(const char *path, const char *tag, const char *cause, cz_au
     }
     if (audit->faults.count == 0)
         return CZ_OK;
-    audit->n_files++; /* It is the index, or a file that is missing. */
+    audit->n_files++; /* The fault is in the index, or is a missing file. */
     return cz_names_add(&audit->faults, cause, err);
 }

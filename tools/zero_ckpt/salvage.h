@@ -5,7 +5,7 @@
 #include "ckpt/table/audit.h"
 
 /* Audits each shard, or each of DeepSpeed's files, on its own. `cause` says why they could not be
- * opened together. It joins the faults if others are found, and none of them is the cause. */
+ * opened together. If faults are found and `cause` is none of them, it is added to them. */
 cz_status cz_salvage(const char *path, const char *tag, const char *cause, cz_audit *audit,
                      cz_error *err);
 

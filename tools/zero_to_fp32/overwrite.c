@@ -130,7 +130,7 @@ static cz_status check_base(targets *t, const char *base, cz_error *err)
     return status;
 }
 
-/* Any tag's files are spared, and no file is added that would pass for one of them. */
+/* Refuses to replace a file of any tag, or to add a file that would pass for one. */
 static cz_status check_not_in_tag(const char *output, cz_error *err)
 {
     char real[PATH_MAX];

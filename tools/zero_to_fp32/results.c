@@ -42,7 +42,7 @@ typedef struct described_model {
     bool is_guess; /* The Trainer's model is its best only with load_best_model_at_end. */
 } described_model;
 
-static description describe(const cz_fs *fs, const char *dir)
+static described_model describe(const cz_fs *fs, const char *dir)
 {
     size_t step = 0;
     if (find_scored_step(fs, dir, &step))

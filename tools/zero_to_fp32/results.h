@@ -1,4 +1,5 @@
-/* Keeps the model in a run's folder the one that the folder's results describe. */
+/* Keeps zero_to_fp32 from giving a run's folder a model that the folder's results do not
+ * describe. */
 #ifndef CZ_TOOLS_ZERO_TO_FP32_RESULTS_H
 #define CZ_TOOLS_ZERO_TO_FP32_RESULTS_H
 

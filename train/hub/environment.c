@@ -182,7 +182,8 @@ static cz_status read_token(const char *profile, char **out, cz_error *err)
     return status;
 }
 
-/* Sets the login apart, so that no message can show it. Nor do these show the variable. */
+/* Takes the login out of the address, so that no message can show it. For the same reason, the
+ * errors here do not quote HF_ENDPOINT. */
 static cz_status read_endpoint(cz_hub_environment *environment, cz_error *err)
 {
     const char *url = variable_or("HF_ENDPOINT", "https://huggingface.co");

@@ -81,7 +81,7 @@ cz_status cz_http_open(const cz_hub_environment *environment, const cz_log *log,
     if (!http->curl || (environment->login && !http->login))
         CZ_TRY_CLEANUP(cz_fail(err, CZ_ERR_IO, "libcurl cannot start; reinstall it"));
     CZ_TRY_CLEANUP(make_headers(&http->public_headers, NULL, err));
-    /* One header carries either, and in huggingface_hub too the login wins. */
+    /* One header carries either the login or the token. As in huggingface_hub, the login wins. */
     const char *token = http->login ? NULL : environment->token;
     CZ_TRY_CLEANUP(make_headers(&http->private_headers, token, err));
     *out = http;

@@ -13,7 +13,7 @@
 typedef struct cz_trie_node {
     size_t first_child;
     size_t next_sibling;
-    size_t token; /* The index of the one that ends here plus 1, or 0. */
+    size_t token; /* One more than the index of the token that ends here, or 0. */
     char byte;
 } cz_trie_node;
 

@@ -1,5 +1,4 @@
-/* The first component: added tokens, such as <|endoftext|>, which are found in the text as they
- * are. */
+/* The first component: added tokens, such as <|endoftext|>, which are matched literally. */
 #ifndef CZ_TRAIN_TOKENIZER_ADDED_TOKENS_H
 #define CZ_TRAIN_TOKENIZER_ADDED_TOKENS_H
 

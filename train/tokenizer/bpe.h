@@ -1,5 +1,4 @@
-/* The last component: byte-pair encoding, which turns the bytes or characters of a word into
- * tokens. */
+/* The last component: byte-pair encoding, which turns a word's bytes or characters into tokens. */
 #ifndef CZ_TRAIN_TOKENIZER_BPE_H
 #define CZ_TRAIN_TOKENIZER_BPE_H
 
@@ -10,7 +9,7 @@ typedef struct cz_bpe cz_bpe; /* Threads may share one, once it has its merges. 
 
 typedef struct cz_bpe_options {
     bool is_byte_level;
-    bool ignore_merges; /* A word that is a token stays one. */
+    bool ignore_merges; /* A word that is in the vocabulary becomes that one token. */
     bool byte_fallback; /* A character that has no token becomes the tokens of its bytes, */
     /* or else this token, or else nothing. It is read only by cz_bpe_create(). */
     const char *unknown;

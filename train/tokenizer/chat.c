@@ -11,8 +11,8 @@
 #define MAX_TEMPLATE_NBYTES CZ_MIB
 #define MAX_SETTINGS_NBYTES (64 * CZ_MIB)
 
-/* Llama 3.2 asks the clock where it can. A run that is resumed on another day must see the same
- * rows, so this is the date that it takes otherwise, and that Llama 3.1 always takes. */
+/* Llama 3.2's template asks the clock where it can. A run that is resumed on another day must see
+ * the same rows, so czero uses the template's default date, which Llama 3.1 always uses. */
 #define DATES "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n"
 
 /* A turn is: start, role, after_role, content, end, after_end. */

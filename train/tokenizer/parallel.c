@@ -70,7 +70,8 @@ static cz_status add_jobs(cz_tokenizer *tokenizer, job_list *jobs, cz_text text,
 static cz_status run_job(const cz_tokenizer *tokenizer, encode_job *j, cz_error *err)
 {
     cz_token_list *target = j->is_first ? j->list : &j->tokens;
-    cz_token_list tokens = *target; /* Its neighbours in memory belong to other threads. */
+    /* Work on a copy: the lists next to the target in memory belong to other threads. */
+    cz_token_list tokens = *target;
     const cz_status status = cz_encode_view(tokenizer, &tokenizer->encoders[omp_get_thread_num()],
                                             j->view, &tokens, err);
     *target = tokens;

@@ -28,7 +28,7 @@ typedef struct cz_splitter {
     cz_prefixing prefixing;
 } cz_splitter;
 
-/* Each cuts the words of the one before. Start it zeroed. */
+/* Each splitter cuts the words that the splitter before it made. Start it zeroed. */
 typedef struct cz_splitters {
     cz_splitter items[CZ_MAX_SPLITTERS];
     size_t count;

@@ -24,8 +24,9 @@ void cz_tokenizer_close(cz_tokenizer *tokenizer); /* Accepts NULL. */
 /* From now on it first puts text in lower case, as with sentence-transformers' do_lower_case. */
 cz_status cz_tokenizer_lower_case(cz_tokenizer *tokenizer, cz_error *err);
 
-cz_repo *cz_tokenizer_repo(const cz_tokenizer *tokenizer); /* The one that it was read from. */
-size_t cz_tokenizer_n_ids(const cz_tokenizer *tokenizer);  /* The highest id, plus 1. */
+/* The repo that the tokenizer was read from. */
+cz_repo *cz_tokenizer_repo(const cz_tokenizer *tokenizer);
+size_t cz_tokenizer_n_ids(const cz_tokenizer *tokenizer); /* The highest id, plus 1. */
 
 /* Each is CZ_NO_TOKEN if it has none. */
 int32_t cz_tokenizer_begin_id(const cz_tokenizer *tokenizer);

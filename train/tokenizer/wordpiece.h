@@ -1,5 +1,4 @@
-/* BERT's last component, which takes the longest token off the front of a word until none is left.
- */
+/* BERT's last component: it takes the longest token off a word's front until nothing is left. */
 #ifndef CZ_TRAIN_TOKENIZER_WORDPIECE_H
 #define CZ_TRAIN_TOKENIZER_WORDPIECE_H
 

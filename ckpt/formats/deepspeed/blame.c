@@ -49,8 +49,8 @@ static size_t weigh(const cz_ds_suspects *s, const cz_ds_shard *shard)
     return 1 + 2 * (size_t)is_paired + 4 * (size_t)fits_tag;
 }
 
-/* If no optimizer file fits the model file, that is the odd one, unless it alone has the step that
- * the tag is named after. */
+/* If no optimizer file fits the model file, the model file is blamed, unless it alone has the step
+ * that the tag is named after. */
 static cz_status settle_misfits(const cz_ds_suspects *s, cz_error *err)
 {
     const cz_ds_shard *witness = NULL;

@@ -8,7 +8,7 @@ typedef struct cz_ds_suspects {
     cz_ds_shard *shards; /* Each is examined or has a fault. The model files come first, by rank. */
     size_t count;
     size_t n_models;
-    cz_ds_shard *model; /* The one that the layout came from. */
+    cz_ds_shard *model; /* The file that the layout came from. */
     uint64_t tag_step;  /* From a name such as global_step500, or CZ_DS_UNKNOWN. */
 } cz_ds_suspects;
 

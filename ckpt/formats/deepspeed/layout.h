@@ -51,13 +51,14 @@ typedef struct cz_ds_group {
     size_t partition_numel;
 } cz_ds_group;
 
-/* Start it zeroed, but for the first three. */
+/* Set the first three fields, and zero the rest. */
 typedef struct cz_ds_layout {
     size_t n_ranks;
     bool cuts_tensors; /* Each tensor is cut over the ranks, as in stage 3, and not each group. */
     cz_ckpt_options options;
 
-    cz_ds_tensor *tensors; /* Those in groups, then those in fragments, then the rest. */
+    /* First the tensors in groups, then those in fragments, then the rest. */
+    cz_ds_tensor *tensors;
     size_t n_tensors;
     size_t capacity;
     cz_ds_group *groups;

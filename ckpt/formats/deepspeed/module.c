@@ -93,7 +93,8 @@ static cz_status add_fragment(survey *s, const char *name, const cz_value *fragm
     bool is_skipped = false;
     CZ_TRY(describe_or_skip(s, fragment, name, &view, &is_skipped, err));
     if (is_skipped)
-        return CZ_OK; /* It is mentioned later, since the fragments must follow each other. */
+        /* The tensor is listed as missing later, since the fragments must be consecutive. */
+        return CZ_OK;
     CZ_TRY(cz_ds_add_tensor(s->layout, name, shape ? shape : &view.shape, &tensor, err));
     tensor->kind = CZ_KIND_FROZEN;
     tensor->origin = "frozen fragments";
@@ -197,8 +198,8 @@ static uint64_t hash_view(const cz_torch_tensor *view)
     return hash;
 }
 
-/* Among the items that show the same elements, the one that stands for all: the only one that is
- * a tensor already, or else the first. With several that are, the others are left alone. */
+/* Chooses which of the items with the same elements stands for them all: the item that the layout
+ * already has as a tensor, or else the first. If the layout has several, nothing is tied. */
 static void choose_leader(const survey *s, const alias *aliases, size_t count, size_t *leaders)
 {
     size_t leader = aliases[0].item;

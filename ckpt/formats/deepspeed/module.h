@@ -4,7 +4,7 @@
 
 #include "ckpt/formats/deepspeed/layout.h"
 
-/* Sets `rounded` for the tensors of a layout that holds only those in groups. */
+/* Sets `rounded` for each tensor of a layout that so far holds only the tensors in groups. */
 void cz_ds_find_rounded(cz_ds_layout *layout, const cz_torch_file *model);
 
 /* Completes a layout that has its groups. */

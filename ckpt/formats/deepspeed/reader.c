@@ -164,7 +164,8 @@ static cz_status refuse_quantized(const opening *o, const cz_ds_layout *layout, 
     return CZ_OK;
 }
 
-/* The model file, the optimizer's and the names each tell it, and any one of them may be wrong. */
+/* The model file, the optimizer's file and the files' names each give a number of ranks, and any
+ * one of the three may be wrong. */
 static cz_status count_ranks(const opening *o, size_t *out, cz_error *err)
 {
     const size_t *listed = o->listing.n_ranks;

@@ -23,7 +23,7 @@ typedef struct examination {
     size_t n_slots;
 
     size_t sampled_numel;
-    size_t unlike_numel; /* Those in samples that differ. */
+    size_t unlike_numel; /* The elements of the samples that differ. */
     const char *unlike_name;
 } examination;
 

@@ -1,4 +1,4 @@
-/* One file of a tag, and the checks that it can be put to alone or against the layout. */
+/* One file of a tag, and its checks: alone, and against the layout. */
 #ifndef CZ_CKPT_FORMATS_DEEPSPEED_SHARD_H
 #define CZ_CKPT_FORMATS_DEEPSPEED_SHARD_H
 
@@ -26,9 +26,10 @@ typedef struct cz_ds_shard {
     /* Once it has been examined. */
     bool has_stamp;
     cz_ds_stamp stamp;
-    /* NULL, or how it is at odds with the first model file. Either may be the wrong one. */
+    /* NULL, or how this file disagrees with the first model file. Either may be the wrong one. */
     char *misfit;
-    bool is_misfit_weak; /* One save can have it too, as after the weights were averaged. */
+    /* Files of one save can disagree in this way too, as after the weights were averaged. */
+    bool is_misfit_weak;
 
     /* NULL, or a message that names it as bad. */
     char *fault;

@@ -86,7 +86,7 @@ static cz_status rule_out_damage(cz_ds_shards *shards, cz_error *err)
     return check_sums(shards, shards->leads[CZ_DS_MODEL_FILE], &(cz_audit){0}, err);
 }
 
-/* Two files differ. Which is the odd one shows only once all of them are heard. */
+/* Two files disagree. Which is from another save shows only once all files are examined. */
 static cz_status find_odd_ones(cz_ds_shards *shards, cz_error *err)
 {
     if (shards->is_mixed)
@@ -160,7 +160,8 @@ cz_status cz_ds_verify(cz_ds_shards *shards, cz_audit *audit, cz_error *err)
         if (is_at_odds(shards, shard))
             CZ_TRY(find_odd_ones(shards, err));
     }
-    /* Also those that are another rank's to check, which might not see that they are odd. */
+    /* Report the faults of files that another rank checks too: that rank might not see that they
+     * are from another save. */
     for (size_t i = 0; i < shards->count; i++) {
         if (shards->all[i].fault)
             CZ_TRY(cz_names_add(&audit->faults, shards->all[i].fault, err));
@@ -239,18 +240,19 @@ static cz_status find_lead_optimizer(cz_ds_shards *shards, cz_error *err)
     return lacks_lead ? cz_ds_require_sound(shards, err) : CZ_OK;
 }
 
-bool cz_ds_is_only_a_witness(const cz_ds_shards *shards, const cz_ds_shard *shard)
+bool cz_ds_is_only_compared(const cz_ds_shards *shards, const cz_ds_shard *shard)
 {
     return shard->kind == CZ_DS_MODEL_FILE && !is_lead(shards, shard) &&
            shards->layout->n_fragments == 0;
 }
 
-/* Their pickles are large, so they are heard before the table takes its memory. */
-static cz_status hear_witnesses(cz_ds_shards *shards, cz_error *err)
+/* Compares the files from which nothing is read with the others. Their pickles are large, so this
+ * happens before the table takes its memory. */
+static cz_status compare_unread_files(cz_ds_shards *shards, cz_error *err)
 {
     for (size_t i = 0; i < shards->count; i++) {
         cz_ds_shard *shard = &shards->all[i];
-        if (shard->has_stamp || !cz_ds_is_only_a_witness(shards, shard))
+        if (shard->has_stamp || !cz_ds_is_only_compared(shards, shard))
             continue;
         CZ_TRY(load(shards, shard, err));
         cz_ds_release(shards, shard);
@@ -273,7 +275,7 @@ cz_status cz_ds_shards_open(cz_ds_shards *shards, const cz_ds_listing *listing,
     lead->file = model;
     CZ_TRY(cz_ds_note_fault(lead, cz_ds_examine(lead, shards->layout, lead, err), err));
     CZ_TRY(find_lead_optimizer(shards, err));
-    return hear_witnesses(shards, err);
+    return compare_unread_files(shards, err);
 }
 
 void cz_ds_shards_clear(cz_ds_shards *shards)

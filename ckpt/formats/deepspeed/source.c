@@ -144,7 +144,7 @@ static cz_status walk_shard(const walker *w, cz_ds_shard *shard, cz_error *err)
     CZ_TRY(cz_ds_select(shards, shard, err));
     cz_torch_begin_checks(shard->file);
     CZ_TRY(visit_shard(w, shard, err));
-    CZ_TRY(cz_ds_select(shards, shard, err)); /* The visitor may have read from other ones. */
+    CZ_TRY(cz_ds_select(shards, shard, err)); /* The visitor may have read from other files. */
     CZ_TRY(cz_torch_finish_checks(shard->file, err));
     if (!was_loaded)
         cz_ds_release(shards, shard);
@@ -159,7 +159,7 @@ static cz_status walk(void *context, cz_role role, const cz_visitor *visitor, cz
     cz_ds_shards *shards = &w.source->shards;
     CZ_TRY(cz_ds_require_sound(shards, err));
     for (size_t i = 0; i < shards->count; i++) {
-        if (!cz_ds_is_only_a_witness(shards, &shards->all[i]))
+        if (!cz_ds_is_only_compared(shards, &shards->all[i]))
             CZ_TRY(walk_shard(&w, &shards->all[i], err));
     }
     return CZ_OK;

@@ -4,8 +4,8 @@
 
 #include "ckpt/formats/deepspeed/layout.h"
 
-/* Gives the tensors of a complete layout their masters and moments, where it is certain whose
- * these are. The others keep their weights from `module`. */
+/* Gives each tensor of a complete layout its master and moments, where the match is certain. The
+ * other tensors keep their weights from `module`. */
 cz_status cz_ds_match_optimizer(cz_ds_layout *layout, cz_torch_file *model, cz_error *err);
 
 #endif

@@ -91,7 +91,8 @@ void cz_ds_stamp_model(const cz_torch_file *file, cz_ds_stamp *out)
         out->n_applied = facts[CZ_DS_STEP] - facts[CZ_DS_SKIPPED];
 }
 
-/* Older releases set their moments up by a step with zero gradients, which the optimizer counts. */
+/* Older DeepSpeed releases make their moments by a step with zero gradients, which the optimizer
+ * counts. */
 static bool may_count_a_blank_step(const cz_value *root)
 {
     const char *version = cz_value_text(cz_value_get(root, "ds_version"));

@@ -68,7 +68,8 @@ cz_status cz_node_add_instance(cz_arena *arena, cz_value *value, cz_error *err);
 /* Whether it is a list, a dict or an object that is no class. */
 bool cz_node_is_container(const cz_value *value);
 
-/* Notes that `value` is nested in `container`. A shared one counts where it was first written. */
+/* Notes that `value` is nested in `container`. The depth of a shared value counts only where it was
+ * first written. */
 cz_status cz_node_nest(cz_value *container, const cz_value *value, cz_error *err);
 cz_status cz_node_append(cz_arena *arena, cz_value *container, cz_value *const *values,
                          size_t count, cz_error *err);

@@ -210,7 +210,7 @@ static cz_status parse_decimal(cz_op *op, cz_error *err)
     return CZ_OK;
 }
 
-/* Protocol 0 escapes its texts. As it cannot hold tensors, only those without escapes are kept. */
+/* Protocol 0 escapes its texts. It cannot hold tensors, so only texts without escapes are kept. */
 static void parse_escaped(cz_op *op, bool is_quoted)
 {
     if (is_quoted && op->length >= 2) {

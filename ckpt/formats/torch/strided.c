@@ -8,7 +8,7 @@
 
 #define MAX_TILE_NBYTES (8 * CZ_MIB)
 #define WINDOW_NBYTES (256 * CZ_KIB)
-/* Reading this much that is not needed costs about as much as another read. */
+/* Reading this many unneeded bytes costs about as much as another read. */
 #define MAX_GAP_NBYTES (4 * CZ_KIB)
 
 struct cz_tile {
@@ -47,7 +47,7 @@ void cz_tile_free(cz_tile *tile)
     free(tile);
 }
 
-/* The tensor without axes of length 1, and with those merged that continue each other. */
+/* The tensor with axes of length 1 dropped, and contiguous axes merged. */
 static box simplify(const cz_torch_tensor *tensor)
 {
     box whole = {.offset = tensor->offset};

@@ -7,7 +7,7 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 
-/* How many to look into. They may all be one large dict. */
+/* How many inner dicts to search. They may all be the same large dict. */
 #define MAX_INNER_DICTS 64
 
 /* What a tensor's entry does not tell. Its index is the entry's key, and its place in the table. */

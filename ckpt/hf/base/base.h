@@ -1,6 +1,6 @@
 /* The model that a training started from, as a source of tensors under the trained model's names.
- * Those may have a prefix that the base's lack, or the other way round, and transformers may have
- * renamed some as it loaded them. */
+ * Either model's names may have a prefix that the other's lack, and transformers may have renamed
+ * some tensors as it loaded them. */
 #ifndef CZ_CKPT_HF_BASE_BASE_H
 #define CZ_CKPT_HF_BASE_BASE_H
 
@@ -13,11 +13,11 @@
 typedef struct cz_base {
     cz_table *table;
     bool is_attached;
-    cJSON *config; /* NULL unless it is a folder that has one. */
+    cJSON *config; /* NULL unless the base is a folder with a config. */
     /* The model's name is `model_prefix` and a rest, where the base's is `base_prefix` and that. */
     cz_name model_prefix;
     cz_name base_prefix;
-    /* The entries by their plain names, but for those that share one. */
+    /* The entries by their plain names. Entries whose plain names are equal are left out. */
     cz_names plain_names;
     cz_name_map by_plain_name;
     bool is_renamed; /* Some of the model's names are found only by those. */
@@ -44,8 +44,8 @@ cz_status cz_base_align(cz_base *base, const char *const *names, size_t n_names,
 /* The base's entry for one of the model's names, or NULL. */
 const cz_entry *cz_base_find(const cz_base *base, const char *name);
 
-/* The model's name for an entry, or one that transformers loads as that. It is empty if the entry
- * lies outside `base_prefix`. */
+/* The model's name for an entry, or a name that transformers renames to that. It is empty if the
+ * entry lies outside `base_prefix`. */
 cz_name cz_base_model_name(const cz_base *base, const cz_entry *entry);
 
 /* The first entry of the tensor, also where a file holds a tied tensor twice. */

@@ -27,8 +27,8 @@ typedef struct completion {
     cz_base base;
     base_use *uses;
     /* The checkpoint's tensors that the base has no name for. */
-    const cz_entry **strangers;
-    size_t n_strangers;
+    const cz_entry **unmatched;
+    size_t n_unmatched;
     cz_listing missing;
 } completion;
 
@@ -83,7 +83,7 @@ static cz_status match_entry(completion *c, const cz_entry *entry, cz_listing *r
     const cz_entry *match = cz_base_find(&c->base, name);
     if (!match) {
         if (!entry->tied_to)
-            c->strangers[c->n_strangers++] = entry;
+            c->unmatched[c->n_unmatched++] = entry;
         return CZ_OK;
     }
     CZ_TRY(cz_base_check_shape(&c->base, match, name, &entry->shape, true, err));
@@ -128,9 +128,9 @@ static cz_status note_differences(const completion *c, cz_error *err)
     /* A part of the names does not show which prefix they all have. */
     if (!c->options->exclude_frozen)
         CZ_TRY(cz_format(&c->out->prefix_over_base, err, "%s", c->base.model_prefix.text));
-    for (size_t i = 0; i < c->n_strangers; i++) {
-        const char *name = output_name(c, c->strangers[i]->name);
-        if (c->strangers[i]->kind != CZ_KIND_BUFFER && replaces_layer(c, name))
+    for (size_t i = 0; i < c->n_unmatched; i++) {
+        const char *name = output_name(c, c->unmatched[i]->name);
+        if (c->unmatched[i]->kind != CZ_KIND_BUFFER && replaces_layer(c, name))
             return cz_format(&c->out->replaced_layer, err, "%s", name);
     }
     return CZ_OK;
@@ -139,7 +139,7 @@ static cz_status note_differences(const completion *c, cz_error *err)
 static cz_status match_all(completion *c, cz_error *err)
 {
     cz_listing added = {0};
-    CZ_TRY(CZ_NEW(c->strangers, cz_table_n_entries(c->ckpt->table), err));
+    CZ_TRY(CZ_NEW(c->unmatched, cz_table_n_entries(c->ckpt->table), err));
     for (size_t i = 0; i < cz_table_n_entries(c->ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(c->ckpt->table, i);
         if (entry->role == CZ_ROLE_WEIGHT)
@@ -154,8 +154,8 @@ static cz_status match_all(completion *c, cz_error *err)
     if (cz_holds_file(c->ckpt->fs, c->ckpt->files_dir, CZ_MODEL_CONFIG_FILE))
         return CZ_OK;
     CZ_TRY(check_depth(c, err));
-    for (size_t i = 0; i < c->n_strangers; i++)
-        cz_listing_add(&added, output_name(c, c->strangers[i]->name));
+    for (size_t i = 0; i < c->n_unmatched; i++)
+        cz_listing_add(&added, output_name(c, c->unmatched[i]->name));
     if (added.count == 0)
         return CZ_OK;
     return cz_warn(&c->out->warnings, err,
@@ -164,8 +164,9 @@ static cz_status match_all(completion *c, cz_error *err)
                    cz_listing_text(&added).text);
 }
 
-/* The name under which an entry of the base is still to be shown, or an empty one. What a
- * checkpoint with all names does not name, its model either lacks or has under another name. */
+/* The name under which an entry of the base is still to be shown, or an empty name. If the
+ * checkpoint has all of its model's names, no other entry is shown: the model lacks it, or has it
+ * under another name. */
 static cz_name unnamed(const completion *c, const cz_entry *entry)
 {
     if (c->ckpt->names_all)
@@ -189,24 +190,24 @@ static cz_status show_ties_of_base(completion *c, cz_error *err)
     return CZ_OK;
 }
 
-/* Whether the base's other tensors are exactly as large as the strangers, and so are those under
- * their old names. Only the names that have `word` count. */
+/* Whether the base's unused tensors have exactly as many elements as the checkpoint's unmatched
+ * tensors, and so are the same tensors under their old names. Only names with `word` count. */
 static bool is_accounted_for(const completion *c, const char *word)
 {
     size_t own_numel = 0;
     size_t base_numel = 0;
     bool has_rival = false;
-    for (size_t i = 0; i < c->n_strangers; i++) {
-        if (strstr(c->strangers[i]->name, word))
-            own_numel += cz_shape_numel(&c->strangers[i]->shape);
+    for (size_t i = 0; i < c->n_unmatched; i++) {
+        if (strstr(c->unmatched[i]->name, word))
+            own_numel += cz_shape_numel(&c->unmatched[i]->shape);
     }
     for (size_t i = 0; i < cz_table_n_entries(c->base.table); i++) {
         const cz_entry *entry = cz_table_entry(c->base.table, i);
         if (!strstr(entry->name, word) || !*unnamed(c, entry).text)
             continue;
         base_numel += cz_shape_numel(&entry->shape);
-        for (size_t j = 0; j < c->n_strangers && !has_rival; j++)
-            has_rival = cz_is_rival(entry, c->strangers[j]);
+        for (size_t j = 0; j < c->n_unmatched && !has_rival; j++)
+            has_rival = cz_is_rival(entry, c->unmatched[j]);
     }
     return has_rival && own_numel == base_numel;
 }
@@ -221,8 +222,8 @@ static cz_status drop_rivals(completion *c, cz_error *err)
             use_of(c, entry)->is_named = true;
         if (!*unnamed(c, entry).text)
             continue;
-        for (size_t j = 0; j < c->n_strangers; j++)
-            CZ_TRY(cz_refuse_rival(c->ckpt, c->base.table, entry, c->strangers[j], err));
+        for (size_t j = 0; j < c->n_unmatched; j++)
+            CZ_TRY(cz_refuse_rival(c->ckpt, c->base.table, entry, c->unmatched[j], err));
     }
     return CZ_OK;
 }
@@ -351,7 +352,7 @@ cz_status cz_complete(cz_ckpt *ckpt, const cz_weights_options *options, bool may
     status = settle_missing(&c, has_base, err);
 
 cleanup:
-    free(c.strangers);
+    free(c.unmatched);
     free(c.uses);
     cz_base_close(&c.base);
     return status;

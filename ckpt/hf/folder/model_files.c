@@ -137,7 +137,7 @@ static bool is_expected(const file_collector *g, const char *dir, const char *na
         if (strcmp(g->ckpt->files[i].name, name) == 0)
             return true;
     }
-    /* What else lies in one of czero's tags is no part of it. */
+    /* In one of czero's tags, a file that the manifest does not list is no part of the tag. */
     const bool is_in_tag = dir == g->ckpt->files_dir && g->ckpt->format == CZ_CKPT_NATIVE;
     return !is_in_tag && cz_holds_file(g->ckpt->fs, dir, name);
 }

@@ -28,17 +28,18 @@ cz_status cz_model_files_edit(cz_model_files *files, const char *name, const cha
 /* The name that a tag's file has in the folder of a model, or of an adapter. */
 const char *cz_name_in_folder(const char *name, bool is_adapter);
 
-/* Reads each from the checkpoint, the Trainer's folder around it, or else the folder `base`, which
- * may be NULL. The config is made to fit the assembly in `dtype`. An absent one is added to the
- * assembly's warnings, and a damaged one is a failure. Clear the files also after a failure. */
+/* Reads each file from the checkpoint, the Trainer's folder around it, or else the folder `base`,
+ * which may be NULL. The config is made to fit the assembly in `dtype`. An absent config is added
+ * to the assembly's warnings, and a damaged one is a failure. Clear the files also after a
+ * failure. */
 cz_status cz_model_files_read(const cz_ckpt *ckpt, const char *base, cz_dtype dtype,
                               cz_assembly *assembly, cz_model_files *out, cz_error *err);
 
-/* Adds one more file, if `dir` has it. That is one of those folders. */
+/* Adds one more file, if `dir` has it. `dir` is a folder that cz_model_files_read() reads. */
 cz_status cz_model_files_copy(const cz_ckpt *ckpt, const char *dir, const char *name,
                               cz_model_files *files, cz_error *err);
 
-/* Drops those that the checkpoint's own folder has, for an output that goes there. */
+/* Drops the files that the checkpoint's own folder has, for an output that goes there. */
 void cz_model_files_spare(const cz_ckpt *ckpt, cz_model_files *files);
 
 /* Fails if the folder `dir` has a config that the files leave there, and that would not load the

@@ -163,7 +163,7 @@ static size_t find_base_vocabulary(const cz_ckpt *ckpt, const cz_weights_options
     return size;
 }
 
-/* Whether it is an embedding or a head that no base has the rows of. PEFT saves those too. */
+/* Whether the entry is an embedding or a head that was resized. PEFT saves such tensors too. */
 static bool is_resized(const cz_entry *entry, size_t base_vocabulary)
 {
     return base_vocabulary > 0 && entry->shape.dims[0] != base_vocabulary &&

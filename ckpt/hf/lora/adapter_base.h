@@ -11,7 +11,7 @@ cz_status cz_adapter_open_given_base(const cz_ckpt *ckpt, const cz_adapter *adap
                                      const char *path, cz_base *base, cz_assembly *notes,
                                      cz_error *err);
 
-/* The same for the one that the checkpoint holds, under the names that it has without PEFT. */
+/* The same for the base that the checkpoint holds, under the names that it has without PEFT. */
 cz_status cz_adapter_open_own_base(const cz_ckpt *ckpt, const cz_adapter *adapter, cz_base *base,
                                    cz_error *err);
 

@@ -14,7 +14,7 @@
 
 struct cz_bytes {
     cz_file *file;
-    gzFile gzip; /* It passes a file that is not gzip through as it is. */
+    gzFile gzip; /* zlib passes a file that is not gzip through as it is. */
     size_t n_read;
     bool has_ended;
 };

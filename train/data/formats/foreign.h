@@ -16,8 +16,8 @@ typedef struct cz_shell_word {
     char text[320];
 } cz_shell_word;
 
-/* A path as one word of a shell that is no option. It is FILE where a message could not hold it
- * whole and on one line. */
+/* A path quoted as one word of a shell, which no command takes for an option. Gives FILE for a path
+ * that a message could not hold whole and on one line. */
 cz_shell_word cz_shell_path(const char *path);
 
 #endif

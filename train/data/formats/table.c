@@ -208,7 +208,7 @@ static cz_status scan_row(cz_data_table *table, cz_error *err)
     return CZ_OK;
 }
 
-/* As where files were joined. With one column, it could be a row. */
+/* The header comes again where files were joined. With one column, the repeat could be a row. */
 static bool repeats_header(const cz_data_table *table)
 {
     const size_t width = table->header.width;
