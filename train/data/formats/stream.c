@@ -49,8 +49,8 @@ static void unify_line_ends(cz_text_stream *stream, size_t from)
     text->length = (size_t)(out - text->data);
 }
 
-/* The text ahead ends where the fault is, and the raw bytes start there. */
-static cz_status refuse_encoding(const cz_text_stream *stream, cz_error *err)
+/* The text ahead ends where the fault is, at `byte`. */
+static cz_status refuse_encoding(const cz_text_stream *stream, unsigned char byte, cz_error *err)
 {
     const size_t line = cz_text_stream_line_at(stream, stream->n_ahead);
     if (strcmp(stream->encoding, CZ_UTF8) != 0)
@@ -58,7 +58,6 @@ static cz_status refuse_encoding(const cz_text_stream *stream, cz_error *err)
                        "%s, line %zu: the file starts as %s text but does not go on as that; save "
                        "it as UTF-8",
                        stream->path, line, stream->encoding);
-    const unsigned char byte = (unsigned char)stream->raw.data[0];
     return cz_fail(err, CZ_ERR_FORMAT,
                    "%s, line %zu: byte 0x%02x is not UTF-8 text, and the file does not say which "
                    "encoding it has; save it as UTF-8, or, if it is %s:\n  %s %s | iconv -f %s -t "
@@ -89,7 +88,7 @@ static cz_status read_piece(cz_text_stream *stream, cz_error *err)
 
     /* A piece has room for any character, so one that gives none starts with a fault. */
     if (has_nul || (used_nbytes == 0 && nbytes > 0))
-        return refuse_encoding(stream, err);
+        return refuse_encoding(stream, has_nul ? 0 : (unsigned char)raw->data[0], err);
     drop_start(raw, used_nbytes);
     stream->has_ended = stream->raw_has_ended && raw->length == 0;
     return CZ_OK;
