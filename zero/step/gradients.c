@@ -101,7 +101,7 @@ static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
         return CZ_OK;
 
     if (engine->plan.shards_gradients) {
-        const cz_request request = {.kind = CZ_REQUEST_REDUCE, .index = unit};
+        const cz_request request = {.kind = CZ_REQUEST_REDUCE_SCATTER, .index = unit};
         CZ_TRY(cz_zero_gaps(engine, flat, gradients));
         CZ_TRY(cz_flag_overflow(engine, flat, gradients, err));
         CZ_TRY(cz_negotiate(engine, &request, NULL));

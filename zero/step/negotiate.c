@@ -27,10 +27,9 @@ static cz_range ranks_of(const cz_engine *engine, const cz_comm *group)
 
 static cz_status exchange_requests(cz_engine *engine, const cz_request *mine, cz_error *err)
 {
-    cz_request *all =
-        &engine->negotiation.requests[ranks_of(engine, engine->negotiation.group).begin];
-    return cz_stop_on_failure(
-        engine, cz_comm_collect(engine->negotiation.group, mine, all, sizeof *mine, err));
+    cz_comm *group = engine->negotiation.group;
+    cz_request *all = &engine->negotiation.requests[ranks_of(engine, group).begin];
+    return cz_stop_on_failure(engine, cz_comm_collect(group, mine, all, sizeof *mine, err));
 }
 
 /* After a negotiation in which a rank has asked to stop. */
@@ -52,10 +51,9 @@ cz_status cz_check_world_group(const cz_engine *engine, cz_error *err)
 {
     if (engine->negotiation.group == engine->comm)
         return CZ_OK;
-    return cz_fail(
-        err, CZ_ERR_ARGUMENT,
-        "a pipeline stage's forward or backward made a call that needs all ranks; make it after "
-        "cz_engine_run_pipeline()");
+    return cz_fail(err, CZ_ERR_ARGUMENT,
+                   "a pipeline stage's forward or backward made a call that needs all ranks; "
+                   "make it after cz_engine_run_pipeline()");
 }
 
 static bool is_same(const cz_request *a, const cz_request *b)
@@ -89,10 +87,10 @@ static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
     const bool wanted = is_same(request, &engine->negotiation.requests[engine->rank]);
     if (request->kind == CZ_REQUEST_READ)
         return cz_serve_read(engine, request, rank, dst, err);
-    if (request->kind == CZ_REQUEST_WAIT || request->kind == CZ_REQUEST_NOTHING ||
+    if (request->kind == CZ_REQUEST_BARRIER || request->kind == CZ_REQUEST_NOTHING ||
         rank / engine->plan.n_ranks != engine->plan.pipeline_stage || was_served(engine, rank))
         return CZ_OK;
-    if (request->kind == CZ_REQUEST_GATHER)
+    if (request->kind == CZ_REQUEST_ALL_GATHER)
         return cz_all_gather_unit(engine, request->index, wanted, do_all_ask(engine, request), err);
     return cz_reduce_scatter_unit(engine, request->index, wanted, err);
 }
@@ -130,14 +128,15 @@ cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
         [CZ_BARRIER_DISCARD] = "cz_engine_discard",
         [CZ_BARRIER_OPEN_SUM] = "cz_engine_open_sum",
     };
-    const cz_request request = {.kind = CZ_REQUEST_WAIT, .index = barrier};
+    const cz_request request = {.kind = CZ_REQUEST_BARRIER, .index = barrier};
     do
         CZ_TRY(cz_negotiate(engine, &request, NULL));
-    while (count_requests(engine, CZ_REQUEST_WAIT) < cz_comm_n_ranks(engine->negotiation.group));
+    while (count_requests(engine, CZ_REQUEST_BARRIER) < cz_comm_n_ranks(engine->negotiation.group));
 
+    if (engine->negotiation.group != engine->comm)
+        return CZ_OK;
     const cz_request *requests = engine->negotiation.requests;
-    for (size_t rank = 1;
-         engine->negotiation.group == engine->comm && rank < cz_engine_n_ranks(engine); rank++) {
+    for (size_t rank = 1; rank < cz_engine_n_ranks(engine); rank++) {
         if (requests[rank].index == requests[0].index)
             continue;
         engine->failure.stopped = true;

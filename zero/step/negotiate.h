@@ -16,10 +16,10 @@
 #include "zero/plan/plan.h"
 
 typedef enum cz_request_kind {
-    CZ_REQUEST_GATHER, /* Of the unit `index`, into its `gathered` buffer. */
-    CZ_REQUEST_REDUCE, /* Of the unit `index`, from its `gradients`, which have no gaps. */
-    CZ_REQUEST_READ,   /* Of `range` of the flat parameter `index`, as cz_read_exact() reads it. */
-    CZ_REQUEST_WAIT,   /* At the cz_barrier_id `index`. */
+    CZ_REQUEST_ALL_GATHER,     /* Of the unit `index`, into its `gathered` buffer. */
+    CZ_REQUEST_REDUCE_SCATTER, /* Of the unit `index`, whose `gradients` have no gaps. */
+    CZ_REQUEST_READ,           /* Of `range` of the flat parameter `index`. */
+    CZ_REQUEST_BARRIER,        /* At the cz_barrier_id `index`. */
     CZ_REQUEST_STOP,
     CZ_REQUEST_NOTHING,
 } cz_request_kind;

@@ -25,7 +25,7 @@ cz_status cz_reduce_scatter_unit(cz_engine *engine, size_t unit, bool wanted, cz
     flat->has_accumulated = true;
 
     CZ_TRY(cz_offload_finish(engine, err));
-    if (engine->plan.n_ranks == 1) {
+    if (engine->plan.n_ranks == 1) { /* Nothing to sum: the gradients are only offloaded. */
         const cz_download download = {index, buffer, engine->plan.weight_dtype, add, true};
         return cz_offload_start(engine, &download, streams->compute, err);
     }

@@ -32,7 +32,7 @@ static bool has_room_for(const cz_engine *engine, size_t unit)
 static cz_status start_gather(cz_engine *engine, size_t unit, cz_error *err)
 {
     CZ_TRY(cz_gathered_take(engine, unit, err));
-    return cz_negotiate(engine, &(cz_request){.kind = CZ_REQUEST_GATHER, .index = unit}, NULL);
+    return cz_negotiate(engine, &(cz_request){.kind = CZ_REQUEST_ALL_GATHER, .index = unit}, NULL);
 }
 
 static cz_status prefetch(cz_engine *engine, size_t unit, cz_error *err)
