@@ -328,7 +328,7 @@ static void keywords_shape_the_trainers_schedules(void **state)
         "--lr_scheduler_type cosine_with_min_lr --learning_rate 0.5 --lr_scheduler_kwargs %s";
     const cz_schedule schedule =
         settings_of(NULL, scratch_format(flags, "{\"min_lr\":0.125,\"num_cycles\":2}")).schedule;
-    assert_true(schedule.end_share == 0.25 && schedule.n_cycles == 2);
+    assert_true(schedule.end_ratio == 0.25 && schedule.n_cycles == 2);
 
     static const char *const faults[][2] = {
         {"{}", "--lr_scheduler_kwargs"},
