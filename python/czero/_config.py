@@ -44,10 +44,6 @@ class Config:
         value = json.loads(text) if text else None
         return None if value == "auto" else value
 
-    def has(self, key: str) -> bool:
-        """Also true if it is "auto"."""
-        return lib.cz_config_get(self.handle, key.encode()) is not None
-
     def fill(self, key: str, value: object, origin: str) -> None:
         _c.call(lib.cz_config_fill, self.handle, key.encode(), _json(value), origin.encode())
 

@@ -7,6 +7,7 @@
 #include "core/numbers.h"
 #include "core/text.h"
 #include "train/args/auto_config.h"
+#include "zero/config/fill_auto.h"
 #include "zero/config/rules.h"
 
 #define MAX_STEP_ROWS 1e9
@@ -142,13 +143,13 @@ static cz_status check_fixed_flags(const cz_resolved_args *resolved, cz_error *e
 static cz_status start(cz_resolved_args *resolved, cz_error *err)
 {
     const cz_train_options *options = resolved->options;
-    CZ_TRY(options->deepspeed ? cz_config_load(options->deepspeed, &resolved->config, err)
-                              : cz_config_parse("{}", &resolved->config, err));
+    CZ_TRY(cz_config_of_options(options, &resolved->config, err));
     resolved->decay_all = cz_config_decays_all(resolved->config);
-    CZ_TRY(cz_fill_from_options(resolved->config, options, resolved->n_ranks, err));
+    const size_t n_steps = options->max_steps > 0 ? (size_t)options->max_steps : CZ_UNKNOWN_LENGTH;
+    CZ_TRY(cz_fill_from_options(resolved->config, options, resolved->n_ranks, n_steps, err));
 
     cz_config trial = *resolved->config; /* Borrows the name, and so is not destroyed. */
-    cz_fill_stand_ins(&trial);
+    cz_config_fill_placeholders(&trial);
     CZ_TRY(cz_config_resolve(&trial, resolved->n_ranks, &resolved->settings, err));
     CZ_TRY(check_fixed_flags(resolved, err));
 
@@ -258,12 +259,13 @@ cz_status cz_resolve_length(cz_resolved_args *resolved, size_t n_train_rows, con
                             cz_error *err)
 {
     if (!resolved->options->do_train) {
-        cz_fill_stand_ins(resolved->config);
+        cz_config_fill_placeholders(resolved->config);
         return CZ_OK;
     }
     CZ_TRY(count_epoch_rows(resolved, n_train_rows, log, err));
     CZ_TRY(count_steps(resolved, resolved->epoch_rows, err));
-    CZ_TRY(cz_fill_run_length(resolved->config, resolved->options, resolved->total_steps, err));
+    CZ_TRY(cz_fill_from_options(resolved->config, resolved->options, resolved->n_ranks,
+                                resolved->total_steps, err));
     CZ_TRY(cz_config_resolve(resolved->config, resolved->n_ranks, &resolved->settings, err));
     const cz_schedule *schedule = &resolved->settings.schedule;
     if (cz_schedule_needs_total(schedule->type) && schedule->total_steps < resolved->length)

@@ -104,7 +104,7 @@ cz_phrase cz_config_describe(const cz_config *config, cz_key_id id)
     return phrase;
 }
 
-static cz_status find_by_path(const char *path, const cz_key **out, cz_error *err)
+cz_status cz_config_find_key(const char *path, const cz_key **out, cz_error *err)
 {
     const char *dot = strrchr(path, '.');
     const char *name = dot ? dot + 1 : path;
@@ -129,7 +129,7 @@ const char *cz_config_get(cz_config *config, const char *key)
     const cz_key *found = NULL;
     if (strcmp(key, cz_key_of(CZ_KEY_OPTIMIZER)->path) == 0)
         return cz_config_is_set(config, CZ_KEY_OPTIMIZER) ? "true" : NULL;
-    if (find_by_path(key, &found, NULL) != CZ_OK || found->id == CZ_KEY_NONE)
+    if (cz_config_find_key(key, &found, NULL) != CZ_OK || found->id == CZ_KEY_NONE)
         return NULL;
     if (!cz_config_is_set(config, found->id))
         return cz_config_is_auto(config, found->id) ? "\"auto\"" : NULL;
@@ -154,7 +154,7 @@ cz_status cz_config_fill(cz_config *config, const char *key, const char *json_va
     const char *source = origin && *origin ? origin : "cz_config_fill()";
     const cz_key *found = NULL;
     cz_key_value value;
-    CZ_TRY(find_by_path(key, &found, err));
+    CZ_TRY(cz_config_find_key(key, &found, err));
     CZ_TRY(parse_value(found, json_value, source, &value, err));
     if (value.state != CZ_KEY_IS_SET)
         return CZ_OK;

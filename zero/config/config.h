@@ -44,6 +44,9 @@ static inline bool cz_config_decays_all(const cz_config *config)
                                                       : cz_config_is_set(config, CZ_KEY_OPTIMIZER);
 }
 
+/* The key with a path such as "optimizer.params.lr". A block is an error. */
+cz_status cz_config_find_key(const char *path, const cz_key **out, cz_error *err);
+
 /* A key that is set, with its source: "optimizer.params.lr is 0.001 (ds.json, line 4)". */
 cz_phrase cz_config_describe(const cz_config *config, cz_key_id id);
 

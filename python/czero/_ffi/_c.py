@@ -188,6 +188,22 @@ class cz_transport(Struct):
     defaults: ClassVar = {"n_ranks": 1, "max_nbytes": 1 << 30, "chunk_nbytes": 1 << 20}
 
 
+class cz_config_argument(Struct):
+    _fields_ = _fields(key=c_char_p, name=c_char_p, value=c_double, text=c_char_p, given=c_bool)
+
+
+class cz_fill_options(Struct):
+    _fields_ = _fields(
+        size=c_size_t,
+        arguments=POINTER(cz_config_argument),
+        n_arguments=c_size_t,
+        n_ranks=c_size_t,
+        defaults_must_agree=c_bool,
+        has_own_optimizer=c_bool,
+    )
+    defaults: ClassVar = {"n_ranks": 1}
+
+
 class cz_group(Struct):
     _fields_ = _fields(size=c_size_t, rate_factor=c_double, decay_factor=c_double)
     defaults: ClassVar = {"rate_factor": 1, "decay_factor": 1}
@@ -381,6 +397,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_config_parse": _fallible(c_char_p, _out),
     "cz_config_destroy": (None, handle),
     "cz_config_fill": _fallible(handle, c_char_p, c_char_p, c_char_p),
+    "cz_config_fill_auto": _fallible(handle, POINTER(cz_fill_options)),
     "cz_config_get": (c_char_p, handle, c_char_p),
     "cz_config_warnings": (c_char_p, handle),
     "cz_gpu_open": _fallible(handle, c_int, _out),

@@ -1,60 +1,56 @@
-"""Fills a config's "auto" keys from the Trainer's arguments, and checks its other keys."""
+"""Hands the Trainer's arguments to the library, which fills the config's "auto" keys from them."""
 
 import dataclasses
 import json
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from czero._config import Config
-from czero.errors import ConfigError
+from czero._ffi import _c
 from czero.hf.arguments import TrainingArgumentsMixin
 
 _DEFAULT_CONFIG = {"zero_optimization": {"stage": 2}}
 
-
-class _Offer(NamedTuple):
-    key: str
-    value: object
-    origin: str
-    fills_absent: bool = True  # False: an omitted key keeps DeepSpeed's default.
-
-
-def _is_changed(args: TrainingArgumentsMixin, *names: str) -> bool:
-    fields = (field for field in dataclasses.fields(args) if field.name in names)
-    return any(getattr(args, field.name) != field.default for field in fields)
+_ADAM_ARGUMENTS = {
+    "optimizer.params.lr": "learning_rate",
+    "optimizer.params.betas[0]": "adam_beta1",
+    "optimizer.params.betas[1]": "adam_beta2",
+    "optimizer.params.eps": "adam_epsilon",
+    "optimizer.params.weight_decay": "weight_decay",
+}
 
 
-def _general(args: TrainingArgumentsMixin) -> Iterator[_Offer]:
+def _argument(key: str, value: float, name: str, *, given: bool = True) -> _c.cz_config_argument:
+    return _c.cz_config_argument(
+        key=key.encode(), name=name.encode(), value=float(value), given=given
+    )
+
+
+def _general(args: TrainingArgumentsMixin) -> Iterator[_c.cz_config_argument]:
+    """The Trainer's own loop goes by these, so they count as given even at their defaults."""
     rows, n_micro_batches = args.per_device_train_batch_size, args.gradient_accumulation_steps
-    yield _Offer("train_micro_batch_size_per_gpu", rows, "per_device_train_batch_size")
-    yield _Offer("gradient_accumulation_steps", n_micro_batches, "gradient_accumulation_steps")
-    yield _Offer(
+    yield _argument("train_micro_batch_size_per_gpu", rows, "per_device_train_batch_size")
+    yield _argument("gradient_accumulation_steps", n_micro_batches, "gradient_accumulation_steps")
+    yield _argument(
         "train_batch_size",
         rows * n_micro_batches * args.world_size,
         "per_device_train_batch_size x gradient_accumulation_steps x the ranks",
     )
-    yield _Offer("gradient_clipping", max(args.max_grad_norm or 0, 0), "max_grad_norm")
-    yield _Offer("bf16.enabled", args.bf16 or args.bf16_full_eval, "bf16")
-    yield _Offer("fp16.enabled", args.fp16 or args.fp16_full_eval, "fp16")
+    yield _argument("gradient_clipping", max(args.max_grad_norm or 0, 0), "max_grad_norm")
+    yield _argument("bf16.enabled", bool(args.bf16 or args.bf16_full_eval), "bf16")
+    yield _argument("fp16.enabled", bool(args.fp16 or args.fp16_full_eval), "fp16")
 
 
-def _optimizer(args: TrainingArgumentsMixin) -> Iterator[_Offer]:
-    for key, name in ("lr", "learning_rate"), ("eps", "adam_epsilon"), ("weight_decay",) * 2:
-        yield _Offer(f"optimizer.params.{key}", getattr(args, name), name, _is_changed(args, name))
-    yield _Offer(
-        "optimizer.params.betas",
-        [args.adam_beta1, args.adam_beta2],
-        "adam_beta1 with adam_beta2",
-        _is_changed(args, "adam_beta1", "adam_beta2"),
-    )
+def _optimizer(args: TrainingArgumentsMixin) -> Iterator[_c.cz_config_argument]:
+    defaults = {field.name: field.default for field in dataclasses.fields(args)}
+    for key, name in _ADAM_ARGUMENTS.items():
+        value = getattr(args, name)
+        yield _argument(key, value, name, given=bool(value != defaults[name]))
 
 
-def _schedule(args: TrainingArgumentsMixin, n_steps: int | None) -> Iterator[_Offer]:
-    yield _Offer("scheduler.params.warmup_max_lr", args.learning_rate, "learning_rate", False)
-    if n_steps is not None:
-        warmup = args.get_warmup_steps(n_steps)
-        yield _Offer("scheduler.params.warmup_num_steps", warmup, "warmup_steps", warmup > 0)
-        yield _Offer("scheduler.params.total_num_steps", n_steps, "the run's length", False)
+def _schedule(args: TrainingArgumentsMixin, n_steps: int) -> Iterator[_c.cz_config_argument]:
+    warmup = args.get_warmup_steps(n_steps)
+    yield _argument("scheduler.params.warmup_num_steps", warmup, "warmup_steps", given=warmup > 0)
+    yield _argument("scheduler.params.total_num_steps", n_steps, "the run's length", given=False)
 
 
 def make_config(args: TrainingArgumentsMixin, n_steps: int | None) -> Config:
@@ -63,19 +59,15 @@ def make_config(args: TrainingArgumentsMixin, n_steps: int | None) -> Config:
     if isinstance(source, str) and source.startswith("{"):  # As from a command line.
         source = json.loads(source)
     config = Config(source)
-    offers = list(_general(args))
-    if config.get("optimizer"):
-        offers += _optimizer(args)
-    if config.get("scheduler.type"):
-        offers += _schedule(args, n_steps)
-
-    faults = []
-    for offer in offers:
-        try:
-            if offer.fills_absent or config.has(offer.key):
-                config.fill(offer.key, offer.value, offer.origin)
-        except ConfigError as fault:
-            faults.append(str(fault))
-    if faults:
-        raise ConfigError("\n".join(faults))
+    arguments = [*_general(args), *_optimizer(args)]
+    if n_steps is not None:
+        arguments += _schedule(args, n_steps)
+    options = _c.cz_fill_options(
+        arguments=(_c.cz_config_argument * len(arguments))(*arguments),
+        n_arguments=len(arguments),
+        n_ranks=args.world_size,
+        defaults_must_agree=True,
+        has_own_optimizer=True,
+    )
+    _c.call(_c.lib.cz_config_fill_auto, config.handle, options)
     return config
