@@ -37,7 +37,7 @@ __attribute__((format(printf, 2, 3))) static void add(line *l, const char *forma
     l->length += strlen(l->text + l->length);
 }
 
-/* The length of the UTF-8 character at `bytes`, or 0 if it is broken or would steer a terminal. */
+/* The length of the UTF-8 character at `bytes`, or 0 if it is broken or a control character. */
 static size_t printable_nbytes(const char *bytes)
 {
     uint32_t code;
@@ -193,14 +193,14 @@ static void draw_bar(cz_console *console, const cz_progress *progress, line *l, 
     /* Writing to the last column would wrap. */
     const size_t width = cz_max(1, cz_min(terminal_width(console), MAX_WIDTH) - 1);
     if (progress->total > 0) {
-        const double share = fmin(1, fmax(0, progress->done / progress->total));
-        add(l, "%3.0f%% ", floor(100 * share));
+        const double fraction = fmin(1, fmax(0, progress->done / progress->total));
+        add(l, "%3.0f%% ", floor(100 * fraction));
         const size_t used = l->length + figures->length + strlen("[] ");
         if (used + MIN_BAR_COLUMNS <= width) {
             const size_t n_columns = cz_min(width - used, MAX_BAR_COLUMNS);
             add(l, "[");
             for (size_t i = 0; i < n_columns; i++)
-                add(l, "%c", (double)(i + 1) <= share * (double)n_columns ? '#' : '.');
+                add(l, "%c", (double)(i + 1) <= fraction * (double)n_columns ? '#' : '.');
             add(l, "] ");
         }
     }

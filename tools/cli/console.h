@@ -31,7 +31,7 @@ typedef struct cz_console {
 /* A console on stderr, in terminal mode if that is one. It needs no release. */
 cz_console cz_console_start(const char *program);
 
-/* A log that writes to the console, which must outlive it and stay put. */
+/* A log that writes to the console, which must outlive the log and not move. */
 cz_log cz_console_log(cz_console *console);
 
 /* Each line of a warning or an error starts with "PROGRAM: warning: " or "PROGRAM: error: ",

@@ -1,4 +1,4 @@
-/* What the weights of a table are and where they come from, for a summary. */
+/* Counts a table's weights by kind and by origin, for a summary. */
 #ifndef CZ_TOOLS_CLI_STATISTICS_H
 #define CZ_TOOLS_CLI_STATISTICS_H
 

@@ -21,10 +21,10 @@ cz_status cz_config_of_options(const cz_train_options *options, cz_config **out,
                               : cz_config_parse(without_file, out, err);
 }
 
-size_t cz_steps_of(double steps_or_share, size_t total_steps)
+size_t cz_steps_of(double steps_or_fraction, size_t total_steps)
 {
-    return (size_t)(steps_or_share < 1 ? ceil(steps_or_share * (double)total_steps)
-                                       : steps_or_share);
+    return (size_t)(steps_or_fraction < 1 ? ceil(steps_or_fraction * (double)total_steps)
+                                          : steps_or_fraction);
 }
 
 static cz_config_argument read_flag(const cz_train_options *options, const cz_flag *flag)
@@ -55,11 +55,11 @@ static bool convert_warmup(const cz_train_options *options, bool is_ratio, size_
 {
     const bool goes_by_ratio =
         options->warmup_steps == 0 && (options->given.warmup_ratio || options->warmup_ratio > 0);
-    const bool is_share = argument->value > 0 && (is_ratio || argument->value < 1);
-    if (is_ratio != goes_by_ratio || (is_share && total_steps == CZ_UNKNOWN_LENGTH))
+    const bool is_fraction = argument->value > 0 && (is_ratio || argument->value < 1);
+    if (is_ratio != goes_by_ratio || (is_fraction && total_steps == CZ_UNKNOWN_LENGTH))
         return false;
     argument->value =
-        is_share ? ceil(argument->value * (double)total_steps) : floor(argument->value);
+        is_fraction ? ceil(argument->value * (double)total_steps) : floor(argument->value);
     return true;
 }
 

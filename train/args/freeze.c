@@ -57,7 +57,7 @@ static void offer_name(near_names *near, const char *name, size_t distance)
     }
 }
 
-/* Nearest are the names of which the pattern matches a part: people often leave out a prefix. */
+/* A name ranks first if the pattern matches a part of it: people often leave out a prefix. */
 static near_names find_near_names(const char *pattern, const cz_freezable *tensors,
                                   size_t n_tensors)
 {
@@ -90,12 +90,13 @@ static void note_no_match(const char *flag, const char *pattern, const cz_freeza
                  flag, MAX_SHOWN_NBYTES, pattern, list);
 }
 
-/* The patterns of the flags that name a step follow it. */
+/* In the flags that take STEP:PATTERN, the pattern follows the step. */
 static void check_patterns(const char *flag, const char *const *values, const cz_freezable *tensors,
                            size_t n_tensors, cz_notes *faults)
 {
     for (; values && *values; values++) {
-        const char *pattern = cz_ends_with(flag, "_at") ? cz_read_change(*values).pattern : *values;
+        const char *pattern =
+            cz_ends_with(flag, "_at") ? cz_read_timed_pattern(*values).pattern : *values;
         size_t n_matches = 0;
         size_t n_locked = 0;
         for (size_t i = 0; i < n_tensors; i++) {
@@ -139,7 +140,7 @@ static bool is_selected(const cz_train_options *options, const cz_freezable *ten
     return !tensor->is_locked && (!patterns || !*patterns || any_matches(patterns, tensor));
 }
 
-/* Blames the --freeze pattern that takes the most of what could have trained. */
+/* The error names the --freeze pattern that freezes the most of what could have trained. */
 static cz_status fail_all_frozen(const cz_train_options *options, const cz_freezable *tensors,
                                  size_t n_tensors, cz_error *err)
 {
@@ -179,7 +180,7 @@ static size_t count_values(const char *const *values)
 static uint64_t next_step(const char *const *values, uint64_t from, uint64_t lowest)
 {
     for (; values && *values; values++) {
-        const uint64_t step = cz_read_change(*values).step;
+        const uint64_t step = cz_read_timed_pattern(*values).step;
         if (step >= from && step < lowest)
             lowest = step;
     }
@@ -199,7 +200,7 @@ static void apply_flag(const phaser *p, bool freezes, uint64_t step, const bool 
     const char *flag = freezes ? "--freeze_at" : "--unfreeze_at";
     const char *const *values = freezes ? p->options->freeze_at : p->options->unfreeze_at;
     for (; values && *values; values++) {
-        const cz_timed_pattern change = cz_read_change(*values);
+        const cz_timed_pattern change = cz_read_timed_pattern(*values);
         bool has_effect = false;
         if (change.step != step)
             continue;

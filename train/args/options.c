@@ -10,7 +10,7 @@
 
 #define MAX_STEP_DIGITS 15
 
-cz_timed_pattern cz_read_change(const char *text)
+cz_timed_pattern cz_read_timed_pattern(const char *text)
 {
     const size_t n_digits = strspn(text, "0123456789");
     if (n_digits == 0 || n_digits > MAX_STEP_DIGITS || text[n_digits] != ':' || !text[n_digits + 1])
@@ -105,7 +105,7 @@ static void settle_pipeline(cz_train_options *options, cz_notes *faults)
     if (n_starts > 0 && n_starts + 1 != options->pipeline_stages)
         cz_notes_add(faults, CZ_ERR_ARGUMENT,
                      "--pipeline_split makes %zu stages, but --pipeline_stages is %zu; name the "
-                     "first layer of each stage after the first",
+                     "first layer of each pipeline stage after the first",
                      n_starts + 1, options->pipeline_stages);
 }
 
@@ -143,10 +143,10 @@ static void check_best(const cz_train_options *options, cz_notes *faults)
             "unfrozen; drop --exclude_frozen_parameters");
 }
 
-static void check_changes(cz_notes *faults, const char *flag, const char *const *values)
+static void check_timed_patterns(cz_notes *faults, const char *flag, const char *const *values)
 {
     for (; values && *values; values++) {
-        if (!cz_read_change(*values).pattern)
+        if (!cz_read_timed_pattern(*values).pattern)
             cz_notes_add(faults, CZ_ERR_ARGUMENT,
                          "%s is '%.200s'; give a whole number of steps, a colon and a pattern, as "
                          "in '100:transformer.wte.*'",
@@ -195,7 +195,7 @@ cz_status cz_train_options_settle(cz_train_options *options, cz_error *err)
     check_method(options, &faults);
     check_best(options, &faults);
     check_numbers(options, &faults);
-    check_changes(&faults, "--freeze_at", options->freeze_at);
-    check_changes(&faults, "--unfreeze_at", options->unfreeze_at);
+    check_timed_patterns(&faults, "--freeze_at", options->freeze_at);
+    check_timed_patterns(&faults, "--unfreeze_at", options->unfreeze_at);
     return cz_notes_raise(&faults, err);
 }

@@ -61,10 +61,11 @@ bool cz_reports_to_tensorboard(const cz_train_options *options);
 
 typedef struct cz_timed_pattern {
     uint64_t step;
-    const char *pattern; /* NULL if the text is not STEP:PATTERN. Settled options have none such. */
+    const char *pattern; /* NULL if the text is not STEP:PATTERN, which settling refuses. */
 } cz_timed_pattern;
 
-cz_timed_pattern cz_read_change(const char *text);
+/* Reads a value of --freeze_at or --unfreeze_at. */
+cz_timed_pattern cz_read_timed_pattern(const char *text);
 
 /* Sets what other options imply (the do_ flags, eval_strategy), and checks them against each
  * other. Wrong usage gives CZ_ERR_ARGUMENT, with one line for each fault. The only file that it

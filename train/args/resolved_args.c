@@ -56,7 +56,7 @@ static void warn_of_overruled_flags(const cz_resolved_args *resolved, const cz_l
                       "--adam_beta2");
 }
 
-static void warn_of_idle_flags(const cz_resolved_args *resolved, const cz_log *log)
+static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log *log)
 {
     const cz_train_options *options = resolved->options;
     const cz_given_options *given = &options->given;
@@ -140,7 +140,7 @@ static cz_status check_fixed_flags(const cz_resolved_args *resolved, cz_error *e
     return check_full_eval(resolved, options->fp16_full_eval, CZ_FP16, err);
 }
 
-static cz_status start(cz_resolved_args *resolved, cz_error *err)
+static cz_status resolve_config(cz_resolved_args *resolved, cz_error *err)
 {
     const cz_train_options *options = resolved->options;
     CZ_TRY(cz_config_of_options(options, &resolved->config, err));
@@ -168,14 +168,14 @@ cz_status cz_resolve_args(const cz_train_options *options, size_t n_ranks, const
                           cz_resolved_args *out, cz_error *err)
 {
     *out = (cz_resolved_args){.options = options, .n_ranks = n_ranks};
-    const cz_status status = start(out, err);
+    const cz_status status = resolve_config(out, err);
     if (status != CZ_OK) {
         cz_resolved_args_clear(out);
         return status;
     }
     warn_of_config(out->config, log);
     warn_of_overruled_flags(out, log);
-    warn_of_idle_flags(out, log);
+    warn_of_unused_flags(out, log);
     return CZ_OK;
 }
 
@@ -199,15 +199,15 @@ static void set_total_steps(cz_resolved_args *resolved, size_t total_steps)
 static cz_status count_epoch_rows(cz_resolved_args *resolved, size_t n_rows, const cz_log *log,
                                   cz_error *err)
 {
-    const size_t round_rows = resolved->settings.micro_batch_rows * resolved->n_ranks;
+    const size_t rows_at_a_time = resolved->settings.micro_batch_rows * resolved->n_ranks;
     const bool drops = cz_config_is_on(resolved->config, CZ_KEY_DROP_LAST);
-    const size_t n_dropped = drops ? n_rows % round_rows : 0;
+    const size_t n_dropped = drops ? n_rows % rows_at_a_time : 0;
     resolved->epoch_rows = n_rows - n_dropped;
     if (n_dropped > 0 && n_dropped == n_rows)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "dataloader_drop_last would drop all %zu rows, since the ranks take %zu at "
                        "a time; turn it off, or use a smaller batch",
-                       n_rows, round_rows);
+                       n_rows, rows_at_a_time);
     if (n_dropped > 0)
         cz_log_message(log, CZ_LOG_INFO,
                        "--dataloader_drop_last leaves out %zu of %s rows an epoch", n_dropped,
@@ -283,7 +283,7 @@ size_t cz_nominal_step(const cz_resolved_args *resolved, size_t epoch, size_t n_
     return epoch * resolved->nominal_epoch_steps + n_rows_done / resolved->nominal_rows;
 }
 
-/* Today's steps between two rows of one epoch. */
+/* The steps between two rows of one epoch, at the present batch size. */
 static size_t steps_between(const cz_resolved_args *resolved, size_t begin, size_t end)
 {
     return end > begin ? cz_divide_up(end - begin, resolved->step_rows) : 0;

@@ -1,6 +1,6 @@
-/* The recipe of a run: the options and the config file, merged into a filled config and the
- * numbers that the training loop goes by. It is made in two steps, so that mistakes show before a
- * model is downloaded. */
+/* The resolved arguments of a run: the options and the config file, merged into a filled config
+ * and the step counts that the training loop goes by. They are resolved in two calls, so that most
+ * mistakes show before a model is downloaded. */
 #ifndef CZ_TRAIN_ARGS_RESOLVED_ARGS_H
 #define CZ_TRAIN_ARGS_RESOLVED_ARGS_H
 
@@ -12,8 +12,8 @@ typedef struct cz_resolved_args {
     /* From cz_resolve_args(). */
     const cz_train_options *options;
     size_t n_ranks;
-    cz_config *config;    /* For the engine, once the recipe is finished. */
-    cz_settings settings; /* Only the schedule's numbers of steps change after the start. */
+    cz_config *config;    /* For the engine, after cz_resolve_length(). */
+    cz_settings settings; /* cz_resolve_length() changes only the schedule's step counts. */
     size_t step_rows;     /* Micro-batch rows x accumulation x ranks. */
     /* The step_rows that the run began with. A resumed run sets it before cz_resolve_length(). A
      * step of so many rows is a *nominal* one. */
@@ -27,7 +27,7 @@ typedef struct cz_resolved_args {
     /* Unless --max_steps counts the steps themselves, the length and the schedule are in nominal
      * steps. So a row is learnt as often, and at the same rate, whatever batch a resume has. */
     bool is_nominal;
-    size_t length;
+    size_t length;       /* Of the run, in nominal steps if `is_nominal`. */
     size_t total_steps;  /* The number of the last step. */
     size_t epoch_phase;  /* An epoch ends with the steps that leave this remainder. */
     size_t log_interval; /* These three are in steps. 0: never on the way. */
@@ -36,7 +36,7 @@ typedef struct cz_resolved_args {
 } cz_resolved_args;
 
 /* Reads the config, fills all that does not depend on the data, and logs the warnings. `options`
- * must be settled, and outlive the recipe. After a failure `*out` holds nothing. */
+ * must be settled, and outlive `*out`. After a failure `*out` holds nothing. */
 cz_status cz_resolve_args(const cz_train_options *options, size_t n_ranks, const cz_log *log,
                           cz_resolved_args *out, cz_error *err);
 
@@ -50,11 +50,10 @@ size_t cz_nominal_step(const cz_resolved_args *resolved, size_t epoch, size_t n_
 typedef struct cz_resume_point {
     size_t n_steps;
     size_t n_nominal_steps;
-    size_t n_rows_done; /* Of the present epoch, and fewer than it has. */
+    size_t n_rows_done; /* In the present epoch, and fewer than epoch_rows. */
 } cz_resume_point;
 
-/* After cz_resolve_length(): counts the steps that are left of a resumed run, with today's batch.
- */
+/* After cz_resolve_length(): counts a resumed run's remaining steps, at the present batch size. */
 void cz_resolve_resume(cz_resolved_args *resolved, cz_resume_point from);
 
 void cz_resolved_args_clear(cz_resolved_args *resolved); /* Accepts a zeroed one. */

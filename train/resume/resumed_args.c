@@ -12,7 +12,7 @@
 
 #define ARGUMENTS_NAME "training_args.bin"
 #define MAX_VALUE 1e15
-#define MAX_KEYWORDS 64 /* More than any schedule takes, so some of these are refused. */
+#define MAX_KEYWORDS 64 /* More than any schedule takes, so cutting a list hides no error. */
 
 static bool is_sane(double number)
 {
@@ -47,11 +47,11 @@ static cz_status append_keyword(const cz_value *keywords, size_t index, cz_strin
         return cz_string_format(json, err, "%s", cz_double_text(number).text);
     if (cz_value_type_of(value) == CZ_VALUE_NONE)
         return cz_string_format(json, err, "null");
-    /* What is neither gets its error where the keyword is used. */
+    /* A value of any other type becomes "?", which is refused where the keyword is used. */
     return cz_json_quote(json, cz_value_text(value) ? cz_value_text(value) : "?", err);
 }
 
-/* They are kept as the text of the flag. */
+/* The keywords are kept as text, in the form that --lr_scheduler_kwargs takes. */
 static cz_status append_keywords(const cz_value *keywords, cz_string *json, cz_error *err)
 {
     const size_t n_keywords = cz_min(cz_value_count(keywords), MAX_KEYWORDS);
@@ -165,7 +165,7 @@ static cz_status inherit_number(const cJSON *resumed_args, const cz_flag *flag,
     return cz_string_format(taken, err, " --%s %s", flag->name, cz_double_text(number).text);
 }
 
-/* It belongs to the Trainer's batch size. */
+/* split_batches goes with the Trainer's batch size, so a new batch size drops it. */
 static cz_status inherit_split_batches(const cJSON *resumed_args, cz_train_options *options,
                                        cz_string *taken, cz_error *err)
 {
@@ -197,7 +197,7 @@ static cz_status inherit_schedule(const cJSON *resumed_args, cz_train_options *o
                    name);
 }
 
-/* They belong to the Trainer's type of schedule, and it ignores them for a constant rate. */
+/* The keywords only hold for the Trainer's type of schedule. A constant rate ignores them. */
 static cz_status inherit_keywords(const cJSON *resumed_args, cz_train_options *options,
                                   cz_string *taken, cz_error *err)
 {

@@ -10,7 +10,7 @@
 
 static const cz_bounds not_negative = {0, FLT_MAX, false, "a number from 0 to 3.4e38"};
 static const cz_bounds positive = {FLT_MIN, FLT_MAX, false, "a number from 1.2e-38 to 3.4e38"};
-static const cz_bounds share = {0, 1, false, "a number from 0 to 1"};
+static const cz_bounds fraction = {0, 1, false, "a number from 0 to 1"};
 static const cz_bounds beta = {0, 1 - DBL_EPSILON / 2, false,
                                "a list of two numbers from 0 to below 1"};
 static const cz_bounds momentum = {0, 1 - DBL_EPSILON / 2, false, "a number from 0 to below 1"};
@@ -141,8 +141,9 @@ const cz_key cz_keys[] = {
      .auto_is_fallback = true},
     {SCHEDULE "warmup_max_lr", CZ_RULE_RATE, .id = CZ_KEY_WARMUP_MAX_LR, .range = &not_negative,
      .fallback = 1e-3},
-    {SCHEDULE "warmup_min_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_WARMUP_MIN_RATIO, .range = &share},
-    {SCHEDULE "cos_min_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_COS_MIN_RATIO, .range = &share,
+    {SCHEDULE "warmup_min_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_WARMUP_MIN_RATIO,
+     .range = &fraction},
+    {SCHEDULE "cos_min_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_COS_MIN_RATIO, .range = &fraction,
      .fallback = 1e-4},
     {SCHEDULE "cycle_min_lr", CZ_RULE_RATE, .id = CZ_KEY_CYCLE_MIN_LR, .range = &not_negative},
     {SCHEDULE "cycle_max_lr", CZ_RULE_RATE, .id = CZ_KEY_CYCLE_MAX_LR, .range = &not_negative},
@@ -174,8 +175,8 @@ const cz_key cz_keys[] = {
     {SCHEDULE "num_cycles", CZ_RULE_NUMBER, .id = CZ_KEY_NUM_CYCLES, .range = &not_negative,
      .fallback = 0.5},
     {SCHEDULE "min_lr", CZ_RULE_NUMBER, .id = CZ_KEY_MIN_LR, .range = &not_negative},
-    {SCHEDULE "min_lr_rate", CZ_RULE_NUMBER, .id = CZ_KEY_MIN_LR_RATE, .range = &share},
-    {SCHEDULE "warmup_lr_rate", CZ_RULE_NUMBER, .id = CZ_KEY_WARMUP_LR_RATE, .range = &share},
+    {SCHEDULE "min_lr_rate", CZ_RULE_NUMBER, .id = CZ_KEY_MIN_LR_RATE, .range = &fraction},
+    {SCHEDULE "warmup_lr_rate", CZ_RULE_NUMBER, .id = CZ_KEY_WARMUP_LR_RATE, .range = &fraction},
     {SCHEDULE "lr_end", CZ_RULE_NUMBER, .id = CZ_KEY_LR_END, .range = &not_negative,
      .fallback = 1e-7},
     {SCHEDULE "power", CZ_RULE_NUMBER, .id = CZ_KEY_POWER, .range = &not_negative, .fallback = 1},
@@ -184,7 +185,7 @@ const cz_key cz_keys[] = {
     {SCHEDULE "num_stable_steps", CZ_RULE_NUMBER, .id = CZ_KEY_STABLE_STEPS, .range = &from_0},
     {SCHEDULE "decay_type", CZ_RULE_CHOICE, .id = CZ_KEY_DECAY_TYPE, .choices = decays,
      .fallback = CZ_CURVE_COSINE},
-    {SCHEDULE "min_lr_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_MIN_LR_RATIO, .range = &share},
+    {SCHEDULE "min_lr_ratio", CZ_RULE_NUMBER, .id = CZ_KEY_MIN_LR_RATIO, .range = &fraction},
     {SCHEDULE "last_batch_iteration", CZ_RULE_FIXED, .usual = "-1",
      .remedy = "remove it, and resume from a checkpoint to continue a schedule"},
 

@@ -34,8 +34,8 @@ __attribute__((format(printf, 4, 5))) static void note(reader *r, cz_status stat
                  "%s, line %zu: %s", r->config->name, cz_member_line(member), text);
 }
 
-/* Scripts keep settings of their own in a config, but not under a name this close to a key that
- * czero honours. Going on would train with that key's default. */
+/* Scripts keep settings of their own in a config, so an unknown key may be harmless. But a name
+ * this close to an honoured key is a typo, and going on would train with that key's default. */
 static bool is_misspelt(const char *name, const cz_key *meant)
 {
     const bool is_honoured = meant->id != CZ_KEY_NONE || meant->kind == CZ_RULE_BLOCK;

@@ -1,4 +1,4 @@
-/* The rules between keys, as far as the values known so far can break them. */
+/* The rules between keys. They are checked on the values that are known so far. */
 #ifndef CZ_ZERO_CONFIG_RULES_H
 #define CZ_ZERO_CONFIG_RULES_H
 
@@ -6,7 +6,7 @@
 
 cz_dtype cz_config_weight_dtype(const cz_config *config);
 
-/* Adds the contradictions that no further value can mend. */
+/* Adds the contradictions that filling more keys cannot mend. */
 void cz_config_check(const cz_config *config, cz_notes *faults);
 
 /* Adds batch sizes that no number of ranks can reconcile. */

@@ -116,9 +116,9 @@ void cz_scheduler_check(const cz_config *config, cz_notes *faults)
         return;
     const cz_schedule_type type = cz_config_schedule_type(config);
     for (cz_key_id id = CZ_KEY_FIRST_SCHEDULE; id <= CZ_KEY_LAST_SCHEDULE; id++) {
-        /* The length of the run is a fact that a caller may tell any config. */
-        const bool told = id == CZ_KEY_TOTAL_STEPS && config->values[id].line == 0;
-        if (cz_config_is_set(config, id) && !told && !cz_schedule_takes(type, id))
+        /* A caller may fill in the length of the run, whatever the schedule is. */
+        const bool is_filled = id == CZ_KEY_TOTAL_STEPS && config->values[id].line == 0;
+        if (cz_config_is_set(config, id) && !is_filled && !cz_schedule_takes(type, id))
             cz_notes_add(faults, CZ_ERR_CONFIG,
                          "%s, but the schedule %s does not take it; remove it, or choose another "
                          "schedule",

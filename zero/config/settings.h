@@ -1,4 +1,4 @@
-/* What a config comes to for a number of ranks: every value decided, nothing left "auto". */
+/* A config, resolved for a number of ranks: every value decided, nothing left "auto". */
 #ifndef CZ_ZERO_CONFIG_SETTINGS_H
 #define CZ_ZERO_CONFIG_SETTINGS_H
 
@@ -18,7 +18,7 @@ typedef struct cz_settings {
     bool drop_last; /* For whoever loads the rows. */
 
     cz_dtype weight_dtype;
-    cz_dtype sum_dtype; /* In which micro-batches' gradients are summed. */
+    cz_dtype sum_dtype; /* The type of the accumulated gradient. */
 
     double beta1;
     double beta2;
@@ -35,7 +35,7 @@ typedef struct cz_settings {
     cz_loss_scale_rule loss_scale;
 } cz_settings;
 
-/* For the update that follows `n_updates` applied ones, before the group's own factors. */
+/* Hyperparameters of the update after `n_updates` applied ones, without the group's factors. */
 cz_update_numbers cz_settings_hyperparams(const cz_settings *settings, size_t group,
                                           uint64_t n_updates);
 

@@ -151,7 +151,7 @@ static void a_change_is_checked_like_any_pattern(void **state)
 
     static const char *const malformed[] = {"*", ":*", "3", "3:", "-1:*", "0.5:*", "1e3:*"};
     for (size_t i = 0; i < CZ_LENGTH(malformed); i++)
-        assert_null(cz_read_change(malformed[i]).pattern);
+        assert_null(cz_read_timed_pattern(malformed[i]).pattern);
 }
 
 int main(void)

@@ -26,7 +26,7 @@ static cz_status start(const char *config, const char *flags, cz_resolved_args *
     return cz_resolve_args(&options, N_RANKS, &log, out, err);
 }
 
-/* Leaves the recipe's numbers, once its config has proved fit for the engine. */
+/* Resolves the arguments, checks that the config suits the engine, and then frees the config. */
 static cz_status make(const char *config, const char *flags, size_t n_rows, cz_resolved_args *out,
                       cz_error *err)
 {
@@ -343,7 +343,7 @@ static void keywords_shape_the_trainers_schedules(void **state)
                      faults[i][1]);
 }
 
-static void the_resolved_config_makes_the_same_recipe(void **state)
+static void the_resolved_config_resolves_to_the_same_arguments(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
@@ -386,7 +386,7 @@ int main(void)
         cmocka_unit_test(intervals_come_from_steps_shares_and_epochs),
         cmocka_unit_test(a_run_must_be_possible),
         cmocka_unit_test(keywords_shape_the_trainers_schedules),
-        cmocka_unit_test(the_resolved_config_makes_the_same_recipe),
+        cmocka_unit_test(the_resolved_config_resolves_to_the_same_arguments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
