@@ -33,18 +33,19 @@ typedef struct cz_flag {
     const char *alias;
     const char *const *hidden_aliases; /* Left out of the help. NULL ends the list. */
     const char *off;                   /* Of a refused flag, besides false, 0, None and "". */
-    int letter;                        /* 't' for -t. */
-    bool takes_several;                /* A list takes all the values that follow it. */
-    bool positional;            /* Required, in the order of the table. It is a text or a choice. */
-    const char *const *choices; /* NULL ends the list. */
-    double min;                 /* Of a number of any type. */
-    double max;                 /* 0: only the type limits it. */
+    const char *const *choices;        /* NULL ends the list. */
+    double min;                        /* Of a number of any type. */
+    double max;                        /* 0: only the type limits it. */
+    size_t given_offset;    /* Of a bool that is set when the flag is given. 0: there is none. */
+    const char *config_key; /* The key of a DeepSpeed config that the flag fills, or NULL. */
 
     const char *default_text; /* Replaces "{default}" in `help`. */
     int default_choice;       /* The same for a choice, as an index in `choices`. */
-    size_t given_offset;      /* Of a bool that is set when the flag is given. 0: there is none. */
-    const char *config_key;   /* The key of a DeepSpeed config that the flag fills, or NULL. */
-    bool inherited; /* A count or number whose default comes from a resumed Trainer's run. */
+
+    char letter;        /* 't' for -t. */
+    bool takes_several; /* A list takes all the values that follow it. */
+    bool positional;    /* Required, in the order of the table. It is a text or a choice. */
+    bool inherited;     /* A count or number whose default comes from a resumed Trainer's run. */
 } cz_flag;
 
 typedef struct cz_command {

@@ -1,5 +1,6 @@
 target_sources(czero_objects PRIVATE
     config.c
+    describe.c
     fill_auto.c
     keys.c
     notes.c

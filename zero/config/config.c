@@ -90,20 +90,6 @@ const char *cz_config_warnings(const cz_config *config)
     return config->warnings.text;
 }
 
-cz_phrase cz_config_describe(const cz_config *config, cz_key_id id)
-{
-    const cz_key *key = cz_key_of(id);
-    const cz_key_value *value = &config->values[id];
-    cz_phrase phrase;
-    if (*value->origin)
-        snprintf(phrase.text, sizeof phrase.text, "%s is %.64s (from %s)", key->path,
-                 cz_key_value_text(key, value).text, value->origin);
-    else
-        snprintf(phrase.text, sizeof phrase.text, "%s is %.64s (%.400s, line %zu)", key->path,
-                 cz_key_value_text(key, value).text, config->name, value->line);
-    return phrase;
-}
-
 cz_status cz_config_find_key(const char *path, const cz_key **out, cz_error *err)
 {
     const char *dot = strrchr(path, '.');
