@@ -17,6 +17,6 @@ typedef struct cz_pipeline_buffers {
 
 cz_status cz_pipeline_buffers_open(cz_engine *engine, cz_error *err);
 void cz_pipeline_buffers_close(
-    cz_pipeline_buffers *handover); /* Accepts one that was never opened. */
+    cz_pipeline_buffers *buffers); /* Accepts one that was never opened. */
 
 #endif
