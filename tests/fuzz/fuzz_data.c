@@ -1,8 +1,6 @@
 /* The input is a data file, read under each ending. The size of the pieces must not matter. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "core/encoding.h"
 #include "core/numbers.h"
@@ -20,28 +18,9 @@ static void add_row(const cz_data_reader *reader, const cJSON *row, size_t line,
     cJSON_free(json);
 }
 
-/* zlib needs a descriptor, so the input is copied to a file in memory. */
-static int open_copy(void *context, const char *path, cz_open_mode mode, int *handle)
-{
-    fuzz_input *input = context;
-    fuzz_require(mode == CZ_OPEN_READ);
-    *handle = memfd_create(path, MFD_CLOEXEC);
-    fuzz_require(pwrite(*handle, input->data, input->nbytes, 0) == (ssize_t)input->nbytes);
-    input->n_open++;
-    return 0;
-}
-
-static int close_copy(void *context, int handle)
-{
-    ((fuzz_input *)context)->n_open--;
-    return close(handle);
-}
-
 static bool read_all(fuzz_input *input, const char *path, size_t piece_nbytes, cz_string *out)
 {
-    cz_fs fs = fuzz_fs(input);
-    fs.open = open_copy;
-    fs.close = close_copy;
+    const cz_fs fs = fuzz_fs(input);
     cz_error err;
     cz_data_reader *reader;
     cz_status status = cz_data_open_on(&fs, piece_nbytes, path, NULL, &reader, &err);

@@ -1,53 +1,53 @@
 #include "train/data/formats/bytes.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "core/memory.h"
 #include "core/numbers.h"
 
-/* What zlib reads at a time. It is small so that zlib stops close to where the gzip data does. */
-#define INPUT_NBYTES 1024
+#define GZIP_MAGIC "\x1f\x8b"
+#define GZIP_WINDOW_BITS (16 + MAX_WBITS)
 
 struct cz_bytes {
     cz_file *file;
-    gzFile gzip; /* zlib passes a file that is not gzip through as it is. */
-    size_t n_read;
-    bool has_ended;
+    size_t offset;
+    bool is_gzip;
+    bool in_member;
+    z_stream inflater;
+    unsigned char *packed;
+    size_t piece_nbytes;
 };
 
-static cz_status open_gzip(cz_bytes *bytes, cz_error *err)
+static cz_status out_of_memory(const cz_bytes *bytes, cz_error *err)
 {
-    const char *path = cz_file_path(bytes->file);
-    const int descriptor = fcntl(cz_file_handle(bytes->file), F_DUPFD_CLOEXEC, 0);
-    if (descriptor < 0)
-        return cz_errno_status(errno, "read", path, err);
-    bytes->gzip = gzdopen(descriptor, "rb");
-    if (!bytes->gzip) {
-        close(descriptor);
-        return cz_errno_status(ENOMEM, "read", path, err);
-    }
-    gzbuffer(bytes->gzip, INPUT_NBYTES);
-    return CZ_OK;
+    return cz_fail(err, CZ_ERR_MEMORY, "out of memory while unpacking %s; free some memory",
+                   cz_file_path(bytes->file));
 }
 
-cz_status cz_bytes_open(const cz_fs *fs, const char *path, cz_bytes **out, cz_error *err)
+static cz_status start(cz_bytes *bytes, const cz_fs *fs, const char *path, cz_error *err)
 {
-    cz_bytes *bytes = NULL;
-    cz_status status;
+    char magic[2] = "";
+    CZ_TRY(cz_file_open(fs, path, &bytes->file, err));
+    if (cz_file_nbytes(bytes->file) >= sizeof magic)
+        CZ_TRY(cz_file_read(bytes->file, 0, magic, sizeof magic, err));
+    if (memcmp(magic, GZIP_MAGIC, sizeof magic) != 0)
+        return CZ_OK;
+    CZ_TRY(CZ_NEW(bytes->packed, bytes->piece_nbytes, err));
+    bytes->is_gzip = inflateInit2(&bytes->inflater, GZIP_WINDOW_BITS) == Z_OK;
+    return bytes->is_gzip ? CZ_OK : out_of_memory(bytes, err);
+}
 
-    *out = NULL;
-    CZ_TRY(CZ_NEW(bytes, 1, err));
-    CZ_TRY_CLEANUP(cz_file_open(fs, path, &bytes->file, err));
-    CZ_TRY_CLEANUP(open_gzip(bytes, err));
-    *out = bytes;
-    return CZ_OK;
-
-cleanup:
-    cz_bytes_close(bytes);
+cz_status cz_bytes_open(const cz_fs *fs, const char *path, size_t piece_nbytes, cz_bytes **out,
+                        cz_error *err)
+{
+    CZ_TRY(CZ_NEW(*out, 1, err));
+    (*out)->piece_nbytes = piece_nbytes;
+    const cz_status status = start(*out, fs, path, err);
+    if (status != CZ_OK) {
+        cz_bytes_close(*out);
+        *out = NULL;
+    }
     return status;
 }
 
@@ -55,88 +55,89 @@ void cz_bytes_close(cz_bytes *bytes)
 {
     if (!bytes)
         return;
-    if (bytes->gzip)
-        gzclose(bytes->gzip);
+    if (bytes->is_gzip)
+        inflateEnd(&bytes->inflater);
+    free(bytes->packed);
     cz_file_close(bytes->file);
     free(bytes);
 }
 
-static cz_status check_last_read(const cz_bytes *bytes, cz_error *err)
+static cz_status read_stored(cz_bytes *bytes, void *dst, size_t nbytes, size_t *n_read,
+                             cz_error *err)
 {
-    const char *path = cz_file_path(bytes->file);
-    int code;
-    const char *message = gzerror(bytes->gzip, &code);
-    if (code == Z_OK)
+    *n_read = cz_min(nbytes, cz_file_nbytes(bytes->file) - bytes->offset);
+    CZ_TRY(cz_file_read(bytes->file, bytes->offset, dst, *n_read, err));
+    bytes->offset += *n_read;
+    return CZ_OK;
+}
+
+/* gzread() will not do: it takes a later member with a damaged start for the end of the file, and
+ * reports no error. */
+static cz_status inflate_some(cz_bytes *bytes, cz_error *err)
+{
+    z_stream *z = &bytes->inflater;
+    if (!bytes->in_member && *z->next_in == 0) { /* Padding, which gzip itself allows. */
+        z->next_in++;
+        z->avail_in--;
         return CZ_OK;
-    if (code == Z_ERRNO || code == Z_MEM_ERROR)
-        return cz_errno_status(code == Z_ERRNO ? errno : ENOMEM, "read", path, err);
-    if (code == Z_BUF_ERROR)
+    }
+    const int result = inflate(z, Z_NO_FLUSH);
+    bytes->in_member = result != Z_STREAM_END;
+    if (result == Z_OK || (result == Z_STREAM_END && inflateReset(z) == Z_OK))
+        return CZ_OK;
+    if (result == Z_MEM_ERROR)
+        return out_of_memory(bytes, err);
+    if (result == Z_BUF_ERROR)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s ends within its gzip data, so it was cut short; copy or download it "
                        "again",
-                       path);
-    const char *cause = message + strcspn(message, " "); /* After "<fd:3>:". */
-    return cz_fail(err, CZ_ERR_FORMAT, "%s: the gzip data is damaged:%s; copy or download it again",
-                   path, cause);
-}
-
-/* gzread() stops without an error at bytes that start no gzip member, which would lose the rest of
- * a file of several members. Only zeros may follow the last one. */
-static cz_status check_nothing_follows(const cz_bytes *bytes, size_t unread_offset, cz_error *err)
-{
-    const size_t file_nbytes = cz_file_nbytes(bytes->file);
-    /* A whole file ends with a zero, or with the top byte of its last member's 32-bit size. */
-    unsigned char last;
-    CZ_TRY(cz_file_read(bytes->file, file_nbytes - 1, &last, 1, err));
-    bool is_whole = (size_t)last << 24 <= bytes->n_read;
-
-    static const char zeros[INPUT_NBYTES];
-    for (size_t offset = unread_offset; offset < file_nbytes && is_whole; offset += INPUT_NBYTES) {
-        char unread[INPUT_NBYTES];
-        const size_t nbytes = cz_min(INPUT_NBYTES, file_nbytes - offset);
-        CZ_TRY(cz_file_read(bytes->file, offset, unread, nbytes, err));
-        is_whole = memcmp(unread, zeros, nbytes) == 0;
-    }
-    if (is_whole)
-        return CZ_OK;
+                       cz_file_path(bytes->file));
     return cz_fail(err, CZ_ERR_FORMAT,
-                   "%s has other bytes after its gzip data, so it is damaged or was cut short; "
-                   "copy or download it again",
-                   cz_file_path(bytes->file));
+                   "%s: the gzip data is damaged before byte %s (%s); copy or download it again",
+                   cz_file_path(bytes->file), cz_count_text(bytes->offset - z->avail_in).text,
+                   z->msg ? z->msg : "no cause given");
 }
 
-static cz_status check_gzip_end(const cz_bytes *bytes, cz_error *err)
+static cz_status read_inflated(cz_bytes *bytes, void *dst, size_t nbytes, size_t *n_read,
+                               cz_error *err)
 {
-    const size_t unread_offset = (size_t)gzoffset(bytes->gzip);
-    /* gzread() misses a cut if an earlier call ended just there. A fresh attempt finds it. */
-    char next;
-    gzclearerr(bytes->gzip);
-    gzread(bytes->gzip, &next, 1);
-    CZ_TRY(check_last_read(bytes, err));
-    return check_nothing_follows(bytes, unread_offset, err);
+    z_stream *z = &bytes->inflater;
+    z->next_out = dst;
+    z->avail_out = (uInt)nbytes;
+    while (z->avail_out > 0) {
+        if (z->avail_in == 0) {
+            size_t n_packed;
+            CZ_TRY(read_stored(bytes, bytes->packed, bytes->piece_nbytes, &n_packed, err));
+            z->next_in = bytes->packed;
+            z->avail_in = (uInt)n_packed;
+        }
+        if (z->avail_in == 0 && !bytes->in_member)
+            break;
+        CZ_TRY(inflate_some(bytes, err));
+    }
+    *n_read = nbytes - z->avail_out;
+    return CZ_OK;
 }
 
 cz_status cz_bytes_read(cz_bytes *bytes, size_t nbytes, cz_string *out, cz_error *err)
 {
     CZ_TRY(CZ_RESERVE(out->data, out->capacity, out->length + nbytes + 1, err));
-    const int result = gzread(bytes->gzip, out->data + out->length, (unsigned)nbytes);
-    const size_t n_read = result > 0 ? (size_t)result : 0;
+    char *dst = out->data + out->length;
+    size_t n_read;
+    CZ_TRY(bytes->is_gzip ? read_inflated(bytes, dst, nbytes, &n_read, err)
+                          : read_stored(bytes, dst, nbytes, &n_read, err));
+    dst[n_read] = '\0';
     out->length += n_read;
-    out->data[out->length] = '\0';
-    CZ_TRY(check_last_read(bytes, err));
-    bytes->n_read += n_read;
-    bytes->has_ended = n_read < nbytes;
-    return bytes->has_ended && cz_bytes_are_inflated(bytes) ? check_gzip_end(bytes, err) : CZ_OK;
+    return CZ_OK;
 }
 
 bool cz_bytes_are_inflated(const cz_bytes *bytes)
 {
-    return !gzdirect(bytes->gzip);
+    return bytes->is_gzip;
 }
 
 double cz_bytes_fraction_read(const cz_bytes *bytes)
 {
     const size_t nbytes = cz_file_nbytes(bytes->file);
-    const size_t offset = (size_t)gzoffset(bytes->gzip);
-    return bytes->has_ended || offset >= nbytes ? 1 : (double)offset / (double)nbytes;
+    return nbytes > 0 ? (double)(bytes->offset - bytes->inflater.avail_in) / (double)nbytes : 1;
 }

@@ -6,11 +6,11 @@
 
 typedef struct cz_bytes cz_bytes;
 
-/* zlib reads the file itself, so the handles of `fs` must be descriptors. */
-cz_status cz_bytes_open(const cz_fs *fs, const char *path, cz_bytes **out, cz_error *err);
+cz_status cz_bytes_open(const cz_fs *fs, const char *path, size_t piece_nbytes, cz_bytes **out,
+                        cz_error *err);
 void cz_bytes_close(cz_bytes *bytes); /* Accepts NULL. */
 
-/* Appends `nbytes`, which is less than 2 GiB, or fewer only at the end. */
+/* Appends `nbytes`, or fewer only at the end. */
 cz_status cz_bytes_read(cz_bytes *bytes, size_t nbytes, cz_string *out, cz_error *err);
 
 bool cz_bytes_are_inflated(const cz_bytes *bytes);

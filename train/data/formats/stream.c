@@ -101,7 +101,7 @@ cz_status cz_text_stream_open(cz_text_stream *stream, const cz_fs *fs, const cha
                                .at = "",
                                .line = 1,
                                .piece_nbytes = cz_max(piece_nbytes, CZ_MAX_CHARACTER_NBYTES)};
-    CZ_TRY(cz_bytes_open(fs, path, &stream->bytes, err));
+    CZ_TRY(cz_bytes_open(fs, path, piece_nbytes, &stream->bytes, err));
     CZ_TRY(read_raw(stream, CZ_FOREIGN_HEAD_NBYTES, err));
     CZ_TRY(cz_refuse_foreign(path, &stream->raw, err));
     stream->encoding = cz_encoding_of(stream->raw.data, stream->raw.length);

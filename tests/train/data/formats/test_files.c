@@ -226,7 +226,7 @@ static void a_gzip_member_with_a_damaged_start_is_not_dropped(void **state)
     cz_string file = {0};
     append_gzip_member(&file, BYTES("one"));
     const size_t first_nbytes = file.length;
-    append_gzip_member(&file, noise(4096), 4096);
+    append_gzip_member(&file, BYTES("two"));
     assert_ok(cz_string_append(&file, scratch_alloc(4096, 1), 4096, &err));
     assert_ok(read_bytes("a.gz", file.data, file.length, &err));
     file.data[first_nbytes] ^= 1;
