@@ -22,8 +22,8 @@ get_directory_property(options COMPILE_OPTIONS)
 list(TRANSFORM options REPLACE "^-W.*-prototypes$" "$<$<COMPILE_LANGUAGE:C>:\\0>")
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
 
-add_library(sim_runtime OBJECT async_copies.cpp base.cpp cublas.cpp cublas_lt.cpp gpu.cpp
-                               kernels.cpp lt_descriptors.cpp memory.cpp product.cpp runtime.cpp
+add_library(sim_runtime OBJECT async_copies.cpp base.cpp cublas.cpp cublas_lt.cpp gemm.cpp gpu.cpp
+                               kernels.cpp lt_descriptors.cpp memory.cpp runtime.cpp
                                runtime_memory.cpp shared_memory.cpp tensor_cores.cpp)
 # Attention spends its time in this file. It checks its own addresses, and needs no sanitizer.
 set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")

@@ -2,7 +2,7 @@
 #include <cublas_v2.h>
 
 #include "tests/sim/gpu.h"
-#include "tests/sim/product.h"
+#include "tests/sim/gemm.h"
 
 using namespace sim;
 

@@ -10,7 +10,7 @@
 #include "tests/sim/gpu.h"
 #include "tests/sim/lt_descriptors.h"
 #include "tests/sim/memory.h"
-#include "tests/sim/product.h"
+#include "tests/sim/gemm.h"
 
 using namespace sim;
 

@@ -1,6 +1,6 @@
 #include "tests/sim/lt_descriptors.h"
 
-#include "tests/sim/product.h"
+#include "tests/sim/gemm.h"
 
 using namespace sim;
 

@@ -4,7 +4,7 @@
 #include "core/comm/nccl/collectives.h"
 #include "core/device/cuda/device.h"
 #include "optim/cuda/kernels.h"
-#include "train/ops/cuda/table.h"
+#include "train/ops/cuda/ops.h"
 
 CZ_API const cz_module *cz_cuda_module(void);
 

@@ -1,4 +1,5 @@
 target_sources(czero_train PRIVATE
+    activation_layout.c
     activations.c
     backward.c
     config.c
@@ -10,7 +11,6 @@ target_sources(czero_train PRIVATE
     graph_build.c
     graph_run.c
     layers.c
-    layout.c
     members.c
     modules.c
     pass.c

@@ -2,7 +2,7 @@
 #ifndef CZ_TRAIN_MODEL_ACTIVATIONS_H
 #define CZ_TRAIN_MODEL_ACTIVATIONS_H
 
-#include "train/model/layout.h"
+#include "train/model/activation_layout.h"
 #include "train/model/staging.h"
 
 struct cz_slot {

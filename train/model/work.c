@@ -1,5 +1,5 @@
 /* What a unit costs, for balancing pipeline stages. */
-#include "train/model/layout.h"
+#include "train/model/activation_layout.h"
 
 /* A node that multiplies no matrices counts as this many multiply-adds an element. */
 #define ELEMENT_WORK 32.0

@@ -9,14 +9,14 @@ target_sources(czero_train PRIVATE
     cpu/linear.c
     cpu/matmul.c
     cpu/norm.c
+    cpu/ops.c
     cpu/pool.c
     cpu/rotary.c
-    cpu/table.c
     cuda/workspace.c)
 target_link_libraries(czero_train PRIVATE cz::dnnl)
 
 # Compiles the vector kernels into the table `name`, with the flags that follow. As with oneDNN's
-# products, their bits may differ between instruction sets, so they may fuse multiply-adds.
+# matmuls, their bits may differ between instruction sets, so they may fuse multiply-adds.
 function(cz_add_vector_kernels name)
     add_library(${name} OBJECT cpu/vector.c)
     target_compile_definitions(${name} PRIVATE CZ_VECTOR_TABLE=${name})

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "tests/train/ops/subject.h"
+#include "tests/train/ops/op_case.h"
 
 /* A table's padding row, which the objective holds at its first values, so that it has no slope. */
 typedef struct fixed_row {

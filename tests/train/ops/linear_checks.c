@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "tests/train/ops/subject.h"
+#include "tests/train/ops/op_case.h"
 
 static double linear_objective(const void *context)
 {

@@ -1,4 +1,4 @@
-#include "train/ops/cuda/table.h"
+#include "train/ops/cuda/ops.h"
 
 #include "core/memory.h"
 #include "train/ops/cuda/attention/fused_attention.h"

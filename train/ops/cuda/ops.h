@@ -1,6 +1,6 @@
 /* The model's ops in CUDA: cuBLAS's products, and kernels for all that lies between them. */
-#ifndef CZ_TRAIN_OPS_CUDA_TABLE_H
-#define CZ_TRAIN_OPS_CUDA_TABLE_H
+#ifndef CZ_TRAIN_OPS_CUDA_OPS_H
+#define CZ_TRAIN_OPS_CUDA_OPS_H
 
 #include "train/ops/gpu.h"
 

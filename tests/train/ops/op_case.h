@@ -1,6 +1,6 @@
 /* What the checks of the ops share. */
-#ifndef CZ_TESTS_TRAIN_OPS_SUBJECT_H
-#define CZ_TESTS_TRAIN_OPS_SUBJECT_H
+#ifndef CZ_TESTS_TRAIN_OPS_OP_CASE_H
+#define CZ_TESTS_TRAIN_OPS_OP_CASE_H
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* What the backward pass does, and so where a slot keeps each activation. One that a backward will
  * read gets room of its own; the others share room with their like in the other units. */
-#ifndef CZ_TRAIN_MODEL_LAYOUT_H
-#define CZ_TRAIN_MODEL_LAYOUT_H
+#ifndef CZ_TRAIN_MODEL_ACTIVATION_LAYOUT_H
+#define CZ_TRAIN_MODEL_ACTIVATION_LAYOUT_H
 
 #include "train/model/graph.h"
 #include "train/model/model.h"

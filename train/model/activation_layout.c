@@ -1,4 +1,4 @@
-#include "train/model/layout.h"
+#include "train/model/activation_layout.h"
 
 #include "core/numbers.h"
 

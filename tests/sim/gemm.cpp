@@ -1,6 +1,6 @@
 #include "tests/sim/elements.h" /* Before NVIDIA makes `half` a type. */
 
-#include "tests/sim/product.h"
+#include "tests/sim/gemm.h"
 
 #include <algorithm>
 #include <cmath>

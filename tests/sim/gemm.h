@@ -1,6 +1,6 @@
 /* The product behind cuBLAS and cuBLASLt, summed in fp32. Matrices are column-major. */
-#ifndef CZ_TESTS_SIM_PRODUCT_H
-#define CZ_TESTS_SIM_PRODUCT_H
+#ifndef CZ_TESTS_SIM_GEMM_H
+#define CZ_TESTS_SIM_GEMM_H
 
 #include <cublas_v2.h>
 
