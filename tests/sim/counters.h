@@ -16,7 +16,7 @@ typedef struct cz_sim_counters {
     size_t peak_pinned_nbytes;
     size_t n_allocations;  /* Of device and of pinned memory. */
     size_t n_device_waits; /* cudaDeviceSynchronize(), and each release of either memory. */
-    size_t n_launches;     /* Kernels, products, memsets and collectives. Copies are none. */
+    size_t n_launches;     /* Kernels, matmuls, memsets and collectives. Copies are none. */
     /* Synchronizations, queries and copies with pageable memory that ask about work for which the
      * host has not asked before. Events and waits between streams are no work, but pass it on. */
     size_t n_host_waits;

@@ -1,12 +1,12 @@
 /* cuBLAS's handles and calls. */
 #include <cublas_v2.h>
 
-#include "tests/sim/gpu.h"
 #include "tests/sim/gemm.h"
+#include "tests/sim/gpu.h"
 
 using namespace sim;
 
-struct cublasContext : ProductContext {};
+struct cublasContext : GemmContext {};
 
 namespace {
 
@@ -33,7 +33,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle)
 cublasStatus_t cublasDestroy(cublasHandle_t handle)
 {
     if (handle == nullptr)
-        return refuse_product(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
+        return refuse_gemm(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
     Lock held = lock();
     finish_all(held, *handle->gpu);
     delete handle;
@@ -51,7 +51,7 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
                                   size_t workspaceSizeInBytes)
 {
     if (reinterpret_cast<uintptr_t>(workspace) % WORKSPACE_ALIGNMENT != 0)
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "a workspace is aligned to 256 bytes");
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "a workspace is aligned to 256 bytes");
     handle->workspace = workspace;
     handle->workspace_nbytes = workspaceSizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
@@ -61,7 +61,7 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
 {
     const int flag = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
     if ((mode & ~flag) != CUBLAS_DEFAULT_MATH && (mode & ~flag) != CUBLAS_PEDANTIC_MATH)
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "this math mode is not simulated");
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "this math mode is not simulated");
     handle->sums_in_output_type = mode == CUBLAS_DEFAULT_MATH;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -89,19 +89,19 @@ cublasStatus_t cublasGemmStridedBatchedEx(
     int ldc, long long strideC, int batchCount, cublasComputeType_t computeType,
     cublasGemmAlgo_t /*algo*/)
 {
-    Product product = {};
-    product.a = operand(A, Atype, transa, m, k, lda, strideA);
-    product.b = operand(B, Btype, transb, k, n, ldb, strideB);
-    product.c = operand(C, Ctype, CUBLAS_OP_N, m, n, ldc, strideC);
-    product.d = product.c;
-    product.depth = k;
-    product.n_items = batchCount;
-    product.alpha = *static_cast<const float *>(alpha);
-    product.beta = *static_cast<const float *>(beta);
-    product.context = *handle;
-    if (const cublasStatus_t status = check_product(product, computeType))
+    Gemm gemm = {};
+    gemm.a = operand(A, Atype, transa, m, k, lda, strideA);
+    gemm.b = operand(B, Btype, transb, k, n, ldb, strideB);
+    gemm.c = operand(C, Ctype, CUBLAS_OP_N, m, n, ldc, strideC);
+    gemm.d = gemm.c;
+    gemm.depth = k;
+    gemm.n_items = batchCount;
+    gemm.alpha = *static_cast<const float *>(alpha);
+    gemm.beta = *static_cast<const float *>(beta);
+    gemm.context = *handle;
+    if (const cublasStatus_t status = check_gemm(gemm, computeType))
         return status;
-    return queue_product(product);
+    return queue_gemm(gemm);
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,

@@ -1,4 +1,4 @@
-/* cuBLASLt's handles, algorithms and products. An algorithm relies on all that its heuristic was
+/* cuBLASLt's handles, algorithms and matmuls. An algorithm relies on all that its heuristic was
  * told, since a real one may. */
 #include "tests/sim/elements.h" /* Before NVIDIA makes `half` a type. */
 
@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <array>
 
+#include "tests/sim/gemm.h"
 #include "tests/sim/gpu.h"
 #include "tests/sim/lt_descriptors.h"
 #include "tests/sim/memory.h"
-#include "tests/sim/gemm.h"
 
 using namespace sim;
 
@@ -41,28 +41,27 @@ constexpr Epilogue EPILOGUES[] = {
     {CUBLASLT_EPILOGUE_DGELU, false, true, Activation::gelu_slope},
 };
 
-/* What the descriptors say. The product lacks its scalars, context and A, B, C and D's data. */
+/* What the descriptors say. The matmul lacks its scalars, context and A, B, C and D's data. */
 struct Problem {
-    Product product;
+    Gemm gemm;
     Epilogue epilogue;
 
     std::array<Matrices, N_OPERANDS> operands() const
     {
-        return {product.a, product.b, product.c, product.d};
+        return {gemm.a, gemm.b, gemm.c, gemm.d};
     }
 
     /* Types, transposes and epilogue. */
     std::array<uint8_t, 5> kind() const
     {
-        return {static_cast<uint8_t>(product.a.type), static_cast<uint8_t>(product.d.type),
-                product.a.is_transposed, product.b.is_transposed,
-                static_cast<uint8_t>(epilogue.name)};
+        return {static_cast<uint8_t>(gemm.a.type), static_cast<uint8_t>(gemm.d.type),
+                gemm.a.is_transposed, gemm.b.is_transposed, static_cast<uint8_t>(epilogue.name)};
     }
 
     std::array<int32_t, 3> sizes() const
     {
-        return {static_cast<int32_t>(product.d.n_rows), static_cast<int32_t>(product.d.n_columns),
-                static_cast<int32_t>(product.depth)};
+        return {static_cast<int32_t>(gemm.d.n_rows), static_cast<int32_t>(gemm.d.n_columns),
+                static_cast<int32_t>(gemm.depth)};
     }
 };
 
@@ -113,16 +112,16 @@ bool has_shape(const Matrices &matrix, ptrdiff_t n_rows, ptrdiff_t n_columns)
     return matrix.n_rows == n_rows && matrix.n_columns == n_columns;
 }
 
-cublasStatus_t check_shapes(const Product &product)
+cublasStatus_t check_shapes(const Gemm &gemm)
 {
-    const ptrdiff_t m = product.d.n_rows;
-    const ptrdiff_t n = product.d.n_columns;
-    const ptrdiff_t k = product.depth;
-    if (!has_shape(product.a, m, k) || !has_shape(product.b, k, n) || !has_shape(product.c, m, n))
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "the layouts' shapes do not agree");
+    const ptrdiff_t m = gemm.d.n_rows;
+    const ptrdiff_t n = gemm.d.n_columns;
+    const ptrdiff_t k = gemm.depth;
+    if (!has_shape(gemm.a, m, k) || !has_shape(gemm.b, k, n) || !has_shape(gemm.c, m, n))
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "the layouts' shapes do not agree");
     if (std::min({m, n, k}) == 0 || std::max({m, n, k}) > INT32_MAX)
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED,
-                              "only sizes from 1 to 2^31 - 1 are simulated for cuBLASLt");
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED,
+                           "only sizes from 1 to 2^31 - 1 are simulated for cuBLASLt");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -131,24 +130,24 @@ cublasStatus_t add_epilogue(const Operation &operation, Problem &problem)
     const auto is_named = [&](const Epilogue &known) { return known.name == operation.epilogue; };
     const Epilogue *epilogue = std::find_if(std::begin(EPILOGUES), std::end(EPILOGUES), is_named);
     if (epilogue == std::end(EPILOGUES))
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED, "this epilogue is not simulated");
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED, "this epilogue is not simulated");
     problem.epilogue = *epilogue;
 
-    Product &product = problem.product;
-    const Matrices &d = product.d;
-    product.activation = epilogue->activation;
+    Gemm &gemm = problem.gemm;
+    const Matrices &d = gemm.d;
+    gemm.activation = epilogue->activation;
     if (epilogue->has_bias) {
         if (operation.bias_type != -1 && operation.bias_type != static_cast<int32_t>(d.type))
-            return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "a bias must have the type of D");
-        product.bias = {operation.bias, d.type, d.n_rows, 1, d.n_rows, 0, false};
+            return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "a bias must have the type of D");
+        gemm.bias = {operation.bias, d.type, d.n_rows, 1, d.n_rows, 0, false};
     }
     if (epilogue->has_aux) {
         const ptrdiff_t leading = operation.aux_leading;
         if (leading < d.n_rows || leading % AUX_LEADING_MULTIPLE != 0)
-            return refuse_product(CUBLAS_STATUS_INVALID_VALUE,
-                                  "the auxiliary leading dimension must be a multiple of 8, and "
-                                  "at least the rows of D");
-        product.aux = {operation.aux, d.type, d.n_rows, d.n_columns, leading, 0, false};
+            return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE,
+                               "the auxiliary leading dimension must be a multiple of 8, and "
+                               "at least the rows of D");
+        gemm.aux = {operation.aux, d.type, d.n_rows, d.n_columns, leading, 0, false};
     }
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -159,22 +158,22 @@ cublasStatus_t read_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t descri
                             const Layouts &layouts, Problem &problem)
 {
     if (handle == nullptr)
-        return refuse_product(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
+        return refuse_gemm(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
     const auto operation = unseal<Operation>(descriptor);
     for (const int32_t transpose : {operation.transa, operation.transb}) {
         if (transpose < CUBLAS_OP_N || transpose > CUBLAS_OP_C)
-            return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "a transpose is unknown");
+            return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "a transpose is unknown");
     }
-    Product &product = problem.product;
-    product.a = matrix_of(layouts[0], operation.transa);
-    product.b = matrix_of(layouts[1], operation.transb);
-    product.c = matrix_of(layouts[2], CUBLAS_OP_N);
-    product.d = matrix_of(layouts[3], CUBLAS_OP_N);
-    product.depth = product.a.is_transposed ? product.a.n_rows : product.a.n_columns;
-    product.n_items = 1;
-    if (const cublasStatus_t status = check_product(product, operation.compute_type))
+    Gemm &gemm = problem.gemm;
+    gemm.a = matrix_of(layouts[0], operation.transa);
+    gemm.b = matrix_of(layouts[1], operation.transb);
+    gemm.c = matrix_of(layouts[2], CUBLAS_OP_N);
+    gemm.d = matrix_of(layouts[3], CUBLAS_OP_N);
+    gemm.depth = gemm.a.is_transposed ? gemm.a.n_rows : gemm.a.n_columns;
+    gemm.n_items = 1;
+    if (const cublasStatus_t status = check_gemm(gemm, operation.compute_type))
         return status;
-    if (const cublasStatus_t status = check_shapes(product))
+    if (const cublasStatus_t status = check_shapes(gemm))
         return status;
     return add_epilogue(operation, problem);
 }
@@ -197,16 +196,16 @@ Algorithm choose_algorithm(const Problem &problem, const Preference &preference)
             column_alignment(operands[i], alignment_of(promised, WIDEST_ACCESS_NBYTES));
     }
     /* These two have no preference: the heuristic goes by the pointers in the descriptor. */
-    algorithm.bias_alignment = alignment_of(problem.product.bias.data, WIDEST_ACCESS_NBYTES);
-    algorithm.aux_alignment = alignment_of(problem.product.aux.data, WIDEST_ACCESS_NBYTES);
+    algorithm.bias_alignment = alignment_of(problem.gemm.bias.data, WIDEST_ACCESS_NBYTES);
+    algorithm.aux_alignment = alignment_of(problem.gemm.aux.data, WIDEST_ACCESS_NBYTES);
     return algorithm;
 }
 
 cublasStatus_t check_kind(const Algorithm &algorithm, const Problem &problem)
 {
     if (algorithm.kind != problem.kind())
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE,
-                              "the algorithm is for other types, transposes or another epilogue");
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE,
+                           "the algorithm is for other types, transposes or another epilogue");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -227,12 +226,12 @@ bool is_aligned(const void *pointer, size_t alignment)
 
 const char *invalid_buffers(const Algorithm &algorithm, const Problem &problem)
 {
-    const Product &product = problem.product;
-    const ProductContext &context = product.context;
-    if ((problem.epilogue.has_bias && product.bias.data == nullptr) ||
-        (problem.epilogue.has_aux && product.aux.data == nullptr))
+    const Gemm &gemm = problem.gemm;
+    const GemmContext &context = gemm.context;
+    if ((problem.epilogue.has_bias && gemm.bias.data == nullptr) ||
+        (problem.epilogue.has_aux && gemm.aux.data == nullptr))
         return "the epilogue's bias or auxiliary pointer is null";
-    if (product.c.data == product.d.data && product.c.leading != product.d.leading)
+    if (gemm.c.data == gemm.d.data && gemm.c.leading != gemm.d.leading)
         return "C and D in one place must share a leading dimension";
     if (!is_aligned(context.workspace, WORKSPACE_ALIGNMENT))
         return "a workspace is aligned to 256 bytes";
@@ -250,8 +249,8 @@ const char *unsupported_use(const Algorithm &algorithm, const Problem &problem)
         if (!is_aligned(operands[i].data, algorithm.pointer_alignments[i]))
             return "A, B, C or D is less aligned than the preference promised";
     }
-    if (!is_aligned(problem.product.bias.data, algorithm.bias_alignment) ||
-        !is_aligned(problem.product.aux.data, algorithm.aux_alignment))
+    if (!is_aligned(problem.gemm.bias.data, algorithm.bias_alignment) ||
+        !is_aligned(problem.gemm.aux.data, algorithm.aux_alignment))
         return "the bias or auxiliary pointer is less aligned than the one that the heuristic saw";
     return nullptr;
 }
@@ -286,7 +285,7 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle)
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle)
 {
     if (lightHandle == nullptr)
-        return refuse_product(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
+        return refuse_gemm(CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
     Lock held = lock();
     finish_all(held, *lightHandle->gpu);
     delete lightHandle;
@@ -305,7 +304,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     if (const cublasStatus_t status = read_problem(lightHandle, operationDesc, layouts, problem))
         return status;
     if (requestedAlgoCount <= 0)
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE, "no algorithm is asked for");
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, "no algorithm is asked for");
     count_one(lightHandle->gpu->index, &cz_sim_counters::n_heuristics);
 
     /* The real one has both of these ways to find nothing. */
@@ -350,8 +349,8 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *
                                                     size_t *sizeWritten)
 {
     if (attr != CUBLASLT_ALGO_CONFIG_SPLITK_NUM || sizeInBytes != sizeof(int32_t))
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE,
-                              "only an algorithm's SPLITK_NUM is simulated, which is an int32_t");
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE,
+                           "only an algorithm's SPLITK_NUM is simulated, which is an int32_t");
     *static_cast<int32_t *>(buf) = unseal<Algorithm>(algo).n_splits;
     *sizeWritten = sizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
@@ -372,19 +371,19 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     if (const cublasStatus_t status = check_kind(algorithm, problem))
         return status;
 
-    Product &product = problem.product;
-    product.a.data = A;
-    product.b.data = B;
-    product.c.data = C;
-    product.d.data = D;
-    product.alpha = *static_cast<const float *>(alpha);
-    product.beta = *static_cast<const float *>(beta);
-    product.n_lost_terms = count_lost_terms(algorithm, product.depth);
-    product.context = {lightHandle->gpu, stream, workspace, workspaceSizeInBytes,
-                       algorithm.sums_in_output_type};
+    Gemm &gemm = problem.gemm;
+    gemm.a.data = A;
+    gemm.b.data = B;
+    gemm.c.data = C;
+    gemm.d.data = D;
+    gemm.alpha = *static_cast<const float *>(alpha);
+    gemm.beta = *static_cast<const float *>(beta);
+    gemm.n_lost_terms = count_lost_terms(algorithm, gemm.depth);
+    gemm.context = {lightHandle->gpu, stream, workspace, workspaceSizeInBytes,
+                    algorithm.sums_in_output_type};
     if (const char *rule = invalid_buffers(algorithm, problem))
-        return refuse_product(CUBLAS_STATUS_INVALID_VALUE, rule);
+        return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE, rule);
     if (const char *rule = unsupported_use(algorithm, problem))
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED, rule);
-    return queue_product(product);
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED, rule);
+    return queue_gemm(gemm);
 }

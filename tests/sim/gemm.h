@@ -1,4 +1,4 @@
-/* The product behind cuBLAS and cuBLASLt, summed in fp32. Matrices are column-major. */
+/* The matmul behind cuBLAS and cuBLASLt, summed in fp32. Matrices are column-major. */
 #ifndef CZ_TESTS_SIM_GEMM_H
 #define CZ_TESTS_SIM_GEMM_H
 
@@ -34,8 +34,8 @@ enum class Activation {
     gelu_slope, /* Multiplies by the derivative at `aux`. */
 };
 
-/* Where a product is queued, and how it sums. */
-struct ProductContext {
+/* Where a matmul is queued, and how it sums. */
+struct GemmContext {
     Gpu *gpu;
     cudaStream_t stream;
     void *workspace;
@@ -44,7 +44,7 @@ struct ProductContext {
 };
 
 /* D = activation(alpha A B + beta C + bias). C is read only if beta is not 0, and may be D. */
-struct Product {
+struct Gemm {
     Matrices a;
     Matrices b;
     Matrices c;
@@ -56,18 +56,18 @@ struct Product {
     Matrices bias; /* One column. It and `aux` are absent without data. */
     Matrices aux;
     Activation activation;
-    ProductContext context;
+    GemmContext context;
     ptrdiff_t n_lost_terms = 0; /* At the end of each sum. */
 };
 
 /* Complains of the rule, and returns the status. */
-cublasStatus_t refuse_product(cublasStatus_t status, const char *rule);
+cublasStatus_t refuse_gemm(cublasStatus_t status, const char *rule);
 
 /* Checks the types and sizes of A, B, C and D, and looks at no pointer. */
-cublasStatus_t check_product(const Product &product, cublasComputeType_t compute_type);
+cublasStatus_t check_gemm(const Gemm &gemm, cublasComputeType_t compute_type);
 
-/* Takes a product that has passed the check. Dies on memory that it cannot use. */
-cublasStatus_t queue_product(const Product &product);
+/* Takes a matmul that has passed the check. Dies on memory that it cannot use. */
+cublasStatus_t queue_gemm(const Gemm &gemm);
 
 } // namespace sim
 

@@ -30,7 +30,7 @@ void start_afresh(Gpu &gpu)
 void forget_destroyed_streams(Gpu &gpu)
 {
     const auto is_gone = [](const auto &stream) {
-        return stream->is_destroyed && stream->tasks.empty();
+        return stream->is_destroyed && stream->commands.empty();
     };
     gpu.streams.erase(std::remove_if(gpu.streams.begin(), gpu.streams.end(), is_gone),
                       gpu.streams.end());
@@ -38,15 +38,16 @@ void forget_destroyed_streams(Gpu &gpu)
 
 bool can_advance(const Stream &stream, bool is_eager)
 {
-    if (stream.tasks.empty())
+    if (stream.commands.empty())
         return false;
     if (stream.gpu->error != cudaSuccess)
         return true;
-    const Task &task = stream.tasks.front();
-    if (stream.n_done >= stream.n_wanted && (!is_eager || task.may_start))
+    const Command &command = stream.commands.front();
+    if (stream.n_done >= stream.n_wanted && (!is_eager || command.may_start))
         return false;
-    return std::all_of(task.after.begin(), task.after.end(), std::mem_fn(&Mark::is_reached)) &&
-           (!task.may_start || task.may_start());
+    return std::all_of(command.after.begin(), command.after.end(),
+                       std::mem_fn(&Mark::is_reached)) &&
+           (!command.may_start || command.may_start());
 }
 
 Stream *next_stream(const Gpu &gpu, bool is_eager)
@@ -60,13 +61,13 @@ Stream *next_stream(const Gpu &gpu, bool is_eager)
 
 void advance(Lock &held, Stream &stream)
 {
-    const std::function<void()> run = std::move(stream.tasks.front().run);
+    const std::function<void()> run = std::move(stream.commands.front().run);
     if (run && stream.gpu->error == cudaSuccess) {
         held.unlock();
         run();
         held.lock();
     }
-    stream.tasks.pop_front();
+    stream.commands.pop_front();
     stream.n_done++;
 }
 
@@ -89,7 +90,7 @@ void run_wanted_work(Lock &held, Gpu &gpu)
 {
     Lock held = lock();
     for (;;) {
-        /* The time limit lets a task that cannot start look at its deadline. */
+        /* The time limit lets a command that cannot start look at its deadline. */
         while (next_stream(*gpu, false) == nullptr)
             gpu->wake.wait_for(held, 500ms);
         gpu->is_busy = true;
@@ -103,12 +104,12 @@ void run_wanted_work(Lock &held, Gpu &gpu)
     }
 }
 
-void extend_history(Stream &stream, const Task &task)
+void extend_history(Stream &stream, const Command &command)
 {
     Gpu &gpu = *stream.gpu;
-    for (const Mark &mark : task.after)
+    for (const Mark &mark : command.after)
         stream.history.merge(mark.history);
-    if (task.run)
+    if (command.run)
         stream.history.append(stream.number);
     if (&stream == gpu.null_stream.get()) {
         stream.history.merge(gpu.blocking_work);
@@ -140,7 +141,7 @@ bool Mark::is_reached() const
 
 Mark Stream::end()
 {
-    return {shared_from_this(), n_done + tasks.size(), history};
+    return {shared_from_this(), n_done + commands.size(), history};
 }
 
 size_t Gpu::shared_limit(const void *kernel) const
@@ -204,23 +205,23 @@ Stream &find_stream(cudaStream_t handle)
     die("%p is no stream, or one that was destroyed", static_cast<void *>(handle));
 }
 
-Mark enqueue(Stream &stream, Task task)
+Mark enqueue(Stream &stream, Command command)
 {
-    extend_history(stream, task);
+    extend_history(stream, command);
     const Stream *null_stream = stream.gpu->null_stream.get();
     for (const auto &other : stream.gpu->streams) {
         const bool one_is_null = (&stream == null_stream) != (other.get() == null_stream);
-        if (one_is_null && stream.is_blocking && other->is_blocking && !other->tasks.empty())
-            task.after.push_back(other->end());
+        if (one_is_null && stream.is_blocking && other->is_blocking && !other->commands.empty())
+            command.after.push_back(other->end());
     }
-    stream.tasks.push_back(std::move(task));
+    stream.commands.push_back(std::move(command));
     return stream.end();
 }
 
-Mark enqueue_launch(Stream &stream, Task task)
+Mark enqueue_launch(Stream &stream, Command command)
 {
     count_one(stream.gpu->index, &cz_sim_counters::n_launches);
-    return enqueue(stream, std::move(task));
+    return enqueue(stream, std::move(command));
 }
 
 void count_host_wait(const Mark &mark)
@@ -239,7 +240,7 @@ void want(const Mark &mark)
             continue;
         Stream &stream = *next.stream;
         for (size_t i = std::max(stream.n_wanted, stream.n_done); i < next.count; i++) {
-            const std::vector<Mark> &after = stream.tasks[i - stream.n_done].after;
+            const std::vector<Mark> &after = stream.commands[i - stream.n_done].after;
             marks.insert(marks.end(), after.begin(), after.end());
         }
         stream.n_wanted = std::max(stream.n_wanted, next.count);

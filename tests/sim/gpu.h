@@ -23,7 +23,7 @@ Lock lock();
 struct Gpu;
 struct Stream;
 
-/* The first `count` tasks ever queued on a stream. Without a stream it stands for nothing. */
+/* The first `count` commands ever queued on a stream. Without a stream it stands for nothing. */
 struct Mark {
     std::shared_ptr<Stream> stream;
     size_t count = 0;
@@ -32,10 +32,10 @@ struct Mark {
     bool is_reached() const;
 };
 
-struct Task {
+struct Command {
     std::function<void()> run; /* Runs without the lock. May be empty. */
     std::vector<Mark> after;
-    /* Asked again and again, with the lock, once the task is wanted and next. May be empty. */
+    /* Asked again and again, with the lock, once the command is wanted and next. May be empty. */
     std::function<bool()> may_start;
 };
 
@@ -44,7 +44,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
     size_t number = 0;       /* No other stream of the process has it. */
     bool is_blocking = true; /* It takes turns with the null stream. */
     bool is_destroyed = false;
-    std::deque<Task> tasks;
+    std::deque<Command> commands;
     size_t n_done = 0;
     size_t n_wanted = 0;
     History history;
@@ -61,7 +61,7 @@ struct Gpu {
     size_t n_kernels = 0;
     size_t n_collectives = 0;
     History recent_work;   /* Of all streams, since the host last waited for them all. */
-    History blocking_work; /* What the null stream's next task comes after. */
+    History blocking_work; /* What the null stream's next command comes after. */
     std::map<const void *, size_t> allowed_shared_nbytes; /* Of the kernels that have asked. */
     Random host_choices;
     Random order_choices;
@@ -84,10 +84,10 @@ Stream &add_stream(Gpu &gpu, bool is_blocking);
 /* Null stands for the current GPU's null stream. Dies on a handle that is no stream. */
 Stream &find_stream(cudaStream_t handle);
 
-Mark enqueue(Stream &stream, Task task);
+Mark enqueue(Stream &stream, Command command);
 
-/* The same for a task that takes a kernel on a real GPU, which is counted. */
-Mark enqueue_launch(Stream &stream, Task task);
+/* The same for a command that takes a kernel on a real GPU, which is counted. */
+Mark enqueue_launch(Stream &stream, Command command);
 
 /* Counts a host wait, unless the host has asked about all the work before the mark already. */
 void count_host_wait(const Mark &mark);

@@ -10,7 +10,7 @@ template <typename Contents, typename Opaque>
 cublasStatus_t initialize(Opaque *opaque, size_t nbytes, const Contents &contents)
 {
     if (opaque == nullptr || nbytes < sizeof *opaque)
-        return refuse_product(CUBLAS_STATUS_ALLOC_FAILED, "an opaque struct is null or too small");
+        return refuse_gemm(CUBLAS_STATUS_ALLOC_FAILED, "an opaque struct is null or too small");
     seal(opaque, contents);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -23,8 +23,8 @@ struct Value {
     template <typename T> cublasStatus_t copy_to(T &member) const
     {
         if (data == nullptr || nbytes != sizeof member)
-            return refuse_product(CUBLAS_STATUS_INVALID_VALUE,
-                                  "an attribute's value is null, or has the wrong size");
+            return refuse_gemm(CUBLAS_STATUS_INVALID_VALUE,
+                               "an attribute's value is null, or has the wrong size");
         memcpy(static_cast<void *>(&member), data, nbytes);
         return CUBLAS_STATUS_SUCCESS;
     }
@@ -48,7 +48,7 @@ cublasStatus_t set(Operation &operation, cublasLtMatmulDescAttributes_t name, Va
     case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:
         return value.copy_to(operation.aux_leading);
     default:
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED, "this attribute is not simulated");
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED, "this attribute is not simulated");
     }
 }
 
@@ -68,7 +68,7 @@ cublasStatus_t set(Preference &preference, cublasLtMatmulPreferenceAttributes_t 
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES:
         return value.copy_to(preference.alignments[3]);
     default:
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED, "this preference is not simulated");
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED, "this preference is not simulated");
     }
 }
 
@@ -88,7 +88,7 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, 
                                                cudaDataType_t scaleType)
 {
     if (scaleType != CUDA_R_32F)
-        return refuse_product(CUBLAS_STATUS_NOT_SUPPORTED, "alpha and beta must be fp32");
+        return refuse_gemm(CUBLAS_STATUS_NOT_SUPPORTED, "alpha and beta must be fp32");
     Operation operation;
     operation.compute_type = computeType;
     return initialize(matmulDesc, size, operation);

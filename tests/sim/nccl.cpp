@@ -51,7 +51,7 @@ struct Collective {
     char *dst;
 };
 
-/* A rank's end of a communicator. Queued tasks share it. */
+/* A rank's end of a communicator. Queued commands share it. */
 struct Link {
     Room *room;
     Gpu *gpu;
@@ -186,14 +186,14 @@ struct Link {
 
     void all_gather(const Collective &collective)
     {
-        const size_t share_nbytes = collective.call.count * element_nbytes(collective.call.type);
-        for (size_t begin = 0; begin < share_nbytes; begin += Tray::NBYTES) {
-            const size_t nbytes = std::min(Tray::NBYTES, share_nbytes - begin);
+        const size_t shard_nbytes = collective.call.count * element_nbytes(collective.call.type);
+        for (size_t begin = 0; begin < shard_nbytes; begin += Tray::NBYTES) {
+            const size_t nbytes = std::min(Tray::NBYTES, shard_nbytes - begin);
             memcpy(next_tray().bytes, collective.src + begin, nbytes);
             if (!hand_round(collective.call))
                 return;
             for (size_t i = 0; i < n_ranks; i++)
-                memcpy(collective.dst + i * share_nbytes + begin, tray_of(i).bytes, nbytes);
+                memcpy(collective.dst + i * shard_nbytes + begin, tray_of(i).bytes, nbytes);
         }
     }
 
@@ -242,11 +242,11 @@ void check_buffers(const Link &link, const Collective &collective)
 {
     const size_t nbytes = collective.call.count * element_nbytes(collective.call.type);
     const char *whole = collective.call.is_reduction ? collective.src : collective.dst;
-    const char *share = collective.call.is_reduction ? collective.dst : collective.src;
+    const char *shard = collective.call.is_reduction ? collective.dst : collective.src;
     require_reachable(link.gpu->index, whole, link.n_ranks * nbytes, "NCCL's larger buffer");
-    require_reachable(link.gpu->index, share, nbytes, "NCCL's smaller buffer");
-    const bool overlap = share < whole + link.n_ranks * nbytes && whole < share + nbytes;
-    if (overlap && share != whole + link.rank * nbytes)
+    require_reachable(link.gpu->index, shard, nbytes, "NCCL's smaller buffer");
+    const bool overlap = shard < whole + link.n_ranks * nbytes && whole < shard + nbytes;
+    if (overlap && shard != whole + link.rank * nbytes)
         die("NCCL: in place, the smaller buffer must be this rank's part of the larger");
 }
 

@@ -2,6 +2,7 @@ target_sources(czero_train PRIVATE
     activation_layout.c
     activations.c
     backward.c
+    backward_plan.c
     config.c
     families/bert.c
     families/gpt2.c

@@ -70,7 +70,7 @@ static cz_op_sizes op_sizes(const cz_model *model, cz_model_mode mode, size_t n_
     const cz_model_config *config = model->config;
     const cz_unit_graph *head = &model->tensors->graphs[cz_head_unit(config)];
     const cz_graph_node *last = &head->nodes[head->n_nodes - 1];
-    const bool predicts = model->n_later_units == 0 && last->kind == CZ_OP_PREDICT;
+    const bool predicts = model->n_later_units == 0 && last->kind == CZ_NODE_LM_HEAD;
     return (cz_op_sizes){
         .n_tokens = n_tokens,
         .row_length = row_length,
@@ -222,7 +222,7 @@ static cz_status check_labels(const cz_model_config *config, const cz_batch *bat
     return CZ_OK;
 }
 
-/* The ops index tables with a batch's numbers, unchecked. */
+/* The ops index embeddings with a batch's numbers, unchecked. */
 static cz_status check_batch(const cz_model_config *config, const cz_batch *batch,
                              size_t row_length, cz_error *err)
 {
@@ -257,7 +257,7 @@ static size_t longest_row(const cz_batch *batch)
 }
 
 /* Returns the number of tokens that have a target. */
-static size_t stage(const cz_model_config *config, const cz_batch *batch, batch_arrays host)
+static size_t fill_arrays(const cz_model_config *config, const cz_batch *batch, batch_arrays host)
 {
     size_t n_targets = 0;
     host.row_starts[0] = 0;
@@ -309,7 +309,7 @@ cz_status cz_slot_load(const cz_model *model, cz_slot *slot, const cz_batch *bat
     slot->tokens = (cz_tokens){
         .n_rows = batch->n_rows,
         .n_tokens = batch->n_tokens,
-        .n_targets = stage(config, batch, host),
+        .n_targets = fill_arrays(config, batch, host),
         .row_starts = arrays.row_starts,
         .ids = arrays.ids,
         .positions = arrays.positions,

@@ -12,7 +12,7 @@ struct cz_slot {
     cz_tokens pooled; /* A token for each row. */
     /* On the device. */
     const float *frequencies; /* For rotary positions. */
-    const double *answers;    /* Of examples, as is the next. */
+    const double *answers;    /* Each example's label or score. */
     float *cosines;
     double *loss;
 

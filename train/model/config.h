@@ -24,7 +24,7 @@ typedef struct cz_model_config {
     size_t vocab_size;
     size_t n_positions;    /* The longest row. */
     size_t first_position; /* Not 0 only in RoBERTa, whose positions start after the padding's. */
-    cz_padding padding;    /* In the token table. */
+    cz_padding padding;    /* In the token embedding. */
     size_t n_blocks;
     size_t width;
     size_t n_heads;

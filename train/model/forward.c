@@ -5,8 +5,9 @@
 cz_status cz_model_forward(const cz_model *model, size_t unit, cz_slot *slot, cz_error *err)
 {
     const size_t head_unit = cz_head_unit(model->config);
-    const size_t tied_unit = model->tensors->items[CZ_TOKEN_TABLE].unit;
-    /* The tied unit has a slot of its own, so it stays from its first use to its last. */
+    const size_t tied_unit = model->tensors->items[CZ_TOKEN_EMBEDDING].unit;
+    /* The engine gives the tied unit a buffer of its own, so it stays acquired from its first use
+     * to its last. */
     const bool is_tied = cz_head_is_tied(model->config);
     const bool has_embedding = model->n_earlier_units == 0;
     const size_t first_user = has_embedding ? 0 : head_unit;

@@ -27,13 +27,13 @@ typedef enum cz_graph_value {
     CZ_GRAPH_HIDDEN,
     CZ_GRAPH_POOLED,
     CZ_GRAPH_RESULT, /* A classifier's logits, or a sentence's vector. */
-    /* Of the adapters of the first node and its siblings; those of the other nodes follow. */
+    /* The `low` of LoRA (see cz_adapter_op): add the index of the node, or of its first sibling. */
     CZ_GRAPH_LOW,
     CZ_GRAPH_OUTPUT = CZ_GRAPH_LOW + CZ_MAX_NODES, /* The next unit's input. */
     CZ_GRAPH_COUNT,
 } cz_graph_value;
 
-/* The rooms for the gradients on their way down, which all units share. */
+/* The buffers for the gradients of activations. All units use the same ones. */
 typedef enum cz_grad {
     CZ_GRAD_NONE,
     CZ_GRAD_STREAM, /* Of the residual stream. */
@@ -54,20 +54,20 @@ typedef struct cz_graph_value_form {
 } cz_graph_value_form;
 
 typedef enum cz_graph_node_kind {
-    CZ_OP_EMBED,
-    CZ_OP_NORM,
-    CZ_OP_LINEAR,
-    CZ_OP_ROTATE,
-    CZ_OP_ATTEND,
-    CZ_OP_GATE,
-    CZ_OP_POOL,
-    CZ_OP_PREDICT, /* The loss of tokens. It is its own backward. */
-    CZ_OP_ANSWER,  /* The loss of examples. Likewise. */
+    CZ_NODE_EMBEDDING,
+    CZ_NODE_NORM,
+    CZ_NODE_LINEAR,
+    CZ_NODE_ROTARY,
+    CZ_NODE_ATTENTION,
+    CZ_NODE_GATE,
+    CZ_NODE_POOL,
+    CZ_NODE_LM_HEAD,      /* The loss of tokens. It is its own backward. */
+    CZ_NODE_EXAMPLE_LOSS, /* The loss of examples. Likewise. */
 } cz_graph_node_kind;
 
 /* What a tensor is to its node. */
 typedef enum cz_param_role {
-    CZ_PARAM_ROLE_WEIGHT, /* Or the token table. */
+    CZ_PARAM_ROLE_WEIGHT, /* Or the token embedding. */
     CZ_PARAM_ROLE_BIAS,
     CZ_PARAM_ROLE_LORA_A,
     CZ_PARAM_ROLE_LORA_B,
@@ -83,9 +83,9 @@ typedef struct cz_graph_node {
     cz_graph_value in;
     cz_graph_value out;
     cz_graph_value stream; /* A linear layer's residual, or a norm's result in fp32. */
-    /* For the backward: a norm's stats, attention's log sums, or a linear layer's sum. */
-    cz_graph_value aside;
-    cz_graph_value low;
+    /* For the backward: a norm's stats, attention's lse, or a linear layer's sum. */
+    cz_graph_value saved;
+    cz_graph_value low; /* Of a linear layer's adapter. */
     /* A linear layer may write a part of `out` and of `low`, and its siblings the rest. */
     size_t low_begin;
     size_t out_begin;

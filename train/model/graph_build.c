@@ -16,24 +16,24 @@ static bool has(const cz_graph_builder *b, cz_model_module module)
 static void build_embedding(cz_graph_builder *b)
 {
     const cz_model_config *config = b->config;
-    cz_graph_node *node = cz_graph_add_node(b, CZ_OP_EMBED, CZ_MODULE_TOKENS, CZ_GRAPH_NONE,
+    cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_EMBEDDING, CZ_MODULE_TOKENS, CZ_GRAPH_NONE,
                                             cz_graph_define_stream(b, CZ_GRAPH_OUTPUT));
     /* An encoder's dropout follows the embedding's norm, which is in the next unit. */
     node->dropout = config->is_encoder ? 0 : config->embedding_dropout;
     node->tensors[CZ_PARAM_ROLE_WEIGHT] =
-        cz_add_table(&b->list, CZ_MODULE_TOKENS, config->vocab_size, config->padding);
+        cz_add_embedding(&b->list, CZ_MODULE_TOKENS, config->vocab_size, config->padding);
     if (cz_head_is_tied(config)) {
-        cz_model_tensor *table = &b->list.items[CZ_TOKEN_TABLE];
-        table->unit = cz_head_unit(config) + 1;
-        table->tied_name = cz_tied_name(config, config->family->tied_weight);
+        cz_model_tensor *embedding = &b->list.items[CZ_TOKEN_EMBEDDING];
+        embedding->unit = cz_head_unit(config) + 1;
+        embedding->tied_name = cz_tied_name(config, config->family->tied_weight);
     }
     if (has(b, CZ_MODULE_POSITIONS))
-        node->tensors[CZ_PARAM_ROLE_POSITIONS] = cz_add_table(
+        node->tensors[CZ_PARAM_ROLE_POSITIONS] = cz_add_embedding(
             &b->list, CZ_MODULE_POSITIONS, config->first_position + config->n_positions,
             config->first_position > 0 ? config->padding : no_padding);
     if (has(b, CZ_MODULE_TYPES))
         node->tensors[CZ_PARAM_ROLE_TYPES] =
-            cz_add_table(&b->list, CZ_MODULE_TYPES, config->n_types, no_padding);
+            cz_add_embedding(&b->list, CZ_MODULE_TYPES, config->n_types, no_padding);
 }
 
 static void build_language_head(cz_graph_builder *b, cz_graph_node *norm)
@@ -42,11 +42,11 @@ static void build_language_head(cz_graph_builder *b, cz_graph_node *norm)
     if (config->family->build_lm_transform)
         norm = config->family->build_lm_transform(b, norm);
     cz_graph_node *node =
-        cz_graph_add_node(b, CZ_OP_PREDICT, CZ_MODULE_LM_HEAD, norm->out, CZ_GRAPH_NONE);
+        cz_graph_add_node(b, CZ_NODE_LM_HEAD, CZ_MODULE_LM_HEAD, norm->out, CZ_GRAPH_NONE);
     node->tensors[CZ_PARAM_ROLE_WEIGHT] =
         config->tied_head
-            ? CZ_TOKEN_TABLE
-            : cz_add_table(&b->list, CZ_MODULE_LM_HEAD, config->vocab_size, no_padding);
+            ? CZ_TOKEN_EMBEDDING
+            : cz_add_embedding(&b->list, CZ_MODULE_LM_HEAD, config->vocab_size, no_padding);
     if (config->family->tied_bias)
         node->tensors[CZ_PARAM_ROLE_BIAS] = cz_add_head_bias(&b->list);
 }
@@ -58,11 +58,11 @@ static void build_classifier(cz_graph_builder *b, cz_graph_value in)
         b, CZ_GRAPH_POOLED, (cz_graph_value_form){config->width, false, true, CZ_GRAD_WIDE});
     const cz_graph_value logits = cz_graph_define(
         b, CZ_GRAPH_RESULT, (cz_graph_value_form){config->n_labels, true, true, CZ_GRAD_RESULT});
-    cz_graph_node *last = cz_graph_add_node(b, CZ_OP_POOL, CZ_MODULE_POOL, in, pooled);
+    cz_graph_node *last = cz_graph_add_node(b, CZ_NODE_POOL, CZ_MODULE_POOL, in, pooled);
     if (config->family->build_pooler)
         last = config->family->build_pooler(b, last);
     cz_layer_linear(b, CZ_MODULE_CLASSIFIER, last->out, logits, config->is_encoder);
-    cz_graph_add_node(b, CZ_OP_ANSWER, CZ_MODULE_CLASSIFIER, logits, CZ_GRAPH_NONE);
+    cz_graph_add_node(b, CZ_NODE_EXAMPLE_LOSS, CZ_MODULE_CLASSIFIER, logits, CZ_GRAPH_NONE);
 }
 
 static void build_similarity(cz_graph_builder *b, cz_graph_value in)
@@ -70,12 +70,12 @@ static void build_similarity(cz_graph_builder *b, cz_graph_value in)
     const size_t width = b->config->width;
     const cz_graph_value vector = cz_graph_define(
         b, CZ_GRAPH_RESULT, (cz_graph_value_form){width, true, true, CZ_GRAD_RESULT});
-    cz_graph_add_node(b, CZ_OP_POOL, CZ_MODULE_POOL, in, vector);
-    cz_graph_add_node(b, CZ_OP_ANSWER, CZ_MODULE_POOL, vector, CZ_GRAPH_NONE);
+    cz_graph_add_node(b, CZ_NODE_POOL, CZ_MODULE_POOL, in, vector);
+    cz_graph_add_node(b, CZ_NODE_EXAMPLE_LOSS, CZ_MODULE_POOL, vector, CZ_GRAPH_NONE);
     if (has(b, CZ_MODULE_POOLER)) {
         /* The bare model has these tensors, though no node uses them. */
         cz_graph_node unused =
-            cz_graph_blank_node(CZ_OP_LINEAR, CZ_MODULE_POOLER, CZ_GRAPH_NONE, CZ_GRAPH_NONE);
+            cz_graph_blank_node(CZ_NODE_LINEAR, CZ_MODULE_POOLER, CZ_GRAPH_NONE, CZ_GRAPH_NONE);
         unused.out_width = width;
         cz_add_linears(&b->list, width, true, &unused, 1);
     }

@@ -13,8 +13,8 @@ typedef struct call {
     const cz_graph_node *node;
     size_t n_nodes;
     bool is_backward;
-    cz_gradient
-        gradients[CZ_PARAM_ROLE_COUNT]; /* Of the tensors that train, where they are wanted. */
+    /* Of the tensors that train, where they are wanted. */
+    cz_gradient gradients[CZ_PARAM_ROLE_COUNT];
 } call;
 
 static void *value(const call *c, cz_graph_value which)
@@ -29,10 +29,10 @@ static void *grad(const call *c, cz_graph_value which)
     return has_grad ? cz_slot_grad(c->slot, c->forms[which].grad) : NULL;
 }
 
-/* NULL unless its unit is acquired. */
-static const void *weight(const call *c, cz_param_role part)
+/* NULL unless the tensor's unit is acquired. */
+static const void *weight(const call *c, cz_param_role role)
 {
-    const size_t tensor = c->node->tensors[part];
+    const size_t tensor = c->node->tensors[role];
     return tensor == CZ_NO_TENSOR ? NULL : cz_engine_weight(c->model->engine, tensor);
 }
 
@@ -43,13 +43,13 @@ static cz_dropout dropout(const call *c, bool of_adapter)
                         cz_dropout_site(c->unit, c->node->module, of_adapter)};
 }
 
-/* Whether a gate does the products with this tensor of the node's. */
-static bool leaves_to_gate(const call *c, cz_param_role part)
+/* Whether a gate node does the matmuls with this LoRA factor, in place of its linear layer. */
+static bool leaves_to_gate(const call *c, cz_param_role role)
 {
     const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
     for (const cz_graph_node *gate = graph->nodes; gate < graph->nodes + graph->n_nodes; gate++) {
-        if ((part == CZ_PARAM_ROLE_LORA_A && gate->out == c->node->in) ||
-            (part == CZ_PARAM_ROLE_LORA_B && gate->in == c->node->out))
+        if ((role == CZ_PARAM_ROLE_LORA_A && gate->out == c->node->in) ||
+            (role == CZ_PARAM_ROLE_LORA_B && gate->in == c->node->out))
             return cz_takes_adapters(c->model, gate);
     }
     return false;
@@ -57,11 +57,11 @@ static bool leaves_to_gate(const call *c, cz_param_role part)
 
 static cz_status find_gradients(call *c, cz_error *err)
 {
-    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT && c->slot->mode == CZ_MODEL_TRAIN;
-         part++) {
-        c->gradients[part] = (cz_gradient){0};
-        if (cz_trains(c->model, c->node, part) && !leaves_to_gate(c, part))
-            CZ_TRY(cz_engine_gradient(c->model->engine, c->node->tensors[part], &c->gradients[part],
+    for (cz_param_role role = 0; role < CZ_PARAM_ROLE_COUNT && c->slot->mode == CZ_MODEL_TRAIN;
+         role++) {
+        c->gradients[role] = (cz_gradient){0};
+        if (cz_trains(c->model, c->node, role) && !leaves_to_gate(c, role))
+            CZ_TRY(cz_engine_gradient(c->model->engine, c->node->tensors[role], &c->gradients[role],
                                       err));
     }
     return CZ_OK;
@@ -76,31 +76,32 @@ static const cz_graph_node *node_before(const call *c)
     return c->unit > c->model->n_earlier_units ? &graph[-1].nodes[graph[-1].n_nodes - 1] : NULL;
 }
 
-/* The gradient of such a layer's sum is the residual stream's, which the next norm rounds for it.
- */
+/* The gradient of such a layer's sum is the residual stream's. The backward of the next norm writes
+ * it in the activation type. */
 static bool only_adds_to_stream(const cz_graph_node *node)
 {
-    return node && node->kind == CZ_OP_LINEAR && node->stream != CZ_GRAPH_NONE &&
+    return node && node->kind == CZ_NODE_LINEAR && node->stream != CZ_GRAPH_NONE &&
            node->activation == CZ_ACTIVATION_NONE && node->dropout == 0;
 }
 
-/* The backward of such a layer's activation is done by the next layer, on its product's way out. */
-static bool hands_on_activation(const cz_graph_node *node)
+/* The backward of such a layer's activation is done by the next layer, in the epilogue of its
+ * matmul. */
+static bool defers_activation(const cz_graph_node *node)
 {
-    return node && node->kind == CZ_OP_LINEAR && node->activation != CZ_ACTIVATION_NONE &&
-           node->dropout == 0 && node[1].kind == CZ_OP_LINEAR;
+    return node && node->kind == CZ_NODE_LINEAR && node->activation != CZ_ACTIVATION_NONE &&
+           node->dropout == 0 && node[1].kind == CZ_NODE_LINEAR;
 }
 
-static cz_status embed(const call *c, cz_error *err)
+static cz_status run_embedding(const call *c, cz_error *err)
 {
     const size_t positions = c->node->tensors[CZ_PARAM_ROLE_POSITIONS];
     cz_embedding_op op = {
         .width = c->config->width,
         .vocab_size = c->config->vocab_size,
         .n_types = c->config->n_types,
-        .token_table = weight(c, CZ_PARAM_ROLE_WEIGHT),
-        .position_table = weight(c, CZ_PARAM_ROLE_POSITIONS),
-        .type_table = weight(c, CZ_PARAM_ROLE_TYPES),
+        .token_embeddings = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .position_embeddings = weight(c, CZ_PARAM_ROLE_POSITIONS),
+        .type_embeddings = weight(c, CZ_PARAM_ROLE_TYPES),
         .token_padding = c->config->padding,
         .dropout = dropout(c, false),
         .out = value(c, c->node->out),
@@ -113,14 +114,14 @@ static cz_status embed(const call *c, cz_error *err)
         return c->ops->embedding(c->ops->context, &c->slot->tokens, &op, err);
     const cz_embedding_grads grads = {
         .out = grad(c, c->node->out),
-        .token_table = c->gradients[CZ_PARAM_ROLE_WEIGHT],
-        .position_table = c->gradients[CZ_PARAM_ROLE_POSITIONS],
-        .type_table = c->gradients[CZ_PARAM_ROLE_TYPES],
+        .token_embeddings = c->gradients[CZ_PARAM_ROLE_WEIGHT],
+        .position_embeddings = c->gradients[CZ_PARAM_ROLE_POSITIONS],
+        .type_embeddings = c->gradients[CZ_PARAM_ROLE_TYPES],
     };
     return c->ops->embedding_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
 
-static cz_status normalize(const call *c, cz_error *err)
+static cz_status run_norm(const call *c, cz_error *err)
 {
     const cz_graph_node *node = c->node;
     const cz_norm_op op = {
@@ -131,7 +132,7 @@ static cz_status normalize(const call *c, cz_error *err)
         .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
         .bias = weight(c, CZ_PARAM_ROLE_BIAS),
         .dropout = dropout(c, false),
-        .stats = value(c, node->aside),
+        .stats = value(c, node->saved),
         .out = value(c, node->out),
         .stream_out = value(c, node->stream),
     };
@@ -172,7 +173,7 @@ static cz_linear_op linear_op(const call *c)
 {
     const cz_graph_node *node = c->node;
     const cz_graph_value_form out = c->forms[node->out];
-    const bool skips_activation = c->is_backward && hands_on_activation(node);
+    const bool skips_activation = c->is_backward && defers_activation(node);
     return (cz_linear_op){
         .in_width = c->forms[node->in].width,
         .out_width = node->out_width,
@@ -185,7 +186,7 @@ static cz_linear_op linear_op(const call *c)
         .dropout = dropout(c, false),
         .residual = value(c, node->stream),
         .has_fp32_out = out.is_fp32,
-        .sum = value(c, node->aside),
+        .sum = value(c, node->saved),
         .out = cz_element(value(c, node->out), c->ops->activation_dtype, node->out_begin),
         .out_stride = node->out_width < out.width ? out.width : 0,
     };
@@ -195,16 +196,17 @@ static cz_linear_grads linear_grads(const call *c)
 {
     const cz_graph_node *node = c->node;
     const cz_graph_node *before = node_before(c);
-    const bool ends_stage = node->out == CZ_GRAPH_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
+    const bool ends_pipeline_stage =
+        node->out == CZ_GRAPH_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
     void *grad_out = cz_element(grad(c, node->out), c->ops->activation_dtype, node->out_begin);
     return (cz_linear_grads){
         .out = grad_out,
         .sum = c->forms[node->out].is_fp32 ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : grad_out,
-        .has_sum = only_adds_to_stream(node) && !ends_stage,
+        .has_sum = only_adds_to_stream(node) && !ends_pipeline_stage,
         .in = grad(c, node->in),
         .add_in = node->adds_to_in,
-        .in_activation = hands_on_activation(before) ? before->activation : CZ_ACTIVATION_NONE,
-        .in_sum = hands_on_activation(before) ? value(c, before->aside) : NULL,
+        .in_activation = defers_activation(before) ? before->activation : CZ_ACTIVATION_NONE,
+        .in_sum = defers_activation(before) ? value(c, before->saved) : NULL,
         .weight = c->gradients[CZ_PARAM_ROLE_WEIGHT],
         .bias = c->gradients[CZ_PARAM_ROLE_BIAS],
         .low = node->low == CZ_GRAPH_NONE
@@ -215,7 +217,7 @@ static cz_linear_grads linear_grads(const call *c)
     };
 }
 
-static cz_status project(const call *c, cz_error *err)
+static cz_status run_linear(const call *c, cz_error *err)
 {
     const cz_tokens *tokens =
         c->forms[c->node->out].is_pooled ? &c->slot->pooled : &c->slot->tokens;
@@ -236,20 +238,20 @@ static cz_status project(const call *c, cz_error *err)
     return c->ops->linear_backward(c->ops->context, tokens, ops, grads, c->n_nodes, err);
 }
 
-static cz_status rotate(const call *c, cz_error *err)
+static cz_status run_rotary(const call *c, cz_error *err)
 {
     const cz_rotary_op op = {
         .n_heads = c->config->n_heads + c->config->n_kv_heads,
         .head_width = c->config->head_width,
         .stride = c->forms[c->node->in].width,
         .frequencies = c->slot->frequencies,
-        .turns_back = c->is_backward,
+        .is_inverse = c->is_backward,
         .values = c->is_backward ? grad(c, c->node->in) : value(c, c->node->in),
     };
     return c->ops->rotary(c->ops->context, &c->slot->tokens, &op, err);
 }
 
-static cz_status attend(const call *c, cz_error *err)
+static cz_status run_attention(const call *c, cz_error *err)
 {
     const cz_model_config *config = c->config;
     const cz_attention_op op = {
@@ -261,7 +263,7 @@ static cz_status attend(const call *c, cz_error *err)
         .window = c->node->window,
         .dropout = dropout(c, false),
         .qkv = value(c, c->node->in),
-        .lse = value(c, c->node->aside),
+        .lse = value(c, c->node->saved),
         .out = value(c, c->node->out),
     };
     if (!c->is_backward)
@@ -276,17 +278,17 @@ static cz_status take_adapters(const call *c, cz_gate_op *op, cz_gate_grads *gra
         call layer = *c;
         layer.node = cz_gate_layer(c->node, i);
         op->adapters[i] = adapter(&layer);
-        const cz_param_role part =
+        const cz_param_role role =
             op->adapters[i].skips_a ? CZ_PARAM_ROLE_LORA_A : CZ_PARAM_ROLE_LORA_B;
         if (c->is_backward)
-            CZ_TRY(cz_engine_gradient(c->model->engine, layer.node->tensors[part],
+            CZ_TRY(cz_engine_gradient(c->model->engine, layer.node->tensors[role],
                                       &grads->factors[i], err));
     }
     grads->low = cz_slot_grad(c->slot, CZ_GRAD_LOW);
     return CZ_OK;
 }
 
-static cz_status gate(const call *c, cz_error *err)
+static cz_status run_gate(const call *c, cz_error *err)
 {
     cz_gate_op op = {
         .width = c->config->mlp_width,
@@ -302,7 +304,7 @@ static cz_status gate(const call *c, cz_error *err)
     return c->ops->gate_backward(c->ops->context, &c->slot->tokens, &op, &grads, err);
 }
 
-static cz_status pool(const call *c, cz_error *err)
+static cz_status run_pool(const call *c, cz_error *err)
 {
     const cz_pooling for_label = c->config->is_encoder ? CZ_POOL_FIRST : CZ_POOL_LAST;
     const cz_pool_op op = {
@@ -320,7 +322,7 @@ static cz_status pool(const call *c, cz_error *err)
 }
 
 /* In training this also takes the loss back to its input, while the logits exist. */
-static cz_status predict(const call *c, cz_error *err)
+static cz_status run_lm_head(const call *c, cz_error *err)
 {
     const cz_head_op op = {
         .width = c->config->width,
@@ -338,7 +340,7 @@ static cz_status predict(const call *c, cz_error *err)
     return c->ops->head(c->ops->context, &c->slot->tokens, &op, err);
 }
 
-static cz_status answer(const call *c, cz_error *err)
+static cz_status run_example_loss(const call *c, cz_error *err)
 {
     const cz_example_loss_op op = {
         .width = c->forms[c->node->in].width,
@@ -357,9 +359,15 @@ static cz_status run_node(const cz_model *model, cz_slot *slot, size_t unit, siz
                           size_t n_nodes, bool is_backward, cz_error *err)
 {
     static cz_status (*const by_kind[])(const call *, cz_error *) = {
-        [CZ_OP_EMBED] = embed,   [CZ_OP_NORM] = normalize,  [CZ_OP_LINEAR] = project,
-        [CZ_OP_ROTATE] = rotate, [CZ_OP_ATTEND] = attend,   [CZ_OP_GATE] = gate,
-        [CZ_OP_POOL] = pool,     [CZ_OP_PREDICT] = predict, [CZ_OP_ANSWER] = answer,
+        [CZ_NODE_EMBEDDING] = run_embedding,
+        [CZ_NODE_NORM] = run_norm,
+        [CZ_NODE_LINEAR] = run_linear,
+        [CZ_NODE_ROTARY] = run_rotary,
+        [CZ_NODE_ATTENTION] = run_attention,
+        [CZ_NODE_GATE] = run_gate,
+        [CZ_NODE_POOL] = run_pool,
+        [CZ_NODE_LM_HEAD] = run_lm_head,
+        [CZ_NODE_EXAMPLE_LOSS] = run_example_loss,
     };
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
     call c = {
@@ -373,20 +381,20 @@ static cz_status run_node(const cz_model *model, cz_slot *slot, size_t unit, siz
         .n_nodes = n_nodes,
         .is_backward = is_backward,
     };
-    if (is_backward || c.node->kind == CZ_OP_PREDICT)
+    if (is_backward || c.node->kind == CZ_NODE_LM_HEAD)
         CZ_TRY(find_gradients(&c, err));
     return by_kind[c.node->kind](&c, err);
 }
 
 /* Whether siblings may go to the ops in one call. */
-static bool go_together(const cz_model *model, const cz_graph_node *nodes, size_t count)
+static bool can_share_a_call(const cz_model *model, const cz_graph_node *nodes, size_t count)
 {
-    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT; part++) {
+    for (cz_param_role role = 0; role < CZ_PARAM_ROLE_COUNT; role++) {
         size_t n_present = 0;
         size_t n_training = 0;
         for (size_t i = 0; i < count; i++) {
-            n_present += nodes[i].tensors[part] != CZ_NO_TENSOR;
-            n_training += cz_trains(model, &nodes[i], part);
+            n_present += nodes[i].tensors[role] != CZ_NO_TENSOR;
+            n_training += cz_trains(model, &nodes[i], role);
         }
         if (n_training > 0 && n_training < n_present)
             return false;
@@ -403,7 +411,7 @@ static size_t count_nodes(const cz_model *model, const cz_unit_graph *graph, siz
         first--;
     while (end < graph->n_nodes && graph->nodes[end].out_begin > 0)
         end++;
-    return go_together(model, &graph->nodes[first], end - first) ? end - first : 1;
+    return can_share_a_call(model, &graph->nodes[first], end - first) ? end - first : 1;
 }
 
 cz_status cz_graph_forward(const cz_model *model, cz_slot *slot, size_t unit, size_t n_nodes,

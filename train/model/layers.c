@@ -7,8 +7,8 @@ cz_graph_node cz_graph_blank_node(cz_graph_node_kind kind, cz_model_module modul
                                   cz_graph_value in, cz_graph_value out)
 {
     cz_graph_node node = {.kind = kind, .module = module, .in = in, .out = out};
-    for (cz_param_role part = 0; part < CZ_PARAM_ROLE_COUNT; part++)
-        node.tensors[part] = CZ_NO_TENSOR;
+    for (cz_param_role role = 0; role < CZ_PARAM_ROLE_COUNT; role++)
+        node.tensors[role] = CZ_NO_TENSOR;
     return node;
 }
 
@@ -46,8 +46,8 @@ cz_graph_node *cz_layer_norm(cz_graph_builder *b, cz_model_module module, cz_gra
     const cz_graph_value_form stats = {.width = sizeof(cz_norm_stats) / sizeof(float),
                                        .is_fp32 = true};
     cz_graph_node *node =
-        cz_graph_add_node(b, CZ_OP_NORM, module, cz_graph_define_stream(b, in), CZ_GRAPH_NONE);
-    node->aside =
+        cz_graph_add_node(b, CZ_NODE_NORM, module, cz_graph_define_stream(b, in), CZ_GRAPH_NONE);
+    node->saved =
         cz_graph_define(b, is_first ? CZ_GRAPH_INPUT_STATS : CZ_GRAPH_MIDDLE_STATS, stats);
     if (outputs != CZ_NORM_TO_STREAM)
         node->out = define_activation(b, is_first ? CZ_GRAPH_INPUT_NORMED : CZ_GRAPH_MIDDLE_NORMED,
@@ -84,7 +84,7 @@ static cz_graph_node *add_siblings(cz_graph_builder *b, const sibling *layers, s
     const cz_graph_value low = (cz_graph_value)(CZ_GRAPH_LOW + b->graph->n_nodes);
     cz_graph_node *nodes = &b->graph->nodes[b->graph->n_nodes];
     for (size_t i = 0, out_begin = 0; i < count; out_begin += layers[i++].width) {
-        cz_graph_node *node = cz_graph_add_node(b, CZ_OP_LINEAR, layers[i].module, in, out);
+        cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_LINEAR, layers[i].module, in, out);
         node->out_begin = out_begin;
         node->out_width = layers[i].width;
         node->adds_to_in = i + 1 < count;
@@ -113,7 +113,7 @@ void cz_layer_activation(cz_graph_builder *b, cz_graph_node *linear, cz_activati
                                      .is_pooled = b->graph->values[linear->in].is_pooled};
     linear->activation = activation;
     if (activation != CZ_ACTIVATION_NONE)
-        linear->aside = cz_graph_define(b, CZ_GRAPH_HIDDEN_SUM, sum);
+        linear->saved = cz_graph_define(b, CZ_GRAPH_HIDDEN_SUM, sum);
 }
 
 /* The linear layer that ends a branch. */
@@ -152,7 +152,7 @@ cz_graph_value cz_layer_fused_qkv(cz_graph_builder *b, cz_graph_value in)
 
 void cz_layer_rotary(cz_graph_builder *b, cz_graph_value qkv)
 {
-    cz_graph_add_node(b, CZ_OP_ROTATE, CZ_MODULE_ATTENTION, qkv, qkv);
+    cz_graph_add_node(b, CZ_NODE_ROTARY, CZ_MODULE_ATTENTION, qkv, qkv);
 }
 
 cz_graph_node *cz_layer_attention(cz_graph_builder *b, cz_graph_value qkv)
@@ -161,8 +161,8 @@ cz_graph_node *cz_layer_attention(cz_graph_builder *b, cz_graph_value qkv)
     const cz_graph_value_form lse = {.width = config->n_heads, .is_fp32 = true};
     const cz_graph_value out = define_activation(
         b, CZ_GRAPH_ATTENDED, config->n_heads * config->head_width, CZ_GRAD_NARROW);
-    cz_graph_node *node = cz_graph_add_node(b, CZ_OP_ATTEND, CZ_MODULE_ATTENTION, qkv, out);
-    node->aside = cz_graph_define(b, CZ_GRAPH_LSE, lse);
+    cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_ATTENTION, CZ_MODULE_ATTENTION, qkv, out);
+    node->saved = cz_graph_define(b, CZ_GRAPH_LSE, lse);
     node->scale = 1 / sqrt((double)config->head_width);
     node->dropout = config->attention_dropout;
     return node;
@@ -193,7 +193,7 @@ cz_graph_value cz_layer_gated_mlp_in(cz_graph_builder *b, cz_graph_value in)
     const cz_graph_value hidden = define_activation(b, CZ_GRAPH_HIDDEN, width, CZ_GRAD_GATED);
     const sibling layers[] = {{CZ_MODULE_MLP_GATE, width}, {CZ_MODULE_MLP_IN, width}};
     add_siblings(b, layers, CZ_LENGTH(layers), in, sums, config->has_mlp_bias);
-    cz_graph_node *gate = cz_graph_add_node(b, CZ_OP_GATE, CZ_MODULE_MLP_GATE, sums, hidden);
+    cz_graph_node *gate = cz_graph_add_node(b, CZ_NODE_GATE, CZ_MODULE_MLP_GATE, sums, hidden);
     gate->activation = config->activation;
     return hidden;
 }

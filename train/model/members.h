@@ -22,8 +22,7 @@ cz_status cz_member_size(const cJSON *member, size_t limit, size_t *out, cz_erro
 cz_status cz_member_aliased_size(const cJSON *root, const char *key, const char *alias,
                                  size_t limit, size_t *out, cz_error *err);
 cz_status cz_member_flag(const cJSON *member, bool *out, cz_error *err);
-cz_status cz_member_fraction(const cJSON *member, double *out,
-                             cz_error *err); /* From 0 to below 1. */
+cz_status cz_member_fraction(const cJSON *member, double *out, cz_error *err); /* In [0, 1). */
 cz_status cz_member_number(const cJSON *member, double lowest, double highest, double *out,
                            cz_error *err);
 cz_status cz_member_activation(const cJSON *member, cz_activation *out, cz_error *err);

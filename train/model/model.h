@@ -1,5 +1,5 @@
-/* The one transformer, as a forward and a backward call for each unit. train/model/pass.h
- * makes them for the units of a pipeline stage, which without a pipeline are all. */
+/* The one transformer, as a forward and a backward call for each unit. train/model/pass.h runs
+ * a micro-batch through the units, and train/model/families/ defines each family's block. */
 #ifndef CZ_TRAIN_MODEL_MODEL_H
 #define CZ_TRAIN_MODEL_MODEL_H
 
@@ -18,16 +18,16 @@ typedef struct cz_model {
     size_t n_earlier_units;
     size_t n_later_units;
     size_t max_head_chunk;   /* cz_op_sizes' `max_chunk`. */
-    size_t n_queued_batches; /* That a slot loads before the host has to wait for the first. */
+    size_t n_queued_batches; /* A slot loads so many before the host must wait. */
 } cz_model;
 
-/* One past the last unit that this stage computes. */
+/* One past the last unit that this pipeline stage computes. */
 static inline size_t cz_end_unit(const cz_model *model)
 {
     return cz_head_unit(model->config) + 1 - model->n_later_units;
 }
 
-/* Whether this stage needs the unit's weights. */
+/* Whether this pipeline stage needs the unit's weights. */
 static inline bool cz_model_holds(const cz_model *model, size_t unit)
 {
     if (unit > cz_head_unit(model->config))
@@ -64,8 +64,9 @@ cz_model_memory cz_model_memory_for(const cz_model *model, cz_model_mode mode, s
 size_t cz_model_count_acquires(const cz_model *model, size_t unit);
 
 /* About the multiply-adds of a unit's forward and backward, for each token of rows of this length.
- * `predicted_share` of the tokens have a target. It needs no engine and no ops. */
-double cz_model_work(const cz_model *model, size_t unit, size_t row_length, double predicted_share);
+ * `predicted_fraction` of the tokens have a target. It needs no engine and no ops. */
+double cz_model_work(const cz_model *model, size_t unit, size_t row_length,
+                     double predicted_fraction);
 
 /* Holds one micro-batch and its activations. Its memory grows to fit the largest so far. */
 typedef struct cz_slot cz_slot;
@@ -92,7 +93,7 @@ cz_status cz_slot_take_loss(cz_slot *slot, double *out, cz_error *err);
 cz_status cz_slot_read_outputs(const cz_model *model, cz_slot *slot, const float **out,
                                cz_error *err);
 
-/* Call it for the stage's units. It acquires and releases the weights that it needs. */
+/* Call it for the pipeline stage's units. It acquires and releases the weights that it needs. */
 cz_status cz_model_forward(const cz_model *model, size_t unit, cz_slot *slot, cz_error *err);
 
 /* Call it for the same units in reverse. It also reduces the gradients that are then complete, and

@@ -82,8 +82,8 @@ const char *cz_tied_name(const cz_model_config *config, const char *peft_name)
     return config->lora.rank > 0 ? peft_name : peft_name + strlen(CZ_PEFT_MODEL);
 }
 
-size_t cz_add_table(cz_module_list *list, cz_model_module module, size_t n_entries,
-                    cz_padding padding)
+size_t cz_add_embedding(cz_module_list *list, cz_model_module module, size_t n_entries,
+                        cz_padding padding)
 {
     const size_t index =
         add(list, module, "", ".weight", (cz_shape){2, {n_entries, list->config->width}});

@@ -15,21 +15,22 @@ typedef struct cz_module_list {
     size_t unit; /* Which gets the next tensors. */
 } cz_module_list;
 
-/* These return the index of the tensor. A table is [n_entries, width]. */
-size_t cz_add_table(cz_module_list *list, cz_model_module module, size_t n_entries,
-                    cz_padding padding);
+/* These return the index of the tensor. An embedding is [n_entries, width]. */
+size_t cz_add_embedding(cz_module_list *list, cz_model_module module, size_t n_entries,
+                        cz_padding padding);
 size_t cz_add_head_bias(cz_module_list *list);
 
-/* These fill in the tensors of a node, whose module is set, and for a linear one its width. */
+/* These fill in the tensors of a node. Set its module first, and a linear node's `out_width`. */
 void cz_add_norm(cz_module_list *list, cz_graph_node *node);
-/* Of siblings, like tensors follow each other, so that a device can take them as one. */
+/* Siblings' weights follow each other, as do their biases and each LoRA factor, so that a device
+ * can take them as one tensor. */
 void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,
                     size_t n_nodes);
 
 /* Once all are added: each of LoRA's targets must have got an adapter. */
 cz_status cz_check_lora_targets(const cz_module_list *list, cz_error *err);
 
-/* A second name of the family's, as this model has it. */
+/* The family's `tied_weight` or `tied_bias`, without PEFT's prefix unless the model has LoRA. */
 const char *cz_tied_name(const cz_model_config *config, const char *peft_name);
 
 #endif

@@ -23,9 +23,9 @@ static cz_status read_llama3(const cJSON *root, const cJSON *parameters, cz_rota
     const cJSON *length =
         cz_member_find_set(cz_member_find_set(root, key) ? root : parameters, key);
     CZ_TRY(cz_member_number(length, 1, MAX_FACTOR, &out->original_length, err));
-    CZ_TRY(read_required(parameters, "low_freq_factor", &out->few_turns, err));
-    CZ_TRY(read_required(parameters, "high_freq_factor", &out->many_turns, err));
-    if (out->many_turns < out->few_turns)
+    CZ_TRY(read_required(parameters, "low_freq_factor", &out->few_rotations, err));
+    CZ_TRY(read_required(parameters, "high_freq_factor", &out->many_rotations, err));
+    if (out->many_rotations < out->few_rotations)
         return cz_member_refuse(cz_member_find(parameters, "high_freq_factor"), CZ_ERR_CONFIG,
                                 "make it more than \"low_freq_factor\"", err);
     return CZ_OK;
@@ -56,10 +56,10 @@ cz_status cz_rotary_read(const cJSON *root, size_t n_positions, cz_rotary *out, 
         return cz_member_refuse(parameters, CZ_ERR_UNSUPPORTED,
                                 "czero needs one object of parameters for all layers", err);
 
-    const cJSON *part = find_in_either(parameters, root, "partial_rotary_factor");
-    if (part && !(cJSON_IsNumber(part) && part->valuedouble == 1))
-        return cz_member_refuse(part, CZ_ERR_UNSUPPORTED,
-                                "czero turns whole heads, so choose a model that does", err);
+    const cJSON *fraction = find_in_either(parameters, root, "partial_rotary_factor");
+    if (fraction && !(cJSON_IsNumber(fraction) && fraction->valuedouble == 1))
+        return cz_member_refuse(fraction, CZ_ERR_UNSUPPORTED,
+                                "czero rotates whole heads, so choose a model that does", err);
     CZ_TRY(cz_member_number(find_in_either(parameters, root, "rope_theta"), 1, MAX_FACTOR,
                             &out->theta, err));
 
@@ -85,12 +85,13 @@ void cz_rotary_frequencies(const cz_rotary *rotary, size_t head_width, float *ou
     for (size_t i = 0; i < head_width / 2; i++) {
         /* In fp32, as transformers has it: far positions magnify the last bit. */
         const float plain = 1 / powf((float)rotary->theta, (float)(2 * i) / (float)head_width);
-        const double turns = rotary->original_length * plain / (2 * M_PI);
+        const double rotations = rotary->original_length * plain / (2 * M_PI);
         double kept = 0;
-        if (turns > rotary->many_turns)
+        if (rotations > rotary->many_rotations)
             kept = 1;
-        else if (turns > rotary->few_turns)
-            kept = (turns - rotary->few_turns) / (rotary->many_turns - rotary->few_turns);
+        else if (rotations > rotary->few_rotations)
+            kept = (rotations - rotary->few_rotations) /
+                   (rotary->many_rotations - rotary->few_rotations);
         out[i] = (float)((1 - kept) * plain / rotary->factor + kept * plain);
     }
 }

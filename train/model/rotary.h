@@ -9,10 +9,11 @@ struct cJSON;
 typedef struct cz_rotary {
     double theta;  /* 0: the model's positions are not rotary. */
     double factor; /* Slows the rotation. */
-    /* If these are not 0, as in Llama 3, it slows only the pairs that make fewer turns than
-     * `few_turns` within `original_length`, and in part those that make up to `many_turns`. */
-    double few_turns;
-    double many_turns;
+    /* If these are not 0, as in Llama 3, `factor` slows only the pairs that make fewer rotations
+     * than `few_rotations` within `original_length`, and in part those that make up to
+     * `many_rotations`. */
+    double few_rotations;
+    double many_rotations;
     double original_length;
 } cz_rotary;
 

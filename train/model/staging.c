@@ -2,7 +2,7 @@
 
 #include "core/numbers.h"
 
-/* This holds two million tokens, beside whose work one more wait is nothing. */
+/* This holds two million tokens. One more wait costs nothing next to computing them. */
 #define MAX_NBYTES (64 * CZ_MIB)
 
 typedef struct entry {

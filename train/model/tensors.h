@@ -14,7 +14,7 @@
 /* When a tensor starts from the seed though the model has a file of weights. */
 typedef enum cz_novelty {
     CZ_NEW_NEVER,
-    CZ_NEW_BUT_FOR_LORA, /* Never: an adapter would be saved without these random weights. */
+    CZ_NEW_BUT_FOR_LORA, /* As CZ_NEW_NEVER, since an adapter's file would lack it. */
     CZ_NEW_IF_MISSING,
     CZ_NEW_IF_MISFIT, /* Also if the file's has another shape. */
     CZ_NEW_ADAPTER,   /* If it is missing, which is too usual to announce. */
@@ -44,13 +44,13 @@ typedef struct cz_unit_graph cz_unit_graph;
 typedef struct cz_model_tensors {
     cz_model_tensor *items; /* Release it with free(). */
     size_t count;
-    /* The nodes that use them, for units 0 to cz_head_unit(). They lie in the memory of the `items`
-     * that were listed, and serve a copy of those too. */
+    /* The graphs of units 0 to cz_head_unit(). They are freed with the original `items`, and hold
+     * only indices, so a copy of `items` may use them too. */
     const cz_unit_graph *graphs;
 } cz_model_tensors;
 
 enum {
-    CZ_TOKEN_TABLE /* The first tensor. */
+    CZ_TOKEN_EMBEDDING /* The first tensor. */
 };
 
 static inline size_t cz_head_unit(const cz_model_config *config)

@@ -188,9 +188,9 @@ static cz_status show_tensor(cz_view *view, const cz_table *file, const cz_entry
                              const cz_model_tensor *tensor, const char *origin, cz_error *err)
 {
     for (cz_role role = 0; role < CZ_N_ROLES; role++) {
-        const cz_entry *part = cz_table_find(file, entry->name, role);
-        if (part)
-            CZ_TRY(cz_view_show(view, part, tensor->name, origin, err));
+        const cz_entry *of_role = cz_table_find(file, entry->name, role);
+        if (of_role)
+            CZ_TRY(cz_view_show(view, of_role, tensor->name, origin, err));
     }
     return tensor->tied_name ? cz_view_show(view, entry, tensor->tied_name, NULL, err) : CZ_OK;
 }

@@ -18,8 +18,8 @@ typedef struct cz_spare_weights {
  * may let it start from the seed, which is announced. Tensors that the model lacks get a warning.
  *
  * `spare` is NULL for a model's file, and not for a checkpoint, in which nothing that trains may be
- * new. The view owns `file`, which a failure closes at once. Its first entry is never new, so that
- * one has the file's dtype. */
+ * new. The view owns `file`, which a failure closes at once. The view's first entry is never new,
+ * so it has the file's dtype. */
 cz_status cz_model_adapt_weights(const cz_model_tensors *tensors, cz_table *file,
                                  const cz_spare_weights *spare, uint64_t seed, const cz_log *log,
                                  cz_table **out, cz_error *err);

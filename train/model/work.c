@@ -1,9 +1,9 @@
 /* What a unit costs, for balancing pipeline stages. */
-#include "train/model/activation_layout.h"
+#include "train/model/backward_plan.h"
 
 /* A node that multiplies no matrices counts as this many multiply-adds an element. */
 #define ELEMENT_WORK 32.0
-/* Attention's backward has five products where its forward has two. */
+/* Attention's backward has five matmuls where its forward has two. */
 #define ATTENTION_BACKWARD 2.5
 
 typedef struct work {
@@ -11,14 +11,15 @@ typedef struct work {
     double backward;
 } work;
 
-static work product_work(const cz_model *model, const cz_graph_node *node,
-                         const cz_backward_plan *plan, double multiply_adds)
+static work matmul_work(const cz_model *model, const cz_graph_node *node,
+                        const cz_backward_plan *plan, double multiply_adds)
 {
     const bool trains = !model->tensors->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].frozen;
     return (work){multiply_adds, multiply_adds * (plan->has_grad[node->in] + trains)};
 }
 
-double cz_model_work(const cz_model *model, size_t unit, size_t row_length, double predicted_share)
+double cz_model_work(const cz_model *model, size_t unit, size_t row_length,
+                     double predicted_fraction)
 {
     const cz_model_config *config = model->config;
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
@@ -29,12 +30,12 @@ double cz_model_work(const cz_model *model, size_t unit, size_t row_length, doub
         const cz_graph_node *node = &graph->nodes[i];
         const cz_graph_value_form in = graph->values[node->in];
         work w = {ELEMENT_WORK * width, ELEMENT_WORK * width * plan.visits[i]};
-        if (node->kind == CZ_OP_LINEAR && !in.is_pooled) {
-            w = product_work(model, node, &plan, (double)(in.width * node->out_width));
-        } else if (node->kind == CZ_OP_PREDICT) {
-            w = product_work(model, node, &plan,
-                             predicted_share * width * (double)config->vocab_size);
-        } else if (node->kind == CZ_OP_ATTEND) {
+        if (node->kind == CZ_NODE_LINEAR && !in.is_pooled) {
+            w = matmul_work(model, node, &plan, (double)(in.width * node->out_width));
+        } else if (node->kind == CZ_NODE_LM_HEAD) {
+            w = matmul_work(model, node, &plan,
+                            predicted_fraction * width * (double)config->vocab_size);
+        } else if (node->kind == CZ_NODE_ATTENTION) {
             const size_t n_keys = config->is_encoder ? row_length : row_length / 2;
             w.forward = 2 * (double)(n_keys * config->n_heads * config->head_width);
             w.backward = ATTENTION_BACKWARD * w.forward * plan.visits[i];

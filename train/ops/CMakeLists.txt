@@ -15,11 +15,11 @@ target_sources(czero_train PRIVATE
     cuda/workspace.c)
 target_link_libraries(czero_train PRIVATE cz::dnnl)
 
-# Compiles the vector kernels into the table `name`, with the flags that follow. As with oneDNN's
+# Compiles the vector kernels into the struct `name`, with the flags that follow. As with oneDNN's
 # matmuls, their bits may differ between instruction sets, so they may fuse multiply-adds.
 function(cz_add_vector_kernels name)
     add_library(${name} OBJECT cpu/vector.c)
-    target_compile_definitions(${name} PRIVATE CZ_VECTOR_TABLE=${name})
+    target_compile_definitions(${name} PRIVATE CZ_VECTOR_KERNELS=${name})
     target_compile_options(${name} PRIVATE
         -fopenmp-simd -ffp-contract=fast -fno-trapping-math ${ARGN})
     target_sources(czero_train PRIVATE $<TARGET_OBJECTS:${name}>)

@@ -12,8 +12,7 @@ typedef struct cz_gpu_ops {
                         cz_ops *out, cz_error *err);
 } cz_gpu_ops;
 
-/* A table with only the name, the types and `workspace_nbytes`, for planning. It needs no module.
- */
+/* Ops with only the name, the types and `workspace_nbytes`, for planning. It needs no module. */
 cz_ops cz_gpu_ops_outline(cz_dtype weight_dtype);
 
 #endif

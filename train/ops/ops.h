@@ -1,9 +1,9 @@
-/* The model's ops, as a table that each device fills. Pointers are that device's unless a comment
- * says "host". Matrices are row-major, with one row a token. Three element types occur:
+/* The model's ops, as functions that each device provides. Pointers are that device's unless a
+ * comment says "host". Matrices are row-major, with one row a token. Three element types occur:
  *
  *   weights and their gradients   `weight_dtype`, aligned only to their element
  *   the residual stream           fp32
- *   all else (`void *`)           `activation_dtype`, in which the device feeds its products
+ *   all else (`void *`)           `activation_dtype`, in which the device feeds its matmuls
  *
  * Sums are fp32. An op is described by one struct, which its backward takes too. A backward
  * computes only the gradients that are not NULL, and reads only what those need. The same inputs
@@ -27,9 +27,9 @@ typedef struct cz_tokens {
     size_t n_targets;
     const int32_t *row_starts; /* [n_rows + 1] */
     const int32_t *ids;        /* [n_tokens] */
-    const int32_t *positions;  /* [n_tokens]: in the position table, or for the rotation. */
-    const int32_t *types;      /* [n_tokens], for a type table. */
-    const uint64_t *seeds;     /* [n_tokens]: from the row's seed and the position. */
+    const int32_t *positions; /* [n_tokens]: for the position embedding, or for rotary positions. */
+    const int32_t *types;     /* [n_tokens], for a type embedding. */
+    const uint64_t *seeds;    /* [n_tokens]: from the row's seed and the position. */
     const int32_t *predictors; /* [n_targets]: the tokens that have a target, in order. */
     const int32_t *targets;    /* [n_targets] */
 
@@ -66,21 +66,22 @@ typedef enum cz_activation {
     CZ_ACTIVATION_COUNT,
 } cz_activation;
 
-/* A row of a table that lookups give no gradient, as with torch.nn.Embedding's padding_idx. */
+/* A row of an embedding that gets no gradient from lookups, as with torch.nn.Embedding's
+ * padding_idx. */
 typedef struct cz_padding {
     bool exists;
     int32_t index;
 } cz_padding;
 
-/* out = dropout(token_table[id] + position_table[position] + type_table[type]) */
+/* out = dropout(token_embeddings[id] + position_embeddings[position] + type_embeddings[type]) */
 typedef struct cz_embedding_op {
     size_t width;
     size_t vocab_size;
-    size_t n_positions;         /* 0: there is no such table. */
-    size_t n_types;             /* Likewise. */
-    const void *token_table;    /* [vocab_size, width]. The backward reads no table. */
-    const void *position_table; /* [n_positions, width] */
-    const void *type_table;     /* [n_types, width] */
+    size_t n_positions;              /* 0: there is no such embedding. */
+    size_t n_types;                  /* Likewise. */
+    const void *token_embeddings;    /* [vocab_size, width]. The backward reads none of these. */
+    const void *position_embeddings; /* [n_positions, width] */
+    const void *type_embeddings;     /* [n_types, width] */
     cz_padding token_padding;
     cz_padding position_padding;
     cz_dropout dropout;
@@ -89,9 +90,9 @@ typedef struct cz_embedding_op {
 
 typedef struct cz_embedding_grads {
     const float *out;
-    cz_gradient token_table;
-    cz_gradient position_table;
-    cz_gradient type_table;
+    cz_gradient token_embeddings;
+    cz_gradient position_embeddings;
+    cz_gradient type_embeddings;
 } cz_embedding_grads;
 
 typedef struct cz_norm_stats {
@@ -135,7 +136,7 @@ typedef struct cz_adapter_op {
     const void *b;     /* [out_width, rank] */
     void *low;         /* [n_tokens, rank], kept for the backward. */
     size_t low_stride; /* The elements from one token's `low` to the next one's. */
-    /* A gate does the products with this factor, forward and backward. */
+    /* A gate does the matmuls with this factor, forward and backward. */
     bool skips_a;
     bool skips_b;
 } cz_adapter_op;
@@ -158,7 +159,7 @@ typedef struct cz_linear_op {
     void *out;             /* [n_tokens, out_width]. The backward does not read it. */
     /* 0, or the elements from one token's `out` to the next one's, where several layers write side
      * by side. Such a layer has no activation, dropout or fp32 output, and its gradient of `out`,
-     * which is also that of `sum`, lies likewise. */
+     * which is also that of `sum`, has the same stride. */
     size_t out_stride;
 } cz_linear_op;
 
@@ -174,23 +175,24 @@ static inline size_t cz_out_stride(const cz_linear_op *op)
 
 /* The most layers of one call. They read the same input and write side by side, in order, as those
  * of queries, keys and values do, and their backward goes from the last to the first. A device may
- * take tensors that lie end to end as one, so like tensors of theirs must all train, or none. */
+ * take tensors that lie end to end as one, so the layers' weights must all train or all be frozen,
+ * and likewise their biases and adapters. */
 #define CZ_MAX_SIBLINGS 3
 
 /* The residual's gradient is that of `out`. */
 typedef struct cz_linear_grads {
     const void *out;
     void *sum;    /* Room for an intermediate. Unless the output is fp32, it may be `out`. */
-    bool has_sum; /* It holds `out` already, of a layer with no activation or dropout. */
+    bool has_sum; /* `sum` holds `out` already. Only without activation and dropout. */
     void *in;
     bool add_in; /* Add to `in`, which holds the gradient from a layer with the same input. */
-    /* Without `add_in`, `in` may be taken on through the activation that made the input from
-     * `in_sum`. The layer below then has its backward as if it had no activation. */
+    /* Without `add_in`, this backward may also do that of the activation which made the input from
+     * `in_sum`. The layer below then runs its backward as if it had no activation. */
     cz_activation in_activation;
     const void *in_sum;
     cz_gradient weight;
     cz_gradient bias;
-    void *low; /* Room for the gradient of an adapter's `low`, which lies as that does. */
+    void *low; /* Room for the gradient of an adapter's `low`, with the same stride. */
     cz_gradient a;
     cz_gradient b;
 } cz_linear_grads;
@@ -217,14 +219,15 @@ typedef struct cz_gate_grads {
     cz_gradient factors[3]; /* Of b, b and a, which all train. */
 } cz_gate_grads;
 
-/* Rotary positions, in place: elements i and i + head_width / 2 of each head turn by the angle
- * position * frequencies[i], a product in fp32. The backward is the same op with `turns_back`. */
+/* Rotary positions, in place: elements i and i + head_width / 2 of each head rotate by the angle
+ * position * frequencies[i], which is computed in fp32. The backward is the same op with
+ * `is_inverse`. */
 typedef struct cz_rotary_op {
-    size_t n_heads; /* Those that turn: the first ones of each token. */
+    size_t n_heads; /* The heads that rotate: the first ones of each token. */
     size_t head_width;
     size_t stride;            /* The elements from one token to the next. */
     const float *frequencies; /* [head_width / 2] */
-    bool turns_back;
+    bool is_inverse;
     void *values;
 } cz_rotary_op;
 
@@ -239,7 +242,7 @@ typedef struct cz_attention_op {
     size_t window;         /* 0, or if causal, the keys that a query sees at most, with its own. */
     cz_dropout dropout;
     const void *qkv; /* [n_tokens, n_heads + 2 n_kv_heads, head_width]: queries, keys, values. */
-    float *lse;      /* [n_heads, n_tokens]: the log of softmax's divisor, for the backward. */
+    float *lse;      /* [n_heads, n_tokens]: the scores' log-sum-exp, for the backward. */
     void *out;       /* [n_tokens, n_heads, head_width] */
 } cz_attention_op;
 
@@ -315,12 +318,12 @@ typedef struct cz_op_sizes {
     size_t adapter_rank;     /* 0 without adapters. */
     size_t adapter_in_width; /* Of the widest input of a layer that has one. */
     size_t n_targets;        /* Of the head: 0 if it is not called. */
-    size_t max_chunk;        /* Of those, where memory is short. 0 leaves it to the device. */
+    size_t max_chunk;        /* The most targets at a time. 0 leaves it to the device. */
     bool rounds_head;        /* The head's weight trains, and has 16 bits. */
 } cz_op_sizes;
 
 typedef struct cz_ops {
-    const char *name; /* For people: "avx2, fp32 products". */
+    const char *name; /* For people: "avx2, fp32 matmuls". */
     void *context;
     const cz_device *device;
     cz_dtype weight_dtype;
@@ -364,7 +367,7 @@ typedef struct cz_ops {
                               cz_error *err);
 } cz_ops;
 
-/* Leaves the table zeroed, and accepts it so. */
+/* Leaves `ops` zeroed, and accepts one that is zeroed. */
 static inline void cz_ops_destroy(cz_ops *ops)
 {
     if (ops->destroy)

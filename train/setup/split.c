@@ -43,7 +43,7 @@ static size_t find_unit(const cz_model *model, const char *word)
     for (size_t i = 0; i < model->tensors->count; i++) {
         const cz_model_tensor *tensor = &model->tensors->items[i];
         if (has_module(cz_adapter_unwrap(tensor->name).text, word))
-            unit = cz_min(unit, i == CZ_TOKEN_TABLE ? 0 : tensor->unit);
+            unit = cz_min(unit, i == CZ_TOKEN_EMBEDDING ? 0 : tensor->unit);
         if (tensor->tied_name && has_module(tensor->tied_name, word))
             unit = cz_min(unit, head_unit);
     }

@@ -5,7 +5,7 @@
 #include "train/ops/cuda/workspace.h"
 
 #define TURING_CAPABILITY 75
-#define N_SEEDS 9 /* Each grouping of the heads: causal, looking ahead, and with a window. */
+#define N_SEEDS 9 /* Each grouping of the heads: causal, not causal, and with a window. */
 
 static const size_t widths[] = {8, 40, 64, 96, 128, 136, 256};
 
@@ -32,7 +32,7 @@ static void every_width_matches_its_twin(void **state)
 
 typedef struct results {
     size_t numels[3];
-    double *values[3]; /* The output, the log sums, and the gradient. */
+    double *values[3]; /* The output, the lse, and the gradient. */
     uint64_t digest;
 } results;
 

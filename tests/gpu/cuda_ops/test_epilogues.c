@@ -59,7 +59,7 @@ static void sum_to_the_last_token(trial *test)
         assert_near(sums[i], 1, 0);
 }
 
-/* cuBLAS splits such long and thin sums into parts: see CZ_DEPTH_MULTIPLE. */
+/* cuBLAS uses split-K for such long and thin sums: see CZ_DEPTH_MULTIPLE. */
 static void no_token_is_left_out_of_a_gradient(void **state)
 {
     static const size_t counts[] = {256 + 1, 4096 + 3, 7680 + 2, 11520 + 8, 15360 + 1};

@@ -7,7 +7,7 @@
 namespace {
 
 /* C is [2, 2], and A and B have a depth of 3. A is stored transposed. */
-struct Product {
+struct Gemm {
     cudaDataType a_type = CUDA_R_32F;
     cudaDataType b_type = CUDA_R_32F;
     int lda = 3;
@@ -34,50 +34,50 @@ struct Product {
 
 void short_leading_dimension(bool is_sound)
 {
-    Product product;
-    product.lda = is_sound ? 3 : 2;
-    expect(product.run(4) == std::vector<float>{8, 20, 14, 32});
+    Gemm gemm;
+    gemm.lda = is_sound ? 3 : 2;
+    expect(gemm.run(4) == std::vector<float>{8, 20, 14, 32});
 }
 
 void addition_to_unset_output(bool is_sound)
 {
-    Product product;
-    product.beta = 3;
+    Gemm gemm;
+    gemm.beta = 3;
     if (is_sound)
-        product.c = upload({1, 2, 3, 4}, nullptr);
-    expect(product.run(4) == std::vector<float>{11, 26, 23, 44});
+        gemm.c = upload({1, 2, 3, 4}, nullptr);
+    expect(gemm.run(4) == std::vector<float>{11, 26, 23, 44});
 }
 
 void mixed_types(bool is_sound)
 {
-    Product product;
-    product.a_type = CUDA_R_16F;
-    product.b_type = is_sound ? CUDA_R_16F : CUDA_R_32F;
-    product.run(4);
+    Gemm gemm;
+    gemm.a_type = CUDA_R_16F;
+    gemm.b_type = is_sound ? CUDA_R_16F : CUDA_R_32F;
+    gemm.run(4);
 }
 
 void bf16_on_turing(bool is_sound)
 {
     setenv("CZ_SIM_CAPABILITY", is_sound ? "80" : "75", 1);
-    Product product;
-    product.a_type = product.b_type = CUDA_R_16BF;
-    product.run(4);
+    Gemm gemm;
+    gemm.a_type = gemm.b_type = CUDA_R_16BF;
+    gemm.run(4);
 }
 
 void overlapping_outputs(bool is_sound)
 {
-    Product product;
-    product.n_items = 2;
-    product.ldc = 4;
-    product.c_stride = is_sound ? 2 : 1;
-    expect(product.run(8) == std::vector<float>{8, 20, 14, 16, 14, 32, 20, 22});
+    Gemm gemm;
+    gemm.n_items = 2;
+    gemm.ldc = 4;
+    gemm.c_stride = is_sound ? 2 : 1;
+    expect(gemm.run(8) == std::vector<float>{8, 20, 14, 16, 14, 32, 20, 22});
 }
 
 void short_output(bool is_sound)
 {
-    Product product;
-    product.c = device_floats(is_sound ? 4 : 3);
-    product.run(1);
+    Gemm gemm;
+    gemm.c = device_floats(is_sound ? 4 : 3);
+    gemm.run(1);
 }
 
 /* 2048 + 1 is no fp16 number, and 2048 + 1 - 2048 is. */
@@ -106,11 +106,11 @@ std::vector<Scenario> cublas_scenarios()
 {
     return {
         {"a short leading dimension", short_leading_dimension, "leading dimension"},
-        {"a product added to unset memory", addition_to_unset_output, WRONG_RESULT},
-        {"a product of mixed types", mixed_types, "share a type"},
+        {"a matmul added to unset memory", addition_to_unset_output, WRONG_RESULT},
+        {"a matmul of mixed types", mixed_types, "share a type"},
         {"bf16 on Turing", bf16_on_turing, "capability 8.0"},
-        {"overlapping products", overlapping_outputs, "overlap"},
-        {"a product too large for its output", short_output, "C is out of bounds"},
+        {"overlapping matmuls", overlapping_outputs, "overlap"},
+        {"a matmul too large for its output", short_output, "C is out of bounds"},
         {"a sum in 16 bits", sum_in_16_bits, WRONG_RESULT},
     };
 }

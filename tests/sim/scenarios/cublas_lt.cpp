@@ -40,7 +40,7 @@ cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, size_t n_rows, size_t n_c
 }
 
 /* D = A^T B + beta C, from bf16 into fp32. */
-struct Product {
+struct Gemm {
     cublasLtHandle_t handle = nullptr;
     cublasLtMatmulDescOpaque_t operation;
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -59,7 +59,7 @@ struct Product {
     size_t workspace_nbytes = WORKSPACE_NBYTES;
     float beta = 0;
 
-    explicit Product(cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT)
+    explicit Gemm(cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT)
     {
         ok(cublasLtCreate(&handle));
         ok(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -149,103 +149,103 @@ double gelu(double x)
 
 void narrow_bias(bool is_sound)
 {
-    Product product(CUBLASLT_EPILOGUE_BIAS);
-    product.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, is_sound ? CUDA_R_32F : CUDA_R_16BF);
-    product.beta = 2;
-    product.run();
-    expect_all(product.d, [&](size_t i) { return product.biased(i) + 2 * entry(2 + i); });
-    expect_all(product.c, [](size_t i) { return entry(2 + i); });
+    Gemm gemm(CUBLASLT_EPILOGUE_BIAS);
+    gemm.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, is_sound ? CUDA_R_32F : CUDA_R_16BF);
+    gemm.beta = 2;
+    gemm.run();
+    expect_all(gemm.d, [&](size_t i) { return gemm.biased(i) + 2 * entry(2 + i); });
+    expect_all(gemm.c, [](size_t i) { return entry(2 + i); });
     expect(cz_sim_read_counters(0).n_launches == 1);
 }
 
 void narrow_residual(bool is_sound)
 {
-    Product product;
-    product.c_layout = layout(is_sound ? CUDA_R_32F : CUDA_R_16BF, N_ROWS, N_COLUMNS);
-    product.run();
+    Gemm gemm;
+    gemm.c_layout = layout(is_sound ? CUDA_R_32F : CUDA_R_16BF, N_ROWS, N_COLUMNS);
+    gemm.run();
 }
 
 void gelu_input_not_kept(bool is_sound)
 {
-    Product product(is_sound ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_BIAS);
-    product.run();
-    expect_all(product.aux, [&](size_t i) { return product.biased(i); });
-    expect_all(product.d, [&](size_t i) { return gelu(product.biased(i)); });
+    Gemm gemm(is_sound ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_BIAS);
+    gemm.run();
+    expect_all(gemm.aux, [&](size_t i) { return gemm.biased(i); });
+    expect_all(gemm.d, [&](size_t i) { return gelu(gemm.biased(i)); });
 }
 
 void null_bias(bool is_sound)
 {
-    Product product(CUBLASLT_EPILOGUE_GELU_BIAS);
-    product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, is_sound ? product.bias : nullptr);
-    product.run();
-    expect_all(product.d, [&](size_t i) { return gelu(product.biased(i)); });
+    Gemm gemm(CUBLASLT_EPILOGUE_GELU_BIAS);
+    gemm.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, is_sound ? gemm.bias : nullptr);
+    gemm.run();
+    expect_all(gemm.d, [&](size_t i) { return gelu(gemm.biased(i)); });
 }
 
 void odd_aux_leading_dimension(bool is_sound)
 {
     constexpr double STEP = 1e-5;
-    Product product(CUBLASLT_EPILOGUE_DGELU);
-    product.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t{is_sound ? 16 : 12});
-    product.run();
-    expect_all(product.d, [&](size_t i) {
-        const double x = product.aux[i / N_ROWS * 16 + i % N_ROWS];
-        return product.sum(i) * (gelu(x + STEP) - gelu(x - STEP)) / (2 * STEP);
+    Gemm gemm(CUBLASLT_EPILOGUE_DGELU);
+    gemm.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t{is_sound ? 16 : 12});
+    gemm.run();
+    expect_all(gemm.d, [&](size_t i) {
+        const double x = gemm.aux[i / N_ROWS * 16 + i % N_ROWS];
+        return gemm.sum(i) * (gelu(x + STEP) - gelu(x - STEP)) / (2 * STEP);
     });
 }
 
 void attribute_of_wrong_size(bool is_sound)
 {
-    Product product;
+    Gemm gemm;
     if (is_sound)
-        product.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t{8});
+        gemm.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int64_t{8});
     else
-        product.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int32_t{8});
+        gemm.set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, int32_t{8});
 }
 
 void forgotten_transpose(bool is_sound)
 {
-    Product product;
-    product.set(CUBLASLT_MATMUL_DESC_TRANSA, is_sound ? CUBLAS_OP_T : CUBLAS_OP_N);
-    product.run();
+    Gemm gemm;
+    gemm.set(CUBLASLT_MATMUL_DESC_TRANSA, is_sound ? CUBLAS_OP_T : CUBLAS_OP_N);
+    gemm.run();
 }
 
 void broken_alignment_promise(bool is_sound)
 {
-    Product product;
-    product.a += 8;
+    Gemm gemm;
+    gemm.a += 8;
     if (is_sound)
-        product.prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
-    product.run();
-    expect_all(product.d, [&](size_t i) { return product.sum(i); });
+        gemm.prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
+    gemm.run();
+    expect_all(gemm.d, [&](size_t i) { return gemm.sum(i); });
 }
 
 void less_aligned_bias(bool is_sound)
 {
-    Product product(CUBLASLT_EPILOGUE_BIAS);
-    product.choose();
-    product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias + (is_sound ? 4 : 1));
-    product.multiply();
+    Gemm gemm(CUBLASLT_EPILOGUE_BIAS);
+    gemm.choose();
+    gemm.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias + (is_sound ? 4 : 1));
+    gemm.multiply();
 }
 
 void misaligned_workspace(bool is_sound)
 {
-    Product product;
-    product.workspace = device_floats(WORKSPACE_NBYTES) + (is_sound ? 64 : 32);
-    product.run();
+    Gemm gemm;
+    gemm.workspace = device_floats(WORKSPACE_NBYTES) + (is_sound ? 64 : 32);
+    gemm.run();
 }
 
 void short_workspace(bool is_sound)
 {
-    Product product;
-    product.workspace_nbytes -= is_sound ? 0 : 1;
-    product.run();
+    Gemm gemm;
+    gemm.workspace_nbytes -= is_sound ? 0 : 1;
+    gemm.run();
 }
 
 void data_in_the_workspace(bool is_sound)
 {
-    Product product;
-    const float *kept = is_sound ? product.aux : product.workspace;
-    product.run();
+    Gemm gemm;
+    const float *kept = is_sound ? gemm.aux : gemm.workspace;
+    gemm.run();
     expect(!std::isnan(*kept));
 }
 
@@ -253,54 +253,54 @@ void data_in_the_workspace(bool is_sound)
 void reduction_in_16_bits(bool is_sound)
 {
     const float terms[DEPTH] = {256, 1, -256, 0};
-    Product product;
-    product.shape(1, 1, CUDA_R_16BF);
+    Gemm gemm;
+    gemm.shape(1, 1, CUDA_R_16BF);
     for (size_t k = 0; k < DEPTH; k++) {
-        product.a[k] = terms[k];
-        product.b[k] = 1.0F;
+        gemm.a[k] = terms[k];
+        gemm.b[k] = 1.0F;
     }
     if (is_sound)
-        product.prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
-    product.run();
-    expect(__bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(product.d)) == 1);
+        gemm.prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    gemm.run();
+    expect(__bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(gemm.d)) == 1);
 }
 
 void algorithm_of_another_epilogue(bool is_sound)
 {
-    Product product(is_sound ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
-    product.choose();
-    product.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    product.check();
+    Gemm gemm(is_sound ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
+    gemm.choose();
+    gemm.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    gemm.check();
 }
 
 void algorithm_of_another_type(bool is_sound)
 {
-    Product product;
-    product.choose();
-    product.shape(N_ROWS, N_COLUMNS, is_sound ? CUDA_R_32F : CUDA_R_16BF);
-    product.multiply();
+    Gemm gemm;
+    gemm.choose();
+    gemm.shape(N_ROWS, N_COLUMNS, is_sound ? CUDA_R_32F : CUDA_R_16BF);
+    gemm.multiply();
 }
 
 void algorithm_for_aligned_columns(bool is_sound)
 {
-    Product product;
-    product.choose();
-    product.shape(is_sound ? 4 : 7, N_COLUMNS);
-    product.multiply();
+    Gemm gemm;
+    gemm.choose();
+    gemm.shape(is_sound ? 4 : 7, N_COLUMNS);
+    gemm.multiply();
 }
 
 /* Asks the heuristic for more columns than it multiplies. */
 template <int sound_knob, int faulty_knob, cublasLtEpilogue_t epilogue> void refusal(bool is_sound)
 {
-    Product product(epilogue);
+    Gemm gemm(epilogue);
     setenv("CZ_SIM_REFUSE_LT", std::to_string(is_sound ? sound_knob : faulty_knob).c_str(), 1);
-    product.shape(N_ROWS, 64);
-    product.choose();
-    product.check();
-    product.shape(N_ROWS, N_COLUMNS);
-    product.check();
-    product.multiply();
+    gemm.shape(N_ROWS, 64);
+    gemm.choose();
+    gemm.check();
+    gemm.shape(N_ROWS, N_COLUMNS);
+    gemm.check();
+    gemm.multiply();
     expect(cz_sim_read_counters(0).n_heuristics == 1);
 }
 

@@ -65,11 +65,11 @@ std::vector<float> counting(size_t numel, size_t first)
 void sum_and_gather(Rank &rank, size_t count, size_t place)
 {
     float *whole = upload(counting(N_RANKS * count, rank.index), rank.stream);
-    float *share = whole + place * count;
+    float *shard = whole + place * count;
     ok(ncclGroupStart());
-    ok(ncclReduceScatter(whole, share, count, ncclFloat32, ncclSum, rank.comm, rank.stream));
+    ok(ncclReduceScatter(whole, shard, count, ncclFloat32, ncclSum, rank.comm, rank.stream));
     ok(ncclGroupEnd());
-    ok(ncclAllGather(share, whole, count, ncclFloat32, rank.comm, rank.stream));
+    ok(ncclAllGather(shard, whole, count, ncclFloat32, rank.comm, rank.stream));
     const std::vector<float> sums = download(whole, N_RANKS * count, rank.stream);
     for (size_t i = 0; i < sums.size(); i++)
         expect(sums[i] == static_cast<float>(i + (i + 1) + (i + 2)));
@@ -84,7 +84,7 @@ void unequal_counts(bool is_sound)
     });
 }
 
-void misplaced_share(bool is_sound)
+void misplaced_shard(bool is_sound)
 {
     run_threads([=](Rank &rank) { sum_and_gather(rank, LONG_COUNT, is_sound ? rank.index : 0); });
 }
@@ -97,8 +97,8 @@ void shared_gpu(bool is_sound)
 float *queue_gathering(Rank &rank)
 {
     float *whole = device_floats(N_RANKS);
-    const float *share = upload(counting(1, rank.index), rank.stream);
-    ok(ncclAllGather(share, whole, 1, ncclFloat32, rank.comm, rank.stream));
+    const float *shard = upload(counting(1, rank.index), rank.stream);
+    ok(ncclAllGather(shard, whole, 1, ncclFloat32, rank.comm, rank.stream));
     return whole;
 }
 
@@ -148,7 +148,7 @@ std::vector<Scenario> nccl_scenarios()
 {
     return {
         {"unequal counts", unequal_counts, "differ in a collective"},
-        {"a misplaced share", misplaced_share, "in place"},
+        {"a misplaced shard", misplaced_shard, "in place"},
         {"two ranks on one GPU", shared_gpu, "same GPU"},
         {"a collective that a rank never queues", blocked_host, "waits in vain"},
         {"a failed collective that is not aborted", failing_collective, "waits in vain"},

@@ -87,12 +87,12 @@ void missing_lane(bool is_sound)
     run(1, warpSize, 0, multiply_in_lanes, is_sound ? 32U : 31U, 32U);
 }
 
-void divergent_product(bool is_sound)
+void divergent_mma(bool is_sound)
 {
     run(1, warpSize, 0, multiply_in_lanes, 32U, is_sound ? 32U : 16U);
 }
 
-void product_on_turing(bool is_sound)
+void mma_on_turing(bool is_sound)
 {
     setenv("CZ_SIM_CAPABILITY", is_sound ? "80" : "75", 1);
     missing_lane(true);
@@ -242,8 +242,8 @@ std::vector<Scenario> ptx_scenarios()
         {"an untransposed fp16 operand", untransposed_operand<__half>, WRONG_RESULT},
         {"an untransposed bf16 operand", untransposed_operand<__nv_bfloat16>, WRONG_RESULT},
         {"mma without a lane", missing_lane, "needs all 32 lanes"},
-        {"mma in two branches", divergent_product, "different instructions"},
-        {"mma on Turing", product_on_turing, "mma needs compute capability 8.0"},
+        {"mma in two branches", divergent_mma, "different instructions"},
+        {"mma on Turing", mma_on_turing, "mma needs compute capability 8.0"},
         {"cp.async on Turing", copy_on_turing, "cp.async needs compute capability 8.0"},
         {"a missing wait for a copy", missing_copy_wait, WRONG_RESULT},
         {"a buffer refilled while it is read", early_refill, WRONG_RESULT},

@@ -174,7 +174,7 @@ static void freezing_and_checkpointing_change_no_bit(void **state)
         rig_start(whole);
         const double loss = train(whole, &batch, LOSS_FACTOR);
         double **expected = rig_gradients(whole);
-        /* The blocks are the same for a family's three tasks, which share their tensors out. */
+        /* The blocks are the same for a family's three tasks, so each checks a part of them. */
         for (size_t lowest = 0; lowest < whole->tensors.count; lowest++) {
             const cz_model_tensor *tensor = &whole->tensors.items[lowest];
             const bool is_of_head = tensor->unit == cz_head_unit(&config);
@@ -282,31 +282,31 @@ static void a_batch_that_does_not_fit_the_model_is_refused(void **state)
     rig_destroy(r);
 }
 
-/* The CPU's ops, which these two stand in front of, and the products that were asked of them. */
+/* The CPU's ops, which the next two functions wrap, and the matmuls that were asked of them. */
 static cz_ops real_ops;
-static size_t n_backward_products;
+static size_t n_backward_matmuls;
 
 static cz_status counting_linear_backward(void *context, const cz_tokens *tokens,
                                           const cz_linear_op *op, const cz_linear_grads *grads,
                                           size_t n_layers, cz_error *err)
 {
-    n_backward_products += (size_t)(grads->in != NULL) + (grads->weight.data != NULL);
+    n_backward_matmuls += (size_t)(grads->in != NULL) + (grads->weight.data != NULL);
     return real_ops.linear_backward(context, tokens, op, grads, n_layers, err);
 }
 
 static cz_status counting_head(void *context, const cz_tokens *tokens, const cz_head_op *op,
                                cz_error *err)
 {
-    n_backward_products += (size_t)(op->grad_in != NULL) + (op->grad_weight.data != NULL);
+    n_backward_matmuls += (size_t)(op->grad_in != NULL) + (op->grad_weight.data != NULL);
     return real_ops.head(context, tokens, op, err);
 }
 
-static void no_product_serves_a_frozen_tensor(void **state)
+static void no_matmul_serves_a_frozen_tensor(void **state)
 {
     (void)state;
     static const struct {
         const char *trained;
-        size_t n_products; /* There are nine layers with a product, the head among them. */
+        size_t n_matmuls; /* There are nine layers with a matmul, the head among them. */
     } cases[] = {{"", 18},    {"wte", 9},    {"h.1.", 9}, {"h.1.mlp.c_fc.bias", 2},
                  {"ln_f", 1}, {"lm_head", 1}};
     for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
@@ -319,10 +319,10 @@ static void no_product_serves_a_frozen_tensor(void **state)
         real_ops = r->ops;
         r->ops.linear_backward = counting_linear_backward;
         r->ops.head = counting_head;
-        n_backward_products = 0;
+        n_backward_matmuls = 0;
         const cz_batch batch = random_batch(&config, 6, 2);
         train(r, &batch, 1);
-        assert_int_equal(n_backward_products, cases[i].n_products);
+        assert_int_equal(n_backward_matmuls, cases[i].n_matmuls);
         rig_destroy(r);
     }
 }
@@ -349,7 +349,7 @@ static void only_what_the_backward_reads_is_kept(void **state)
         r->tensors.items[i].frozen = r->tensors.items[i].shape.n_dims == 2;
     assert_true(activation_nbytes(r, CZ_MODEL_TRAIN) < whole * 7 / 10);
     for (size_t i = 0; i < r->tensors.count; i++)
-        r->tensors.items[i].frozen = r->tensors.items[i].unit < 23 || i == CZ_TOKEN_TABLE;
+        r->tensors.items[i].frozen = r->tensors.items[i].unit < 23 || i == CZ_TOKEN_EMBEDDING;
     assert_true(activation_nbytes(r, CZ_MODEL_TRAIN) < whole / 7);
     rig_destroy(r);
 }
@@ -391,7 +391,7 @@ int main(void)
         cmocka_unit_test(evaluation_and_empty_batches_give_no_gradient),
         cmocka_unit_test(an_fp16_gradient_that_overflows_shows),
         cmocka_unit_test(a_batch_that_does_not_fit_the_model_is_refused),
-        cmocka_unit_test(no_product_serves_a_frozen_tensor),
+        cmocka_unit_test(no_matmul_serves_a_frozen_tensor),
         cmocka_unit_test(only_what_the_backward_reads_is_kept),
         cmocka_unit_test(a_slot_takes_what_was_announced_and_then_nothing),
     };

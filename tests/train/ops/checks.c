@@ -2,37 +2,38 @@
 
 #include "tests/train/ops/op_case.h"
 
-/* A table's padding row, which the objective holds at its first values, so that it has no slope. */
+/* An embedding's padding row, which the objective holds at its first values, so that it has no
+ * slope. */
 typedef struct fixed_row {
     double *place;
     const double *values;
     size_t nbytes;
 } fixed_row;
 
-typedef struct embedding_subject {
-    subject base; /* Its weight is the token table. */
+typedef struct embedding_case {
+    op_case base; /* Its weight is the token embedding. */
     tensor positions;
     tensor types;
     fixed_row paddings[2];
-} embedding_subject;
+} embedding_case;
 
 /* At times makes one of the rows that the tokens use a padding row. */
-static fixed_row draw_padding(trial *test, const tensor *table, const int32_t *entries,
+static fixed_row draw_padding(trial *test, const tensor *embedding, const int32_t *entries,
                               cz_padding *out)
 {
     const size_t nbytes = test->sizes.width * sizeof(double);
     out->index = entries[rng_below(&test->rng, test->tokens.n_tokens)];
-    out->exists = table->data && rng_chance(&test->rng, 0.5);
+    out->exists = embedding->data && rng_chance(&test->rng, 0.5);
     if (!out->exists)
         return (fixed_row){0};
-    double *place = table->values + (size_t)out->index * test->sizes.width;
+    double *place = embedding->values + (size_t)out->index * test->sizes.width;
     return (fixed_row){place, memcpy(scratch_alloc(nbytes, 1), place, nbytes), nbytes};
 }
 
 static double embedding_objective(const void *context)
 {
-    const embedding_subject *e = context;
-    const subject *s = &e->base;
+    const embedding_case *e = context;
+    const op_case *s = &e->base;
     for (size_t i = 0; i < CZ_LENGTH(e->paddings); i++) {
         if (e->paddings[i].place)
             memcpy(e->paddings[i].place, e->paddings[i].values, e->paddings[i].nbytes);
@@ -46,8 +47,8 @@ void try_embedding(trial *test)
 {
     const cz_ops *ops = test->ops;
     const cz_op_sizes sizes = test->sizes;
-    embedding_subject e = {.base = {.test = test}};
-    subject *s = &e.base;
+    embedding_case e = {.base = {.test = test}};
+    op_case *s = &e.base;
     s->weight = random_weight(test, sizes.vocab_size * sizes.width, 1);
     e.positions = optional_weight(test, sizes.n_positions * sizes.width, 1);
     e.types = optional_weight(test, N_TRIAL_TYPES * sizes.width, 1);
@@ -56,9 +57,9 @@ void try_embedding(trial *test)
                           .vocab_size = sizes.vocab_size,
                           .n_positions = e.positions.numel / sizes.width,
                           .n_types = e.types.numel / sizes.width,
-                          .token_table = s->weight.data,
-                          .position_table = e.positions.data,
-                          .type_table = e.types.data,
+                          .token_embeddings = s->weight.data,
+                          .position_embeddings = e.positions.data,
+                          .type_embeddings = e.types.data,
                           .dropout = random_dropout(test),
                           .out = s->out.data};
     e.paddings[0] = draw_padding(test, &s->weight, test->host_tokens.ids, &op.token_padding);
@@ -69,10 +70,10 @@ void try_embedding(trial *test)
     const objective function = check_forward(s, embedding_objective);
 
     cz_embedding_grads grads = {.out = s->grad_out.data};
-    const tensor token_grad = gradient_of(test, &s->weight, &grads.token_table);
-    const tensor position_grad = gradient_of(test, &e.positions, &grads.position_table);
-    const tensor type_grad = gradient_of(test, &e.types, &grads.type_table);
-    op.token_table = op.position_table = op.type_table = NULL;
+    const tensor token_grad = gradient_of(test, &s->weight, &grads.token_embeddings);
+    const tensor position_grad = gradient_of(test, &e.positions, &grads.position_embeddings);
+    const tensor type_grad = gradient_of(test, &e.types, &grads.type_embeddings);
+    op.token_embeddings = op.position_embeddings = op.type_embeddings = NULL;
     assert_ok(ops->embedding_backward(ops->context, &test->tokens, &op, &grads, &err));
     check_backward(test, function, "the token table", &s->weight, &token_grad);
     check_backward(test, function, "the position table", &e.positions, &position_grad);
@@ -81,7 +82,7 @@ void try_embedding(trial *test)
 
 static double norm_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     twin_norm(&s->test->host_tokens, s->op, s->in.values, s->weight.values, s->bias.values,
               s->out.values);
     return inner_product(&s->out, &s->grad_out);
@@ -99,7 +100,7 @@ static norm_results draw_norm_results(trial *test)
     return (norm_results){choice != 0, choice != 1};
 }
 
-static void check_norm_forward(subject *s, cz_norm_op op)
+static void check_norm_forward(op_case *s, cz_norm_op op)
 {
     trial *test = s->test;
     const size_t numel = s->in.numel;
@@ -120,18 +121,18 @@ static void check_norm_forward(subject *s, cz_norm_op op)
         check_output(test, &stream);
 }
 
-static const void *add_output_gradient(subject *s, cz_dtype dtype)
+static const void *add_output_gradient(op_case *s, cz_dtype dtype)
 {
-    const tensor part = random_tensor(s->test, s->grad_out.numel, dtype, 1);
-    for (size_t i = 0; i < part.numel; i++)
-        s->grad_out.values[i] += part.values[i];
-    return part.data;
+    const tensor addend = random_tensor(s->test, s->grad_out.numel, dtype, 1);
+    for (size_t i = 0; i < addend.numel; i++)
+        s->grad_out.values[i] += addend.values[i];
+    return addend.data;
 }
 
 void try_norm(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     const size_t width = test->sizes.width;
     s.in = random_tensor(test, test->tokens.n_tokens * width, CZ_FP32, 3);
     s.weight = random_weight(test, width, 2);
@@ -178,7 +179,7 @@ void try_norm(trial *test)
 
 static double gate_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     twin_gate(&s->test->host_tokens, s->op, s->in.values, s->out.values);
     return inner_product(&s->out, &s->grad_out);
 }
@@ -187,7 +188,7 @@ void try_gate(trial *test)
 {
     const cz_ops *ops = test->ops;
     const cz_dtype dtype = ops->activation_dtype;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_gate_op op = {.width = test->sizes.width};
     op.activation = (cz_activation)(test->rng.seed % CZ_ACTIVATION_COUNT);
     s.in = random_tensor(test, test->tokens.n_tokens * 2 * op.width, dtype, 3);
@@ -207,10 +208,10 @@ void try_gate(trial *test)
     check_backward(test, function, "the input", &s.in, &in_grad);
 }
 
-/* The subject's weight holds the frequencies. */
+/* The case's weight holds the frequencies. */
 static double rotary_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     const float *frequencies = round_values(s->weight.values, s->weight.numel, CZ_FP32);
     memcpy(s->out.values, s->in.values, s->in.numel * sizeof *s->in.values);
     twin_rotary(&s->test->host_tokens, s->op, frequencies, s->out.values);
@@ -221,7 +222,7 @@ static double rotary_objective(const void *context)
 void try_rotary(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_rotary_op op = {.n_heads = test->sizes.n_heads};
     op.head_width = cz_max(test->sizes.head_width / 2, 1) * 2;
     op.stride = op.n_heads * op.head_width + rng_below(&test->rng, 3) * op.head_width;
@@ -236,7 +237,7 @@ void try_rotary(trial *test)
 
     tensor in_grad = blank_tensor(test, s.in.numel, s.in.dtype);
     cz_rotary_op backward = op;
-    backward.turns_back = true;
+    backward.is_inverse = true;
     backward.values = in_grad.data = s.grad_out.data;
     assert_ok(ops->rotary(ops->context, &test->tokens, &backward, &err));
     check_backward(test, function, "the input", &s.in, &in_grad);
@@ -244,7 +245,7 @@ void try_rotary(trial *test)
 
 static double attention_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     twin_attention(&s->test->host_tokens, s->op, s->in.values, s->out.values);
     return inner_product(&s->out, &s->grad_out);
 }
@@ -252,7 +253,7 @@ static double attention_objective(const void *context)
 void try_attention(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     const size_t n_tokens = test->tokens.n_tokens;
     cz_attention_op op = {.n_heads = test->sizes.n_heads, .head_width = test->sizes.head_width};
     op.n_kv_heads = test->sizes.n_kv_heads;
@@ -280,7 +281,7 @@ void try_attention(trial *test)
 
 static double pool_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     twin_pool(&s->test->host_tokens, s->op, s->in.values, s->out.values);
     return inner_product(&s->out, &s->grad_out);
 }
@@ -288,7 +289,7 @@ static double pool_objective(const void *context)
 void try_pool(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_pool_op op = {.width = test->sizes.width, .pooling = (cz_pooling)(test->rng.seed % 3)};
     op.dropout = random_dropout(test);
     op.has_fp32_out = rng_chance(&test->rng, 0.5);
@@ -320,7 +321,7 @@ double run_head(trial *test, cz_head_op op)
 
 static double head_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     const cz_head_op *op = s->op;
     return op->loss_factor *
            twin_head(&s->test->host_tokens, op, s->in.values, s->weight.values, s->bias.values);
@@ -329,7 +330,7 @@ static double head_objective(const void *context)
 void try_head(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_head_op op = {.width = cz_min(test->sizes.width, 24), .loss_factor = 1.5F};
     op.vocab_size = test->sizes.vocab_size;
     s.in = random_tensor(test, test->tokens.n_tokens * op.width, ops->activation_dtype, 2);
@@ -392,10 +393,10 @@ void try_head_rounding(trial *test)
     assert_memory_equal(read_tensor(test, &bias_grad), bias_grad.values, n_ids * sizeof(double));
 }
 
-/* The subject's weight holds the answers, and its output the cosines. */
+/* The case's weight holds the answers, and its output the cosines. */
 static double example_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     const cz_example_loss_op *op = s->op;
     return op->loss_factor *
            twin_example_loss(s->weight.numel, op, s->in.values, s->weight.values, s->out.values);
@@ -404,7 +405,7 @@ static double example_objective(const void *context)
 void try_example_loss(trial *test)
 {
     const cz_ops *ops = test->ops;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_example_loss_op op = {test->sizes.width, test->rng.seed % 2 == 1, .loss_factor = 1.5};
     const size_t n_examples = cz_min(test->tokens.n_tokens, 9);
     const cz_tokens rows = {.n_rows = n_examples * (op.compares ? 2 : 1)};

@@ -21,7 +21,7 @@ void try_siblings(trial *test);
 /* Seeds take each activation in turn. */
 void try_gate(trial *test);
 void try_rotary(trial *test);
-/* Seeds 0 to 2 are causal, 3 to 5 look ahead and 6 to 8 have a window, and so on. */
+/* Seeds 0 to 2 are causal, 3 to 5 are not, and 6 to 8 have a window, and so on. */
 void try_attention(trial *test);
 /* Seeds take each pooling in turn. */
 void try_pool(trial *test);

@@ -5,14 +5,14 @@
 
 static double linear_objective(const void *context)
 {
-    const subject *s = context;
+    const op_case *s = context;
     const twin_layer layer = {s->weight.values, s->bias.values, s->a.values, s->b.values};
     twin_linear(&s->test->host_tokens, s->op, s->in.values, &layer, s->residual.values,
                 s->out.values + s->out_offset);
     return inner_product(&s->out, &s->grad_out);
 }
 
-static void draw_adapter(subject *s, cz_linear_op *op)
+static void draw_adapter(op_case *s, cz_linear_op *op)
 {
     trial *test = s->test;
     const size_t rank = test->sizes.adapter_rank;
@@ -28,7 +28,7 @@ static void draw_adapter(subject *s, cz_linear_op *op)
 }
 
 /* The input and the parameters. */
-static cz_linear_op draw_layer(subject *s, cz_activation activation)
+static cz_linear_op draw_layer(op_case *s, cz_activation activation)
 {
     trial *test = s->test;
     cz_linear_op op = {.out_width = test->sizes.width, .activation = activation};
@@ -57,7 +57,7 @@ static void *low_room(trial *test, const cz_linear_op *op)
     return blank_tensor(test, numel, test->ops->activation_dtype).data;
 }
 
-static void check_layer(subject *s, cz_linear_op *op)
+static void check_layer(op_case *s, cz_linear_op *op)
 {
     trial *test = s->test;
     const cz_ops *ops = test->ops;
@@ -98,7 +98,7 @@ static void check_layer(subject *s, cz_linear_op *op)
 void try_linear(trial *test)
 {
     const cz_dtype dtype = test->ops->activation_dtype;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_linear_op op = draw_layer(&s, (cz_activation)(test->rng.seed % CZ_ACTIVATION_COUNT));
     op.dropout = random_dropout(test);
     op.has_fp32_out = rng_chance(&test->rng, 0.4);
@@ -115,7 +115,7 @@ void try_linear(trial *test)
 void try_strided_linear(trial *test)
 {
     const cz_dtype dtype = test->ops->activation_dtype;
-    subject s = {.test = test};
+    op_case s = {.test = test};
     cz_linear_op op = draw_layer(&s, CZ_ACTIVATION_NONE);
     s.out_offset = rng_below(&test->rng, 10);
     op.out_stride = s.out_offset + op.out_width + rng_below(&test->rng, 10);
@@ -126,15 +126,15 @@ void try_strided_linear(trial *test)
 }
 
 /* A layer whose input is the activation of `sums`. */
-typedef struct activated_subject {
-    subject base;
+typedef struct activated_case {
+    op_case base;
     tensor sums;
     cz_activation activation;
-} activated_subject;
+} activated_case;
 
 static double activated_objective(const void *context)
 {
-    const activated_subject *a = context;
+    const activated_case *a = context;
     for (size_t i = 0; i < a->sums.numel; i++)
         a->base.in.values[i] = twin_activation(a->activation, a->sums.values[i]);
     return linear_objective(&a->base);
@@ -143,8 +143,8 @@ static double activated_objective(const void *context)
 void try_activated_input(trial *test)
 {
     const cz_ops *ops = test->ops;
-    activated_subject a = {{.test = test}, .activation = test->rng.seed % CZ_ACTIVATION_COUNT};
-    subject *s = &a.base;
+    activated_case a = {{.test = test}, .activation = test->rng.seed % CZ_ACTIVATION_COUNT};
+    op_case *s = &a.base;
     const cz_linear_op op = draw_layer(s, CZ_ACTIVATION_NONE);
     s->op = &op;
     make_output(s, op.out_width, ops->activation_dtype);
@@ -161,9 +161,9 @@ void try_activated_input(trial *test)
                    &in_grad);
 }
 
-/* Each of the subject's parameters holds those of all the layers, end to end. */
+/* Each of the case's parameters holds those of all the layers, end to end. */
 typedef struct siblings {
-    subject base;
+    op_case base;
     size_t count;
     cz_linear_op ops[CZ_MAX_SIBLINGS];
     struct {
@@ -173,12 +173,12 @@ typedef struct siblings {
     } starts[CZ_MAX_SIBLINGS + 1];
 } siblings;
 
-static void *part_of(const tensor *whole, size_t start)
+static void *elements_from(const tensor *whole, size_t start)
 {
     return whole->data ? cz_element(whole->data, whole->dtype, start) : NULL;
 }
 
-static cz_gradient gradient_part(const trial *test, cz_gradient whole, size_t start)
+static cz_gradient gradient_from(const trial *test, cz_gradient whole, size_t start)
 {
     whole.data = whole.data ? cz_element(whole.data, test->ops->weight_dtype, start) : NULL;
     return whole;
@@ -187,7 +187,7 @@ static cz_gradient gradient_part(const trial *test, cz_gradient whole, size_t st
 static double siblings_objective(const void *context)
 {
     const siblings *all = context;
-    const subject *s = &all->base;
+    const op_case *s = &all->base;
     for (size_t i = 0; i < all->count; i++) {
         const size_t in_width = all->ops[i].in_width;
         const size_t out = all->starts[i].out;
@@ -226,7 +226,7 @@ void try_siblings(trial *test)
     const size_t n_tokens = test->tokens.n_tokens;
     const size_t in_width = cz_round_up(random_size(&test->rng, test->sizes.adapter_in_width), 4);
     siblings all = {.base = {.test = test}};
-    subject *s = &all.base;
+    op_case *s = &all.base;
     draw_siblings(&all, in_width);
     const size_t width = all.starts[all.count].out;
     const size_t rank = all.starts[all.count].low;
@@ -240,13 +240,13 @@ void try_siblings(trial *test)
     for (size_t i = 0; i < all.count; i++) {
         cz_linear_op *op = &all.ops[i];
         op->in = s->in.data;
-        op->weight = part_of(&s->weight, all.starts[i].out * in_width);
-        op->bias = part_of(&s->bias, all.starts[i].out);
-        op->adapter.a = part_of(&s->a, all.starts[i].low * in_width);
-        op->adapter.b = part_of(&s->b, all.starts[i].b);
-        op->adapter.low = part_of(&low, all.starts[i].low);
+        op->weight = elements_from(&s->weight, all.starts[i].out * in_width);
+        op->bias = elements_from(&s->bias, all.starts[i].out);
+        op->adapter.a = elements_from(&s->a, all.starts[i].low * in_width);
+        op->adapter.b = elements_from(&s->b, all.starts[i].b);
+        op->adapter.low = elements_from(&low, all.starts[i].low);
         op->adapter.low_stride = rank;
-        op->out = part_of(&s->out, all.starts[i].out);
+        op->out = elements_from(&s->out, all.starts[i].out);
         op->out_stride = width;
     }
     assert_ok(ops->linear(ops->context, &test->tokens, all.ops, all.count, &err));
@@ -262,16 +262,16 @@ void try_siblings(trial *test)
     const tensor low_grad = blank_tensor(test, low.numel, dtype);
     cz_linear_grads grads[CZ_MAX_SIBLINGS];
     for (size_t i = 0; i < all.count; i++) {
-        void *grad_out = part_of(&s->grad_out, all.starts[i].out);
+        void *grad_out = elements_from(&s->grad_out, all.starts[i].out);
         grads[i] = (cz_linear_grads){grad_out, grad_out, .in = in_grad.data};
         grads[i].add_in = whole.add_in || i + 1 < all.count;
-        grads[i].weight = gradient_part(test, whole.weight, all.starts[i].out * in_width);
-        grads[i].bias = gradient_part(test, whole.bias, all.starts[i].out);
+        grads[i].weight = gradient_from(test, whole.weight, all.starts[i].out * in_width);
+        grads[i].bias = gradient_from(test, whole.bias, all.starts[i].out);
         if (all.ops[i].adapter.rank == 0)
             continue;
-        grads[i].low = part_of(&low_grad, all.starts[i].low);
-        grads[i].a = gradient_part(test, whole.a, all.starts[i].low * in_width);
-        grads[i].b = gradient_part(test, whole.b, all.starts[i].b);
+        grads[i].low = elements_from(&low_grad, all.starts[i].low);
+        grads[i].a = gradient_from(test, whole.a, all.starts[i].low * in_width);
+        grads[i].b = gradient_from(test, whole.b, all.starts[i].b);
     }
     assert_ok(ops->linear_backward(ops->context, &test->tokens, all.ops, grads, all.count, &err));
     check_backward(test, function, "the input", &s->in, &in_grad);

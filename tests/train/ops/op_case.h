@@ -7,7 +7,7 @@
 #include "tests/train/ops/checks.h"
 
 /* An op and its tensors. Its objective is the inner product of `out` and `grad_out`. */
-typedef struct subject {
+typedef struct op_case {
     trial *test;
     const void *op;
     tensor in;
@@ -19,16 +19,16 @@ typedef struct subject {
     size_t out_offset; /* Where the op's columns start in `out` and `grad_out`. */
     tensor out;
     tensor grad_out;
-} subject;
+} op_case;
 
-static inline void make_output(subject *s, size_t width, cz_dtype dtype)
+static inline void make_output(op_case *s, size_t width, cz_dtype dtype)
 {
     s->out = blank_tensor(s->test, s->test->tokens.n_tokens * width, dtype);
     s->grad_out = random_tensor(s->test, s->out.numel, dtype, 1);
 }
 
 /* Room for the input's gradient, or at times none. */
-static inline tensor input_gradient(const subject *s)
+static inline tensor input_gradient(const op_case *s)
 {
     const bool wanted = rng_chance(&s->test->rng, 0.8);
     return wanted ? blank_tensor(s->test, s->in.numel, s->in.dtype) : (tensor){0};
@@ -45,7 +45,7 @@ static inline tensor gradient_of(trial *test, const tensor *weight, cz_gradient 
     return weight->data ? random_gradient(test, weight->numel, out) : (tensor){0};
 }
 
-static inline objective check_forward(const subject *s, double (*evaluate)(const void *))
+static inline objective check_forward(const op_case *s, double (*evaluate)(const void *))
 {
     evaluate(s);
     check_output(s->test, &s->out);

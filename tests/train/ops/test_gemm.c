@@ -1,4 +1,4 @@
-/* Tiled products of every shape, layout and pair of types, against plain sums. */
+/* Tiled matmuls of every shape, layout and pair of types, against plain sums. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -46,17 +46,17 @@ static double element(const side *matrix, size_t row, size_t column)
         ->values[matrix->operand.transposed ? column * stride + row : row * stride + column];
 }
 
-static void check_product(cz_cpu *cpu, test_rng *rng, size_t m, size_t n, size_t k)
+static void check_gemm(cz_cpu *cpu, test_rng *rng, size_t m, size_t n, size_t k)
 {
     const cz_dtype *pair = random_types(rng);
     const side a = random_side(rng, m, k, pair[0]);
     const side b = random_side(rng, k, n, pair[1]);
-    const cz_cpu_gemm_args product = {m, n, k, a.operand, b.operand};
+    const cz_cpu_gemm_args gemm = {m, n, k, a.operand, b.operand};
     float *once = scratch_alloc(m * n, sizeof *once);
     float *again = scratch_alloc(m * n, sizeof *again);
     memset(once, 0xff, m * n * sizeof *once);
-    assert_ok(cz_cpu_gemm_into(cpu, &product, once, CZ_FP32, n, false, &err));
-    assert_ok(cz_cpu_gemm_into(cpu, &product, again, CZ_FP32, n, true, &err));
+    assert_ok(cz_cpu_gemm_into(cpu, &gemm, once, CZ_FP32, n, false, &err));
+    assert_ok(cz_cpu_gemm_into(cpu, &gemm, again, CZ_FP32, n, true, &err));
 
     for (size_t i = 0; i < m * n; i++) {
         if (once[i] != again[i])
@@ -95,8 +95,8 @@ static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_drop
     uint64_t *seeds = scratch_alloc(n_tokens, sizeof *seeds);
     for (size_t t = 0; t < n_tokens; t++)
         seeds[t] = rng_bits(rng);
-    const cz_cpu_gemm_args product = {m, n, k, a.operand, b.operand};
-    const cz_term terms[] = {{product, {0.25, 3}, dropped, seeds}, {.product = product}};
+    const cz_cpu_gemm_args gemm = {m, n, k, a.operand, b.operand};
+    const cz_term terms[] = {{gemm, {0.25, 3}, dropped, seeds}, {.gemm = gemm}};
     float *sums = scratch_alloc(m * n, sizeof *sums);
     assert_ok(cz_cpu_sum_into(cpu, terms, CZ_LENGTH(terms), sums, CZ_FP32, n, false, &err));
 
@@ -125,7 +125,7 @@ static cz_ops make_ops(size_t n_threads)
 }
 
 /* There are more shapes here than the cache of primitives holds. */
-static void small_products_are_right(void **state)
+static void small_gemms_are_right(void **state)
 {
     (void)state;
     static const size_t sizes[] = {1, 2, 3, 16, 17, 70};
@@ -133,13 +133,13 @@ static void small_products_are_right(void **state)
     cz_ops ops = make_ops(1);
     for (size_t seed = 0; seed < 3 * count * count * count; seed++) {
         test_rng rng = {seed, 0};
-        check_product(ops.context, &rng, sizes[seed % count], sizes[seed / count % count],
-                      sizes[seed / count / count % count]);
+        check_gemm(ops.context, &rng, sizes[seed % count], sizes[seed / count % count],
+                   sizes[seed / count / count % count]);
     }
     cz_ops_destroy(&ops);
 }
 
-static void products_of_several_tiles_and_panels_are_right(void **state)
+static void gemms_of_several_tiles_and_panels_are_right(void **state)
 {
     (void)state;
     static const size_t shapes[][3] = {{1100, 40, 33}, {30, 1100, 33}, {50, 70, 2500},
@@ -149,7 +149,7 @@ static void products_of_several_tiles_and_panels_are_right(void **state)
         test_rng rng = {seed, 0};
         const size_t *shape = shapes[seed % CZ_LENGTH(shapes)];
         cz_ops ops = make_ops(1 + rng_below(&rng, 7));
-        check_product(ops.context, &rng, shape[0], shape[1], shape[2]);
+        check_gemm(ops.context, &rng, shape[0], shape[1], shape[2]);
         cz_ops_destroy(&ops);
     }
 }
@@ -169,8 +169,8 @@ static void dropout_follows_tiles_and_panels(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_products_are_right),
-        cmocka_unit_test(products_of_several_tiles_and_panels_are_right),
+        cmocka_unit_test(small_gemms_are_right),
+        cmocka_unit_test(gemms_of_several_tiles_and_panels_are_right),
         cmocka_unit_test(dropout_follows_tiles_and_panels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

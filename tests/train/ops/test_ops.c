@@ -109,7 +109,7 @@ static void head_matches_its_twin(void **state)
     run_trials(try_head);
 }
 
-/* Wider than a piece of a gate and a tile of a product, and longer than a panel is deep. */
+/* Wider than a piece of a gate and a tile of a matmul, and longer than a panel is deep. */
 static void large_shapes_are_right_and_their_bits_repeat(void **state)
 {
     (void)state;

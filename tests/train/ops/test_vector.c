@@ -5,7 +5,7 @@
 #include "tests/train/ops/twins.h"
 #include "train/ops/cpu/vector.h"
 
-#define MAX_LENGTH 140 /* Two unrolled turns of the widest loop, and every remainder. */
+#define MAX_LENGTH 140 /* Two unrolled iterations of the widest loop, and every remainder. */
 
 typedef void kernel_check(const cz_vector_kernels *vector, test_rng *rng, size_t n);
 
@@ -78,15 +78,15 @@ static void check_multiply_and_rotate(const cz_vector_kernels *vector, test_rng 
     const float *cosines = random_floats(rng, n, 1);
     const float *sines = random_floats(rng, n, 1);
     float *products = copy_of(in, n);
-    float *turned = copy_of(in, 2 * n);
+    float *rotated = copy_of(in, 2 * n);
     vector->multiply(products, sines, n);
-    vector->rotate(turned, turned + n, cosines, sines, n);
+    vector->rotate(rotated, rotated + n, cosines, sines, n);
     for (size_t i = 0; i < n; i++) {
         const double x = in[i];
         const double y = in[n + i];
         assert_near(products[i], in[i] * sines[i], 0);
-        assert_near(turned[i], x * cosines[i] - y * sines[i], 2e-7);
-        assert_near(turned[n + i], y * cosines[i] + x * sines[i], 2e-7);
+        assert_near(rotated[i], x * cosines[i] - y * sines[i], 2e-7);
+        assert_near(rotated[n + i], y * cosines[i] + x * sines[i], 2e-7);
     }
 }
 

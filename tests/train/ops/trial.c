@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* On the CPU, these pass a tile of queries, a task's columns and entries, and with four rows a
+/* On the CPU, these pass a tile of queries, a work item's columns and entries, and with four rows a
  * chunk of targets. */
 #define MAX_ROWS 6
 #define MAX_ROW_LENGTH 200

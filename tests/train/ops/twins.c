@@ -41,16 +41,17 @@ double twin_activation(cz_activation activation, double x)
     }
 }
 
-void twin_embedding(const cz_tokens *tokens, const cz_embedding_op *op, const double *token_table,
-                    const double *position_table, const double *type_table, double *out)
+void twin_embedding(const cz_tokens *tokens, const cz_embedding_op *op,
+                    const double *token_embeddings, const double *position_embeddings,
+                    const double *type_embeddings, double *out)
 {
     for (size_t t = 0; t < tokens->n_tokens; t++) {
         for (size_t i = 0; i < op->width; i++) {
-            double sum = token_table[(size_t)tokens->ids[t] * op->width + i];
-            if (position_table)
-                sum += position_table[(size_t)tokens->positions[t] * op->width + i];
-            if (type_table)
-                sum += type_table[(size_t)tokens->types[t] * op->width + i];
+            double sum = token_embeddings[(size_t)tokens->ids[t] * op->width + i];
+            if (position_embeddings)
+                sum += position_embeddings[(size_t)tokens->positions[t] * op->width + i];
+            if (type_embeddings)
+                sum += type_embeddings[(size_t)tokens->types[t] * op->width + i];
             out[t * op->width + i] = dropped(sum, op->dropout, tokens->seeds[t], 0, i);
         }
     }
@@ -127,8 +128,8 @@ void twin_rotary(const cz_tokens *tokens, const cz_rotary_op *op, const float *f
             double *xs = values + t * op->stride + head * op->head_width;
             double *ys = xs + half;
             for (size_t i = 0; i < half; i++) {
-                const float product = (float)tokens->positions[t] * frequencies[i];
-                const double angle = op->turns_back ? -product : product;
+                const float rounded_angle = (float)tokens->positions[t] * frequencies[i];
+                const double angle = op->is_inverse ? -rounded_angle : rounded_angle;
                 const double x = xs[i];
                 xs[i] = x * cos(angle) - ys[i] * sin(angle);
                 ys[i] = ys[i] * cos(angle) + x * sin(angle);

@@ -16,9 +16,10 @@ typedef struct twin_layer {
     const double *b;
 } twin_layer;
 
-/* A table or a bias that is NULL is left out. Padding rows are looked up like any other. */
-void twin_embedding(const cz_tokens *tokens, const cz_embedding_op *op, const double *token_table,
-                    const double *position_table, const double *type_table, double *out);
+/* An embedding or a bias that is NULL is left out. Padding rows are looked up like any other. */
+void twin_embedding(const cz_tokens *tokens, const cz_embedding_op *op,
+                    const double *token_embeddings, const double *position_embeddings,
+                    const double *type_embeddings, double *out);
 /* `out` may be `in`. */
 void twin_norm(const cz_tokens *tokens, const cz_norm_op *op, const double *in,
                const double *weight, const double *bias, double *out);

@@ -2,7 +2,8 @@
 
 #include <omp.h>
 
-cz_status cz_cpu_run(cz_cpu *cpu, cz_task *task, const void *job, size_t n_tasks, cz_error *err)
+cz_status cz_cpu_run(cz_cpu *cpu, cz_work_item *item, const void *job, size_t n_items,
+                     cz_error *err)
 {
     cz_status status = CZ_OK;
 #pragma omp parallel num_threads((int)cpu->n_workers)
@@ -11,9 +12,9 @@ cz_status cz_cpu_run(cz_cpu *cpu, cz_task *task, const void *job, size_t n_tasks
         cz_status own_status = CZ_OK;
         omp_set_num_threads(1); /* For oneDNN. It lasts until this region ends. */
 #pragma omp for schedule(dynamic) nowait
-        for (size_t i = 0; i < n_tasks; i++) {
+        for (size_t i = 0; i < n_items; i++) {
             if (own_status == CZ_OK)
-                own_status = task(job, i, worker, &worker->error);
+                own_status = item(job, i, worker, &worker->error);
         }
         if (own_status != CZ_OK) {
 #pragma omp critical

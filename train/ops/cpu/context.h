@@ -9,11 +9,11 @@
 /* What one thread works with. */
 typedef struct cz_cpu_thread {
     cz_matmul *matmul;
-    float *scratch; /* Its own for the length of a task, and aligned to 64 bytes. */
+    float *scratch; /* The thread's own during a work item, and aligned to 64 bytes. */
     cz_error error;
 } cz_cpu_thread;
 
-/* What an op needs, beside what its products do. */
+/* The memory that an op needs, besides that of its matmuls. */
 typedef struct cz_cpu_room {
     size_t scratch_numel; /* Floats for each worker. */
     size_t shared_nbytes;
@@ -28,30 +28,32 @@ typedef struct cz_cpu {
     cz_cpu_thread *workers;
     cz_cpu_room reserved;
     cz_buffer workspace; /* Every worker's scratch, and then `shared`. */
-    void *shared;        /* An op's own for the length of its call, and aligned to 64 bytes. */
+    void *shared;        /* An op's own during its call, and aligned to 64 bytes. */
 } cz_cpu;
 
-/* An op is cut into tasks, and each is a call of a function like this. */
-typedef cz_status cz_task(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err);
+/* An op is cut into work items, and each is a call of a function like this. */
+typedef cz_status cz_work_item(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err);
 
-/* Runs tasks 0 to n_tasks - 1, each on whichever thread is free. So that results repeat, what a
- * task computes must not depend on its worker or on the other tasks. */
-cz_status cz_cpu_run(cz_cpu *cpu, cz_task *task, const void *job, size_t n_tasks, cz_error *err);
+/* Runs items 0 to n_items - 1, each on whichever thread is free. So that results repeat, what an
+ * item computes must not depend on its worker or on the other items. */
+cz_status cz_cpu_run(cz_cpu *cpu, cz_work_item *item, const void *job, size_t n_items,
+                     cz_error *err);
 
-/* Part `index` of `total` items that are cut into parts of `part_size`. */
-typedef struct cz_part {
+/* Slice `index` of `total` elements that are cut into slices of `slice_size`. */
+typedef struct cz_slice {
     size_t begin;
     size_t end;
-} cz_part;
+} cz_slice;
 
-static inline cz_part cz_part_of(size_t total, size_t part_size, size_t index)
+static inline cz_slice cz_slice_of(size_t total, size_t slice_size, size_t index)
 {
-    return (cz_part){index * part_size, cz_min(total, (index + 1) * part_size)};
+    return (cz_slice){index * slice_size, cz_min(total, (index + 1) * slice_size)};
 }
 
-/* The size of an elementwise task. Sums over tokens are cut by columns, which fixes their order. */
-#define CZ_TASK_TOKENS ((size_t)16)
-#define CZ_TASK_COLUMNS ((size_t)192)
+/* The size of an elementwise work item. Sums over tokens are cut by columns, which fixes their
+ * order. */
+#define CZ_ITEM_TOKENS ((size_t)16)
+#define CZ_ITEM_COLUMNS ((size_t)192)
 
 /* Writes `values` to elements [first, first + n) of a weight's gradient, or adds them, with one
  * rounding. Overwrites `values`. Does nothing if the gradient is NULL. */

@@ -1,5 +1,4 @@
-/* The entries of the CPU's table of ops, whose context is a cz_cpu, and the room that each needs.
- */
+/* The functions of the CPU's cz_ops, whose context is a cz_cpu, and the room that each needs. */
 #ifndef CZ_TRAIN_OPS_CPU_ENTRIES_H
 #define CZ_TRAIN_OPS_CPU_ENTRIES_H
 

@@ -39,10 +39,10 @@ static double cosine_error(const float *a, size_t width, double score, double fa
         return 0;
     const double slope = 2 * factor * (value - score);
     for (size_t i = 0; grads && i < width; i++) {
-        const double a_part = a[i] / a_length;
-        const double b_part = b[i] / b_length;
-        grads[i] = (float)(slope * (b_part - value * a_part) / a_length);
-        grads[width + i] = (float)(slope * (a_part - value * b_part) / b_length);
+        const double a_unit = a[i] / a_length;
+        const double b_unit = b[i] / b_length;
+        grads[i] = (float)(slope * (b_unit - value * a_unit) / a_length);
+        grads[width + i] = (float)(slope * (a_unit - value * b_unit) / b_length);
     }
     return (value - score) * (value - score);
 }

@@ -66,8 +66,8 @@ static cz_status work_on_tokens(const void *job, size_t index, cz_cpu_thread *wo
     (void)worker, (void)err;
     const gate_job *gate = job;
     const size_t width = gate->op->width;
-    const cz_part part = cz_part_of(gate->n_tokens, CZ_TASK_TOKENS, index);
-    for (size_t t = part.begin; t < part.end; t++) {
+    const cz_slice slice = cz_slice_of(gate->n_tokens, CZ_ITEM_TOKENS, index);
+    for (size_t t = slice.begin; t < slice.end; t++) {
         for (size_t column = 0; column < width; column += PIECE_COLUMNS) {
             const size_t n = cz_min(PIECE_COLUMNS, width - column);
             gate->work(gate, 2 * t * width + column, t * width + column, n);
@@ -79,14 +79,14 @@ static cz_status work_on_tokens(const void *job, size_t index, cz_cpu_thread *wo
 cz_status cz_cpu_gate(void *context, const cz_tokens *tokens, const cz_gate_op *op, cz_error *err)
 {
     const gate_job job = {context, tokens->n_tokens, op, NULL, gate_piece};
-    const size_t n_tasks = cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS);
-    return cz_cpu_run(context, work_on_tokens, &job, n_tasks, err);
+    const size_t n_items = cz_divide_up(tokens->n_tokens, CZ_ITEM_TOKENS);
+    return cz_cpu_run(context, work_on_tokens, &job, n_items, err);
 }
 
 cz_status cz_cpu_gate_backward(void *context, const cz_tokens *tokens, const cz_gate_op *op,
                                const cz_gate_grads *grads, cz_error *err)
 {
     const gate_job job = {context, tokens->n_tokens, op, grads, gate_piece_backward};
-    const size_t n_tasks = cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS);
-    return grads->in ? cz_cpu_run(context, work_on_tokens, &job, n_tasks, err) : CZ_OK;
+    const size_t n_items = cz_divide_up(tokens->n_tokens, CZ_ITEM_TOKENS);
+    return grads->in ? cz_cpu_run(context, work_on_tokens, &job, n_items, err) : CZ_OK;
 }

@@ -13,7 +13,7 @@
 #define A_PANEL_NUMEL ((MAX_TILE_ROWS + TILE_STEP) * (MAX_PANEL_DEPTH + TILE_STEP))
 #define B_PANEL_NUMEL ((MAX_PANEL_DEPTH + TILE_STEP) * (MAX_TILE_COLUMNS + TILE_STEP))
 
-typedef struct tiled_product {
+typedef struct tiled_gemm {
     const cz_cpu *cpu;
     const cz_term *terms;
     size_t n_terms;
@@ -21,31 +21,31 @@ typedef struct tiled_product {
     size_t tile_columns;
     cz_gemm_sink *sink;
     const void *sink_job;
-} tiled_product;
+} tiled_gemm;
 
 size_t cz_cpu_gemm_scratch_numel(void)
 {
     return TILE_NUMEL + A_PANEL_NUMEL + B_PANEL_NUMEL;
 }
 
-static size_t part_size(size_t total, size_t n_parts)
+static size_t slice_size(size_t total, size_t n_slices)
 {
-    return cz_round_up(cz_divide_up(total, n_parts), TILE_STEP);
+    return cz_round_up(cz_divide_up(total, n_slices), TILE_STEP);
 }
 
 /* Takes the largest tiles that leave no thread idle for long. */
-static void choose_tiles(tiled_product *tiled)
+static void choose_tiles(tiled_gemm *tiled)
 {
-    const cz_cpu_gemm_args *product = &tiled->terms[0].product;
+    const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;
     const size_t n_threads = tiled->cpu->n_workers;
-    size_t n_down = cz_divide_up(product->m, MAX_TILE_ROWS);
-    size_t n_across = cz_divide_up(product->n, MAX_TILE_COLUMNS);
+    size_t n_down = cz_divide_up(gemm->m, MAX_TILE_ROWS);
+    size_t n_across = cz_divide_up(gemm->n, MAX_TILE_COLUMNS);
     for (;;) {
-        tiled->tile_rows = part_size(product->m, n_down);
-        tiled->tile_columns = part_size(product->n, n_across);
+        tiled->tile_rows = slice_size(gemm->m, n_down);
+        tiled->tile_columns = slice_size(gemm->n, n_across);
         const size_t n_tiles = n_down * n_across;
-        const size_t n_idle_turns = cz_round_up(n_tiles, n_threads) - n_tiles;
-        if (16 * n_idle_turns <= n_tiles ||
+        const size_t n_idle_threads = cz_round_up(n_tiles, n_threads) - n_tiles;
+        if (16 * n_idle_threads <= n_tiles ||
             cz_max(tiled->tile_rows, tiled->tile_columns) < MIN_SPLIT_SIDE)
             break;
         if (tiled->tile_rows > tiled->tile_columns)
@@ -91,7 +91,7 @@ static bool drops(const cz_term *term, cz_dropped matrix)
 }
 
 /* Applies a term's dropout to a block of one of its matrices. */
-static void drop_block(const cz_cpu *cpu, const cz_term *term, cz_part rows, cz_part columns,
+static void drop_block(const cz_cpu *cpu, const cz_term *term, cz_slice rows, cz_slice columns,
                        float *block, size_t stride)
 {
     for (size_t row = rows.begin; row < rows.end; row++, block += stride)
@@ -101,7 +101,7 @@ static void drop_block(const cz_cpu *cpu, const cz_term *term, cz_part rows, cz_
 
 /* `block` is those rows and columns of an operand. */
 static cz_operand drop_into_panel(const cz_cpu *cpu, const cz_term *term, cz_operand block,
-                                  cz_part rows, cz_part columns, float *panel)
+                                  cz_slice rows, cz_slice columns, float *panel)
 {
     assert(!block.transposed);
     block = copy_panel(cpu, block, rows.end - rows.begin, columns.end - columns.begin, panel);
@@ -137,19 +137,19 @@ static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, boo
 }
 
 /* Writes those rows and columns of a term to the worker's tile, or adds them. */
-static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_part rows, cz_part columns,
-                              bool add, cz_cpu_thread *worker, cz_error *err)
+static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_slice rows,
+                              cz_slice columns, bool add, cz_cpu_thread *worker, cz_error *err)
 {
-    const cz_cpu_gemm_args *product = &term->product;
-    const size_t panel_depth = part_size(product->k, cz_divide_up(product->k, MAX_PANEL_DEPTH));
-    for (size_t i = 0; i < cz_divide_up(product->k, panel_depth); i++) {
-        const cz_part depths = cz_part_of(product->k, panel_depth, i);
+    const cz_cpu_gemm_args *gemm = &term->gemm;
+    const size_t panel_depth = slice_size(gemm->k, cz_divide_up(gemm->k, MAX_PANEL_DEPTH));
+    for (size_t i = 0; i < cz_divide_up(gemm->k, panel_depth); i++) {
+        const cz_slice depths = cz_slice_of(gemm->k, panel_depth, i);
         cz_cpu_gemm_args panels = {
             .m = rows.end - rows.begin,
             .n = columns.end - columns.begin,
             .k = depths.end - depths.begin,
-            .a = from(product->a, rows.begin, depths.begin),
-            .b = from(product->b, depths.begin, columns.begin),
+            .a = from(gemm->a, rows.begin, depths.begin),
+            .b = from(gemm->b, depths.begin, columns.begin),
         };
         if (drops(term, CZ_DROPPED_A))
             panels.a = drop_into_panel(cpu, term, panels.a, rows, depths, a_panel_of(worker));
@@ -166,11 +166,11 @@ static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_part ro
 
 static cz_status compute_tile(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
-    const tiled_product *tiled = job;
-    const cz_cpu_gemm_args *product = &tiled->terms[0].product;
-    const size_t n_across = cz_divide_up(product->n, tiled->tile_columns);
-    const cz_part rows = cz_part_of(product->m, tiled->tile_rows, index / n_across);
-    const cz_part columns = cz_part_of(product->n, tiled->tile_columns, index % n_across);
+    const tiled_gemm *tiled = job;
+    const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;
+    const size_t n_across = cz_divide_up(gemm->n, tiled->tile_columns);
+    const cz_slice rows = cz_slice_of(gemm->m, tiled->tile_rows, index / n_across);
+    const cz_slice columns = cz_slice_of(gemm->n, tiled->tile_columns, index % n_across);
     const size_t width = columns.end - columns.begin;
 
     for (size_t i = 0; i < tiled->n_terms; i++)
@@ -185,12 +185,12 @@ static cz_status compute_tile(const void *job, size_t index, cz_cpu_thread *work
 cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_gemm_sink *sink,
                      const void *job, cz_error *err)
 {
-    const cz_cpu_gemm_args *product = &terms[0].product;
-    tiled_product tiled = {
+    const cz_cpu_gemm_args *gemm = &terms[0].gemm;
+    tiled_gemm tiled = {
         .cpu = cpu, .terms = terms, .n_terms = n_terms, .sink = sink, .sink_job = job};
     choose_tiles(&tiled);
     const size_t n_tiles =
-        cz_divide_up(product->m, tiled.tile_rows) * cz_divide_up(product->n, tiled.tile_columns);
+        cz_divide_up(gemm->m, tiled.tile_rows) * cz_divide_up(gemm->n, tiled.tile_columns);
     return cz_cpu_run(cpu, compute_tile, &tiled, n_tiles, err);
 }
 
@@ -218,14 +218,14 @@ cz_status cz_cpu_sum_into(cz_cpu *cpu, const cz_term *terms, size_t n_terms, voi
     return cz_cpu_sum(cpu, terms, n_terms, store_sums, &job, err);
 }
 
-cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *product, cz_gemm_sink *sink,
+cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *gemm, cz_gemm_sink *sink,
                       const void *job, cz_error *err)
 {
-    return cz_cpu_sum(cpu, &(cz_term){.product = *product}, 1, sink, job, err);
+    return cz_cpu_sum(cpu, &(cz_term){.gemm = *gemm}, 1, sink, job, err);
 }
 
-cz_status cz_cpu_gemm_into(cz_cpu *cpu, const cz_cpu_gemm_args *product, void *out, cz_dtype dtype,
+cz_status cz_cpu_gemm_into(cz_cpu *cpu, const cz_cpu_gemm_args *gemm, void *out, cz_dtype dtype,
                            size_t stride, bool add, cz_error *err)
 {
-    return cz_cpu_sum_into(cpu, &(cz_term){.product = *product}, 1, out, dtype, stride, add, err);
+    return cz_cpu_sum_into(cpu, &(cz_term){.gemm = *gemm}, 1, out, dtype, stride, add, err);
 }

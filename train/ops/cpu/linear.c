@@ -48,10 +48,10 @@ static cz_operand weight_of(const linear_job *linear)
                              : weights(linear, op->weight, op->out_width);
 }
 
-static cz_term with_adapter_dropout(const linear_job *linear, cz_cpu_gemm_args product,
+static cz_term with_adapter_dropout(const linear_job *linear, cz_cpu_gemm_args gemm,
                                     cz_dropped dropped)
 {
-    return (cz_term){product, linear->op->adapter.dropout, dropped, linear->tokens->seeds};
+    return (cz_term){gemm, linear->op->adapter.dropout, dropped, linear->tokens->seeds};
 }
 
 static void store_low(const void *job, size_t token, size_t column, float *values, size_t n)
@@ -69,9 +69,9 @@ static cz_status compute_low(const linear_job *linear, cz_error *err)
 {
     const cz_linear_op *op = linear->op;
     const cz_operand a = weights(linear, op->adapter.a, op->in_width);
-    const cz_cpu_gemm_args product = {linear->tokens->n_tokens, op->adapter.rank, op->in_width,
-                                      inputs_of(linear), transposed(a)};
-    const cz_term term = with_adapter_dropout(linear, product, CZ_DROPPED_A);
+    const cz_cpu_gemm_args gemm = {linear->tokens->n_tokens, op->adapter.rank, op->in_width,
+                                   inputs_of(linear), transposed(a)};
+    const cz_term term = with_adapter_dropout(linear, gemm, CZ_DROPPED_A);
     return cz_cpu_sum(linear->cpu, &term, 1, store_low, &(low_job){linear, op->adapter.low}, err);
 }
 
@@ -105,8 +105,8 @@ static cz_status run_layer(cz_cpu *cpu, const cz_tokens *tokens, const cz_linear
     const cz_operand low = activations(&job, op->adapter.low, op->adapter.low_stride);
     const cz_operand b = weights(&job, op->adapter.b, rank);
     const cz_term terms[] = {
-        {.product = {n_tokens, op->out_width, op->in_width, inputs_of(&job), weight_of(&job)}},
-        {.product = {n_tokens, op->out_width, rank, low, transposed(b)}},
+        {.gemm = {n_tokens, op->out_width, op->in_width, inputs_of(&job), weight_of(&job)}},
+        {.gemm = {n_tokens, op->out_width, rank, low, transposed(b)}},
     };
     if (rank > 0)
         CZ_TRY(compute_low(&job, err));
@@ -144,7 +144,7 @@ static cz_operand low_grads_of(const linear_job *linear)
 
 /* Takes some columns of some tokens back through dropout and the activation, and sums them for the
  * bias, which needs all tokens. */
-static void compute_sum_grads(const linear_job *linear, cz_part tokens, cz_part columns)
+static void compute_sum_grads(const linear_job *linear, cz_slice tokens, cz_slice columns)
 {
     const cz_cpu *cpu = linear->cpu;
     const cz_vector_kernels *vector = cpu->vector;
@@ -152,9 +152,9 @@ static void compute_sum_grads(const linear_job *linear, cz_part tokens, cz_part 
     const cz_dtype dtype = cpu->activation_dtype;
     const cz_dtype grad_dtype = out_dtype(linear);
     const size_t n = columns.end - columns.begin;
-    float bias_sums[CZ_TASK_COLUMNS] = {0};
-    float grads[CZ_TASK_COLUMNS];
-    float inputs[CZ_TASK_COLUMNS];
+    float bias_sums[CZ_ITEM_COLUMNS] = {0};
+    float grads[CZ_ITEM_COLUMNS];
+    float inputs[CZ_ITEM_COLUMNS];
 
     for (size_t t = tokens.begin; t < tokens.end; t++) {
         const size_t start = t * cz_out_stride(op) + columns.begin;
@@ -177,21 +177,21 @@ static cz_status sum_grads_by_columns(const void *job, size_t index, cz_cpu_thre
 {
     (void)worker, (void)err;
     const linear_job *linear = job;
-    compute_sum_grads(linear, (cz_part){0, linear->tokens->n_tokens},
-                      cz_part_of(linear->op->out_width, CZ_TASK_COLUMNS, index));
+    compute_sum_grads(linear, (cz_slice){0, linear->tokens->n_tokens},
+                      cz_slice_of(linear->op->out_width, CZ_ITEM_COLUMNS, index));
     return CZ_OK;
 }
 
-/* Without a bias that trains. This way reads memory in order, and has more tasks. */
+/* Without a bias that trains. Going by tokens reads memory in order, and gives more work items. */
 static cz_status sum_grads_by_tokens(const void *job, size_t index, cz_cpu_thread *worker,
                                      cz_error *err)
 {
     (void)worker, (void)err;
     const linear_job *linear = job;
     const size_t width = linear->op->out_width;
-    const cz_part tokens = cz_part_of(linear->tokens->n_tokens, CZ_TASK_TOKENS, index);
-    for (size_t i = 0; i < cz_divide_up(width, CZ_TASK_COLUMNS); i++)
-        compute_sum_grads(linear, tokens, cz_part_of(width, CZ_TASK_COLUMNS, i));
+    const cz_slice tokens = cz_slice_of(linear->tokens->n_tokens, CZ_ITEM_TOKENS, index);
+    for (size_t i = 0; i < cz_divide_up(width, CZ_ITEM_COLUMNS); i++)
+        compute_sum_grads(linear, tokens, cz_slice_of(width, CZ_ITEM_COLUMNS, i));
     return CZ_OK;
 }
 
@@ -201,7 +201,7 @@ static cz_status give_gradient(const linear_job *linear, cz_gradient gradient, c
     if (!gradient.data)
         return CZ_OK;
     return cz_cpu_sum_into(linear->cpu, &term, 1, gradient.data, linear->cpu->weight_dtype,
-                           term.product.n, gradient.add, err);
+                           term.gemm.n, gradient.add, err);
 }
 
 static cz_status compute_weight_grads(const linear_job *linear, cz_error *err)
@@ -210,9 +210,9 @@ static cz_status compute_weight_grads(const linear_job *linear, cz_error *err)
     const size_t n_tokens = linear->tokens->n_tokens;
     const cz_operand inputs = inputs_of(linear);
     const cz_operand grads = sum_grads_of(linear);
-    cz_term term = {.product = {op->in_width, op->out_width, n_tokens, transposed(inputs), grads}};
+    cz_term term = {.gemm = {op->in_width, op->out_width, n_tokens, transposed(inputs), grads}};
     if (op->is_transposed)
-        term.product =
+        term.gemm =
             (cz_cpu_gemm_args){op->out_width, op->in_width, n_tokens, transposed(grads), inputs};
     return give_gradient(linear, linear->grads->weight, term, err);
 }
@@ -229,7 +229,7 @@ static cz_status compute_adapter_grads(const linear_job *linear, cz_error *err)
 
     const cz_operand low = activations(linear, op->adapter.low, op->adapter.low_stride);
     const cz_cpu_gemm_args b_grads = {op->out_width, rank, n_tokens, transposed(sum_grads), low};
-    CZ_TRY(give_gradient(linear, grads->b, (cz_term){.product = b_grads}, err));
+    CZ_TRY(give_gradient(linear, grads->b, (cz_term){.gemm = b_grads}, err));
     if (!grads->a.data && !grads->in)
         return CZ_OK;
 
@@ -250,9 +250,9 @@ static void store_activated_grads(const void *job, size_t token, size_t column, 
     const cz_vector_kernels *vector = linear->cpu->vector;
     const cz_dtype dtype = linear->cpu->activation_dtype;
     const size_t start = token * linear->op->in_width + column;
-    float sums[CZ_TASK_COLUMNS];
-    for (size_t done = 0; done < n; done += CZ_TASK_COLUMNS) {
-        const size_t count = cz_min(CZ_TASK_COLUMNS, n - done);
+    float sums[CZ_ITEM_COLUMNS];
+    for (size_t done = 0; done < n; done += CZ_ITEM_COLUMNS) {
+        const size_t count = cz_min(CZ_ITEM_COLUMNS, n - done);
         vector->load(sums, cz_element(linear->grads->in_sum, dtype, start + done), dtype, count);
         vector->activate_backward(grads + done, sums, linear->grads->in_activation, count);
     }
@@ -268,13 +268,13 @@ static cz_status compute_input_grads(const linear_job *linear, cz_error *err)
 
     if (op->adapter.rank > 0) {
         const cz_operand a = weights(linear, op->adapter.a, op->in_width);
-        const cz_cpu_gemm_args product = {n_tokens, op->in_width, op->adapter.rank,
-                                          low_grads_of(linear), a};
-        terms[n_terms++] = with_adapter_dropout(linear, product, CZ_DROPPED_RESULT);
+        const cz_cpu_gemm_args gemm = {n_tokens, op->in_width, op->adapter.rank,
+                                       low_grads_of(linear), a};
+        terms[n_terms++] = with_adapter_dropout(linear, gemm, CZ_DROPPED_RESULT);
     }
-    const cz_cpu_gemm_args product = {n_tokens, op->in_width, op->out_width, sum_grads_of(linear),
-                                      transposed(weight_of(linear))};
-    terms[n_terms++] = (cz_term){.product = product};
+    const cz_cpu_gemm_args gemm = {n_tokens, op->in_width, op->out_width, sum_grads_of(linear),
+                                   transposed(weight_of(linear))};
+    terms[n_terms++] = (cz_term){.gemm = gemm};
     if (linear->grads->in_activation != CZ_ACTIVATION_NONE)
         return cz_cpu_sum(linear->cpu, terms, n_terms, store_activated_grads, linear, err);
     return cz_cpu_sum_into(linear->cpu, terms, n_terms, linear->grads->in,
@@ -285,14 +285,14 @@ static cz_status run_layer_backward(cz_cpu *cpu, const cz_tokens *tokens, const 
                                     const cz_linear_grads *grads, cz_error *err)
 {
     const linear_job job = {cpu, tokens, op, grads};
-    const bool has_products = grads->in || grads->weight.data || grads->a.data || grads->b.data;
-    const size_t n_column_tasks = cz_divide_up(op->out_width, CZ_TASK_COLUMNS);
-    const size_t n_token_tasks = cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS);
+    const bool has_gemms = grads->in || grads->weight.data || grads->a.data || grads->b.data;
+    const size_t n_column_items = cz_divide_up(op->out_width, CZ_ITEM_COLUMNS);
+    const size_t n_token_items = cz_divide_up(tokens->n_tokens, CZ_ITEM_TOKENS);
 
     if (grads->bias.data)
-        CZ_TRY(cz_cpu_run(job.cpu, sum_grads_by_columns, &job, n_column_tasks, err));
-    else if (has_products && changes_grads(&job))
-        CZ_TRY(cz_cpu_run(job.cpu, sum_grads_by_tokens, &job, n_token_tasks, err));
+        CZ_TRY(cz_cpu_run(job.cpu, sum_grads_by_columns, &job, n_column_items, err));
+    else if (has_gemms && changes_grads(&job))
+        CZ_TRY(cz_cpu_run(job.cpu, sum_grads_by_tokens, &job, n_token_items, err));
     CZ_TRY(compute_weight_grads(&job, err));
     if (op->adapter.rank > 0)
         CZ_TRY(compute_adapter_grads(&job, err));

@@ -53,7 +53,7 @@ static cz_status check(dnnl_status_t status, cz_error *err)
     if (status == dnnl_out_of_memory)
         return cz_fail(err, CZ_ERR_MEMORY, "out of memory in oneDNN; use a smaller batch");
     return cz_fail(err, status == dnnl_unimplemented ? CZ_ERR_UNSUPPORTED : CZ_ERR_DEVICE,
-                   "oneDNN %d.%d failed in a matrix product (%s); try another version of it",
+                   "oneDNN %d.%d failed in a matmul (%s); try another version of it",
                    dnnl_version()->major, dnnl_version()->minor, dnnl_status2str(status));
 }
 
@@ -133,7 +133,7 @@ cleanup:
     return status;
 }
 
-/* oneDNN's reference code is hundreds of times slower than a product of widened operands. */
+/* oneDNN's reference code is hundreds of times slower than a matmul of widened operands. */
 static bool is_reference_code(const_dnnl_primitive_desc_t description)
 {
     const char *name = "";
@@ -220,35 +220,35 @@ static void set_side(plan_key *key, size_t side, size_t n_rows, size_t n_columns
     key->strides[side][1] = transposed ? (dnnl_dim_t)stride : 1;
 }
 
-static plan_key key_for(const cz_cpu_gemm_args *product, bool add)
+static plan_key key_for(const cz_cpu_gemm_args *gemm, bool add)
 {
-    const cz_operand *a = &product->a;
-    const cz_operand *b = &product->b;
+    const cz_operand *a = &gemm->a;
+    const cz_operand *b = &gemm->b;
     assert(a->dtype == b->dtype && (a->dtype == CZ_FP32 || a->dtype == CZ_BF16));
     plan_key key = {.type = a->dtype == CZ_BF16 ? dnnl_bf16 : dnnl_f32, .add = add};
-    set_side(&key, SIDE_A, product->m, product->k, a->stride, a->transposed);
-    set_side(&key, SIDE_B, product->k, product->n, b->stride, b->transposed);
-    set_side(&key, SIDE_OUT, product->m, product->n, product->n, false);
+    set_side(&key, SIDE_A, gemm->m, gemm->k, a->stride, a->transposed);
+    set_side(&key, SIDE_B, gemm->k, gemm->n, b->stride, b->transposed);
+    set_side(&key, SIDE_OUT, gemm->m, gemm->n, gemm->n, false);
     return key;
 }
 
-cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *product, float *out, bool add,
+cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *gemm, float *out, bool add,
                         cz_error *err)
 {
     static const int names[N_ARGUMENTS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST,
                                            DNNL_ARG_SCRATCHPAD};
-    const plan_key key = key_for(product, add);
+    const plan_key key = key_for(gemm, add);
     plan *chosen = NULL;
     CZ_TRY(find_plan(matmul, &key, &chosen, err));
     if (!chosen->primitive)
-        return cz_fail(err, CZ_ERR_UNSUPPORTED, "oneDNN has no such bf16 product; widen it");
+        return cz_fail(err, CZ_ERR_UNSUPPORTED, "oneDNN has no such bf16 matmul; widen it");
     if (chosen->scratchpad_nbytes > matmul->scratchpad.nbytes) {
         cz_buffer_free(&matmul->scratchpad);
         CZ_TRY(
             cz_buffer_alloc(cz_cpu_device(), chosen->scratchpad_nbytes, &matmul->scratchpad, err));
     }
 
-    void *data[N_ARGUMENTS] = {(void *)product->a.data, (void *)product->b.data, out,
+    void *data[N_ARGUMENTS] = {(void *)gemm->a.data, (void *)gemm->b.data, out,
                                matmul->scratchpad.data};
     const int n_arguments = chosen->scratchpad_nbytes > 0 ? N_ARGUMENTS : N_SIDES;
     dnnl_exec_arg_t arguments[N_ARGUMENTS];
@@ -261,15 +261,15 @@ cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *product, floa
     return check(dnnl_stream_wait(matmul->stream), err);
 }
 
-cz_status cz_matmul_small(const cz_cpu_gemm_args *product, float factor, float *out,
-                          size_t out_stride, bool add, cz_error *err)
+cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, size_t out_stride,
+                          bool add, cz_error *err)
 {
-    const cz_operand *a = &product->a;
-    const cz_operand *b = &product->b;
+    const cz_operand *a = &gemm->a;
+    const cz_operand *b = &gemm->b;
     assert(a->dtype == CZ_FP32 && b->dtype == CZ_FP32);
     return check(dnnl_sgemm(a->transposed ? 'T' : 'N', b->transposed ? 'T' : 'N',
-                            (dnnl_dim_t)product->m, (dnnl_dim_t)product->n, (dnnl_dim_t)product->k,
-                            factor, a->data, (dnnl_dim_t)a->stride, b->data, (dnnl_dim_t)b->stride,
+                            (dnnl_dim_t)gemm->m, (dnnl_dim_t)gemm->n, (dnnl_dim_t)gemm->k, factor,
+                            a->data, (dnnl_dim_t)a->stride, b->data, (dnnl_dim_t)b->stride,
                             add ? 1.0F : 0.0F, out, (dnnl_dim_t)out_stride),
                  err);
 }

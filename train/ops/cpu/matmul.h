@@ -1,11 +1,11 @@
-/* Matrix products on the calling thread: all that czero asks of oneDNN, version 2 or 3. Call these
- * with OpenMP limited to one thread, or oneDNN plans for more. */
+/* Matmuls on the calling thread: all that czero asks of oneDNN, version 2 or 3. Call these with
+ * OpenMP limited to one thread, or oneDNN plans for more. */
 #ifndef CZ_TRAIN_OPS_CPU_MATMUL_H
 #define CZ_TRAIN_OPS_CPU_MATMUL_H
 
 #include "core/error.h"
 
-/* One side of a product. */
+/* One side of a matmul. */
 typedef struct cz_operand {
     const void *data;
     cz_dtype dtype;
@@ -13,7 +13,7 @@ typedef struct cz_operand {
     bool transposed; /* The side is the transpose of what is stored. */
 } cz_operand;
 
-/* The [m, n] product of a, which is [m, k], and b, which is [k, n]. No size is 0. */
+/* out[m, n] = a[m, k] b[k, n]. No size is 0. */
 typedef struct cz_cpu_gemm_args {
     size_t m;
     size_t n;
@@ -31,14 +31,14 @@ void cz_matmul_destroy(cz_matmul *matmul); /* Accepts NULL. */
 /* Whether the CPU multiplies bf16 itself, and oneDNN knows it. */
 bool cz_matmul_has_bf16(void);
 
-/* Writes the product to the dense `out`, or adds it. Both sides are fp32, or both are bf16, which
+/* Writes the result to the dense `out`, or adds it. Both sides are fp32, or both are bf16, which
  * gives CZ_ERR_UNSUPPORTED where oneDNN has no fast code for it. */
-cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *product, float *out, bool add,
+cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *gemm, float *out, bool add,
                         cz_error *err);
 
-/* out = factor * product, or with `add`, out += it. This is for small fp32 products whose shapes
- * keep changing: it prepares no primitive. */
-cz_status cz_matmul_small(const cz_cpu_gemm_args *product, float factor, float *out,
-                          size_t out_stride, bool add, cz_error *err);
+/* out = factor * a b, or with `add`, out += factor * a b. This is for small fp32 matmuls whose
+ * shapes keep changing: it prepares no primitive. */
+cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, size_t out_stride,
+                          bool add, cz_error *err);
 
 #endif

@@ -21,7 +21,7 @@ static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker,
     const cz_dtype dtype = norm->cpu->activation_dtype;
     const cz_norm_op *op = norm->op;
     const size_t width = op->width;
-    const cz_part part = cz_part_of(norm->n_tokens, CZ_TASK_TOKENS, index);
+    const cz_slice slice = cz_slice_of(norm->n_tokens, CZ_ITEM_TOKENS, index);
     float *weight = worker->scratch;
     float *bias = weight + width;
     float *values = bias + width;
@@ -31,7 +31,7 @@ static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker,
         vector->load(bias, op->bias, norm->cpu->weight_dtype, width);
     else
         memset(bias, 0, width * sizeof *bias);
-    for (size_t t = part.begin; t < part.end; t++) {
+    for (size_t t = slice.begin; t < slice.end; t++) {
         const size_t start = t * width;
         op->stats[t] =
             vector->norm(values, op->in + start, weight, bias, op->eps, op->is_rms, width);
@@ -47,11 +47,11 @@ static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker,
 cz_status cz_cpu_norm(void *context, const cz_tokens *tokens, const cz_norm_op *op, cz_error *err)
 {
     const norm_job job = {context, tokens->n_tokens, tokens->seeds, op, NULL};
-    return cz_cpu_run(context, normalize, &job, cz_divide_up(job.n_tokens, CZ_TASK_TOKENS), err);
+    return cz_cpu_run(context, normalize, &job, cz_divide_up(job.n_tokens, CZ_ITEM_TOKENS), err);
 }
 
 /* The gradient of some columns of a token's result, taken back through dropout. */
-static void load_grads(const norm_job *norm, size_t token, cz_part columns, float *grads)
+static void load_grads(const norm_job *norm, size_t token, cz_slice columns, float *grads)
 {
     const cz_vector_kernels *vector = norm->cpu->vector;
     const cz_dtype dtype = norm->cpu->activation_dtype;
@@ -73,11 +73,11 @@ static cz_status sum_parameter_grads(const void *job, size_t index, cz_cpu_threa
     const norm_job *norm = job;
     const cz_vector_kernels *vector = norm->cpu->vector;
     const cz_norm_op *op = norm->op;
-    const cz_part columns = cz_part_of(op->width, CZ_TASK_COLUMNS, index);
+    const cz_slice columns = cz_slice_of(op->width, CZ_ITEM_COLUMNS, index);
     const size_t n = columns.end - columns.begin;
-    float weight_sums[CZ_TASK_COLUMNS] = {0};
-    float bias_sums[CZ_TASK_COLUMNS] = {0};
-    float grads[CZ_TASK_COLUMNS];
+    float weight_sums[CZ_ITEM_COLUMNS] = {0};
+    float bias_sums[CZ_ITEM_COLUMNS] = {0};
+    float grads[CZ_ITEM_COLUMNS];
 
     for (size_t t = 0; t < norm->n_tokens; t++) {
         const size_t start = t * op->width + columns.begin;
@@ -101,14 +101,14 @@ static cz_status compute_input_grads(const void *job, size_t index, cz_cpu_threa
     const cz_norm_op *op = norm->op;
     const cz_dtype dtype = norm->cpu->activation_dtype;
     const size_t width = op->width;
-    const cz_part part = cz_part_of(norm->n_tokens, CZ_TASK_TOKENS, index);
+    const cz_slice slice = cz_slice_of(norm->n_tokens, CZ_ITEM_TOKENS, index);
     float *weight = worker->scratch;
     float *grads = weight + width;
 
     vector->load(weight, op->weight, norm->cpu->weight_dtype, width);
-    for (size_t t = part.begin; t < part.end; t++) {
+    for (size_t t = slice.begin; t < slice.end; t++) {
         float *grad_in = norm->grads->in + t * width;
-        load_grads(norm, t, (cz_part){0, width}, grads);
+        load_grads(norm, t, (cz_slice){0, width}, grads);
         vector->norm_backward(grads, op->in + t * width, weight, op->stats[t], op->is_rms, width);
         if (norm->grads->add_in)
             vector->add(grad_in, grads, CZ_FP32, width);
@@ -125,12 +125,12 @@ cz_status cz_cpu_norm_backward(void *context, const cz_tokens *tokens, const cz_
                                const cz_norm_grads *grads, cz_error *err)
 {
     const norm_job job = {context, tokens->n_tokens, tokens->seeds, op, grads};
-    const size_t n_column_tasks = cz_divide_up(op->width, CZ_TASK_COLUMNS);
-    const size_t n_token_tasks = cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS);
+    const size_t n_column_items = cz_divide_up(op->width, CZ_ITEM_COLUMNS);
+    const size_t n_token_items = cz_divide_up(tokens->n_tokens, CZ_ITEM_TOKENS);
     /* This comes first, since the input's gradient may replace the result's. */
     if (grads->weight.data || grads->bias.data)
-        CZ_TRY(cz_cpu_run(context, sum_parameter_grads, &job, n_column_tasks, err));
+        CZ_TRY(cz_cpu_run(context, sum_parameter_grads, &job, n_column_items, err));
     if (grads->in)
-        CZ_TRY(cz_cpu_run(context, compute_input_grads, &job, n_token_tasks, err));
+        CZ_TRY(cz_cpu_run(context, compute_input_grads, &job, n_token_items, err));
     return CZ_OK;
 }

@@ -87,7 +87,7 @@ cz_status cz_cpu_ops_create_with(const cz_cpu_setup *setup, cz_ops *out, cz_erro
     cpu->weight_dtype = setup->weight_dtype;
     cpu->activation_dtype = setup->activation_dtype;
     cpu->vector = cz_vector_kernels_for(setup->isa);
-    snprintf(cpu->name, sizeof cpu->name, "%s, %s products", cz_isa_name(setup->isa),
+    snprintf(cpu->name, sizeof cpu->name, "%s, %s matmuls", cz_isa_name(setup->isa),
              cz_dtype_name(setup->activation_dtype));
     const cz_status status = hire_workers(cpu, setup->n_threads, err);
     if (status != CZ_OK) {

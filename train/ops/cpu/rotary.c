@@ -13,7 +13,7 @@ cz_cpu_room cz_cpu_rotary_room(const cz_op_sizes *sizes)
     return (cz_cpu_room){.scratch_numel = 2 * sizes->head_width};
 }
 
-static cz_status turn_tokens(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
+static cz_status rotate_tokens(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)err;
     const rotary_job *rotary = job;
@@ -21,15 +21,15 @@ static cz_status turn_tokens(const void *job, size_t index, cz_cpu_thread *worke
     const cz_dtype dtype = rotary->cpu->activation_dtype;
     const cz_rotary_op *op = rotary->op;
     const size_t half = op->head_width / 2;
-    const cz_part part = cz_part_of(rotary->tokens->n_tokens, CZ_TASK_TOKENS, index);
+    const cz_slice slice = cz_slice_of(rotary->tokens->n_tokens, CZ_ITEM_TOKENS, index);
     float *cosines = worker->scratch;
     float *sines = cosines + half;
     float *values = sines + half;
 
-    for (size_t t = part.begin; t < part.end; t++) {
+    for (size_t t = slice.begin; t < slice.end; t++) {
         const float position = (float)rotary->tokens->positions[t];
         for (size_t i = 0; i < half; i++) {
-            const float angle = (op->turns_back ? -position : position) * op->frequencies[i];
+            const float angle = (op->is_inverse ? -position : position) * op->frequencies[i];
             cosines[i] = cosf(angle);
             sines[i] = sinf(angle);
         }
@@ -47,6 +47,6 @@ cz_status cz_cpu_rotary(void *context, const cz_tokens *tokens, const cz_rotary_
                         cz_error *err)
 {
     const rotary_job job = {context, tokens, op};
-    const size_t n_tasks = cz_divide_up(tokens->n_tokens, CZ_TASK_TOKENS);
-    return cz_cpu_run(context, turn_tokens, &job, n_tasks, err);
+    const size_t n_items = cz_divide_up(tokens->n_tokens, CZ_ITEM_TOKENS);
+    return cz_cpu_run(context, rotate_tokens, &job, n_items, err);
 }

@@ -7,7 +7,7 @@
 #include "train/ops/activation.h"
 
 /* exp(-60) is 1e-26: nothing beside 1, yet so far from the subnormals, which slow some CPUs down a
- * hundredfold, that products with it stay clear of them too. */
+ * hundredfold, that multiples of it stay clear of them too. */
 #define EXP_LIMIT 60.0F
 
 /* exp(x) within 3e-7 of its value, after x is clamped to EXP_LIMIT on both sides. */
@@ -246,7 +246,7 @@ static void softmax_backward(float *restrict grads, const float *probabilities, 
         grads[i] = (grads[i] - dot) * probabilities[i];
 }
 
-const cz_vector_kernels CZ_VECTOR_TABLE = {
+const cz_vector_kernels CZ_VECTOR_KERNELS = {
     .load = load,
     .store = store,
     .add = add,

@@ -15,7 +15,7 @@ typedef struct cz_vector_kernels {
     void (*add)(float *sums, const void *terms, cz_dtype dtype, size_t n);
     void (*scale)(float *values, float factor, size_t n);
     void (*multiply)(float *values, const float *factors, size_t n);
-    /* Turns each point (xs[i], ys[i]) by its angle. */
+    /* Rotates each point (xs[i], ys[i]) by its angle. */
     void (*rotate)(float *xs, float *ys, const float *cosines, const float *sines, size_t n);
     /* values[i] is element `first` + i of the mask. */
     void (*drop)(float *values, cz_mask mask, size_t first, size_t n);

@@ -14,9 +14,9 @@ inline cz_launch cz_launch_bands(const cz_ops_context *gpu, size_t n_lines, size
 {
     const size_t n_bands = cz_divide_up(width, CZ_BAND_COLUMNS);
     const size_t max_slices = cz_max(CZ_MAX_SLICED_BLOCKS / (n_bands * n_sums), 1);
-    const size_t n_turns = cz_divide_up(n_lines, max_slices * CZ_BAND_LINES);
+    const size_t n_rounds = cz_divide_up(n_lines, max_slices * CZ_BAND_LINES);
     const dim3 grid(static_cast<unsigned>(n_bands),
-                    static_cast<unsigned>(cz_divide_up(n_lines, n_turns * CZ_BAND_LINES)),
+                    static_cast<unsigned>(cz_divide_up(n_lines, n_rounds * CZ_BAND_LINES)),
                     static_cast<unsigned>(n_sums));
     return cz_launch_blocks(gpu, grid, CZ_OP_THREADS, what);
 }

@@ -4,9 +4,9 @@ namespace
 {
 
 template <typename T>
-__device__ const T *find_entry(const void *table, const int32_t *entries, size_t width)
+__device__ const T *find_entry(const void *embedding, const int32_t *entries, size_t width)
 {
-    return static_cast<const T *>(table) + static_cast<size_t>(entries[blockIdx.x]) * width;
+    return static_cast<const T *>(embedding) + static_cast<size_t>(entries[blockIdx.x]) * width;
 }
 
 template <typename T>
@@ -14,10 +14,12 @@ __global__ void look_up(cz_tokens tokens, cz_embedding_op op, cz_dropout_rule ma
 {
     const size_t t = blockIdx.x;
     const size_t width = op.width;
-    const T *of_token = find_entry<T>(op.token_table, tokens.ids, width);
-    const T *of_position =
-        op.n_positions > 0 ? find_entry<T>(op.position_table, tokens.positions, width) : nullptr;
-    const T *of_type = op.n_types > 0 ? find_entry<T>(op.type_table, tokens.types, width) : nullptr;
+    const T *of_token = find_entry<T>(op.token_embeddings, tokens.ids, width);
+    const T *of_position = op.n_positions > 0
+                               ? find_entry<T>(op.position_embeddings, tokens.positions, width)
+                               : nullptr;
+    const T *of_type =
+        op.n_types > 0 ? find_entry<T>(op.type_embeddings, tokens.types, width) : nullptr;
     const cz_mask mask = cz_token_mask(masks, tokens.seeds, t);
 
     for (size_t column = cz_first_column(); column < width; column += cz_column_step()) {

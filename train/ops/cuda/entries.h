@@ -1,4 +1,4 @@
-/* The entries of the GPU's table of ops, and their context. */
+/* The functions of the GPU's cz_ops, and their context. */
 #ifndef CZ_TRAIN_OPS_CUDA_ENTRIES_H
 #define CZ_TRAIN_OPS_CUDA_ENTRIES_H
 
@@ -13,7 +13,7 @@ typedef struct cz_ops_context {
     cz_gpu_info info;
     struct cz_blas *blas;
     cz_buffer workspace;
-    unsigned *counts; /* For sums over the tokens, which find them at 0 and leave them so. */
+    unsigned *counts; /* For sums over the tokens. The counts are 0 before and after each sum. */
     float *partial_sums;
     void *scratch;
     size_t scratch_nbytes;

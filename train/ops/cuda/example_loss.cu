@@ -56,10 +56,10 @@ __global__ void find_cosine_errors(cz_example_loss_op op, double *losses)
     }
     const double slope = 2 * op.loss_factor * (cosine - score);
     for (size_t i = threadIdx.x; op.grad_in && i < op.width; i += blockDim.x) {
-        const double a_part = a[i] / a_length;
-        const double b_part = b[i] / b_length;
-        const double a_grad = slope * (b_part - cosine * a_part) / a_length;
-        const double b_grad = slope * (a_part - cosine * b_part) / b_length;
+        const double a_unit = a[i] / a_length;
+        const double b_unit = b[i] / b_length;
+        const double a_grad = slope * (b_unit - cosine * a_unit) / a_length;
+        const double b_grad = slope * (a_unit - cosine * b_unit) / b_length;
         op.grad_in[start + i] = isnan(score) ? 0 : static_cast<float>(a_grad);
         op.grad_in[start + op.width + i] = isnan(score) ? 0 : static_cast<float>(b_grad);
     }

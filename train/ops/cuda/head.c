@@ -13,12 +13,12 @@ typedef struct id_range {
     size_t count;
 } id_range;
 
-/* A vocabulary such as 50,257 would keep all of a product off the fast kernels, so its odd end gets
- * a product of its own. The range after the last is empty. */
+/* A vocabulary such as 50,257 would keep all of a matmul off the fast kernels, so its odd end gets
+ * a matmul of its own. The range after the last is empty. */
 static id_range range_from(const cz_head_op *op, size_t first)
 {
     const size_t n_left = op->vocab_size - first;
-    const size_t n_odd = n_left % CZ_PRODUCT_MULTIPLE;
+    const size_t n_odd = n_left % CZ_GEMM_MULTIPLE;
     return (id_range){first, n_left > n_odd ? n_left - n_odd : n_odd};
 }
 

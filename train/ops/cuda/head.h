@@ -1,11 +1,11 @@
-/* The kernels round the head's products. */
+/* The kernels around the head's matmuls. */
 #ifndef CZ_TRAIN_OPS_CUDA_HEAD_H
 #define CZ_TRAIN_OPS_CUDA_HEAD_H
 
 #include "train/ops/cuda/entries.h"
 
 /* A logit's gradient lies within 1 of 0, and is held times this: then fp16 keeps the many tiny ones
- * whatever the loss's factor is, and cannot overflow. The products put the right factor back. */
+ * whatever the loss's factor is, and cannot overflow. The matmuls put the right factor back. */
 #define CZ_LOGIT_GRAD_SCALE 0x1p15F
 
 /* Some targets, a line for each. What is not fp32 is in the activations' type. */

@@ -27,7 +27,8 @@ template <typename T> __global__ void scatter_input_grads(cz_target_chunk chunk)
 }
 
 /* A block takes a target. Between its two passes it keeps the first `n_kept` logits in shared
- * memory. The second goes backwards, so that of any others it finds the most in the cache. */
+ * memory. The second pass goes backwards, so that it finds as many of the other logits as possible
+ * in the cache. */
 template <typename T>
 __global__ void __launch_bounds__(CZ_MAX_LINE_THREADS)
     score_targets(cz_target_chunk chunk, size_t n_kept)
@@ -43,16 +44,16 @@ __global__ void __launch_bounds__(CZ_MAX_LINE_THREADS)
         cz_hide_scores(values, id, {0, n});
     };
 
-    cz_exp_sum share;
+    cz_exp_sum partial;
     const auto fetch = [&](size_t id) { return cz_fetch(logits + id, CZ_PACK); };
     cz_sweep(cz_first_column(), cz_column_step(), n, fetch, [&](cz_floats &values, size_t id) {
         if (id < n_kept)
             kept[id / CZ_PACK] = cz_pack_of<float>(values);
         complete(values, id);
-        share.add(values);
+        partial.add(values);
     });
-    const float largest = cz_block_reduce(share.largest, cz_larger{});
-    const float sum = cz_block_reduce(share.sum_under(largest), cz_plus{});
+    const float largest = cz_block_reduce(partial.largest, cz_larger{});
+    const float sum = cz_block_reduce(partial.sum_under(largest), cz_plus{});
     if (threadIdx.x == 0) {
         const float logit = logits[target] + (bias ? cz_widen(bias[target]) : 0.0F);
         chunk.losses[blockIdx.x] =

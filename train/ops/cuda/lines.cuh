@@ -30,8 +30,8 @@ inline cz_launch cz_launch_lines(const cz_ops_context *gpu, size_t n_lines, size
                                  const char *what)
 {
     const size_t n_packs = cz_divide_up(width, CZ_PACK);
-    const size_t n_turns = cz_divide_up(n_packs, CZ_MAX_LINE_THREADS);
-    const size_t n_threads = cz_round_up(cz_divide_up(n_packs, n_turns), CZ_WARP);
+    const size_t n_rounds = cz_divide_up(n_packs, CZ_MAX_LINE_THREADS);
+    const size_t n_threads = cz_round_up(cz_divide_up(n_packs, n_rounds), CZ_WARP);
     return cz_launch_blocks(gpu, dim3(static_cast<unsigned>(n_lines)), n_threads, what);
 }
 

@@ -37,9 +37,9 @@ __device__ void normalize_pack(cz_floats &values, const cz_pack<float> &pack, si
         values[i] = i < n_left ? (values[i] - stats.mean) * stats.inverse_deviation : 0.0F;
 }
 
-__device__ float mean_over_line(float share, size_t width)
+__device__ float mean_over_line(float partial, size_t width)
 {
-    return cz_block_reduce(share, cz_plus{}) / static_cast<float>(width);
+    return cz_block_reduce(partial, cz_plus{}) / static_cast<float>(width);
 }
 
 template <typename T> struct forward_packs {
@@ -104,7 +104,7 @@ struct backward_packs {
 };
 
 /* The blocks take turns at the tokens, and each sums the parameters' gradients over its own. */
-template <typename T> struct backward_task {
+template <typename T> struct backward_args {
     cz_norm_op op;
     cz_norm_grads of;
     cz_dropout_rule masks;
@@ -196,13 +196,13 @@ template <typename T> struct backward_task {
 
 template <typename T, bool IS_WIDE>
 __global__ void __launch_bounds__(CZ_MAX_LINE_THREADS, IS_WIDE ? 1 : 2)
-    normalize_backward(backward_task<T> task)
+    normalize_backward(backward_args<T> args)
 {
     parameter_sums sums;
-    for (size_t t = blockIdx.x; t < task.n_tokens; t += gridDim.x)
-        task.template take_back<IS_WIDE>(t, sums);
-    if (cz_first_column() < task.op.width)
-        task.leave(sums, cz_first_column(), false);
+    for (size_t t = blockIdx.x; t < args.n_tokens; t += gridDim.x)
+        args.template take_back<IS_WIDE>(t, sums);
+    if (cz_first_column() < args.op.width)
+        args.leave(sums, cz_first_column(), false);
 }
 
 bool is_wide(const cz_norm_op *op)
@@ -236,10 +236,10 @@ cz_status cz_cuda_norm_backward(void *context, const cz_tokens *tokens, const cz
     const cz_launch launch = cz_launch_lines(gpu, n_blocks, op->width, "a norm's backward");
     CZ_TRY(cz_with_type(gpu->dtype, [&](auto zero) {
         using T = decltype(zero);
-        const backward_task<T> task = {
+        const backward_args<T> args = {
             *op, *grads, cz_dropout_masks(op->dropout), tokens->seeds, n_tokens, partials, stride};
         return launch(err, is_wide(op) ? normalize_backward<T, true> : normalize_backward<T, false>,
-                      task);
+                      args);
     }));
     cz_line_sums sums = {};
     sums.lines = partials;

@@ -1,4 +1,4 @@
-/* The model's ops in CUDA: cuBLAS's products, and kernels for all that lies between them. */
+/* The model's ops in CUDA: cuBLAS's matmuls, and kernels for all that lies between them. */
 #ifndef CZ_TRAIN_OPS_CUDA_OPS_H
 #define CZ_TRAIN_OPS_CUDA_OPS_H
 

@@ -23,7 +23,7 @@ __device__ token_range find_pooled(token_range row, cz_pooling pooling)
             pooling == CZ_POOL_FIRST ? row.begin + 1 : row.end};
 }
 
-__device__ void share_out(cz_floats &values, token_range pooled)
+__device__ void average(cz_floats &values, token_range pooled)
 {
     for (size_t i = 0; i < CZ_PACK; i++)
         values[i] /= static_cast<float>(pooled.end - pooled.begin);
@@ -41,7 +41,7 @@ __global__ void pool_rows(cz_tokens tokens, cz_pool_op op, cz_dropout_rule masks
         cz_floats values = {};
         for (size_t t = pooled.begin; t < pooled.end; t++)
             cz_load_add(values, op.in + t * width + column, width - column);
-        share_out(values, pooled);
+        average(values, pooled);
         cz_drop(values, mask, column);
         if (op.has_fp32_out)
             cz_store(static_cast<float *>(op.out) + start, values, width - column);
@@ -64,7 +64,7 @@ __global__ void pool_rows_backward(cz_tokens tokens, cz_pool_op op, cz_dropout_r
         cz_floats grads;
         cz_load_either<T>(grads, of.out, op.has_fp32_out, blockIdx.x * width + column, n_left);
         cz_drop(grads, mask, column);
-        share_out(grads, pooled);
+        average(grads, pooled);
         for (size_t t = row.begin + blockIdx.y; t < row.end; t += gridDim.y) {
             if (t >= pooled.begin && t < pooled.end)
                 cz_store(of.in + t * width + column, grads, n_left);

@@ -20,7 +20,7 @@ template <typename T> __global__ void rotate(cz_rotary_op op, const int32_t *pos
     for (unsigned i = threadIdx.x; i < n_packs * CZ_PACK; i += blockDim.x) {
         /* sincosf() is within 2 ulp at any angle. The intrinsic __sincosf() is not, beyond pi. */
         const float angle = i < n_pairs ? __fmul_rn(position, op.frequencies[first_pair + i]) : 0;
-        sincosf(op.turns_back ? -angle : angle, &sines[i], &cosines[i]);
+        sincosf(op.is_inverse ? -angle : angle, &sines[i], &cosines[i]);
     }
     __syncthreads();
 

@@ -61,17 +61,17 @@ __device__ inline void cz_load_exp(cz_floats &values, const float *line, size_t 
         values[i] = __expf(values[i] - shift) * factor;
 }
 
-/* One thread's share of a line: the packs at `first`, and at every `step` from there. */
+/* One thread's partial sum of a line, over the packs at `first`, and at every `step` from there. */
 __device__ inline cz_exp_sum cz_sum_exp(const float *line, size_t first, size_t step,
                                         cz_score_range range)
 {
-    cz_exp_sum share;
+    cz_exp_sum partial;
     for (size_t column = first; column < range.end; column += step) {
         cz_floats scores;
         cz_load_scores(scores, line, column, range);
-        share.add(scores);
+        partial.add(scores);
     }
-    return share;
+    return partial;
 }
 
 #endif

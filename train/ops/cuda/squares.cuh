@@ -1,4 +1,4 @@
-/* A warp's products of 16 x 16 squares, from matrices in shared memory. A lane holds eight elements
+/* A warp's matmuls of 16 x 16 squares, from matrices in shared memory. A lane holds eight elements
  * of a square, in the order that is both mma's result and its left operand. */
 #ifndef CZ_TRAIN_OPS_CUDA_SQUARES_CUH
 #define CZ_TRAIN_OPS_CUDA_SQUARES_CUH
@@ -73,8 +73,7 @@ template <typename Tiles> struct cz_tile_matrix {
 template <typename T> struct cz_square {
     uint32_t words[4];
 
-    /* The square at (line, column), or its transpose. A product's right side is given transposed.
-     */
+    /* The square at (line, column), or its transpose. A matmul's right side is given transposed. */
     template <bool TRANSPOSED, typename Matrix>
     __device__ static cz_square load(Matrix &matrix, int line, int column)
     {
@@ -114,13 +113,13 @@ template <typename T> struct cz_square {
 
 /* sums += left right' */
 template <typename T>
-__device__ void cz_add_product(cz_floats &sums, const cz_square<T> &left, const cz_square<T> &right)
+__device__ void cz_add_matmul(cz_floats &sums, const cz_square<T> &left, const cz_square<T> &right)
 {
     CZ_UNROLLED (n, 2) {
-        float part[4];
-        memcpy(part, sums + 4 * n, sizeof part);
-        cz_mma<T>(part, left.words, right.words[n], right.words[n + 2]);
-        memcpy(sums + 4 * n, part, sizeof part);
+        float quad[4];
+        memcpy(quad, sums + 4 * n, sizeof quad);
+        cz_mma<T>(quad, left.words, right.words[n], right.words[n + 2]);
+        memcpy(sums + 4 * n, quad, sizeof quad);
     }
 }
 

@@ -8,54 +8,54 @@ namespace
 {
 
 template <typename From, typename To>
-__global__ void sum_lines(cz_line_sums task, cz_column_sums columns)
+__global__ void sum_lines(cz_line_sums args, cz_column_sums columns)
 {
     const size_t column = cz_band_column();
-    const From *first = static_cast<const From *>(task.lines) + blockIdx.z * task.stride + column;
-    const cz_gradient out = blockIdx.z == 0 ? task.outs[0] : task.outs[1];
+    const From *first = static_cast<const From *>(args.lines) + blockIdx.z * args.stride + column;
+    const cz_gradient out = blockIdx.z == 0 ? args.outs[0] : args.outs[1];
     cz_floats sums = {};
     const auto fetch = [&](size_t line) {
-        return cz_fetch(first + line * task.n_outs * task.stride, task.width - column);
+        return cz_fetch(first + line * args.n_outs * args.stride, args.width - column);
     };
     const auto add = [&](const cz_floats &values, size_t) { cz_add_to(sums, values); };
-    if (out.data && column < task.width)
-        cz_sweep(cz_first_line(), cz_line_step(), task.n_lines, fetch, add);
+    if (out.data && column < args.width)
+        cz_sweep(cz_first_line(), cz_line_step(), args.n_lines, fetch, add);
     for (float &sum : sums)
-        sum *= task.factor;
+        sum *= args.factor;
     columns.collect<To>(sums, out);
 }
 
-struct part_tasks {
-    cz_part_sums sums[CZ_MAX_PART_SUMS];
+struct all_partial_sums {
+    cz_partial_sums sums[CZ_MAX_PARTIAL_SUMS];
 };
 
-/* The grid's y is the task. */
-template <typename T> __global__ void sum_parts(const part_tasks tasks)
+/* The grid's y chooses the output. */
+template <typename T> __global__ void sum_partials(const all_partial_sums all)
 {
-    const cz_part_sums task = tasks.sums[blockIdx.y];
+    const cz_partial_sums args = all.sums[blockIdx.y];
     const size_t first = cz_item() * CZ_PACK;
-    if (first >= task.numel)
+    if (first >= args.numel)
         return;
-    const size_t n_left = task.numel - first;
-    T *out = static_cast<T *>(task.out.data) + first;
+    const size_t n_left = args.numel - first;
+    T *out = static_cast<T *>(args.out.data) + first;
     cz_floats sums = {};
     cz_sweep(
-        0, 1, task.n_parts,
-        [&](size_t part) { return cz_fetch(task.parts + part * task.numel + first, n_left); },
+        0, 1, args.n_partials,
+        [&](size_t i) { return cz_fetch(args.partials + i * args.numel + first, n_left); },
         [&](const cz_floats &values, size_t) { cz_add_to(sums, values); });
     for (float &sum : sums)
-        sum *= task.factor;
-    if (task.out.add)
+        sum *= args.factor;
+    if (args.out.add)
         cz_load_add(sums, out, n_left);
     cz_store(out, sums, n_left);
 }
 
 __global__ void sum_losses(double *sum, const double *losses, size_t count)
 {
-    double share = 0;
+    double partial = 0;
     for (size_t i = threadIdx.x; i < count; i += blockDim.x)
-        share += losses[i];
-    const double total = cz_block_reduce(share, cz_plus{});
+        partial += losses[i];
+    const double total = cz_block_reduce(partial, cz_plus{});
     if (threadIdx.x == 0)
         *sum = total;
 }
@@ -74,13 +74,13 @@ cz_status cz_sum_lines(const cz_ops_context *gpu, const cz_line_sums *sums, cz_e
     });
 }
 
-cz_status cz_sum_parts(const cz_ops_context *gpu, const cz_part_sums *sums, size_t count,
-                       cz_error *err)
+cz_status cz_sum_partials(const cz_ops_context *gpu, const cz_partial_sums *sums, size_t count,
+                          cz_error *err)
 {
-    part_tasks tasks = {};
+    all_partial_sums all = {};
     size_t numel = 0;
     for (size_t i = 0; i < count; i++) {
-        tasks.sums[i] = sums[i];
+        all.sums[i] = sums[i];
         numel = cz_max(numel, sums[i].numel);
     }
     /* Small blocks spread a short array's loads over the multiprocessors. */
@@ -88,7 +88,7 @@ cz_status cz_sum_parts(const cz_ops_context *gpu, const cz_part_sums *sums, size
                     static_cast<unsigned>(count));
     const cz_launch launch = cz_launch_blocks(gpu, grid, 2 * CZ_WARP, "a sum over the blocks");
     return cz_with_type(gpu->dtype,
-                        [&](auto zero) { return launch(err, sum_parts<decltype(zero)>, tasks); });
+                        [&](auto zero) { return launch(err, sum_partials<decltype(zero)>, all); });
 }
 
 cz_status cz_sum_losses(const cz_ops_context *gpu, double *sum, const double *losses, size_t count,

@@ -1,9 +1,9 @@
-/* Products of tiles in shared memory, on tensor cores.
+/* Matmuls of tiles in shared memory, on tensor cores.
  *
  * A block owns some lines of one side, and tiles of the other side stream past them. A warp owns 16
- * MT of the block's lines. Of each 16, a lane holds lines lane / 4 and that + 8, at columns
- * 2 (lane % 4) and the next of each 8. That is the layout of mma's results, and two such results
- * side by side are its left operand. */
+ * MT of the block's lines. Of each 16, a lane holds lines lane / 4 and that + 8, at columns 2 (lane
+ * % 4) and the next of each 8. That is the layout of mma's results, and two such results side by
+ * side are its left operand. */
 #ifndef CZ_TRAIN_OPS_CUDA_TILES_CUH
 #define CZ_TRAIN_OPS_CUDA_TILES_CUH
 
@@ -19,7 +19,8 @@ constexpr int CZ_COMPILED_CAPABILITY = __CUDA_ARCH__ / 10;
 constexpr int CZ_COMPILED_CAPABILITY = 90;
 #endif
 
-/* For a GPU without the instructions, the kernels that use tiles are compiled empty. */
+/* For a GPU without the tensor cores' instructions, the kernels that use tiles are compiled
+ * empty. */
 constexpr bool CZ_HAS_TILES = CZ_COMPILED_CAPABILITY >= 80;
 
 /* The shared memory that Ada and consumer Ampere give a block. */

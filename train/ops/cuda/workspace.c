@@ -5,8 +5,8 @@
 #define ATTENTION_BUDGET_NBYTES (192 * CZ_MIB)
 #define MAX_TILE_SHARING ((size_t)4) /* With more query heads, a tile has fewer positions. */
 
-/* The head's products near their full speed at the smaller of these chunks, and gain a little more
- * from the larger, which is taken within a budget. */
+/* The head's matmuls almost reach full speed with the smaller of these chunks. They gain a little
+ * from the larger, which is used if it fits a budget. */
 #define CHUNK_TARGETS ((size_t)2048)
 #define HEAD_BUDGET_NBYTES (3 * CZ_GIB)
 
@@ -30,7 +30,7 @@ size_t cz_norm_blocks(size_t n_tokens, size_t width)
 }
 
 /* The uses, twice over for sorting, and the pieces' sums. */
-size_t cz_table_nbytes(size_t n_tokens, size_t width)
+size_t cz_embedding_backward_nbytes(size_t n_tokens, size_t width)
 {
     return 2 * cz_line_stride(n_tokens) * sizeof(uint64_t) +
            cz_divide_up(n_tokens, CZ_PIECE_USES) * cz_line_stride(width) * sizeof(float);
@@ -46,7 +46,7 @@ size_t cz_fused_attention_nbytes(size_t n_tokens, size_t n_heads)
     return n_tokens * n_heads * (sizeof(uint64_t) + sizeof(float));
 }
 
-/* For a number that is held both in fp32, as a product gives it, and as a product takes it. */
+/* For a number that is held both in fp32, as a matmul gives it, and as a matmul takes it. */
 static size_t twofold_nbytes(cz_dtype dtype)
 {
     return sizeof(float) + cz_dtype_nbytes(dtype);
@@ -62,15 +62,15 @@ size_t cz_tile_queries(size_t length, size_t n_sharing)
 static size_t attention_position_nbytes(cz_dtype dtype, size_t length, size_t head_width,
                                         size_t n_sharing)
 {
-    const size_t width = cz_round_up(head_width, CZ_PRODUCT_MULTIPLE);
-    const size_t n_queries = cz_tile_queries(cz_round_up(length, CZ_PRODUCT_MULTIPLE), n_sharing);
+    const size_t width = cz_round_up(head_width, CZ_GEMM_MULTIPLE);
+    const size_t n_queries = cz_tile_queries(cz_round_up(length, CZ_GEMM_MULTIPLE), n_sharing);
     return ((n_sharing + 2) * width + 2 * n_queries) * twofold_nbytes(dtype) +
            n_sharing * width * cz_dtype_nbytes(dtype);
 }
 
 size_t cz_attention_head_nbytes(cz_dtype dtype, size_t length, size_t head_width, size_t n_sharing)
 {
-    return cz_round_up(length, CZ_PRODUCT_MULTIPLE) *
+    return cz_round_up(length, CZ_GEMM_MULTIPLE) *
            attention_position_nbytes(dtype, length, head_width, n_sharing);
 }
 
@@ -121,13 +121,13 @@ static size_t head_nbytes(cz_dtype dtype, const cz_op_sizes *sizes)
            n_targets * sizeof(double);
 }
 
-/* Every GPU with bf16 has the instructions. */
+/* Every GPU with bf16 has the instructions of fused attention. */
 bool cz_gate_adapts(cz_dtype dtype, size_t width, size_t rank)
 {
     return dtype == CZ_BF16 && width % 8 == 0 && rank % 8 == 0 && rank <= CZ_MAX_GATE_RANK;
 }
 
-/* Each block's parts of two `low` and of three factors. */
+/* Each block's partial sums of two `low` and of three factors. */
 size_t cz_adapted_gate_nbytes(size_t n_tokens, size_t width)
 {
     const size_t n_across = cz_divide_up(width, CZ_GATE_COLUMNS);
@@ -138,7 +138,7 @@ size_t cz_adapted_gate_nbytes(size_t n_tokens, size_t width)
 }
 
 /* With dropout, an adapter holds its inputs or their gradients. A layer that adds to the residual
- * stream may hold its products. */
+ * stream may hold its matmul's result. */
 static size_t adapter_nbytes(const cz_op_sizes *sizes)
 {
     if (sizes->adapter_rank == 0)
@@ -152,7 +152,7 @@ size_t cz_workspace_nbytes(cz_dtype dtype, const cz_op_sizes *sizes)
 {
     const size_t n_norm_lines = 2 * cz_norm_blocks(sizes->n_tokens, sizes->width);
     const size_t needs[] = {
-        CZ_N_EMBEDDING_TABLES * cz_table_nbytes(sizes->n_tokens, sizes->width),
+        CZ_N_EMBEDDINGS * cz_embedding_backward_nbytes(sizes->n_tokens, sizes->width),
         n_norm_lines * cz_line_stride(sizes->width) * sizeof(float),
         any_attention_nbytes(dtype, sizes),
         head_nbytes(dtype, sizes),
@@ -173,9 +173,9 @@ cz_ops cz_gpu_ops_outline(cz_dtype weight_dtype)
 {
     static const cz_dtype contexts[] = {
         [CZ_FP32] = CZ_FP32, [CZ_BF16] = CZ_BF16, [CZ_FP16] = CZ_FP16};
-    static const char *const names[] = {[CZ_FP32] = "cuBLAS, fp32 products",
-                                        [CZ_BF16] = "cuBLAS, bf16 products",
-                                        [CZ_FP16] = "cuBLAS, fp16 products"};
+    static const char *const names[] = {[CZ_FP32] = "cuBLAS, fp32 matmuls",
+                                        [CZ_BF16] = "cuBLAS, bf16 matmuls",
+                                        [CZ_FP16] = "cuBLAS, fp16 matmuls"};
     return (cz_ops){
         .name = names[weight_dtype],
         .context = (void *)&contexts[weight_dtype],

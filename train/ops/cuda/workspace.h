@@ -1,9 +1,9 @@
 /* How much device memory the ops work in. No CUDA header is needed here, so that a plan can be made
  * without the module.
  *
- * The workspace is cuBLAS's part, that of sums over the tokens, and then the scratch, which each op
- * uses from its start. An op cuts its work by its own sizes, never by the room that it finds, so
- * its bits do not depend on what was reserved before. */
+ * The workspace holds cuBLAS's memory, the memory for sums over the tokens, and then the scratch,
+ * which each op uses from its start. An op cuts its work by its own sizes, never by the room that
+ * it finds, so its bits do not depend on what was reserved before. */
 #ifndef CZ_TRAIN_OPS_CUDA_WORKSPACE_H
 #define CZ_TRAIN_OPS_CUDA_WORKSPACE_H
 
@@ -14,7 +14,7 @@
 #define CZ_BLAS_NBYTES (32 * CZ_MIB)
 
 /* Tensor cores run at full speed on lines that are multiples of this many elements. */
-#define CZ_PRODUCT_MULTIPLE ((size_t)8)
+#define CZ_GEMM_MULTIPLE ((size_t)8)
 
 /* A sum over the tokens has a block for each band of columns and slice of tokens. With several
  * slices it has at most so many, and keeps their partial results and a count for each band. */
@@ -31,13 +31,13 @@ size_t cz_line_stride(size_t width);
 /* The blocks of a norm's backward that sums its parameters' gradients. Each leaves two lines. */
 size_t cz_norm_blocks(size_t n_tokens, size_t width);
 
-#define CZ_N_EMBEDDING_TABLES 3
+#define CZ_N_EMBEDDINGS 3
 
-/* One block sums at most so many of the tokens that use an entry of a table. */
+/* One block sums at most so many of the tokens that use an entry of an embedding. */
 #define CZ_PIECE_USES ((size_t)64)
 
-/* What the embedding's backward needs for each table. */
-size_t cz_table_nbytes(size_t n_tokens, size_t width);
+/* What the backward needs for each embedding. */
+size_t cz_embedding_backward_nbytes(size_t n_tokens, size_t width);
 
 /* Whether fused attention takes such heads, on a GPU that has its instructions. */
 bool cz_may_fuse(cz_dtype dtype, size_t head_width);
@@ -63,7 +63,7 @@ size_t cz_attention_nbytes(cz_dtype dtype, const cz_op_sizes *sizes);
 size_t cz_head_chunk_limit(cz_dtype dtype, size_t width, size_t vocab_size, size_t max_chunk);
 
 /* A gate with adapters works in square tiles. A block takes so many columns, and the tokens are
- * shared out so that there are about so many blocks: two for each multiprocessor of an H100. */
+ * divided so that there are about so many blocks: two for each multiprocessor of an H100. */
 #define CZ_GATE_TILE 64
 #define CZ_GATE_COLUMNS 256
 #define CZ_GATE_BLOCKS 264

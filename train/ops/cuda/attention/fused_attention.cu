@@ -17,7 +17,7 @@ using namespace fused;
 constexpr size_t MAX_GRID_ROWS = 65535;
 
 /* For each padded width, the tiles that were fastest on Hopper. With dropout, or too few blocks to
- * fill the GPU, the small ones were. */
+ * fill the GPU, the small tiles were fastest. */
 template <typename T, int D> struct tilings;
 
 template <typename T> struct tilings<T, 64> {
@@ -59,15 +59,15 @@ struct attention_call {
     cz_status launch(void (*kernel)(problem), int n_heads, size_t block_lines) const
     {
         static_assert(SHARED_NBYTES <= CZ_MAX_TILES_NBYTES);
-        problem part = p;
+        problem some_rows = p;
         for (size_t row = 0; row < n_rows; row += MAX_GRID_ROWS) {
             const dim3 grid(static_cast<unsigned>(n_heads),
                             static_cast<unsigned>(cz_min(n_rows - row, MAX_GRID_ROWS)),
                             static_cast<unsigned>(cz_divide_up(longest, block_lines)));
             cz_launch start = cz_launch_blocks(gpu, grid, CZ_TILE_THREADS, "fused attention");
             start.shared_nbytes = SHARED_NBYTES;
-            part.row_starts = p.row_starts + row;
-            CZ_TRY(start(err, kernel, part));
+            some_rows.row_starts = p.row_starts + row;
+            CZ_TRY(start(err, kernel, some_rows));
         }
         return CZ_OK;
     }

@@ -81,7 +81,7 @@ struct problem {
     }
 };
 
-/* A tile of one head's queries. Keys and values pass it through two buffers. */
+/* A tile of one head's queries. Keys and values stream past it, double-buffered. */
 template <typename Tiles> struct query_block {
     static constexpr int D = Tiles::D;
     static constexpr int M = Tiles::M;
@@ -186,7 +186,8 @@ struct running_softmax {
     float top = -1e30F; /* The largest score so far, times the scale and LOG2E. */
     float total = 0;    /* This lane's part of the divisor. */
 
-    /* Turns half `h` of the lane's scores into weights, and puts `sums` in their terms. */
+    /* Turns half `h` of the lane's scores into weights, and rescales `sums` to the new largest
+     * score. */
     template <int N_SCORES, int N_SUMS>
     __device__ void weigh(float (&scores)[N_SCORES][4], float (&sums)[N_SUMS][4], int h,
                           float scale)
@@ -254,9 +255,9 @@ template <typename Tiles, bool DROPS> __device__ void attend(const problem &p)
 
     CZ_UNROLLED (m, MT) {
         CZ_UNROLLED (h, 2) {
-            const float log_sum = softmax[m][h].finish(sums[m], h);
+            const float lse = softmax[m][h].finish(sums[m], h);
             if (block.writes_stats(m, h))
-                p.lse[block.stats_at + Tiles::own_line(m, h)] = log_sum;
+                p.lse[block.stats_at + Tiles::own_line(m, h)] = lse;
         }
     }
     Tiles::store(p.out + block.out_at, p.out_pitch(), block.n_real, p.width, sums, p.masks.factor);
@@ -335,8 +336,8 @@ template <typename Tiles, bool DROPS> __device__ void take_back_to_queries(const
     Tiles::store(p.grad_qkv + block.query_at, p.pitch(), block.n_real, p.width, sums, p.scale);
 }
 
-/* A tile of one head's keys and values. The queries of all heads that share them pass it through
- * two buffers. Those past the row's end are zeros, and add nothing. */
+/* A tile of one head's keys and values. The queries of all heads that share them stream past it,
+ * double-buffered. Those past the row's end are zeros, and add nothing. */
 template <typename Tiles, bool DROPS> struct key_block {
     static constexpr int D = Tiles::D;
     static constexpr int M = Tiles::M;
@@ -398,14 +399,14 @@ template <typename Tiles, bool DROPS> struct key_block {
         Tiles::template fetch<M>(values, p.qkv + value_at, p.pitch(), n_real, p.width);
         fetch_queries(stream[0], first_head, begin);
 
-        for (int head = first_head, turn = 0; head <= last_head; head++) {
-            for (int query = begin; query < end; query += N, turn ^= 1) {
+        for (int head = first_head, buffer = 0; head <= last_head; head++) {
+            for (int query = begin; query < end; query += N, buffer ^= 1) {
                 cz_await_copies();
                 const bool goes_on = query + N < end;
                 if (goes_on || head < last_head)
-                    fetch_queries(stream[turn ^ 1], head + !goes_on, goes_on ? query + N : begin);
+                    fetch_queries(stream[buffer ^ 1], head + !goes_on, goes_on ? query + N : begin);
                 if (key < length && !p.seen.sees_none(query, N, key, 16 * Tiles::MT))
-                    visit(stream[turn], query);
+                    visit(stream[buffer], query);
             }
         }
     }

@@ -1,4 +1,4 @@
-/* Attention through cuBLAS, for any type, width and GPU, and the kernels round its products. */
+/* Attention through cuBLAS, for any type, width and GPU, and the kernels around its matmuls. */
 #ifndef CZ_TRAIN_OPS_CUDA_ATTENTION_TILED_ATTENTION_H
 #define CZ_TRAIN_OPS_CUDA_ATTENTION_TILED_ATTENTION_H
 
@@ -9,13 +9,13 @@ cz_status cz_tiled_attention(const cz_ops_context *gpu, const cz_tokens *tokens,
                              const cz_attention_op *op, const cz_attention_grads *grads,
                              cz_error *err);
 
-/* Key and value heads that go through the products as one batch, each with its query heads. Those
- * of all rows are numbered in turn.
+/* Key and value heads that go through the matmuls as one batch, each with its query heads. Those of
+ * all rows are numbered in turn.
  *
  * A group's tensors are packed with zeros for padding: so rows of different lengths share a batch,
  * and every line suits the tensor cores. Keys and values are [n_heads, length, width]. Queries and
- * outputs are [n_heads, length, n_sharing, width]: the heads that share keys are one matrix, so
- * the products sum the keys' gradients over them. */
+ * outputs are [n_heads, length, n_sharing, width]: the heads that share keys are one matrix, so the
+ * matmuls sum the keys' gradients over them. */
 typedef struct cz_head_group {
     cz_tokens tokens;
     cz_attention_op op;
@@ -27,7 +27,7 @@ typedef struct cz_head_group {
 } cz_head_group;
 
 /* Some lines of each head's queries, against the keys that any of them may see. All four numbers
- * are multiples of CZ_PRODUCT_MULTIPLE. */
+ * are multiples of CZ_GEMM_MULTIPLE. */
 typedef struct cz_query_tile {
     size_t first_query;
     size_t n_queries;
@@ -47,18 +47,18 @@ CZ_HOST_DEVICE static inline size_t cz_first_seen_key(const cz_attention_op *op,
 }
 
 /* What is packed of a tensor, which is laid out as the op's `qkv` or `out`. */
-typedef enum cz_head_part {
-    CZ_PART_QUERIES,
-    CZ_PART_KEYS_AND_VALUES, /* The values follow all the keys. */
-    CZ_PART_OUTPUTS,
-} cz_head_part;
+typedef enum cz_head_kind {
+    CZ_HEADS_QUERIES,
+    CZ_HEADS_KEYS_AND_VALUES, /* The values follow all the keys. */
+    CZ_HEADS_OUTPUTS,
+} cz_head_kind;
 
 cz_status cz_pack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *packed,
-                        const void *tensor, cz_head_part part, cz_error *err);
+                        const void *tensor, cz_head_kind kind, cz_error *err);
 cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *tensor,
-                          const float *packed, cz_head_part part, cz_error *err);
+                          const float *packed, cz_head_kind kind, cz_error *err);
 
-/* From the scores to the weights and the op's log sums. */
+/* From the scores to the weights and the op's `lse`. */
 cz_status cz_attention_softmax(const cz_ops_context *gpu, const cz_head_group *group,
                                const cz_query_tile *tile, cz_error *err);
 

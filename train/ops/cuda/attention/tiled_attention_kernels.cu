@@ -10,7 +10,7 @@ namespace
 
 constexpr size_t BLOCK_QUERIES = CZ_OP_THREADS / CZ_WARP; /* A warp takes one. */
 constexpr size_t WARP_STEP = CZ_WARP * CZ_PACK;
-static_assert(CZ_PRODUCT_MULTIPLE % CZ_PACK == 0 && CZ_PRODUCT_MULTIPLE % BLOCK_QUERIES == 0,
+static_assert(CZ_GEMM_MULTIPLE % CZ_PACK == 0 && CZ_GEMM_MULTIPLE % BLOCK_QUERIES == 0,
               "padded lines hold whole packs, and tiles whole blocks");
 
 struct head_place {
@@ -27,8 +27,8 @@ __device__ head_place find_head(const cz_head_group &group)
             static_cast<size_t>(row_start[1] - row_start[0])};
 }
 
-/* Where a part lies among a token's heads. */
-struct part_layout {
+/* Where the heads of one kind lie among a token's heads. */
+struct kind_layout {
     size_t n_token_heads;
     size_t first_head;
     size_t n_sharing; /* Its heads for each key head. */
@@ -42,38 +42,38 @@ struct pack_place {
     size_t n_left; /* 0 in the padding. */
 };
 
-__device__ pack_place find_pack(const cz_head_group &group, const part_layout &part)
+__device__ pack_place find_pack(const cz_head_group &group, const kind_layout &kind)
 {
     const head_place place = find_head(group);
     const size_t start = cz_item() * CZ_PACK;
     const size_t line = start / group.width;
     const size_t column = start % group.width;
-    const size_t position = line / part.n_sharing;
-    const size_t in_packed = (blockIdx.z * group.n_heads + blockIdx.y) * part.numel + start;
+    const size_t position = line / kind.n_sharing;
+    const size_t in_packed = (blockIdx.z * group.n_heads + blockIdx.y) * kind.numel + start;
     if (position >= place.length)
         return {in_packed, 0, 0};
-    const size_t head = part.first_head + blockIdx.z * group.op.n_kv_heads +
-                        place.head * part.n_sharing + line % part.n_sharing;
+    const size_t head = kind.first_head + blockIdx.z * group.op.n_kv_heads +
+                        place.head * kind.n_sharing + line % kind.n_sharing;
     const size_t t = place.first_token + position;
-    return {in_packed, (t * part.n_token_heads + head) * group.op.head_width + column,
+    return {in_packed, (t * kind.n_token_heads + head) * group.op.head_width + column,
             group.op.head_width - column};
 }
 
 template <typename T>
-__global__ void pack_heads(cz_head_group group, part_layout part, T *packed, const T *tensor)
+__global__ void pack_heads(cz_head_group group, kind_layout kind, T *packed, const T *tensor)
 {
-    if (cz_item() * CZ_PACK >= part.numel)
+    if (cz_item() * CZ_PACK >= kind.numel)
         return;
-    const pack_place pack = find_pack(group, part);
+    const pack_place pack = find_pack(group, kind);
     cz_floats values;
     cz_load(values, tensor + pack.in_tensor, pack.n_left);
     cz_store(packed + pack.in_packed, values, CZ_PACK);
 }
 
 template <typename T>
-__global__ void unpack_heads(cz_head_group group, part_layout part, T *tensor, const float *packed)
+__global__ void unpack_heads(cz_head_group group, kind_layout kind, T *tensor, const float *packed)
 {
-    const pack_place pack = find_pack(group, part);
+    const pack_place pack = find_pack(group, kind);
     if (pack.n_left == 0)
         return;
     cz_floats values;
@@ -88,7 +88,7 @@ struct query_line {
      * follows. */
     cz_score_range keys;
     cz_mask mask;
-    float *log_sum;
+    float *lse;
 };
 
 __device__ query_line find_query(const cz_head_group &group, const cz_query_tile &tile,
@@ -143,11 +143,11 @@ __global__ void softmax(cz_head_group group, cz_query_tile tile, cz_dropout_rule
     if (query.keys.end == 0)
         return;
 
-    const cz_exp_sum share = cz_sum_exp(scores, first_pack(query), WARP_STEP, query.keys);
-    const float largest = cz_warp_reduce(share.largest, cz_larger{});
-    const float sum = cz_warp_reduce(share.sum_under(largest), cz_plus{});
+    const cz_exp_sum partial = cz_sum_exp(scores, first_pack(query), WARP_STEP, query.keys);
+    const float largest = cz_warp_reduce(partial.largest, cz_larger{});
+    const float sum = cz_warp_reduce(partial.sum_under(largest), cz_plus{});
     if (lane_offset() == 0)
-        *query.log_sum = largest + logf(sum);
+        *query.lse = largest + logf(sum);
     for (size_t key = first_pack(query); key < query.keys.end; key += WARP_STEP) {
         cz_floats values;
         cz_load_exp(values, scores, key, query.keys, largest, 1 / sum);
@@ -160,7 +160,7 @@ __global__ void softmax(cz_head_group group, cz_query_tile tile, cz_dropout_rule
 __device__ void load_weights(cz_floats &values, cz_floats &grads, const cz_query_tile &tile,
                              const query_line &query, size_t key, float factor)
 {
-    cz_load_exp(values, tile.scores + query.start, key, query.keys, *query.log_sum, factor);
+    cz_load_exp(values, tile.scores + query.start, key, query.keys, *query.lse, factor);
     cz_load(grads, tile.weight_grads + query.start + key, query.keys.end - key);
     cz_drop(grads, query.mask, tile.first_key + key);
 }
@@ -186,7 +186,7 @@ __global__ void softmax_backward(cz_head_group group, cz_query_tile tile, cz_dro
             dot = fmaf(values[i], grads[i], dot);
         }
     }
-    /* A large log sum is coarse in fp32, so the weights are made to sum to 1 again. */
+    /* A large lse is coarse in fp32, so the weights are made to sum to 1 again. */
     const float factor = 1 / cz_warp_reduce(sum, cz_plus{});
     const float mean_grad = cz_warp_reduce(dot, cz_plus{}) * factor;
 
@@ -200,23 +200,23 @@ __global__ void softmax_backward(cz_head_group group, cz_query_tile tile, cz_dro
     }
 }
 
-part_layout lay_out(const cz_head_group *group, cz_head_part part)
+kind_layout lay_out(const cz_head_group *group, cz_head_kind kind)
 {
     const cz_attention_op &op = group->op;
     const size_t n_qkv_heads = op.n_heads + 2 * op.n_kv_heads;
     const size_t numel = group->length * group->width;
-    if (part == CZ_PART_KEYS_AND_VALUES)
+    if (kind == CZ_HEADS_KEYS_AND_VALUES)
         return {n_qkv_heads, op.n_heads, 1, numel};
-    return {part == CZ_PART_QUERIES ? n_qkv_heads : op.n_heads, 0, group->n_sharing,
+    return {kind == CZ_HEADS_QUERIES ? n_qkv_heads : op.n_heads, 0, group->n_sharing,
             group->n_sharing * numel};
 }
 
-cz_launch launch_packs(const cz_ops_context *gpu, const cz_head_group *group, cz_head_part part)
+cz_launch launch_packs(const cz_ops_context *gpu, const cz_head_group *group, cz_head_kind kind)
 {
-    const size_t n_packs = lay_out(group, part).numel / CZ_PACK;
+    const size_t n_packs = lay_out(group, kind).numel / CZ_PACK;
     cz_launch launch = cz_launch_items(gpu, n_packs, "moving attention's heads");
     launch.grid.y = static_cast<unsigned>(group->n_heads);
-    launch.grid.z = part == CZ_PART_KEYS_AND_VALUES ? 2 : 1;
+    launch.grid.z = kind == CZ_HEADS_KEYS_AND_VALUES ? 2 : 1;
     return launch;
 }
 
@@ -231,23 +231,23 @@ cz_launch launch_queries(const cz_ops_context *gpu, const cz_head_group *group,
 } // namespace
 
 cz_status cz_pack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *packed,
-                        const void *tensor, cz_head_part part, cz_error *err)
+                        const void *tensor, cz_head_kind kind, cz_error *err)
 {
-    const cz_launch launch = launch_packs(gpu, group, part);
+    const cz_launch launch = launch_packs(gpu, group, kind);
     return cz_with_type(gpu->dtype, [&](auto zero) {
         using T = decltype(zero);
-        return launch(err, pack_heads<T>, *group, lay_out(group, part), static_cast<T *>(packed),
+        return launch(err, pack_heads<T>, *group, lay_out(group, kind), static_cast<T *>(packed),
                       static_cast<const T *>(tensor));
     });
 }
 
 cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *tensor,
-                          const float *packed, cz_head_part part, cz_error *err)
+                          const float *packed, cz_head_kind kind, cz_error *err)
 {
-    const cz_launch launch = launch_packs(gpu, group, part);
+    const cz_launch launch = launch_packs(gpu, group, kind);
     return cz_with_type(gpu->dtype, [&](auto zero) {
         using T = decltype(zero);
-        return launch(err, unpack_heads<T>, *group, lay_out(group, part), static_cast<T *>(tensor),
+        return launch(err, unpack_heads<T>, *group, lay_out(group, kind), static_cast<T *>(tensor),
                       packed);
     });
 }

@@ -1,7 +1,7 @@
-/* As products of their own, the adapters would read or write the MLP's widest tensors six times. A
+/* As matmuls of their own, the adapters would read or write the MLP's widest tensors six times. A
  * block here takes some columns of a slice of the tokens, a tile at a time through two buffers, and
  * a warp 16 of a tile's tokens. What it sums over its columns, or over its tokens, it leaves in the
- * scratch, where a second kernel adds the blocks' parts in order. */
+ * scratch, where a second kernel adds the blocks' partial sums in order. */
 #include <assert.h>
 
 #include "train/ops/cuda/activation.cuh"
@@ -28,7 +28,7 @@ enum {
     DOWN
 };
 
-struct gate_task {
+struct gate_args {
     cz_gate_op op;
     cz_gate_grads of;
     int n_tokens;
@@ -38,8 +38,8 @@ struct gate_task {
     cz_dropout_rule masks; /* Of the down layer's adapter. */
     float factor;          /* Its scale, and its dropout's factor. */
     /* [column blocks, n_tokens, rank] for its `low`, or twice as wide for the others' gradient. */
-    float *low_parts;
-    float *factor_parts; /* [3, slices, width rank], for the gradients of b, b and a. */
+    float *low_partials;
+    float *factor_partials; /* [3, slices, width rank], for the gradients of b, b and a. */
 };
 
 /* The forward streams the two halves of the input, and the backward the output's gradient too. */
@@ -54,9 +54,9 @@ template <int N_STREAMS> struct gate_block {
         tile tiles[2][N_STREAMS];
     };
 
-    const gate_task &task;
+    const gate_args &args;
     memory &shared = *static_cast<memory *>(cz_shared_memory());
-    const ptrdiff_t width = static_cast<ptrdiff_t>(task.op.width);
+    const ptrdiff_t width = static_cast<ptrdiff_t>(args.op.width);
     const int first_column = static_cast<int>(blockIdx.x) * COLUMNS;
     const int n_columns = min(static_cast<int>(width) - first_column, COLUMNS);
 
@@ -74,39 +74,39 @@ template <int N_STREAMS> struct gate_block {
 
     __device__ void fetch(tile *to, int line, int first) const
     {
-        const int n_real = task.n_tokens - line;
-        const auto *in = static_cast<const uint16_t *>(task.op.in) + place(line, first, 2 * width);
+        const int n_real = args.n_tokens - line;
+        const auto *in = static_cast<const uint16_t *>(args.op.in) + place(line, first, 2 * width);
         CZ_UNROLLED (i, 2)
             to[i].fetch(in + i * width, 2 * width, n_real, n_columns - first);
         if constexpr (N_STREAMS > DOWN)
-            to[DOWN].fetch(static_cast<const uint16_t *>(task.of.out) + place(line, first, width),
+            to[DOWN].fetch(static_cast<const uint16_t *>(args.of.out) + place(line, first, width),
                            width, n_real, n_columns - first);
         if (first > 0)
             return;
         CZ_UNROLLED (i, N_STREAMS) {
-            const cz_adapter_op &adapter = task.op.adapters[i];
-            const auto *low = static_cast<const uint16_t *>(i == DOWN ? task.of.low : adapter.low);
+            const cz_adapter_op &adapter = args.op.adapters[i];
+            const auto *low = static_cast<const uint16_t *>(i == DOWN ? args.of.low : adapter.low);
             const auto pitch = static_cast<ptrdiff_t>(adapter.low_stride);
-            shared.lows[line / TILE % 2][i].fetch(low + line * pitch, pitch, n_real, task.rank);
+            shared.lows[line / TILE % 2][i].fetch(low + line * pitch, pitch, n_real, args.rank);
         }
     }
 
     __device__ void fetch_factors() const
     {
         CZ_UNROLLED (i, 2) {
-            const auto *b = static_cast<const uint16_t *>(task.op.adapters[i].b);
-            shared.bs[i].fetch(b + first_column * task.rank, task.rank, n_columns, task.rank);
+            const auto *b = static_cast<const uint16_t *>(args.op.adapters[i].b);
+            shared.bs[i].fetch(b + first_column * args.rank, args.rank, n_columns, args.rank);
         }
-        const auto *a = static_cast<const uint16_t *>(task.op.adapters[DOWN].a);
-        shared.a.fetch(a + first_column, width, task.rank, n_columns);
+        const auto *a = static_cast<const uint16_t *>(args.op.adapters[DOWN].a);
+        shared.a.fetch(a + first_column, width, args.rank, n_columns);
     }
 
     /* Calls `visit(low_sums)` for each tile, and leaves those sums after a token's last column. */
     template <int N_SUMS, typename Visit> __device__ void pass(Visit visit)
     {
-        const int begin = static_cast<int>(blockIdx.y) * task.slice_tokens;
-        const int end = min(task.n_tokens, begin + task.slice_tokens);
-        int turn = 0;
+        const int begin = static_cast<int>(blockIdx.y) * args.slice_tokens;
+        const int end = min(args.n_tokens, begin + args.slice_tokens);
+        int buffer = 0;
         fetch_factors();
         fetch(shared.tiles[0], begin, 0);
         for (token = begin; token < end; token += TILE) {
@@ -114,22 +114,23 @@ template <int N_STREAMS> struct gate_block {
             lows = shared.lows[token / TILE % 2];
             CZ_UNROLLED (h, 2) {
                 const int t = min(token + Tiles::own_line(0, h), end - 1);
-                masks[h] = cz_token_mask(task.masks, task.seeds, static_cast<size_t>(t));
+                masks[h] = cz_token_mask(args.masks, args.seeds, static_cast<size_t>(t));
             }
-            for (column = 0; column < n_columns; column += TILE, turn ^= 1) {
+            for (column = 0; column < n_columns; column += TILE, buffer ^= 1) {
                 cz_await_copies();
                 const bool goes_on = column + TILE < n_columns;
                 if (goes_on || token + TILE < end)
-                    fetch(shared.tiles[turn ^ 1], goes_on ? token : token + TILE,
+                    fetch(shared.tiles[buffer ^ 1], goes_on ? token : token + TILE,
                           goes_on ? column + TILE : 0);
-                tiles = shared.tiles[turn];
+                tiles = shared.tiles[buffer];
                 visit(low_sums);
             }
             const int line = token + Tiles::warp_first();
-            const ptrdiff_t pitch = N_SUMS * task.rank;
-            float *part = task.low_parts + (ptrdiff_t{blockIdx.x} * task.n_tokens + line) * pitch;
+            const ptrdiff_t pitch = N_SUMS * args.rank;
+            float *partial =
+                args.low_partials + (ptrdiff_t{blockIdx.x} * args.n_tokens + line) * pitch;
             CZ_UNROLLED (i, N_SUMS)
-                leave(part + i * task.rank, pitch, 1, end - line, low_sums[i]);
+                leave(partial + i * args.rank, pitch, 1, end - line, low_sums[i]);
         }
     }
 
@@ -138,7 +139,7 @@ template <int N_STREAMS> struct gate_block {
                           const cz_floats &sums) const
     {
         CZ_UNROLLED (i, 8) {
-            if (cz_square_line(i) < n_real && cz_square_column(i) < task.rank)
+            if (cz_square_line(i) < n_real && cz_square_column(i) < args.rank)
                 to[cz_square_line(i) * line_step + cz_square_column(i) * rank_step] = sums[i];
         }
     }
@@ -157,8 +158,8 @@ template <int N_STREAMS> struct gate_block {
     __device__ void load_sums(cz_floats &values, int which, int offset) const
     {
         load(values, which, offset);
-        cz_add_product(values, own_low(which),
-                       square::load<false>(shared.bs[which], column + offset, 0));
+        cz_add_matmul(values, own_low(which),
+                      square::load<false>(shared.bs[which], column + offset, 0));
     }
 
     __device__ square replace(int which, int offset, const cz_floats &values) const
@@ -173,7 +174,7 @@ template <int N_STREAMS> struct gate_block {
         const int first = first_column + column + offset;
         CZ_UNROLLED (i, 8)
             kept[i] = 1;
-        if (task.masks.threshold == 0)
+        if (args.masks.threshold == 0)
             return;
         CZ_UNROLLED (i, 8)
             kept[i] =
@@ -185,7 +186,7 @@ template <int N_STREAMS> struct gate_block {
     __device__ void store(int which, void *to, ptrdiff_t pitch) const
     {
         tiles[which].store(static_cast<uint16_t *>(to) + place(token, column, pitch), pitch,
-                           task.n_tokens - token, n_columns - column);
+                           args.n_tokens - token, n_columns - column);
     }
 };
 
@@ -197,25 +198,25 @@ __device__ void gate_square(const forward_block &block, int offset, cz_floats &l
     cz_floats gates, values, kept;
     block.load_sums(gates, GATE, offset);
     block.load_sums(values, UP, offset);
-    cz_activate(gates, block.task.op.activation);
+    cz_activate(gates, block.args.op.activation);
     cz_multiply_by(values, gates);
     block.replace(GATE, offset, values);
     block.find_kept(kept, offset);
     cz_multiply_by(values, kept);
-    cz_add_product(low_sums, square::round(values),
-                   square::load<false>(block.shared.a, 0, block.column + offset));
+    cz_add_matmul(low_sums, square::round(values),
+                  square::load<false>(block.shared.a, 0, block.column + offset));
 }
 
-__global__ void __launch_bounds__(CZ_TILE_THREADS, 2) apply_adapted_gates(const gate_task task)
+__global__ void __launch_bounds__(CZ_TILE_THREADS, 2) apply_adapted_gates(const gate_args args)
 {
     if constexpr (CZ_HAS_TILES) {
-        forward_block block = {task};
+        forward_block block = {args};
         block.pass<1>([&](cz_floats(&low_sums)[1]) {
 #pragma unroll 2
             for (int offset = 0; offset < TILE; offset += 16)
                 gate_square(block, offset, low_sums[0]);
             __syncwarp();
-            block.store(GATE, task.op.out, block.width);
+            block.store(GATE, args.op.out, block.width);
         });
     }
 }
@@ -230,22 +231,22 @@ __device__ void gate_square_backward(const backward_block &block, int offset,
     block.load_sums(gates, GATE, offset);
     block.load_sums(values, UP, offset);
     block.load(grads, DOWN, offset);
-    cz_add_product(adapted, block.own_low(DOWN),
-                   square::load<true>(block.shared.a, 0, block.column + offset));
+    cz_add_matmul(adapted, block.own_low(DOWN),
+                  square::load<true>(block.shared.a, 0, block.column + offset));
     block.find_kept(kept, offset);
-    cz_activate(gates, slopes, block.task.op.activation);
+    cz_activate(gates, slopes, block.args.op.activation);
 
     cz_floats results[3];
     CZ_UNROLLED (i, 8) {
-        const float grad = fmaf(adapted[i], kept[i] * block.task.factor, grads[i]);
+        const float grad = fmaf(adapted[i], kept[i] * block.args.factor, grads[i]);
         results[GATE][i] = grad * values[i] * slopes[i];
         results[UP][i] = grad * gates[i];
         results[DOWN][i] = values[i] * gates[i] * kept[i];
     }
     __syncwarp(); /* Nothing else keeps the compiler from moving a store above the loads. */
     CZ_UNROLLED (i, 2)
-        cz_add_product(low_sums[i], block.replace(i, offset, results[i]),
-                       square::load<true>(block.shared.bs[i], block.column + offset, 0));
+        cz_add_matmul(low_sums[i], block.replace(i, offset, results[i]),
+                      square::load<true>(block.shared.bs[i], block.column + offset, 0));
     block.replace(DOWN, offset, results[DOWN]);
 }
 
@@ -254,29 +255,29 @@ __device__ void add_factor_grads(const backward_block &block, cz_floats (&sums)[
 {
     CZ_UNROLLED (k, TILE / 16) {
         CZ_UNROLLED (i, 3)
-            cz_add_product(sums[i], square::load<true>(block.tiles[i], 16 * k, Tiles::warp_first()),
-                           square::load<true>(block.lows[i], 16 * k, 0));
+            cz_add_matmul(sums[i], square::load<true>(block.tiles[i], 16 * k, Tiles::warp_first()),
+                          square::load<true>(block.lows[i], 16 * k, 0));
     }
 }
 
 __device__ void leave_factor_grads(const backward_block &block, int column,
                                    const cz_floats (&sums)[3])
 {
-    const ptrdiff_t rank = block.task.rank;
+    const ptrdiff_t rank = block.args.rank;
     CZ_UNROLLED (i, 3) {
         const ptrdiff_t column_step = i == DOWN ? 1 : rank;
-        float *part =
-            block.task.factor_parts + (i * ptrdiff_t{gridDim.y} + blockIdx.y) * block.width * rank;
-        block.leave(part + (block.first_column + column) * column_step, column_step,
+        float *partial = block.args.factor_partials +
+                         (i * ptrdiff_t{gridDim.y} + blockIdx.y) * block.width * rank;
+        block.leave(partial + (block.first_column + column) * column_step, column_step,
                     i == DOWN ? block.width : 1, block.n_columns - column, sums[i]);
     }
 }
 
 __global__ void __launch_bounds__(CZ_TILE_THREADS, 2)
-    apply_adapted_gates_backward(const gate_task task)
+    apply_adapted_gates_backward(const gate_args args)
 {
     if constexpr (CZ_HAS_TILES) {
-        backward_block block = {task};
+        backward_block block = {args};
         cz_floats factor_sums[COLUMNS / TILE][3] = {};
         block.pass<2>([&](cz_floats(&low_sums)[2]) {
 #pragma unroll 2
@@ -284,7 +285,7 @@ __global__ void __launch_bounds__(CZ_TILE_THREADS, 2)
                 gate_square_backward(block, offset, low_sums);
             __syncthreads();
             CZ_UNROLLED (i, 2)
-                block.store(i, static_cast<uint16_t *>(task.of.in) + i * block.width,
+                block.store(i, static_cast<uint16_t *>(args.of.in) + i * block.width,
                             2 * block.width);
             CZ_UNROLLED (i, COLUMNS / TILE)
                 if (block.column == i * TILE)
@@ -312,7 +313,7 @@ cz_status cz_adapted_gate(const cz_ops_context *gpu, const cz_tokens *tokens, co
     const size_t factor_numel = op->width * down.rank;
     assert(cz_adapted_gate_nbytes(n_tokens, op->width) <= gpu->scratch_nbytes);
 
-    const gate_task task = {*op,
+    const gate_args args = {*op,
                             grads ? *grads : cz_gate_grads{},
                             static_cast<int>(n_tokens),
                             static_cast<int>(slice_tokens),
@@ -325,15 +326,16 @@ cz_status cz_adapted_gate(const cz_ops_context *gpu, const cz_tokens *tokens, co
     const dim3 grid(static_cast<unsigned>(n_across), static_cast<unsigned>(n_slices));
     cz_launch launch = cz_launch_blocks(gpu, grid, CZ_TILE_THREADS, "a gate with adapters");
     launch.shared_nbytes = grads ? sizeof(backward_block::memory) : sizeof(forward_block::memory);
-    CZ_TRY(launch(err, grads ? apply_adapted_gates_backward : apply_adapted_gates, task));
+    CZ_TRY(launch(err, grads ? apply_adapted_gates_backward : apply_adapted_gates, args));
     if (!grads) {
-        const cz_part_sums low = {
-            task.low_parts, n_across, low_numel, task.factor, {down.low, false}};
-        return cz_sum_parts(gpu, &low, 1, err);
+        const cz_partial_sums low = {
+            args.low_partials, n_across, low_numel, args.factor, {down.low, false}};
+        return cz_sum_partials(gpu, &low, 1, err);
     }
-    cz_part_sums sums[4] = {{task.low_parts, n_across, 2 * low_numel, 1, {grads->low, false}}};
+    cz_partial_sums sums[4] = {
+        {args.low_partials, n_across, 2 * low_numel, 1, {grads->low, false}}};
     for (size_t i = 0; i < 3; i++)
-        sums[i + 1] = {task.factor_parts + i * n_slices * factor_numel, n_slices, factor_numel,
-                       i == DOWN ? task.factor : 1, grads->factors[i]};
-    return cz_sum_parts(gpu, sums, CZ_LENGTH(sums), err);
+        sums[i + 1] = {args.factor_partials + i * n_slices * factor_numel, n_slices, factor_numel,
+                       i == DOWN ? args.factor : 1, grads->factors[i]};
+    return cz_sum_partials(gpu, sums, CZ_LENGTH(sums), err);
 }

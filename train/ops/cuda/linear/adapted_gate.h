@@ -1,4 +1,4 @@
-/* A gate that also does the wide sides of the adapters round it. See cz_gate_op. */
+/* A gate that also does the wide sides of the adapters around it. See cz_gate_op. */
 #ifndef CZ_TRAIN_OPS_CUDA_LINEAR_ADAPTED_GATE_H
 #define CZ_TRAIN_OPS_CUDA_LINEAR_ADAPTED_GATE_H
 

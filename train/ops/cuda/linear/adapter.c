@@ -1,6 +1,6 @@
-/* Adapters share their calls. Those whose `a` lie end to end read the input as one of a higher
- * rank, unless each has a mask of its own. Those whose `b` do, and are alike, are a batch of
- * products. */
+/* Adapters share their calls. Adapters whose `a` lie end to end read the input as one adapter of a
+ * higher rank, unless each has a mask of its own. Adapters of one shape whose `b` lie end to end
+ * are a batched matmul. */
 #include "train/ops/cuda/linear/adapter.h"
 
 #include <assert.h>
@@ -25,7 +25,7 @@ typedef struct adapter_list {
     size_t in_width;
     bool is_backward;
     size_t n_inputs;
-    adapter inputs[CZ_MAX_SIBLINGS]; /* For the products with `a`. */
+    adapter inputs[CZ_MAX_SIBLINGS]; /* For the matmuls with `a`. */
     size_t n_outputs;
     adapter outputs[CZ_MAX_SIBLINGS]; /* For those with `b`. */
 } adapter_list;
@@ -35,7 +35,7 @@ static bool drops(const adapter *one)
     return cz_dropout_masks(one->op.dropout).threshold > 0;
 }
 
-/* Of a product with masked inputs, or whose result is masked. */
+/* Of a matmul with masked inputs, or whose result is masked. */
 static float factor_of(const adapter *one)
 {
     return one->op.scale * cz_dropout_masks(one->op.dropout).factor;

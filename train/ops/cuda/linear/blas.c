@@ -13,7 +13,7 @@ cz_status cz_blas_open(cz_ops_context *gpu, cz_error *err)
 {
     static const char action[] = "starting cuBLAS";
     CZ_TRY(CZ_NEW(gpu->blas, 1, err));
-    CZ_TRY(cz_lt_create_table(&gpu->blas->algorithms, err));
+    CZ_TRY(cz_lt_create_cache(&gpu->blas->algorithms, err));
     cublasStatus_t code = cublasCreate(&gpu->blas->handle);
     if (code == CUBLAS_STATUS_SUCCESS)
         code = cublasLtCreate(&gpu->blas->lt);
@@ -80,7 +80,7 @@ cz_status cz_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float fact
         as_int(gemm->n), as_int(gemm->m), as_int(gemm->k), &factor, b->data, type,
         as_int(b->stride), a->data, type, as_int(a->stride), &kept, out->data,
         cz_blas_type(out->dtype), as_int(out->stride), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    return cz_blas_check(gpu, code, "a matrix product", err);
+    return cz_blas_check(gpu, code, "a matmul", err);
 }
 
 cz_status cz_multiply_batch(const cz_ops_context *gpu, const cz_gemm *gemm, float factor,
@@ -99,5 +99,5 @@ cz_status cz_multiply_batch(const cz_ops_context *gpu, const cz_gemm *gemm, floa
         as_int(b->stride), (long long)b->batch_stride, a->data, type, as_int(a->stride),
         (long long)a->batch_stride, &kept, out->data, cz_blas_type(out->dtype), as_int(out->stride),
         (long long)out->batch_stride, as_int(count), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-    return cz_blas_check(gpu, code, "a batch of matrix products", err);
+    return cz_blas_check(gpu, code, "a batched matmul", err);
 }

@@ -1,4 +1,4 @@
-/* Products of row-major matrices through cuBLAS, on the compute stream. Their sums are fp32. */
+/* Matmuls of row-major matrices through cuBLAS, on the compute stream. Their sums are fp32. */
 #ifndef CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_H
 #define CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_H
 
@@ -30,21 +30,21 @@ typedef struct cz_gemm {
     cz_gemm_output out;
 } cz_gemm;
 
-/* Where cuBLAS 12.8 and 13.1 split a product's depth into parts, they may leave out what is past
- * its last multiple of this, if that is less than the number of parts. A single product steers
- * clear of such algorithms. A batch cannot see which it gets, so give it no long depth with such an
- * end. */
+/* With split-K, cuBLAS 12.8 and 13.1 may leave out the last `k % CZ_DEPTH_MULTIPLE` terms, if those
+ * are fewer than the splits. A single matmul steers clear of such algorithms. A batched matmul
+ * cannot see which algorithm it gets, so never give it a long `k` with such a remainder. */
 #define CZ_DEPTH_MULTIPLE ((size_t)64)
 
 typedef enum cz_gelu {
     CZ_GELU_NONE,
-    CZ_GELU_FORWARD,  /* out = GELU(product + bias), in its tanh form. */
-    CZ_GELU_BACKWARD, /* out = product * GELU'(sums) */
+    CZ_GELU_FORWARD,  /* out = GELU(a b + bias), in its tanh form. */
+    CZ_GELU_BACKWARD, /* out = (a b) * GELU'(sums) */
 } cz_gelu;
 
-/* What a product may do on its way out. The arrays have the output's type and stride. */
+/* What a matmul may do to its result before storing it. The arrays have the output's type and
+ * stride. */
 typedef struct cz_epilogue {
-    const void *addend; /* Optional: out = product + addend */
+    const void *addend; /* Optional: out = a b + addend */
     const void *bias;   /* Optional, but for GELU's forward. */
     cz_gelu gelu;
     void *sums; /* GELU's inputs, which its forward writes unless this is NULL. */
@@ -62,7 +62,7 @@ cz_status cz_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float fact
 cz_status cz_multiply_fused(const cz_ops_context *gpu, const cz_gemm *gemm,
                             const cz_epilogue *epilogue, bool *is_done, cz_error *err);
 
-/* `count` products, whose matrices lie their batch strides apart. */
+/* `count` matmuls, whose matrices lie their batch strides apart. */
 cz_status cz_multiply_batch(const cz_ops_context *gpu, const cz_gemm *gemm, float factor,
                             size_t count, cz_error *err);
 

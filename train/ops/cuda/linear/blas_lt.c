@@ -1,6 +1,6 @@
-/* A product's algorithm is the first that cuBLASLt's heuristic names, so it is a function of the
- * product's form and runs repeat. Asking is slow, and rows of any length would ask at every step:
- * so the count of tokens is rounded up for the question, and the answer is kept. */
+/* A matmul's algorithm is the first that cuBLASLt's heuristic names, so it is a function of the
+ * matmul's form and runs repeat. Asking is slow, and rows of any length would ask at every step: so
+ * the count of tokens is rounded up for the question, and the answer is kept. */
 #include "train/ops/cuda/linear/blas_lt.h"
 
 #include "core/memory.h"
@@ -10,10 +10,10 @@
 #define COUNTS_PER_OCTAVE 16
 
 /* Half of this holds a model's forms at all counts up to 32,768. Past half, it starts afresh. */
-#define TABLE_LENGTH ((size_t)8192)
+#define CACHE_LENGTH ((size_t)8192)
 
 /* All that the choice of an algorithm depends on. */
-typedef struct product_form {
+typedef struct gemm_form {
     size_t m;
     size_t n;
     size_t k;
@@ -21,20 +21,20 @@ typedef struct product_form {
     size_t transposed[2];
     size_t out_dtype;
     size_t epilogue;
-    size_t may_split; /* The depth, into parts that are summed side by side. */
-} product_form;
+    size_t may_split; /* Split-K: ranges of `k` are summed side by side. */
+} gemm_form;
 
 typedef struct cz_algorithm {
-    product_form form; /* With an `m` of 0 in a free place. */
+    gemm_form form; /* With an `m` of 0 in a free place. */
     bool exists;
     cublasLtMatmulAlgo_t choice;
-    int32_t n_parts;
+    int32_t n_splits;
     size_t checked_tokens; /* The count that it was last checked for, and whether it takes that. */
     bool takes_them;
 } cz_algorithm;
 
 typedef struct description {
-    cublasLtMatmulDescOpaque_t product;
+    cublasLtMatmulDescOpaque_t matmul;
     cublasLtMatrixLayoutOpaque_t a;
     cublasLtMatrixLayoutOpaque_t b;
     cublasLtMatrixLayoutOpaque_t out;
@@ -66,20 +66,20 @@ static cublasLtEpilogue_t kind_of(const cz_epilogue *epilogue)
     return epilogue->bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-static product_form form_of(const cz_gemm *gemm, const cz_epilogue *epilogue)
+static gemm_form form_of(const cz_gemm *gemm, const cz_epilogue *epilogue)
 {
-    return (product_form){gemm->m,
-                          gemm->n,
-                          gemm->k,
-                          {gemm->a.stride, gemm->b.stride, gemm->out.stride},
-                          {gemm->a.transposed, gemm->b.transposed},
-                          gemm->out.dtype,
-                          kind_of(epilogue),
-                          true};
+    return (gemm_form){gemm->m,
+                       gemm->n,
+                       gemm->k,
+                       {gemm->a.stride, gemm->b.stride, gemm->out.stride},
+                       {gemm->a.transposed, gemm->b.transposed},
+                       gemm->out.dtype,
+                       kind_of(epilogue),
+                       true};
 }
 
-/* A product with `a` transposed sums over the tokens, and any other has a line for each. */
-static size_t *tokens_of(product_form *form)
+/* A matmul with `a` transposed sums over the tokens, and any other has a line for each. */
+static size_t *tokens_of(gemm_form *form)
 {
     return form->transposed[0] ? &form->k : &form->m;
 }
@@ -100,7 +100,7 @@ static void note(cublasStatus_t *first, cublasStatus_t code)
 static void set(description *d, cublasLtMatmulDescAttributes_t key, const void *value,
                 size_t nbytes)
 {
-    note(&d->code, cublasLtMatmulDescSetAttribute(&d->product, key, value, nbytes));
+    note(&d->code, cublasLtMatmulDescSetAttribute(&d->matmul, key, value, nbytes));
 }
 
 /* Of our [n_rows, n_columns], which cuBLAS sees transposed. */
@@ -111,14 +111,14 @@ static cublasStatus_t lay_out(cublasLtMatrixLayout_t layout, cz_dtype dtype, siz
                                     transposed ? n_columns : n_rows, (int64_t)stride);
 }
 
-static void describe(description *d, cz_dtype dtype, const product_form *form, const void *bias,
+static void describe(description *d, cz_dtype dtype, const gemm_form *form, const void *bias,
                      const void *sums)
 {
     const cublasOperation_t first = cz_blas_operation(form->transposed[1]);
     const cublasOperation_t second = cz_blas_operation(form->transposed[0]);
     const cublasLtEpilogue_t epilogue = (cublasLtEpilogue_t)form->epilogue;
     const int64_t sums_stride = (int64_t)form->strides[2];
-    d->code = cublasLtMatmulDescInit(&d->product, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    d->code = cublasLtMatmulDescInit(&d->matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     set(d, CUBLASLT_MATMUL_DESC_TRANSA, &first, sizeof first);
     set(d, CUBLASLT_MATMUL_DESC_TRANSB, &second, sizeof second);
     set(d, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
@@ -162,8 +162,7 @@ static cublasStatus_t state_preference(cublasLtMatmulPreference_t preference, bo
 }
 
 /* The heuristic goes by the alignment of the epilogue's arrays, so it is shown the least. */
-static cz_algorithm choose(const cz_ops_context *gpu, product_form form,
-                           const cz_epilogue *epilogue)
+static cz_algorithm choose(const cz_ops_context *gpu, gemm_form form, const cz_epilogue *epilogue)
 {
     const char *array = (char *)gpu->workspace.data + ALIGNMENT_NBYTES;
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -173,33 +172,33 @@ static cz_algorithm choose(const cz_ops_context *gpu, product_form form,
     describe(&d, gpu->dtype, &form, epilogue->bias ? array : NULL, epilogue->sums ? array : NULL);
     note(&d.code, state_preference(&preference, form.may_split));
     if (d.code == CUBLAS_STATUS_SUCCESS)
-        d.code = cublasLtMatmulAlgoGetHeuristic(gpu->blas->lt, &d.product, &d.b, &d.a, &d.out,
+        d.code = cublasLtMatmulAlgoGetHeuristic(gpu->blas->lt, &d.matmul, &d.b, &d.a, &d.out,
                                                 &d.out, &preference, 1, &result, &count);
     cz_algorithm chosen = {form, .choice = result.algo, .checked_tokens = *tokens_of(&form)};
     size_t nbytes = 0;
     chosen.exists = chosen.takes_them =
         d.code == CUBLAS_STATUS_SUCCESS && count > 0 &&
         cublasLtMatmulAlgoConfigGetAttribute(&result.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
-                                             &chosen.n_parts, sizeof chosen.n_parts,
+                                             &chosen.n_splits, sizeof chosen.n_splits,
                                              &nbytes) == CUBLAS_STATUS_SUCCESS;
     return chosen;
 }
 
-cz_status cz_lt_create_table(cz_algorithm **out, cz_error *err)
+cz_status cz_lt_create_cache(cz_algorithm **out, cz_error *err)
 {
-    return CZ_NEW(*out, TABLE_LENGTH, err);
+    return CZ_NEW(*out, CACHE_LENGTH, err);
 }
 
-static cz_algorithm *look_up(const cz_ops_context *gpu, const product_form *form,
+static cz_algorithm *look_up(const cz_ops_context *gpu, const gemm_form *form,
                              const cz_epilogue *epilogue)
 {
     struct cz_blas *blas = gpu->blas;
-    if (blas->n_algorithms == TABLE_LENGTH / 2) {
-        memset(blas->algorithms, 0, TABLE_LENGTH * sizeof *blas->algorithms);
+    if (blas->n_algorithms == CACHE_LENGTH / 2) {
+        memset(blas->algorithms, 0, CACHE_LENGTH * sizeof *blas->algorithms);
         blas->n_algorithms = 0;
     }
     for (uint64_t place = cz_hash_bytes(0, form, sizeof *form);; place++) {
-        cz_algorithm *algorithm = &blas->algorithms[place % TABLE_LENGTH];
+        cz_algorithm *algorithm = &blas->algorithms[place % CACHE_LENGTH];
         if (algorithm->form.m == 0) {
             *algorithm = choose(gpu, *form, epilogue);
             blas->n_algorithms++;
@@ -214,9 +213,8 @@ static bool takes(const cz_ops_context *gpu, cz_algorithm *algorithm, descriptio
 {
     if (algorithm->exists && algorithm->checked_tokens != n_tokens) {
         cublasLtMatmulHeuristicResult_t result = {0};
-        const cublasStatus_t code =
-            cublasLtMatmulAlgoCheck(gpu->blas->lt, &d->product, &d->b, &d->a, &d->out, &d->out,
-                                    &algorithm->choice, &result);
+        const cublasStatus_t code = cublasLtMatmulAlgoCheck(
+            gpu->blas->lt, &d->matmul, &d->b, &d->a, &d->out, &d->out, &algorithm->choice, &result);
         algorithm->checked_tokens = n_tokens;
         algorithm->takes_them =
             code == CUBLAS_STATUS_SUCCESS && result.workspaceSize <= CZ_BLAS_NBYTES;
@@ -228,11 +226,11 @@ static bool takes(const cz_ops_context *gpu, cz_algorithm *algorithm, descriptio
 static bool may_lose_end(const cz_algorithm *algorithm, size_t depth)
 {
     const int32_t end = (int32_t)(depth % CZ_DEPTH_MULTIPLE);
-    return end > 0 && end < algorithm->n_parts;
+    return end > 0 && end < algorithm->n_splits;
 }
 
 /* NULL if there is none. */
-static const cublasLtMatmulAlgo_t *find_algorithm(const cz_ops_context *gpu, product_form form,
+static const cublasLtMatmulAlgo_t *find_algorithm(const cz_ops_context *gpu, gemm_form form,
                                                   const cz_epilogue *epilogue, description *d)
 {
     const size_t n_tokens = *tokens_of(&form);
@@ -254,23 +252,23 @@ static const cublasLtMatmulAlgo_t *find_algorithm(const cz_ops_context *gpu, pro
 cz_status cz_lt_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float factor,
                          const cz_epilogue *epilogue, bool *is_done, cz_error *err)
 {
-    const product_form form = form_of(gemm, epilogue);
+    const gemm_form form = form_of(gemm, epilogue);
     description d;
     *is_done = false;
     if (!suits(gpu, gemm, epilogue))
         return CZ_OK;
     describe(&d, gpu->dtype, &form, epilogue->bias, epilogue->sums);
-    CZ_TRY(cz_blas_check(gpu, d.code, "describing a matrix product", err));
+    CZ_TRY(cz_blas_check(gpu, d.code, "describing a matmul", err));
     const cublasLtMatmulAlgo_t *algorithm = find_algorithm(gpu, form, epilogue, &d);
     if (!algorithm)
         return CZ_OK;
 
     const float kept = gemm->out.add || epilogue->addend ? 1 : 0;
     const cublasStatus_t code = cublasLtMatmul(
-        gpu->blas->lt, &d.product, &factor, gemm->b.data, &d.b, gemm->a.data, &d.a, &kept,
+        gpu->blas->lt, &d.matmul, &factor, gemm->b.data, &d.b, gemm->a.data, &d.a, &kept,
         epilogue->addend ? epilogue->addend : gemm->out.data, &d.out, gemm->out.data, &d.out,
         algorithm, gpu->workspace.data, CZ_BLAS_NBYTES, cz_cuda_stream(gpu->device->stream));
     /* By its header, an algorithm that has passed the check may still be refused. */
     *is_done = code != CUBLAS_STATUS_NOT_SUPPORTED;
-    return *is_done ? cz_blas_check(gpu, code, "a matrix product", err) : CZ_OK;
+    return *is_done ? cz_blas_check(gpu, code, "a matmul", err) : CZ_OK;
 }

@@ -1,4 +1,4 @@
-/* Single products through cuBLASLt, for blas.c. */
+/* Single matmuls through cuBLASLt, for blas.c. */
 #ifndef CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_LT_H
 #define CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_LT_H
 
@@ -10,7 +10,7 @@
 struct cz_blas {
     cublasHandle_t handle;
     cublasLtHandle_t lt;
-    struct cz_algorithm *algorithms; /* Those that were chosen, as a hash table. */
+    struct cz_algorithm *algorithms; /* A cache of the algorithms that were chosen. */
     size_t n_algorithms;
 };
 
@@ -35,7 +35,7 @@ static inline cublasOperation_t cz_blas_operation(bool transposed)
 }
 
 /* Release it with free(). */
-cz_status cz_lt_create_table(struct cz_algorithm **out, cz_error *err);
+cz_status cz_lt_create_cache(struct cz_algorithm **out, cz_error *err);
 
 /* As cz_multiply_fused(), with a factor. */
 cz_status cz_lt_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float factor,

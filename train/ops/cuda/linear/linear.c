@@ -1,4 +1,4 @@
-/* Layers whose tensors lie end to end go through the products as one. */
+/* Layers whose tensors lie end to end go through the matmuls as one. */
 #include "train/ops/cuda/linear/linear.h"
 
 #include <assert.h>
@@ -45,7 +45,7 @@ static size_t count_layers(const cz_layers *layers, bool (*counts)(const cz_line
     return count;
 }
 
-static cz_gemm product_of(const cz_layers *layers, const cz_linear_op *op, cz_gemm_output out)
+static cz_gemm gemm_of(const cz_layers *layers, const cz_linear_op *op, cz_gemm_output out)
 {
     return (cz_gemm){
         .m = layers->tokens->n_tokens,
@@ -57,7 +57,7 @@ static cz_gemm product_of(const cz_layers *layers, const cz_linear_op *op, cz_ge
     };
 }
 
-/* The product is added to the bias, and not the bias to it, so that a sum is rounded once. */
+/* The matmul adds to an output that already holds the bias, so that a sum is rounded once. */
 static cz_status multiply_with_bias(const cz_ops_context *gpu, const cz_linear_op *op, cz_gemm gemm,
                                     cz_error *err)
 {
@@ -72,8 +72,8 @@ static cz_status multiply_with_bias(const cz_ops_context *gpu, const cz_linear_o
     return cz_multiply(gpu, &gemm, 1, err);
 }
 
-/* Adapters that write all of `sums` come first: their part is the smaller, so 16 bits lose less of
- * it there, and the large product hides reading it. */
+/* Adapters that write all of `sums` come first: their term is the smaller, so it loses less when
+ * stored in 16 bits, and the large matmul hides the cost of reading it back. */
 static cz_status compute_sums(const cz_layers *layers, const cz_linear_op *op, cz_gemm_output sums,
                               cz_error *err)
 {
@@ -81,7 +81,7 @@ static cz_status compute_sums(const cz_layers *layers, const cz_linear_op *op, c
     if (adapts_all)
         CZ_TRY(cz_adapters_expand(layers, sums, err));
     sums.add = adapts_all;
-    CZ_TRY(multiply_with_bias(layers->gpu, op, product_of(layers, op, sums), err));
+    CZ_TRY(multiply_with_bias(layers->gpu, op, gemm_of(layers, op, sums), err));
     sums.add = true;
     return adapts_all ? CZ_OK : cz_adapters_expand(layers, sums, err);
 }
@@ -93,7 +93,7 @@ static bool suits_epilogue(const cz_ops_context *gpu, cz_activation activation)
            gpu->info.capability == CZ_HOPPER_CAPABILITY;
 }
 
-/* Does the whole layer in its product, where cuBLAS can. */
+/* Does the whole layer in its matmul, where cuBLAS can. */
 static cz_status try_epilogue(const cz_layers *layers, const cz_linear_op *op, bool *is_done,
                               cz_error *err)
 {
@@ -119,24 +119,24 @@ static cz_status try_epilogue(const cz_layers *layers, const cz_linear_op *op, b
         CZ_TRY(cz_cuda_convert(gpu->device, &widening, gpu->device->stream, err));
         epilogue.bias = gpu->scratch;
     }
-    const cz_gemm gemm = product_of(layers, op, out);
+    const cz_gemm gemm = gemm_of(layers, op, out);
     return cz_multiply_fused(gpu, &gemm, &epilogue, is_done, err);
 }
 
-/* The products of an fp32 output stay in fp32, unless an adapter, which has rounded already, would
- * double their traffic, and bf16 has the range for them. */
+/* For an fp32 output, the matmul's result stays in fp32. But an adapter, which has rounded already,
+ * would double the traffic, so with one the result goes through bf16 if that is the type. */
 static cz_status run_in_fp32(const cz_layers *layers, const cz_linear_op *op, cz_error *err)
 {
     const cz_ops_context *gpu = layers->gpu;
-    cz_gemm_output products = {op->out, CZ_FP32, .stride = op->out_width};
+    cz_gemm_output gemm_out = {op->out, CZ_FP32, .stride = op->out_width};
     if (op->adapter.rank > 0 && gpu->dtype == CZ_BF16) {
-        products = (cz_gemm_output){gpu->scratch, CZ_BF16, .stride = op->out_width};
+        gemm_out = (cz_gemm_output){gpu->scratch, CZ_BF16, .stride = op->out_width};
         assert(layers->tokens->n_tokens * op->out_width * sizeof(uint16_t) <= gpu->scratch_nbytes);
     }
     cz_linear_op unbiased = *op;
     unbiased.bias = NULL;
-    CZ_TRY(compute_sums(layers, &unbiased, products, err));
-    return cz_finish_layer(gpu, layers->tokens, op, products, err);
+    CZ_TRY(compute_sums(layers, &unbiased, gemm_out, err));
+    return cz_finish_layer(gpu, layers->tokens, op, gemm_out, err);
 }
 
 static cz_status run_forward(const cz_layers *layers, cz_error *err)

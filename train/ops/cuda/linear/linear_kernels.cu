@@ -21,22 +21,22 @@ template <typename T> __global__ void spread_bias(cz_gemm_output sums, const T *
     }
 }
 
-template <typename T, typename Product>
+template <typename T, typename GemmOut>
 __global__ void finish_layer(cz_linear_op op, bool gives_fp32, cz_dropout_rule masks,
-                             const uint64_t *seeds, const Product *products)
+                             const uint64_t *seeds, const GemmOut *gemm_out)
 {
     const size_t width = op.out_width;
     const cz_mask mask = cz_token_mask(masks, seeds, blockIdx.x);
     for (size_t column = cz_first_column(); column < width; column += cz_column_step()) {
         const size_t start = blockIdx.x * width + column;
         const size_t n_left = width - column;
-        const auto product = cz_fetch(products + start, n_left);
+        const auto result = cz_fetch(gemm_out + start, n_left);
         const auto bias = cz_fetch_optional<T>(op.bias, column, n_left);
         const auto residual = cz_fetch_optional<float>(op.residual, start, n_left);
         cz_floats values;
-        cz_unpack(values, product);
+        cz_unpack(values, result);
         cz_add_to(values, bias);
-        if (op.sum && op.sum != products)
+        if (op.sum && op.sum != gemm_out)
             cz_store(static_cast<T *>(op.sum) + start, values, n_left);
         cz_activate(values, op.activation);
         cz_drop(values, mask, column);
@@ -48,7 +48,7 @@ __global__ void finish_layer(cz_linear_op op, bool gives_fp32, cz_dropout_rule m
     }
 }
 
-/* The bias's gradient is summed from fp32 values, before they are rounded for the products. */
+/* The bias's gradient is summed from fp32 values, before they are rounded for the matmuls. */
 template <typename T, typename Grad>
 __global__ void compute_sum_grads(cz_tokens tokens, cz_linear_op op, cz_dropout_rule masks,
                                   cz_linear_grads of, cz_column_sums columns)
@@ -88,15 +88,15 @@ cz_status cz_spread_bias(const cz_ops_context *gpu, size_t n_tokens, const cz_li
 }
 
 cz_status cz_finish_layer(const cz_ops_context *gpu, const cz_tokens *tokens,
-                          const cz_linear_op *op, cz_gemm_output products, cz_error *err)
+                          const cz_linear_op *op, cz_gemm_output gemm_out, cz_error *err)
 {
     const cz_launch launch =
         cz_launch_lines(gpu, tokens->n_tokens, op->out_width, "a linear layer's output");
-    return cz_with_types(gpu->dtype, products.dtype == CZ_FP32, [&](auto zero, auto product) {
-        using Product = decltype(product);
-        return launch(err, finish_layer<decltype(zero), Product>, *op, cz_gives_fp32(op),
+    return cz_with_types(gpu->dtype, gemm_out.dtype == CZ_FP32, [&](auto zero, auto result) {
+        using GemmOut = decltype(result);
+        return launch(err, finish_layer<decltype(zero), GemmOut>, *op, cz_gives_fp32(op),
                       cz_dropout_masks(op->dropout), tokens->seeds,
-                      static_cast<const Product *>(products.data));
+                      static_cast<const GemmOut *>(gemm_out.data));
     });
 }
 
