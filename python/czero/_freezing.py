@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
-from czero._inventory import Weight
+from czero._registry import Weight
 from czero._sharding._parameter import unguarded
 from czero._sharding._weights import Weights
 
@@ -14,17 +14,17 @@ class Freezing:
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
-        self._all = weights.inventory.weights
-        self._trained: set[Weight] = set()  # Those of which that is known.
+        self._all = weights.registry.weights
+        self._trained: set[Weight] = set()  # The weights that are known to have trained.
 
-    def to_wake(self) -> list[Weight]:
+    def to_unfreeze(self) -> list[Weight]:
         with unguarded():
             return [weight for weight in self._all if weight.frozen and weight.wants_training()]
 
     def _to_freeze(self, even_trained: bool) -> list[Weight]:
         with unguarded():
             if not any(weight.wants_training() for weight in self._all):
-                return []  # The engine needs one, and all are only ever off for a while.
+                return []  # The engine needs a trainable one, and all are off only for a while.
             off = [w for w in self._all if not w.frozen and not w.wants_training()]
         if even_trained:
             return off
@@ -35,13 +35,13 @@ class Freezing:
 
     def follow(self, even_trained: bool = False) -> None:
         """Between steps. Collective if anything has changed."""
-        self.change(self.to_wake(), self._to_freeze(even_trained))
+        self.change(self.to_unfreeze(), self._to_freeze(even_trained))
 
     def forget_history(self) -> None:
         self._trained.clear()
 
-    def change(self, wake: Iterable[Weight], freeze: Iterable[Weight]) -> None:
-        frozen = dict.fromkeys(wake, False) | dict.fromkeys(freeze, True)
+    def change(self, unfreeze: Iterable[Weight], freeze: Iterable[Weight]) -> None:
+        frozen = dict.fromkeys(unfreeze, False) | dict.fromkeys(freeze, True)
         if not frozen:
             return
         for weight, value in frozen.items():
@@ -54,11 +54,11 @@ class Freezing:
         weights = self._weights
         weights.check_idle("change what is frozen")
         weights.settle()
-        weights.sum.tell_engine()
+        weights.gradient.flush_discards()
         array = (_c.cz_freeze_change * len(changes))(*changes)
         weights.native.call(lib.cz_engine_freeze, array, len(changes))
         for weight, value in frozen.items():
             weight.frozen = value
             self._trained.discard(weight)
         units = sorted({weight.unit for weight in frozen})
-        weights.bind(weights.inventory.units[unit] for unit in units)
+        weights.bind(weights.registry.units[unit] for unit in units)

@@ -13,20 +13,20 @@ from torch import nn
 
 from czero import distributed
 from czero import optimizer as optim
-from czero._checkpointing import _base
+from czero._checkpointing import _base_model
 from czero._config import Config, Source
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
+from czero._ffi._communicator import Communicator
 from czero._ffi._memory import return_free_memory
 from czero._ffi._native import Native
-from czero._inventory import Inventory
-from czero._ranks import Ranks
-from czero._sharding._blocks import Blocks
+from czero._initial_weights import Files, InitialWeights, place_buffers
+from czero._registry import ParameterRegistry
+from czero._sharding._allocator import Allocator
 from czero._sharding._parameter import link_of
-from czero._sharding._sharded import ShardedWeights
+from czero._sharding._sharded_weights import ShardedWeights
 from czero._sharding._units import Selector, unit_modules
 from czero._sharding._weights import Weights
-from czero._start import Files, Start, place_buffers
 from czero.data import make_loader
 from czero.engine import Engine
 from czero.errors import ArgumentError, ConfigError, UnsupportedError
@@ -74,21 +74,25 @@ def _take_over(model: Any) -> None:
 
 
 def _start_engine(
-    native: Native, inventory: Inventory, groups: list[optim.Group], config: Config, start: Start
+    native: Native,
+    registry: ParameterRegistry,
+    groups: list[optim.Group],
+    config: Config,
+    initial: InitialWeights,
 ) -> Weights:
-    blocks = Blocks(native)
+    allocator = Allocator(native)
     with contextlib.ExitStack() as stack:
-        with native.ranks.together():
+        with native.comm.propagating_failure():
             params = _c.create(lib.cz_params_create)
             stack.callback(lib.cz_params_destroy, params)
             optim.declare_groups(params, groups, config)
-            inventory.declare(params)
-            table = stack.enter_context(_tables.make("the model", start.items()))
+            registry.declare(params)
+            table = stack.enter_context(_tables.make("the model", initial.items()))
         options = _c.cz_engine_options(config=config.handle, params=params, weights=table)
-        options.allocator = blocks.pointer
+        options.allocator = allocator.pointer
         native.start(options)
     kind = ShardedWeights if native.info().shards_weights else Weights
-    return kind(native, inventory, blocks)
+    return kind(native, registry, allocator)
 
 
 def _choose_scheduler(
@@ -143,12 +147,12 @@ def initialize(
     )
     _take_over(model)
     assert model is not None
-    native = Native(Ranks())
+    native = Native(Communicator())
     with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as stack:
         on_failure.callback(native.close)
-        with native.ranks.together():
+        with native.comm.propagating_failure():
             settings = _choose_config(args, config, config_params)
-            inventory = Inventory(model, unit_modules(model, units))
+            registry = ParameterRegistry(model, unit_modules(model, units))
             parameters = model.parameters() if model_parameters is None else model_parameters
             if callable(optimizer):
                 optimizer = optimizer(parameters)
@@ -157,26 +161,27 @@ def initialize(
                 optim.fill_config(settings, optimizer)
             _check_scheduler(lr_scheduler, optimizer)
             groups = optimizer.param_groups if optimizer else optim.make_groups(parameters)
-            inventory.join_groups(groups)
+            registry.join_groups(groups)
             gpu = _choose_gpu(model, device)
-            start = Start(inventory, weights, stack)
+            initial = InitialWeights(registry, weights, stack)
         if gpu is not None:
             native.open_gpu(gpu)
-        start.share(native.ranks)
-        with native.ranks.together():
-            base = _base.describe(model, start)
-        held = _start_engine(native, inventory, groups, settings, start)
-        held.bind(inventory.units)
+        initial.broadcast(native.comm)
+        with native.comm.propagating_failure():
+            base = _base_model.describe(model, initial)
+        bound = _start_engine(native, registry, groups, settings, initial)
+        bound.bind(registry.units)
         on_failure.pop_all()
-    place_buffers(inventory, native.device, native.dtype)
+    place_buffers(registry, native.device, native.dtype)
     return_free_memory(native.device)
 
-    if native.ranks.rank == 0:
+    if native.comm.rank == 0:
         for line in (*settings.warnings(), *_c.decode(native.info().warning or b"").splitlines()):
             warnings.warn(line, stacklevel=2)
-    facade = optim.Optimizer(native, groups, optimizer)
-    engine = Engine(held, facade, _choose_scheduler(native, facade, lr_scheduler, settings), base)
+    engine_optimizer = optim.Optimizer(native, groups, optimizer)
+    scheduler = _choose_scheduler(native, engine_optimizer, lr_scheduler, settings)
+    engine = Engine(bound, engine_optimizer, scheduler, base)
     if training_data is not None:
         drop_last = bool(settings.get("dataloader_drop_last"))
         engine.training_dataloader = make_loader(engine, training_data, collate_fn, drop_last)
-    return engine, facade, engine.training_dataloader, engine.lr_scheduler
+    return engine, engine_optimizer, engine.training_dataloader, engine.lr_scheduler

@@ -13,9 +13,9 @@ class Settings:
         self._native = native
         self.config: dict[str, Any] = native.config  # With every value decided.
         self.device: torch.device = native.device
-        self.global_rank = native.ranks.rank
+        self.global_rank = native.comm.rank
         self.local_rank = distributed.local_rank()
-        self.world_size = self.dp_world_size = native.ranks.count
+        self.world_size = self.dp_world_size = native.comm.world_size
 
     @property
     def global_steps(self) -> int:

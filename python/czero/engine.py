@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from czero._checkpointing import _base, _outset, _saving
+from czero._batch_norm import BatchNormSnapshot
+from czero._checkpointing import _base_model, _hyperparameters, _saving
 from czero._checkpointing._saving import PathLike
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._freezing import Freezing
 from czero._hooks import Hook
 from czero._settings import Settings
-from czero._sharding._gradient_values import GradientValues
-from czero._sharding._gradients import Gradients
-from czero._sharding._roll_call import Place, RollCall
+from czero._sharding._gradient_shards import GradientShards
+from czero._sharding._reducer import Reducer
+from czero._sharding._step_barrier import CallSite, StepBarrier
 from czero._sharding._weights import Weights
-from czero._statistics import Statistics
 from czero.errors import ArgumentError, NotFoundError, UnsupportedError
 from czero.optimizer import ConfigScheduler, Optimizer
 
@@ -35,11 +35,11 @@ class Engine(Settings, nn.Module):
     """Calls the model, and has its attributes. Methods are collective unless they only ask."""
 
     def __init__(
-        self, weights: Weights, optimizer: Optimizer, lr_scheduler: Any, base: _base.Base
+        self, weights: Weights, optimizer: Optimizer, lr_scheduler: Any, base: _base_model.BaseModel
     ) -> None:
         nn.Module.__init__(self)
         Settings.__init__(self, weights.native)
-        self.module = weights.inventory.model
+        self.module = weights.registry.model
         self.training: bool = self.module.training
         self.optimizer = optimizer
         self.lr_scheduler = lr_scheduler
@@ -48,16 +48,20 @@ class Engine(Settings, nn.Module):
         self.global_samples = 0
 
         self._weights = weights
-        self._sum = weights.sum
-        self._gradients = Gradients(weights.native, weights.inventory, weights.sum)
+        self._accumulated = weights.gradient
+        self._reducer = Reducer(weights.native, weights.registry, weights.gradient)
         self._freezing = Freezing(weights)
-        self._statistics = Statistics(self.module)
-        self._roll_call = RollCall(weights, self._give_up_step)
-        n_tensors = len(weights.inventory.weights)
-        self._sum.values = GradientValues(weights.native, n_tensors, self._meet_for_gradients)
-        self._own_base = self._run_base = base  # They part when a run is resumed.
-        self._outset = _outset.describe(optimizer, lr_scheduler)
-        self._pace = _outset.describe_pace(self.train_batch_size(), self.config)
+        self._batch_norm = BatchNormSnapshot(self.module)
+        self._barrier = StepBarrier(weights, self._abandon_step)
+        n_tensors = len(weights.registry.weights)
+        self._accumulated.shards = GradientShards(
+            weights.native, n_tensors, self._barrier_for_gradients
+        )
+        self._own_base = self._run_base = base  # They differ once a run is resumed.
+        self._initial_values = _hyperparameters.describe(optimizer, lr_scheduler)
+        self._schedule_scale = _hyperparameters.describe_schedule_scale(
+            self.train_batch_size(), self.config
+        )
         self._n_accumulated = 0  # Of micro_steps, since the last update.
         self._boundary: bool | None = None
         self._has_graph = False  # The model was called with gradients since the last backward().
@@ -65,7 +69,7 @@ class Engine(Settings, nn.Module):
         self._grad_norm: float | None = None
         self._was_applied = False
 
-        heads = {self.module, *(u.module for u in weights.inventory.units if u.module is not None)}
+        heads = {self.module, *(u.module for u in weights.registry.units if u.module is not None)}
         hook = Hook(self._before_forward)
         self._hooks = [head.register_forward_pre_hook(hook, prepend=True) for head in heads]
         weights.close = self.destroy
@@ -84,14 +88,14 @@ class Engine(Settings, nn.Module):
     def _before_forward(self, module: nn.Module, _inputs: object) -> None:
         if self._has_graph and module is not self.module:
             return
-        if not torch.is_grad_enabled() or self._sum.is_collecting:
+        if not torch.is_grad_enabled() or self._accumulated.is_in_backward:
             return
         # Giving up state can wait until no graph has views of the weights.
-        is_due = not self._has_graph or self._freezing.to_wake()
-        if is_due and not self._sum.exists and self._weights.is_idle():
+        is_due = not self._has_graph or self._freezing.to_unfreeze()
+        if is_due and not self._accumulated.exists and self._weights.is_idle():
             self._freezing.follow()
         if not self._has_graph and not self._is_within_step():
-            self._statistics.remember()
+            self._batch_norm.take()
         self._has_graph = True
 
     def _is_within_step(self) -> bool:
@@ -113,50 +117,50 @@ class Engine(Settings, nn.Module):
                 "the loss depends on no parameter that trains; compute it outside no_grad()"
             )
         self._weights.check_idle("call backward()")
-        if not self._has_graph and not self._sum.exists:
+        if not self._has_graph and not self._accumulated.exists:
             self._freezing.follow()
 
         n_micro_batches = self.gradient_accumulation_steps() if scale_wrt_gas else 1
         scale = native.info().loss_scale / (n_micro_batches * self.world_size)
-        self._tell_drops()
-        self._sum.begin_micro_batch()
+        self._flush_discards()
+        self._accumulated.begin_micro_batch()
         self._has_graph = False
         self._has_backward = True
         try:
-            self._gradients.backward(loss.float() * scale, retain_graph)
+            self._reducer.backward(loss.float() * scale, retain_graph)
         except BaseException as failure:
             if self.world_size > 1:
-                self._roll_call.attend(Place.BACKWARD, failure)
+                self._barrier.wait(CallSite.BACKWARD, failure)
             raise
         if self.zero_optimization_partition_gradients() or self.zero_cpu_offload():
-            self._roll_call.attend(Place.BACKWARD)
+            self._barrier.wait(CallSite.BACKWARD)
         return loss / n_micro_batches
 
     def end_pass(self) -> None:
         """Waits for all ranks, and releases the weights that are still gathered."""
         self._weights.check_idle("end a pass")
-        self._roll_call.attend(Place.OUTSIDE)
+        self._barrier.wait(CallSite.OUTSIDE)
 
-    def _meet_for_gradients(self) -> None:
+    def _barrier_for_gradients(self) -> None:
         self._weights.check_idle("use the values of .grad")
-        self._tell_drops()
-        self._roll_call.attend(Place.GRADIENTS)
+        self._flush_discards()
+        self._barrier.wait(CallSite.GRADIENTS)
 
-    def _tell_drops(self) -> None:
-        """Collective if anything was dropped. Ranks that disagree give up the step."""
-        if not self._sum.has_untold_drops:
+    def _flush_discards(self) -> None:
+        """Collective if anything was discarded. Ranks that disagree abandon the step."""
+        if not self._accumulated.has_pending_discards:
             return
-        self._roll_call.attend(Place.DISCARD)
-        if not self._sum.tell_engine_if_alike():
-            self._give_up_step()
+        self._barrier.wait(CallSite.DISCARD)
+        if not self._accumulated.flush_discards_if_alike():
+            self._abandon_step()
             raise ArgumentError(
                 "the ranks discard different gradients, so this step was given up; call "
                 "zero_grad() alike on all. The last update can still be saved"
             )
 
-    def _give_up_step(self) -> None:
+    def _abandon_step(self) -> None:
         """The ranks may have got to different micro-batches, so all go back to the last update."""
-        self._sum.give_up()
+        self._accumulated.abandon()
         self.micro_steps -= self._n_accumulated
         self._n_accumulated = 0
         self._has_graph = self._has_backward = False
@@ -184,7 +188,7 @@ class Engine(Settings, nn.Module):
         if self.is_gradient_accumulation_boundary():
             self._update()
         else:
-            self._sum.end_micro_batch()
+            self._accumulated.end_micro_batch()
             self._n_accumulated += 1
         self._has_backward = False
         self.micro_steps += 1
@@ -192,31 +196,31 @@ class Engine(Settings, nn.Module):
             self.lr_scheduler.step(**(lr_kwargs or {}))
 
     def _update(self) -> None:
-        native, inventory = self._native, self._weights.inventory
+        native, registry = self._native, self._weights.registry
         self._weights.check_idle("step")
-        self._tell_drops()
-        self._roll_call.attend(Place.UPDATE)
+        self._flush_discards()
+        self._barrier.wait(CallSite.UPDATE)
         with native.stopping_on_failure():
-            inventory.check_unchanged()
-            self.optimizer.send_numbers()
+            registry.check_unchanged()
+            self.optimizer.send_hyperparameters()
         result = _c.cz_step_result()
-        was_cut = self._sum.was_cut
+        was_discarded = self._accumulated.was_discarded
         self._has_graph = False
         self._n_accumulated = 0
-        self._sum.clear()
-        self._statistics.forget()
+        self._accumulated.clear()
+        self._batch_norm.clear()
         native.call(lib.cz_engine_step, result)
         self._weights.await_values()
         self._weights.check_writes()
         # Through .data, as batch norm itself writes them: a graph that is kept may hold them.
-        buffers = inventory.buffers().values()
-        native.ranks.broadcast(b.data for b in buffers if not isinstance(b, nn.Parameter))
+        buffers = registry.buffers().values()
+        native.comm.broadcast(b.data for b in buffers if not isinstance(b, nn.Parameter))
 
         self._grad_norm = result.grad_norm
         self._was_applied = result.outcome == _c.CZ_STEP_APPLIED
         self.optimizer.overflow = result.outcome == _c.CZ_STEP_OVERFLOW
         self.global_samples += self.train_batch_size() or 0
-        if result.outcome == _c.CZ_STEP_EMPTY and not was_cut:
+        if result.outcome == _c.CZ_STEP_EMPTY and not was_discarded:
             raise ArgumentError(
                 "no rank's loss depended on a parameter that trains, so the step did nothing; "
                 "check requires_grad and the optimizer's groups"
@@ -239,19 +243,19 @@ class Engine(Settings, nn.Module):
         return [group["betas"] for group in self.optimizer.param_groups]
 
     def _between_steps(self, action: str) -> None:
-        if self._sum.exists:
+        if self._accumulated.exists:
             raise ArgumentError(
                 f"cannot {action} while gradients are accumulating; do it after a step() for "
                 "which is_gradient_accumulation_boundary() was true"
             )
         self._pause()
-        self._statistics.forget()
+        self._batch_norm.clear()
 
     def _pause(self) -> None:
         self.end_pass()
-        self._sum.tell_engine_if_alike()  # Drops that differ are left for the step to refuse.
-        with self._native.ranks.together():
-            self._weights.inventory.check_unchanged()
+        self._accumulated.flush_discards_if_alike()  # The step refuses discards that differ.
+        with self._native.comm.propagating_failure():
+            self._weights.registry.check_unchanged()
 
     def release_frozen(self) -> None:
         """Frees the optimizer state of parameters that have trained and are now switched off."""
@@ -282,16 +286,16 @@ class Engine(Settings, nn.Module):
         if keep < 0:
             raise ArgumentError(f"keep is {keep}; give the number of tags to keep, or 0 for all")
         self._pause()
-        if not self._sum.exists and not self._sum.has_untold_drops:
+        if not self._accumulated.exists and not self._accumulated.has_pending_discards:
             self._freezing.follow()
         scheduler = self.lr_scheduler
-        modules = self._weights.inventory.with_extra_state()
+        modules = self._weights.registry.with_extra_state()
         state = {
             "client_state": dict(client_state or {}),
             "groups": self.optimizer.group_settings(),
             "scheduler": scheduler.state_dict() if hasattr(scheduler, "state_dict") else None,
-            "outset": self._outset,
-            "pace": self._pace,
+            "outset": self._initial_values,
+            "pace": self._schedule_scale,
             "base": self._run_base,
             "global_samples": self.global_samples,
             "extra_state": {name: module.get_extra_state() for name, module in modules.items()},
@@ -302,7 +306,7 @@ class Engine(Settings, nn.Module):
             save_dir,
             name,
             state,
-            earlier_buffers=self._statistics.recall() if self._is_within_step() else {},
+            earlier_buffers=self._batch_norm.copies() if self._is_within_step() else {},
             keep=keep,
             exclude_frozen=exclude_frozen_parameters,
             background=background,
@@ -332,12 +336,12 @@ class Engine(Settings, nn.Module):
         """
         if custom_load_fn is not None:
             raise UnsupportedError("czero has no custom_load_fn; use the model's load_state_dict()")
-        self._sum.drop_if_asked()
+        self._accumulated.discard_if_requested()
         self._between_steps("load a checkpoint")
         self.wait_for_checkpoint()
         with contextlib.ExitStack() as stack:
             try:
-                with self._native.ranks.together():
+                with self._native.comm.propagating_failure():
                     checkpoint = _saving.Checkpoint(
                         load_dir, None if tag is None else str(tag), stack
                     )
@@ -348,11 +352,13 @@ class Engine(Settings, nn.Module):
                     raise
                 warnings.warn(f"nothing was loaded: {error}", stacklevel=2)
                 return None, None
-            if not load_module_only or _base.adapters_of(self.module):
+            if not load_module_only or _base_model.adapters_of(self.module):
                 self._check_base(checkpoint, state.get("base"))
             if load_lr_scheduler_states and not load_module_only:
                 self._check_scheduler(state, checkpoint.path)
-                _outset.check_same_pace(self._pace, self.lr_scheduler, state)
+                _hyperparameters.check_same_schedule_scale(
+                    self._schedule_scale, self.lr_scheduler, state
+                )
             options = _c.cz_load_options(partial=not load_module_strict)
             if load_module_only:
                 options.weights = checkpoint.table
@@ -361,36 +367,40 @@ class Engine(Settings, nn.Module):
                 options.reset_moments = not load_optimizer_states
                 options.keep_schedule = not load_lr_scheduler_states
             self._load(options, checkpoint, load_optimizer_states and not load_module_only)
-        for name, buffer in self._weights.inventory.buffers().items():
+        for name, buffer in self._weights.registry.buffers().items():
             buffer.data.copy_(buffers.get(name, buffer))
-        for name, module in self._weights.inventory.with_extra_state().items():
+        for name, module in self._weights.registry.with_extra_state().items():
             if name in state.get("extra_state", ()):
                 module.set_extra_state(state["extra_state"][name])
         if not load_module_only:
             self._resume(state, load_optimizer_states, load_lr_scheduler_states)
         return checkpoint.path, state.get("client_state", {})
 
-    def _check_base(self, checkpoint: _saving.Checkpoint, saved: _base.Base | None) -> None:
+    def _check_base(
+        self, checkpoint: _saving.Checkpoint, saved: _base_model.BaseModel | None
+    ) -> None:
         table, path = checkpoint.table, checkpoint.path
-        self._on_rank_0(lambda: _base.check(self._weights, self._own_base, saved, table, path))
+        self._on_rank_0(
+            lambda: _base_model.check(self._weights, self._own_base, saved, table, path)
+        )
 
     def _check_scheduler(self, state: dict[str, Any], path: str) -> None:
         if self.lr_scheduler is None or isinstance(self.lr_scheduler, ConfigScheduler):
             return
         remedy = "pass load_lr_scheduler_states=False, and the scheduler stays where it is"
-        if not _outset.fits_scheduler(self.lr_scheduler, state.get("scheduler")):
+        if not _hyperparameters.fits_scheduler(self.lr_scheduler, state.get("scheduler")):
             raise NotFoundError(
                 f"{path} has no state for a scheduler of this kind; resume with the "
                 f"schedule that the run had, or {remedy}"
             )
-        saved = state.get("outset", self._outset)["scheduler"]
-        _outset.check_same_scheduler(self._outset["scheduler"], saved, remedy)
+        saved = state.get("outset", self._initial_values)["scheduler"]
+        _hyperparameters.check_same_scheduler(self._initial_values["scheduler"], saved, remedy)
 
     def _load(
         self, options: _c.cz_load_options, checkpoint: _saving.Checkpoint, with_moments: bool
     ) -> None:
         if with_moments:  # Also for parameters that are off now, and may be switched on again.
-            idle = [w for w in self._weights.inventory.weights if w.frozen and w.group is not None]
+            idle = [w for w in self._weights.registry.weights if w.frozen and w.group is not None]
             self._freezing.change(
                 [w for w in idle if _tables.n_updates(checkpoint.table, w.name)], []
             )
@@ -408,13 +418,13 @@ class Engine(Settings, nn.Module):
         groups = self.optimizer.param_groups
         restores_rates = with_optimizer if scheduler is None else with_schedule
         if restores_rates:
-            _outset.restore_groups(groups, self._outset, state)
+            _hyperparameters.restore_groups(groups, self._initial_values, state)
         if isinstance(scheduler, ConfigScheduler):
             scheduler.step()
         elif with_schedule and scheduler is not None:
             if "groups" not in state:
-                _outset.restore_rates(groups, state["scheduler"])
-            _outset.restore_scheduler(scheduler, groups, state["scheduler"])
+                _hyperparameters.restore_rates(groups, state["scheduler"])
+            _hyperparameters.restore_scheduler(scheduler, groups, state["scheduler"])
 
     def _on_rank_0(self, read: Callable[[], T]) -> T | None:
         """Runs `read` while the others serve it. They all hear of its failure."""
@@ -425,7 +435,7 @@ class Engine(Settings, nn.Module):
         except Exception as exception:
             failure = exception
         self.end_pass()
-        self._native.ranks.agree(failure)
+        self._native.comm.agree(failure)
         return result
 
     def consolidated_state_dict(
@@ -459,7 +469,7 @@ class Engine(Settings, nn.Module):
         """The reverse of exact_parameters(), alike on all ranks. The moments stay."""
         self._between_steps("load weights")
         self.wait_for_checkpoint()
-        weights = filter(None, map(self._weights.inventory.find, values))
+        weights = filter(None, map(self._weights.registry.find, values))
         items = {weight.name: _tables.tensor_item(values[weight.parameter]) for weight in weights}
         with _tables.make("the values", items) as table:
             self._native.call(lib.cz_engine_load, _c.cz_load_options(weights=table, partial=True))
@@ -493,7 +503,7 @@ class Engine(Settings, nn.Module):
             self.end_pass()
         for hook in self._hooks:
             hook.remove()
-        self._gradients.remove_hooks()
+        self._reducer.remove_hooks()
         self.optimizer.detach()
         self._weights.unbind(keep_weights)
         self._native.close()

@@ -64,7 +64,7 @@ def check_client(client: Any) -> None:
 
 
 def fill_config(config: Config, client: torch.optim.Optimizer) -> None:
-    """The user's optimizer decides. Its numbers go to the engine before each step."""
+    """The user's optimizer decides. Its hyperparameters go to the engine before each step."""
     groups = client.param_groups
     first = groups[0]
     values = {key: float(first[key]) for key in ("eps", "weight_decay")}
@@ -142,20 +142,20 @@ class Optimizer(torch.optim.Optimizer):
         skipped = ("params", "param_names")
         return [{k: v for k, v in group.items() if k not in skipped} for group in self.param_groups]
 
-    def send_numbers(self) -> None:
+    def send_hyperparameters(self) -> None:
         self.param_groups = self.optimizer.param_groups  # load_state_dict() replaces the list.
         if [len(group["params"]) for group in self.param_groups] != self._sizes:
             self._refuse_regrouping()
         for index, group in enumerate(self.param_groups):
             beta1, beta2 = map(float, group["betas"])
-            numbers = _c.cz_update_numbers(
+            hyperparameters = _c.cz_update_numbers(
                 learning_rate=float(group["lr"]),
                 weight_decay=float(group["weight_decay"]),
                 beta1=beta1,
                 beta2=beta2,
                 eps=float(group["eps"]),
             )
-            _c.call(lib.cz_engine_set_numbers, self._native.engine, index, numbers)
+            _c.call(lib.cz_engine_set_numbers, self._native.engine, index, hyperparameters)
         for optimizer in (self, self.optimizer):
             optimizer._opt_called = True  # PyTorch's schedulers look for it.
 
@@ -177,13 +177,13 @@ class ConfigScheduler:
         if last_batch_iteration is not None:
             raise ConfigError("the config's schedule cannot jump; resume with load_checkpoint()")
         schedule = self._native.config["scheduler"]
-        numbers = _c.cz_update_numbers()
+        hyperparameters = _c.cz_update_numbers()
         for index, group in enumerate(self.optimizer.param_groups):
             _c.call(lib.cz_engine_set_numbers, self._native.engine, index, None)
-            _c.call(lib.cz_engine_get_numbers, self._native.engine, index, numbers)
-            group["lr"] = numbers.learning_rate
+            _c.call(lib.cz_engine_get_numbers, self._native.engine, index, hyperparameters)
+            group["lr"] = hyperparameters.learning_rate
             if schedule["params"].get("cycle_momentum"):
-                group["betas"] = (numbers.beta1, numbers.beta2)
+                group["betas"] = (hyperparameters.beta1, hyperparameters.beta2)
 
     def get_last_lr(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]

@@ -211,7 +211,7 @@ class Checkpoint:
             _c.call(_c.lib.cz_table_read_whole, self._table, destinations, len(targets))
 
     def _read_one(self, name: str, target: Target) -> None:
-        # One of DeepSpeed's checksums covers a rank's share of all tensors. To check it for each
+        # One of DeepSpeed's checksums covers a rank's shard of all tensors. To check it for each
         # of them would read the checkpoint as many times.
         with self._lock:
             if not self._is_checked:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._sharding._parameter import Link, link_of
-from czero._sharding._weights import Weights
+from czero._sharding._parameter import Link, Owner, link_of
 from czero.errors import ArgumentError
 
 _MIN_FILE_NBYTES = 1 << 20
@@ -39,12 +38,12 @@ class GatheredParameters:
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> None:
-        by_owner: dict[Weights, list[Link]] = {}
+        by_owner: dict[Owner, list[Link]] = {}
         for link in filter(None, map(link_of, self._parameters)):
             by_owner.setdefault(link.owner, []).append(link)
         with contextlib.ExitStack() as stack:
             for owner, links in by_owner.items():
-                stack.enter_context(owner.whole([link.weight for link in links]))
+                stack.enter_context(owner.gathered([link.weight for link in links]))
                 if self._modifier_rank is not None:
                     stack.enter_context(_modified(owner, links, self._modifier_rank))
             self._stack = stack.pop_all()
@@ -54,12 +53,12 @@ class GatheredParameters:
 
 
 @contextlib.contextmanager
-def _modified(owner: Weights, links: list[Link], rank: int) -> Iterator[None]:
-    ranks = owner.native.ranks
-    if not 0 <= rank < ranks.count:
-        raise ArgumentError(f"modifier_rank is {rank}; the ranks are 0 to {ranks.count - 1}")
+def _modified(owner: Owner, links: list[Link], rank: int) -> Iterator[None]:
+    comm = owner.native.comm
+    if not 0 <= rank < comm.world_size:
+        raise ArgumentError(f"modifier_rank is {rank}; the ranks are 0 to {comm.world_size - 1}")
     yield
-    ranks.broadcast([link.data for link in links], rank)
+    comm.broadcast([link.data for link in links], rank)
     for link in links:
         link.mark_written()
 

@@ -16,11 +16,11 @@ import torch
 from torch import nn
 
 from czero import _state
-from czero._checkpointing import _deepspeed_state, _loading, _sentence_files
+from czero._checkpointing import _deepspeed_state, _from_pretrained, _sentence_files
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._ffi._memory import DTYPES
-from czero._inventory import Inventory
+from czero._registry import ParameterRegistry
 from czero._sharding._weights import Weights
 from czero.errors import ArgumentError, FormatError, NotFoundError
 
@@ -75,13 +75,13 @@ def _cached_config(name: str | None) -> bytes | None:
     return Path(path).read_bytes() if isinstance(path, str) else None
 
 
-def _pretrained_files(inventory: Inventory) -> dict[str, bytes]:
+def _pretrained_files(registry: ParameterRegistry) -> dict[str, bytes]:
     """What a model of transformers adds, also from within a wrapper."""
-    found = _loading.find_pretrained(inventory.model)
+    found = _from_pretrained.find_pretrained(registry.model)
     if found is None:
         return {}
     prefix, pretrained = found
-    record = _loading.describe(inventory, prefix, pretrained)
+    record = _from_pretrained.describe(registry, prefix, pretrained)
     files = {"loading.json": json.dumps(record, indent=2).encode()}
     generation = getattr(pretrained, "generation_config", None)
     if generation is not None and pretrained.can_generate():
@@ -114,7 +114,7 @@ def _model_files(model: nn.Module) -> dict[str, bytes]:
 def _buffer_items(
     weights: Weights, earlier: Mapping[torch.Tensor, torch.Tensor]
 ) -> dict[str, _tables.Item]:
-    buffers = weights.inventory.buffers()
+    buffers = weights.registry.buffers()
     return {name: _tables.tensor_item(earlier.get(b, b)) for name, b in buffers.items()}
 
 
@@ -132,9 +132,9 @@ def save(
     native = weights.native
     native.finish_save()
     with contextlib.ExitStack() as stack:
-        with native.ranks.together():
-            files = {_STATE_FILE: _pickle(state), **_model_files(weights.inventory.model)}
-            files |= _pretrained_files(weights.inventory)
+        with native.comm.propagating_failure():
+            files = {_STATE_FILE: _pickle(state), **_model_files(weights.registry.model)}
+            files |= _pretrained_files(weights.registry)
             items = _buffer_items(weights, earlier_buffers)
             buffers = stack.enter_context(_tables.make("the buffers", items, _c.CZ_KIND_BUFFER))
             attachments = [
@@ -179,7 +179,7 @@ class Checkpoint:
 
     def read_buffers(self, weights: Weights, strict: bool) -> dict[str, torch.Tensor]:
         values = {}
-        for name, buffer in weights.inventory.buffers().items():
+        for name, buffer in weights.registry.buffers().items():
             entry = _tables.find(self.table, name)
             if entry is None and not strict:
                 continue
@@ -201,7 +201,7 @@ def _model_items(
         raise ArgumentError(f"dtype is {dtype}; use torch.float32, bfloat16 or float16")
     with weights.native.table() as table:
         items: dict[str, _tables.Item] = {}
-        for weight in weights.inventory.weights:
+        for weight in weights.registry.weights:
             entry = _tables.find(table, weight.name)
             if entry and (weight.parameter.requires_grad or not exclude_frozen):
                 items |= dict.fromkeys(weight.names, _tables.entry_item(table, entry, dtype))
@@ -220,7 +220,7 @@ def as_given(weights: Weights, parameters: list[torch.Tensor]) -> dict[torch.Ten
     """Reading is a part of a pass. A type that is narrower than the engine's is widened."""
     values = {}
     with weights.native.table() as table:
-        for weight in filter(None, map(weights.inventory.find, parameters)):
+        for weight in filter(None, map(weights.registry.find, parameters)):
             dtype = torch.promote_types(weight.given_dtype, weights.native.dtype)
             dtype = dtype if dtype in DTYPES and dtype.itemsize <= 4 else torch.float32
             if entry := _tables.find(table, weight.name):

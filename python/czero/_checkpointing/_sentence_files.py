@@ -14,7 +14,7 @@ def is_sentence_model(model: nn.Module) -> bool:
 
 
 def read(model: Any) -> dict[str, bytes]:  # noqa: ANN401
-    """Its own save() would also write the weights, of which this rank may have only a share."""
+    """Its own save() would also write the weights, of which this rank may have only a shard."""
     listed = []
     with tempfile.TemporaryDirectory() as name:
         top = Path(name)

@@ -523,7 +523,9 @@ def _describe(exception: BaseException, status: int, err: Any) -> int:
     return status
 
 
-def share(function: Callable[..., int], target: handle, failure: BaseException | None) -> None:
+def propagate_failure(
+    function: Callable[..., int], target: handle, failure: BaseException | None
+) -> None:
     """Calls cz_comm_agree or cz_engine_abort with this rank's failure, if any.
 
     A rank that failed raises its own exception again, and the others one with its message.

@@ -13,16 +13,16 @@ import torch
 
 from czero._ffi import _c
 from czero._ffi._c import lib
+from czero._ffi._communicator import Communicator
 from czero._ffi._memory import DTYPES
-from czero._ranks import Ranks
 from czero.errors import ArgumentError
 
 _CRASH_SECONDS = 10
 
 
 class Native:
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks = ranks
+    def __init__(self, comm: Communicator) -> None:
+        self.comm = comm
         self.device = torch.device("cpu")
         self._engine: c_void_p | None = None
         self._gpu: c_void_p | None = None
@@ -35,14 +35,14 @@ class Native:
         """Collective."""
         self.device = torch.device("cuda", index)
         torch.cuda.set_device(self.device)
-        self._gpu = _c.create(lib.cz_gpu_open, self.ranks.comm, index)
+        self._gpu = _c.create(lib.cz_gpu_open, self.comm.handle, index)
         self._stream = torch.cuda.ExternalStream(lib.cz_gpu_stream(self._gpu), self.device)
 
     def start(self, options: _c.cz_engine_options) -> None:
         """Collective."""
-        options.comm, options.gpu = self.ranks.comm, self._gpu
+        options.comm, options.gpu = self.comm.handle, self._gpu
         self._options = options  # It keeps the allocator's functions alive.
-        self.follow_torch()
+        self.wait_for_torch()
         self._engine = _c.create(lib.cz_engine_create, options)
         info = self.info()
         self.dtype: torch.dtype = DTYPES[info.dtype]
@@ -57,7 +57,7 @@ class Native:
         engine, self._engine, self._stream = self._engine, None, None
         lib.cz_engine_destroy(engine)
         lib.cz_gpu_close(self._gpu)
-        self.ranks.close()
+        self.comm.close()
 
     def __del__(self) -> None:
         if not sys.is_finalizing():
@@ -78,22 +78,22 @@ class Native:
         lib.cz_engine_get_info(self.engine, info)
         return info
 
-    def follow_torch(self) -> None:
+    def wait_for_torch(self) -> None:
         """Makes the engine's stream wait for what PyTorch has queued."""
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream(self.device))
 
-    def lead_torch(self) -> None:
-        """The reverse."""
+    def make_torch_wait(self) -> None:
+        """Makes PyTorch's stream wait for what the engine has queued."""
         if self._stream is not None:
             torch.cuda.current_stream(self.device).wait_stream(self._stream)
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         """Calls a cz_engine_ function as if it ran on PyTorch's current stream."""
-        with self.ranks.lock, self._on_device():
-            self.follow_torch()
+        with self.comm.lock, self._on_device():
+            self.wait_for_torch()
             _c.call(function, self.engine, *arguments)
-            self.lead_torch()
+            self.make_torch_wait()
 
     def begin_save(self, options: _c.cz_save_options) -> None:
         """Collective."""
@@ -117,13 +117,13 @@ class Native:
             # After a crash the others may wait for this rank elsewhere, until it has gone.
             has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
             patience = _CRASH_SECONDS if has_crashed else 0
-            all_end = self.ranks.announce("exit", lambda waited: waited < patience)
+            all_end = self.comm.store_barrier("exit", lambda waited: waited < patience)
             if has_crashed and not all_end:
                 raise ArgumentError("this rank has crashed, and the others have not ended")
             self.finish_save()
         except Exception as failure:
             print(f"czero: the last checkpoint was not committed: {failure}", file=sys.stderr)
-            with self.ranks.lock:
+            with self.comm.lock:
                 self.close()
             sys.stdout.flush()
             sys.stderr.flush()
@@ -131,7 +131,7 @@ class Native:
 
     def serve(self) -> None:
         """Leaves PyTorch's stream alone, since that may be waiting for the rank that is served."""
-        with self.ranks.lock, self._on_device():
+        with self.comm.lock, self._on_device():
             _c.call(lib.cz_engine_serve, self.engine)
 
     def _on_device(self) -> Any:  # noqa: ANN401
@@ -143,15 +143,15 @@ class Native:
         try:
             yield
         except Exception as failure:
-            with self.ranks.lock:
-                _c.share(lib.cz_engine_abort, self.engine, failure)
+            with self.comm.lock:
+                _c.propagate_failure(lib.cz_engine_abort, self.engine, failure)
 
     @contextlib.contextmanager
     def table(self) -> Iterator[c_void_p]:
-        self.follow_torch()
+        self.wait_for_torch()
         table = _c.create(lib.cz_engine_open_table, self.engine)
         try:
-            with self.ranks.lock:
+            with self.comm.lock:
                 yield table
         finally:
             lib.cz_table_close(table)

@@ -9,16 +9,13 @@ operation's own node in the graph gathers the unit again for the backward pass.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, cast
 
 import torch
 
 from czero._sharding._parameter import Link, Parameter, unguarded
 from czero.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from czero._sharding._sharded import ShardedWeights
 
 # What needs no values, by name.
 _METADATA = frozenset(
@@ -34,6 +31,13 @@ _PROPERTIES_WITH_VALUES = frozenset({"T", "mT", "H", "mH", "real", "__cuda_array
 _EXPORTS = frozenset({"numpy", "__array__", "__dlpack__"})
 # Its backward pass reads no weights.
 _embedding = torch.nn.functional.embedding
+
+
+class _Gatherer(Protocol):
+    """What guarded tensors need of ShardedWeights, which owns them."""
+
+    def using(self, link: Link) -> contextlib.AbstractContextManager[None]: ...
+    def hold_for_backward(self, links: Sequence[Link]) -> None: ...
 
 
 @functools.cache
@@ -52,13 +56,13 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
-def _owner(link: Link) -> "ShardedWeights":
-    return cast("ShardedWeights", link.owner)
+def _owner(link: Link) -> _Gatherer:
+    return cast(_Gatherer, link.owner)
 
 
 def _hold(links: list[Link], _gradients: object) -> None:
     for owner in {_owner(link) for link in links}:
-        owner.hold_for_backward([link for link in links if link.owner is owner])
+        owner.hold_for_backward([link for link in links if _owner(link) is owner])
 
 
 def _follow_up(output: torch.Tensor, links: list[Link], reads_in_backward: bool) -> None:

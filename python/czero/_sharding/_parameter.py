@@ -3,18 +3,19 @@
 # mypy: disable-error-code="misc, untyped-decorator"
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
-from czero._inventory import Weight
-from czero._sharding._gradient_values import refusal
-from czero._sharding._held_gradient import HeldGradient
+from czero._ffi._native import Native
+from czero._registry import ParameterRegistry, Weight
+from czero._sharding._accumulated_gradient import AccumulatedGradient
+from czero._sharding._gradient_proxy import GradientProxy
+from czero._sharding._gradient_shards import refusal
 from czero.errors import ArgumentError, UnsupportedError
-
-if TYPE_CHECKING:
-    from czero._sharding._weights import Weights
 
 # Inside this, parameters act as plain tensors.
 unguarded = torch._C.DisableTorchFunctionSubclass
@@ -23,13 +24,26 @@ set_data = torch._C.TensorBase.data.__set__
 _own_gradient = torch._C.TensorBase.grad
 
 
+class Owner(Protocol):
+    """What a parameter can reach of its engine. Weights implements and explains it."""
+
+    native: Native
+    registry: ParameterRegistry
+    gradient: AccumulatedGradient
+    close: Callable[[bool], None]
+
+    def guard(self, view: torch.Tensor, link: "Link") -> torch.Tensor: ...
+    def move_views(self, link: "Link", values: torch.Tensor) -> None: ...
+    def gathered(self, weights: Sequence[Weight]) -> AbstractContextManager[None]: ...
+
+
 class Link:
     """From a parameter to its engine. It also notices writes, which PyTorch counts."""
 
-    def __init__(self, owner: "Weights", weight: Weight, values: torch.Tensor) -> None:
+    def __init__(self, owner: Owner, weight: Weight, values: torch.Tensor) -> None:
         self.owner = owner
         self.weight = weight
-        # PyTorch would give each use of .data a new counter of writes. Ours all share this one's.
+        # PyTorch would give each use of .data a new version counter. Ours share this tensor's.
         self.data = values.data
         self._seen = self._version()
         self._views: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
@@ -39,13 +53,13 @@ class Link:
             self._views[id(view)] = view
 
     def views(self) -> list[torch.Tensor]:
-        """All where weights are sharded, and else those from .data and detach()."""
+        """All views of a sharded weight. Of any other, only those from .data and detach()."""
         return list(self._views.values())
 
     def forget_views(self) -> None:
         self._views.clear()
 
-    def lend(self) -> torch.Tensor:
+    def data_view(self) -> torch.Tensor:
         """What reading .data gives."""
         return self.owner.guard(self.data.detach(), self)
 
@@ -58,15 +72,15 @@ class Link:
                 return  # As in p.data += 1.
             self._check_no_tie(values)
         new = values.detach().clone()
-        self.owner.part_from_views(self, values)
-        self.lend().copy_(new)
+        self.owner.move_views(self, values)
+        self.data_view().copy_(new)
 
     def _shares_storage(self, values: torch.Tensor) -> bool:
         return bool(values.untyped_storage()._cdata == self.data.untyped_storage()._cdata)
 
     def _check_no_tie(self, values: torch.Tensor) -> None:
         """PyTorch would let the two parameters share their memory. Call it unguarded."""
-        links = (weight.parameter._czero for weight in self.owner.inventory.weights)
+        links = (weight.parameter._czero for weight in self.owner.registry.weights)
         aliases = (link for link in links if link._shares_storage(values))
         source = link_of(values) or next(aliases, self)
         if source is not self:
@@ -95,7 +109,7 @@ class Parameter(nn.Parameter):
 
     @property
     def data(self) -> torch.Tensor:
-        return self._czero.lend()
+        return self._czero.data_view()
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
@@ -111,23 +125,23 @@ class Parameter(nn.Parameter):
 
     @property
     def grad(self) -> torch.Tensor | None:
-        step_sum = self._czero.owner.sum
-        if not step_sum.is_collecting:
-            return step_sum.stand_in(self._czero.weight)
+        accumulated = self._czero.owner.gradient
+        if not accumulated.is_in_backward:
+            return accumulated.proxy_for(self._czero.weight)
         with unguarded():
             return _own_gradient.__get__(self)
 
     @grad.setter
     def grad(self, gradient: torch.Tensor | None) -> None:
-        step_sum, weight = self._czero.owner.sum, self._czero.weight
-        if step_sum.is_collecting:
+        accumulated, weight = self._czero.owner.gradient, self._czero.weight
+        if accumulated.is_in_backward:
             with unguarded():
                 _own_gradient.__set__(self, gradient)
         elif gradient is None:
-            step_sum.drop(weight)
+            accumulated.discard(weight)
             with unguarded():
                 take_gradient(self)  # A backward pass that failed may have left one.
-        elif not isinstance(gradient, HeldGradient) or gradient._weight is not weight:
+        elif not isinstance(gradient, GradientProxy) or gradient._weight is not weight:
             raise refusal(f'assign to the .grad of "{weight.name}"')
 
     @grad.deleter

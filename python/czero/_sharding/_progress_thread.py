@@ -1,8 +1,8 @@
-"""Serving the other ranks while this one is busy elsewhere.
+"""A thread that serves the other ranks' gathers while this rank is busy elsewhere.
 
 A gather needs every rank, but a rank may be in the user's own barrier, or simply have nothing to
-gather. One that has waited a while says so in torch.distributed's store, and on each of the others
-a thread joins that round. While the ranks keep in step, the threads only watch.
+gather. A rank that has waited a while says so in torch.distributed's store, and the progress thread
+of each other rank joins that negotiation. While the ranks keep in step, the threads only poll.
 """
 
 import atexit
@@ -23,17 +23,17 @@ _WARNING_SECONDS = 30
 _LIMIT_SECONDS = 600
 
 
-class Standby:
+class ProgressThread:
     def __init__(self, native: Native) -> None:
         """Collective."""
         self._native = native
-        self._ranks = native.ranks
-        self._waiting_in: int | None = None  # The exchange, by its number.
+        self._comm = native.comm
+        self._waiting_in: int | None = None  # The all-gather, by its number.
         self._last_need = -math.inf
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="czero standby", daemon=True)
-        if self._ranks.count > 1:
-            self._ranks.store.add("waiting", 0)
+        self._thread = threading.Thread(target=self._watch, name="czero progress", daemon=True)
+        if self._comm.world_size > 1:
+            self._comm.store.add("waiting", 0)
             self._thread.start()
             atexit.register(self._linger)
 
@@ -47,17 +47,17 @@ class Standby:
         """Scripts often end with rank 0 saving the model, so the others wait while it asks."""
         self._last_need = time.monotonic()
         with contextlib.suppress(RuntimeError):  # The store has gone with rank 0.
-            self._ranks.announce("ended", lambda _: self._quiet_seconds() < _LINGER_SECONDS)
+            self._comm.store_barrier("ended", lambda _: self._quiet_seconds() < _LINGER_SECONDS)
         self.stop()
 
     def _quiet_seconds(self) -> float:
         return time.monotonic() - self._last_need
 
     @contextlib.contextmanager
-    def asking(self) -> Iterator[None]:
-        """Around a call that starts with a round."""
-        with self._ranks.lock:
-            self._waiting_in = self._ranks.n_exchanges + 1
+    def negotiating(self) -> Iterator[None]:
+        """Around a call that starts with a negotiation."""
+        with self._comm.lock:
+            self._waiting_in = self._comm.n_all_gathers + 1
             try:
                 yield
             finally:
@@ -66,35 +66,35 @@ class Standby:
     def _watch(self) -> None:
         last_seen = None
         pause = _SLOW_SECONDS
-        # Whatever ends this, a stopped engine or a lost rank, the rank's next own call meets too.
+        # If the engine has stopped or a rank is lost, this rank's next own call reports it.
         with contextlib.suppress(Exception):
             while not self._stopping.wait(pause):
                 waiting_in = self._waiting_in
-                if waiting_in == last_seen == self._ranks.n_exchanges + 1:
-                    self._ranks.store.set("waiting", str(waiting_in))
+                if waiting_in == last_seen == self._comm.n_all_gathers + 1:
+                    self._comm.store.set("waiting", str(waiting_in))
                     self._last_need = time.monotonic()
-                elif self._serve(self._ranks.store.add("waiting", 0)):
+                elif self._serve(self._comm.store.add("waiting", 0)):
                     self._last_need = time.monotonic()
                 last_seen = waiting_in
                 is_recent = self._quiet_seconds() < 2 * _SLOW_SECONDS
                 pause = _FAST_SECONDS if is_recent else _SLOW_SECONDS
 
-    def _serve(self, exchange: int) -> bool:
-        """Another rank cannot leave that exchange without this one, so the news cannot be stale."""
-        if not self._ranks.lock.acquire(blocking=False):
+    def _serve(self, all_gather: int) -> bool:
+        """No rank can leave that all-gather without this one, so its number cannot be stale."""
+        if not self._comm.lock.acquire(blocking=False):
             return False
         try:
-            is_next = exchange == self._ranks.n_exchanges + 1
+            is_next = all_gather == self._comm.n_all_gathers + 1
             if is_next:
                 self._native.serve()
             return is_next
         finally:
-            self._ranks.lock.release()
+            self._comm.lock.release()
 
-    def meet_after_write(self, name: str) -> None:
-        """Waits until all ranks have made a write, lest this one gather their old shares."""
+    def barrier_after_write(self, name: str) -> None:
+        """Waits until all ranks have made a write, so that none gathers their old shards."""
         problem = (
-            f'rank {self._ranks.rank} wrote into "{name}", and the others have not; write on all '
+            f'rank {self._comm.rank} wrote into "{name}", and the others have not; write on all '
             "ranks, or inside GatheredParameters(parameters, modifier_rank=...)"
         )
         has_warned = False
@@ -106,5 +106,5 @@ class Standby:
                 warnings.warn(f"waiting, because {problem}", stacklevel=1)
             return waited <= _LIMIT_SECONDS
 
-        if not self._ranks.announce("writes", keeps_waiting):
+        if not self._comm.store_barrier("writes", keeps_waiting):
             raise ArgumentError(problem)

@@ -9,7 +9,7 @@ from czero.errors import UnsupportedError
 _N_OWN_USERS = 3
 
 
-def part_tracked(link: Link) -> None:
+def move_tracked(link: Link) -> None:
     """Moves the views that the link knows to a copy of the values. Call it unguarded."""
     old = link.data.clone()
     begin = link.data.storage_offset() * old.itemsize
@@ -23,7 +23,7 @@ def part_tracked(link: Link) -> None:
     link.forget_views()
 
 
-def part_by_storage(link: Link, values: torch.Tensor) -> None:
+def move_by_storage(link: Link, values: torch.Tensor) -> None:
     """For a parameter that has a storage of its own, whose users PyTorch counts."""
     storage = link.data.untyped_storage()
     n_views = torch._C._storage_Use_Count(storage._cdata) - _N_OWN_USERS
@@ -46,4 +46,4 @@ def part_by_storage(link: Link, values: torch.Tensor) -> None:
             "a view of it or a graph would lose the old values; clone() or delete that view, or "
             "write with copy_() if it should follow"
         )
-    part_tracked(link)
+    move_tracked(link)

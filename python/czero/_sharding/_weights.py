@@ -1,4 +1,4 @@
-"""Parameters as views of the blocks in which the engine keeps weights whole."""
+"""Parameters as views of the engine's flat parameters."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,11 +8,11 @@ from torch import nn
 
 from czero._ffi._c import lib
 from czero._ffi._native import Native
-from czero._inventory import Inventory, Unit, Weight
+from czero._registry import ParameterRegistry, Unit, Weight
 from czero._sharding import _views
-from czero._sharding._blocks import Blocks
+from czero._sharding._accumulated_gradient import AccumulatedGradient
+from czero._sharding._allocator import Allocator
 from czero._sharding._parameter import Link, Parameter, point, take_gradient, unguarded
-from czero._sharding._sum import Sum
 from czero.errors import ArgumentError
 
 
@@ -21,11 +21,11 @@ class Weights:
 
     parameter_class: type[Parameter] = Parameter
 
-    def __init__(self, native: Native, inventory: Inventory, blocks: Blocks) -> None:
+    def __init__(self, native: Native, registry: ParameterRegistry, allocator: Allocator) -> None:
         self.native = native
-        self.inventory = inventory
-        self.blocks = blocks
-        self.sum = Sum(native, inventory)
+        self.registry = registry
+        self.allocator = allocator
+        self.gradient = AccumulatedGradient(native, registry)
         self._written: set[int] = set()
         self.close: Callable[[bool], None] = self.unbind  # The engine puts its destroy() here.
 
@@ -41,7 +41,7 @@ class Weights:
         values = torch.empty(0, dtype=self.native.dtype, device=self.native.device)
         if nbytes := weight.shape.numel() * values.itemsize:
             address = lib.cz_engine_weight(self.native.engine, weight.index)
-            storage, offset = self.blocks.locate(weight.unit, address, nbytes)
+            storage, offset = self.allocator.locate(weight.unit, address, nbytes)
             values.set_(storage, offset // values.itemsize, weight.shape)
         else:
             values = values.view(weight.shape)
@@ -62,21 +62,21 @@ class Weights:
         link.track(view)
         return view
 
-    def part_from_views(self, link: Link, values: torch.Tensor) -> None:
+    def move_views(self, link: Link, values: torch.Tensor) -> None:
         """Before `values` are assigned: the views that exist keep the old ones."""
-        _views.part_by_storage(link, values)
+        _views.move_by_storage(link, values)
 
     @contextlib.contextmanager
-    def whole(self, weights: Sequence[Weight]) -> Iterator[None]:
-        """Keeps the weights whole in the block."""
+    def gathered(self, weights: Sequence[Weight]) -> Iterator[None]:
+        """Keeps the weights gathered in the `with` block."""
         yield
 
     def _keep_writes(self, weights: Iterable[Weight]) -> list[Weight]:
-        """Returns those that had any."""
+        """Tells the engine of the script's writes. Returns the weights that were written."""
         with unguarded():
             written = [weight for weight in weights if weight.parameter._czero.was_written()]
         for weight in written:
-            with self._acquired(self.inventory.units[weight.unit]):
+            with self._acquired(self.registry.units[weight.unit]):
                 self.native.call(lib.cz_engine_keep_weight, weight.index)
         self._written.update(weight.index for weight in written)
         return written
@@ -84,13 +84,13 @@ class Weights:
     def check_writes(self) -> None:
         """Collective, outside a pass. Fails if the ranks have written into different tensors."""
         written, self._written = sorted(self._written), set()
-        ranks = self.native.ranks
-        if ranks.are_same(hash(tuple(written))):
+        comm = self.native.comm
+        if comm.are_same(hash(tuple(written))):
             return
-        first, *others = map(set, ranks.collect(written))
+        first, *others = map(set, comm.all_gather_object(written))
         odd = min(first.union(*others) - first.intersection(*others))
         raise ArgumentError(
-            f'only some ranks wrote into "{self.inventory.weights[odd].name}"; write on all, or '
+            f'only some ranks wrote into "{self.registry.weights[odd].name}"; write on all, or '
             "inside GatheredParameters(parameters, modifier_rank=...)"
         )
 
@@ -103,18 +103,18 @@ class Weights:
 
     def settle(self) -> None:
         """Tells the engine of the user's writes, and leaves no unit acquired."""
-        self._keep_writes(self.inventory.weights)
+        self._keep_writes(self.registry.weights)
 
     def await_values(self) -> None:
         """After the engine has changed the weights: on a GPU, they may still be on their way."""
         if self.native.device.type == "cuda":
-            for unit in self.inventory.units:
+            for unit in self.registry.units:
                 with self._acquired(unit):
                     pass
 
     def unbind(self, keep_values: bool) -> None:
         """Leaves the model with plain parameters."""
-        for weight in self.inventory.weights:
+        for weight in self.registry.weights:
             self._unbind(weight)
 
     def _unbind(self, weight: Weight) -> None:

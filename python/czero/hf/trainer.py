@@ -15,14 +15,14 @@ import torch
 import transformers
 from torch import nn
 
-from czero._checkpointing import _outset
+from czero._checkpointing import _hyperparameters
 from czero._initialize import initialize
 from czero.engine import Engine
 from czero.errors import ArgumentError, NumericError
-from czero.hf import _best, _course, _exact, _folders
+from czero.hf import _best_model, _checkpoint_folders, _full_precision, _run_plan
 from czero.hf._accelerator import EngineAccelerator, EngineOptimizer
 from czero.hf._fill import make_config
-from czero.hf._floats import Floats
+from czero.hf._input_casting import InputCaster
 from czero.hf.arguments import TrainingArguments, TrainingArgumentsMixin
 from czero.zero import GatheredParameters
 
@@ -53,8 +53,8 @@ class TrainerMixin(_Trainer):
 
     optimizer: Any
     lr_scheduler: Any
-    _course: _course.Course
-    _scheduler_outset: dict[str, Any] | None
+    _plan: _run_plan.RunPlan
+    _scheduler_settings: dict[str, Any] | None
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
         args = args or TrainingArguments(output_dir="tmp_trainer")
@@ -63,7 +63,7 @@ class TrainerMixin(_Trainer):
                 f"args is a {type(args).__module__}.{type(args).__name__}; use "
                 "czero.hf.TrainingArguments, or a class with czero.hf.TrainingArgumentsMixin"
             )
-        self._floats: Floats | None = None  # In a 16-bit run.
+        self._caster: InputCaster | None = None  # In a 16-bit run.
         self._own_optimizer: torch.optim.Optimizer | None = None  # Not one from the user's code.
         self._given_optimizers: tuple[Any, Any] = (None, None)
         super().__init__(model, args, *others, **named)
@@ -84,12 +84,12 @@ class TrainerMixin(_Trainer):
         """Each call starts a new engine, and so new moments, unless it resumes."""
         if self.engine is not None:
             if self.model_init is None:
-                _exact.destroy_keeping_weights(self.engine)
+                _full_precision.destroy_keeping_weights(self.engine)
             self.engine.destroy()
             self.accelerator.engine = None
-        if self._floats is not None:
-            self._floats.remove_hooks()
-            self._floats = None
+        if self._caster is not None:
+            self._caster.remove_hooks()
+            self._caster = None
         if isinstance(self.optimizer, EngineOptimizer):
             self.optimizer, self.lr_scheduler = self._given_optimizers
         output = super().train(*arguments, **named)
@@ -105,14 +105,14 @@ class TrainerMixin(_Trainer):
         values = super().set_initial_training_values(*arguments, **named)
         _, steps_per_epoch, _, _, batch_rows, _, n_steps = values
         args = self.args
-        self._course = _course.Course(
+        self._plan = _run_plan.RunPlan(
             n_steps,
             steps_per_epoch,
             batch_rows,
-            *_course.describe_rows(self.train_dataset),
+            *_run_plan.describe_rows(self.train_dataset),
             data_seed=args.seed if args.data_seed is None else args.data_seed,
             learning_rate=float(args.learning_rate),
-            request=_course.describe_request(self),
+            request=_run_plan.describe_request(self),
         )
         return values
 
@@ -123,16 +123,16 @@ class TrainerMixin(_Trainer):
         place = super()._init_training_state(n_steps, steps_per_epoch, n_epochs, folder, trial)
         if folder is None:
             return place
-        saved = _folders.read_course(Path(folder))
-        _course.check_resume(self._course, saved, self.state, self.args, folder)
+        saved = _checkpoint_folders.read_plan(Path(folder))
+        _run_plan.check_resume(self._plan, saved, self.state, self.args, folder)
         if self.args.load_best_model_at_end:
-            self.state.best_model_checkpoint = _folders.find_best(Path(folder))
+            self.state.best_model_checkpoint = _checkpoint_folders.find_best(Path(folder))
         # Within an epoch, transformers would make one more step before it saw the end.
         return (n_epochs, 0) if self.state.global_step == n_steps else place
 
     def create_scheduler(self, *arguments: Any, **named: Any) -> Any:
         scheduler = super().create_scheduler(*arguments, **named)
-        self._scheduler_outset = _outset.describe_scheduler(self.lr_scheduler)
+        self._scheduler_settings = _hyperparameters.describe_scheduler(self.lr_scheduler)
         return scheduler
 
     def create_optimizer(self, *arguments: Any, **named: Any) -> Any:
@@ -143,7 +143,7 @@ class TrainerMixin(_Trainer):
         return optimizer
 
     def _start(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> Engine:
-        config = make_config(self.args, self._course.n_steps)
+        config = make_config(self.args, self._plan.n_steps)
         # The config's blocks win over the Trainer's defaults, and the user's objects over both.
         is_own = optimizer is self._own_optimizer and self.lr_scheduler is None
         self._given_optimizers = (None if is_own else optimizer, self.lr_scheduler)
@@ -167,21 +167,21 @@ class TrainerMixin(_Trainer):
         # The Trainer moves the schedule, and calls step() only when it has accumulated enough.
         engine.lr_scheduler = None
         engine.set_gradient_accumulation_boundary(True)
-        if _exact.is_16_bit(engine):
+        if _full_precision.is_16_bit(engine):
             dtype = torch.bfloat16 if engine.bfloat16_enabled() else torch.float16
-            self._floats = Floats(model, dtype, self.label_names)
+            self._caster = InputCaster(model, dtype, self.label_names)
         return engine
 
     def _prepare_inputs(self, inputs: Any) -> Any:
         inputs = super()._prepare_inputs(inputs)
-        return self._floats.prepare(inputs) if self._floats else inputs
+        return self._caster.prepare(inputs) if self._caster else inputs
 
     @contextlib.contextmanager
     def compute_loss_context_manager(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(super().compute_loss_context_manager())
-            if self._floats is not None:
-                stack.enter_context(self._floats.rounding_products(self.args.device))
+            if self._caster is not None:
+                stack.enter_context(self._caster.autocast(self.args.device))
             yield
 
     def _clip_grad_norm(self, model: nn.Module) -> Any:
@@ -209,36 +209,43 @@ class TrainerMixin(_Trainer):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Writes whole weights, in the types they came in. Collective in stage 3 or 16 bits."""
         engine, model = self.engine, self.model
-        if engine is None or not (self._sharding_engine() or _exact.is_16_bit(engine)):
+        if engine is None or not (self._sharding_engine() or _full_precision.is_16_bit(engine)):
             super().save_model(output_dir, _internal_call)
             return
         if type(self)._save is transformers.Trainer._save:
-            values = engine.exact_parameters(_exact.saved_parameters(model)) or {}
+            values = engine.exact_parameters(_full_precision.saved_parameters(model)) or {}
             if self.args.should_save:
-                self._save(output_dir, state_dict=_exact.state_dict(model, values))
+                self._save(output_dir, state_dict=_full_precision.state_dict(model, values))
         else:  # It may read the model in any way.
-            rounded = _exact.saved_parameters(model) if _exact.is_16_bit(engine) else ()
+            rounded = (
+                _full_precision.saved_parameters(model) if _full_precision.is_16_bit(engine) else ()
+            )
             values = engine.exact_parameters(rounded) or {}
-            with GatheredParameters(model.parameters()), _exact.in_state_dicts(model, values):
+            with (
+                GatheredParameters(model.parameters()),
+                _full_precision.in_state_dicts(model, values),
+            ):
                 super().save_model(output_dir, _internal_call=True)
-        _exact.correct_config(Path(output_dir or self.args.output_dir), model, values)
+        _full_precision.correct_config(Path(output_dir or self.args.output_dir), model, values)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         assert self.engine is not None
         folder = Path(output_dir)
-        _folders.save(self.engine, self.lr_scheduler, folder, self._course, self._scheduler_outset)
+        _checkpoint_folders.save(
+            self.engine, self.lr_scheduler, folder, self._plan, self._scheduler_settings
+        )
 
     def _load_from_checkpoint(self, folder: str, *arguments: Any, **named: Any) -> None:
         """Runs before there is an engine. The tag waits for that, and has the exact weights."""
-        _folders.check_resumable(Path(folder))
+        _checkpoint_folders.check_resumable(Path(folder))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint is not None:
             assert self.engine is not None
-            _folders.resume(
-                self.engine, self.lr_scheduler, Path(checkpoint), self._scheduler_outset
+            _checkpoint_folders.resume(
+                self.engine, self.lr_scheduler, Path(checkpoint), self._scheduler_settings
             )
 
     def _determine_best_metric(self, *arguments: Any, **named: Any) -> Any:
@@ -252,10 +259,10 @@ class TrainerMixin(_Trainer):
         assert self.engine is not None
         folder = Path(self.state.best_model_checkpoint)
         self.accelerator.wait_for_everyone()  # Rank 0 may still be writing it.
-        if _folders.has_tag(folder):
-            _folders.load_tag(self.engine, folder, weights_only=True)
+        if _checkpoint_folders.has_tag(folder):
+            _checkpoint_folders.load_tag(self.engine, folder, weights_only=True)
         else:
-            _best.load_weights(self.engine, folder, super()._load_best_model)
+            _best_model.load_weights(self.engine, folder, super()._load_best_model)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._checkpointing._base import adapters_of
+from czero._checkpointing._base_model import adapters_of
 from czero.engine import Engine
 
 Values = dict[torch.Tensor, torch.Tensor]

@@ -35,33 +35,33 @@ def _buckets(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
         yield bucket
 
 
-class Ranks:
+class Communicator:
     """Has a gloo group of its own, so the user's collectives cannot get between the engine's."""
 
     def __init__(self) -> None:
         self.rank: int = dist.get_rank() if dist.is_initialized() else 0
-        self.count: int = dist.get_world_size() if dist.is_initialized() else 1
-        self._group: Any = dist.new_group(backend="gloo") if self.count > 1 else None
+        self.world_size: int = dist.get_world_size() if dist.is_initialized() else 1
+        self._group: Any = dist.new_group(backend="gloo") if self.world_size > 1 else None
         # Keys that the ranks share. It cannot be looked up after destroy_process_group().
         self.store: Any = None
-        if self.count > 1:
+        if self.world_size > 1:
             store = dist.distributed_c10d._get_process_group_store(self._group)
             self.store = dist.PrefixStore("czero", store)
-        self._n_announced: Counter[str] = Counter()
-        self._others = [rank for rank in range(self.count) if rank != self.rank]
+        self._n_barriers: Counter[str] = Counter()
+        self._others = [rank for rank in range(self.world_size) if rank != self.rank]
         self.lock = threading.RLock()  # For the communicator, and so for the engine.
-        self.n_exchanges = 0  # Finished all-gathers, which all ranks count alike.
+        self.n_all_gathers = 0  # Finished all-gathers, which all ranks count alike.
         self._transport = _c.cz_transport(
             rank=self.rank,
-            n_ranks=self.count,
+            n_ranks=self.world_size,
             chunk_nbytes=_CHUNK_NBYTES,
             all_gather=_c.callback(_c.AllGatherFn, self._all_gather, _c.CZ_ERR_COMM),
             swap=_c.callback(_c.SwapFn, self._swap, _c.CZ_ERR_COMM),
         )
-        self.comm = _c.create(lib.cz_comm_create, self._transport)
+        self.handle = _c.create(lib.cz_comm_create, self._transport)
 
     def close(self) -> None:
-        lib.cz_comm_destroy(self.comm)
+        lib.cz_comm_destroy(self.handle)
         group, self._group = self._group, None
         if group is not None and dist.is_initialized():
             with contextlib.suppress(ValueError):  # It went with an earlier default group.
@@ -72,12 +72,12 @@ class Ranks:
         if nbytes == 0:
             return
         ctypes.memmove(everyone + self.rank * nbytes, mine, nbytes)
-        parts = [[host_view(everyone + rank * nbytes, nbytes)] for rank in range(self.count)]
+        parts = [[host_view(everyone + rank * nbytes, nbytes)] for rank in range(self.world_size)]
         works = [self._group.recv(parts[rank], rank, 0) for rank in self._others]
         works += [self._group.send(parts[self.rank], rank, 0) for rank in self._others]
         for work in works:
             work.wait()
-        self.n_exchanges += 1
+        self.n_all_gathers += 1
 
     def _swap(self, pointer: "ctypes._Pointer[_c.cz_swap]") -> None:
         swap = pointer[0]
@@ -93,7 +93,7 @@ class Ranks:
             work.wait()
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def propagating_failure(self) -> Iterator[None]:
         """Collective, outside a pass. What one rank raises in the block, all raise."""
         failure = None
         try:
@@ -103,51 +103,51 @@ class Ranks:
         self.agree(failure)
 
     def agree(self, failure: Exception | None) -> None:
-        """Collective, outside a pass. Raises on all ranks if one has a failure."""
+        """Collective, outside a pass. Raises on all ranks if any has a failure."""
         with self.lock:
-            _c.share(lib.cz_comm_agree, self.comm, failure)
+            _c.propagate_failure(lib.cz_comm_agree, self.handle, failure)
 
-    def add_up(self, *values: int) -> list[int]:
+    def all_reduce_sum(self, *values: int) -> list[int]:
         """Collective, outside a pass. Each value's sum over the ranks, which must be below 2^53."""
         sums = (ctypes.c_double * len(values))(*values)
         with self.lock:
-            _c.call(lib.cz_comm_sum, self.comm, sums, len(sums))
+            _c.call(lib.cz_comm_sum, self.handle, sums, len(sums))
         return [int(total) for total in sums]
 
     def are_same(self, value: int) -> bool:
         """Collective, outside a pass. Compares 16 bits, so that their squares add up exactly."""
         low = value & 0xFFFF
-        total, squares = self.add_up(low, low * low)
-        return total**2 == self.count * squares
+        total, squares = self.all_reduce_sum(low, low * low)
+        return total**2 == self.world_size * squares
 
-    def announce(self, event: str, keeps_waiting: Callable[[float], bool]) -> bool:
-        """Whether all ranks announce the event as often as this one, before that gives up.
+    def store_barrier(self, event: str, keeps_waiting: Callable[[float], bool]) -> bool:
+        """A barrier in torch.distributed's store, which leaves the communicator free to serve.
 
-        `keeps_waiting` gets the seconds that have passed.
+        `keeps_waiting` gets the seconds that have passed. False if it gives up before all arrive.
         """
-        if self.count == 1:
+        if self.world_size == 1:
             return True
-        self._n_announced[event] += 1
+        self._n_barriers[event] += 1
         began = time.monotonic()
-        n_announced = self.store.add(event, 1)
-        while n_announced < self._n_announced[event] * self.count:
+        n_arrived = self.store.add(event, 1)
+        while n_arrived < self._n_barriers[event] * self.world_size:
             waited = time.monotonic() - began
             if not keeps_waiting(waited):
                 return False
             time.sleep(min(_LONGEST_POLL_SECONDS, _SHORTEST_POLL_SECONDS + waited / 10))
-            n_announced = self.store.add(event, 0)
+            n_arrived = self.store.add(event, 0)
         return True
 
-    def collect(self, value: Any) -> list[Any]:  # noqa: ANN401
+    def all_gather_object(self, value: Any) -> list[Any]:  # noqa: ANN401
         """Collective. Every rank's value."""
-        values = [value] * self.count
-        if self.count > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value, group=self._group)
         return values
 
     def broadcast(self, tensors: Iterable[torch.Tensor], source: int = 0) -> None:
         """Collective. Gives the tensors, on any device, the values that they have on `source`."""
-        if self.count == 1:
+        if self.world_size == 1:
             return
         for bucket in _buckets(tensor.detach() for tensor in tensors if tensor.numel() > 0):
             parts = [tensor.reshape(-1).cpu() for tensor in bucket]

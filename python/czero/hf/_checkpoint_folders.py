@@ -10,18 +10,22 @@ import torch
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.trainer_callback import TrainerState
 
-from czero._checkpointing import _outset
-from czero._checkpointing._base import adapters_of
+from czero._checkpointing import _hyperparameters
+from czero._checkpointing._base_model import adapters_of
 from czero._checkpointing._saving import Checkpoint
 from czero.engine import Engine
 from czero.errors import NotFoundError, UnsupportedError
-from czero.hf._course import Course
+from czero.hf._run_plan import RunPlan
 from czero.optimizer import ConfigScheduler
 
 
-def save(engine: Engine, scheduler: Any, folder: Path, course: Course, outset: Any) -> None:
-    """`outset` describes the scheduler as it began."""
-    engine.save_checkpoint(folder, client_state={"course": course._asdict(), "scheduler": outset})
+def save(
+    engine: Engine, scheduler: Any, folder: Path, plan: RunPlan, scheduler_settings: Any
+) -> None:
+    """`scheduler_settings` describes the scheduler as it began."""
+    engine.save_checkpoint(
+        folder, client_state={"course": plan._asdict(), "scheduler": scheduler_settings}
+    )
     if engine.global_rank == 0:
         torch.save(scheduler.state_dict(), folder / SCHEDULER_NAME)
 
@@ -44,11 +48,11 @@ def check_resumable(folder: Path) -> None:
     raise NotFoundError(f"{folder} has only weights, as with save_only_model; {remedy}")
 
 
-def read_course(folder: Path) -> Course | None:
+def read_plan(folder: Path) -> RunPlan | None:
     """None if czero's Trainer did not note one."""
     with contextlib.ExitStack() as stack:
-        course = Checkpoint(folder, None, stack).state().get("client_state", {}).get("course")
-    return Course(**course) if course else None
+        plan = Checkpoint(folder, None, stack).state().get("client_state", {}).get("course")
+    return RunPlan(**plan) if plan else None
 
 
 def find_best(folder: Path) -> str | None:
@@ -77,12 +81,14 @@ def load_tag(engine: Engine, folder: Path, weights_only: bool = False) -> dict[s
     return client_state
 
 
-def resume(engine: Engine, scheduler: Any, folder: Path, outset: Any) -> None:
-    saved_outset = load_tag(engine, folder).get("scheduler")
+def resume(engine: Engine, scheduler: Any, folder: Path, scheduler_settings: Any) -> None:
+    saved_settings = load_tag(engine, folder).get("scheduler")
     if isinstance(scheduler, ConfigScheduler):
         scheduler.step()
         return
-    _outset.check_same_scheduler(outset, saved_outset, "start a new run from that folder's model")
+    _hyperparameters.check_same_scheduler(
+        scheduler_settings, saved_settings, "start a new run from that folder's model"
+    )
     _resume_scheduler(engine, scheduler, folder / SCHEDULER_NAME)
 
 
@@ -93,5 +99,5 @@ def _resume_scheduler(engine: Engine, scheduler: Any, file: Path) -> None:
             f"{file} is missing or empty, so the run followed its config's `scheduler` block; "
             "resume with that block"
         )
-    _outset.restore_rates(engine.optimizer.param_groups, state)
-    _outset.restore_scheduler(scheduler, engine.optimizer.param_groups, state)
+    _hyperparameters.restore_rates(engine.optimizer.param_groups, state)
+    _hyperparameters.restore_scheduler(scheduler, engine.optimizer.param_groups, state)

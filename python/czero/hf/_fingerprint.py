@@ -1,4 +1,4 @@
-"""What tells one run's rows from another's.
+"""Fingerprints of a dataset, which tell one run's rows from another's.
 
 Only rows that are plain data are read. A dataset's own code may be slow, or draw from a generator.
 """

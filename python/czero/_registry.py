@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import _sharing
+from czero import _shared_memory
 from czero._ffi import _c
 from czero._ffi._c import lib
 from czero.errors import ArgumentError, UnsupportedError
@@ -37,7 +37,7 @@ class Weight:
 
     def check_trainable(self) -> None:
         if self.shared_with is not None:
-            raise _sharing.refusal(self.name, self.shared_with)
+            raise _shared_memory.refusal(self.name, self.shared_with)
 
 
 @dataclass(eq=False)
@@ -70,7 +70,7 @@ def _check_kind(name: str, parameter: nn.Parameter) -> None:
         )
 
 
-class Inventory:
+class ParameterRegistry:
     """Parameters that are not floats stay with the model, like buffers."""
 
     def __init__(self, model: nn.Module, heads: set[nn.Module]) -> None:
@@ -98,7 +98,7 @@ class Inventory:
     def _note_shared_memory(self) -> None:
         by_name = {weight.name: weight for weight in self.weights}
         parameters = {name: weight.parameter for name, weight in by_name.items()}
-        for pair in _sharing.find_pairs(parameters | self.buffers(persistent_only=False)):
+        for pair in _shared_memory.find_pairs(parameters | self.buffers(persistent_only=False)):
             for name, other in (pair, pair[::-1]):
                 if name in by_name:
                     by_name[name].shared_with = other

@@ -11,8 +11,8 @@ from torch import nn
 
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
-from czero._inventory import Inventory
-from czero._ranks import Ranks
+from czero._ffi._communicator import Communicator
+from czero._registry import ParameterRegistry
 from czero.errors import ArgumentError, FormatError
 
 Files = str | os.PathLike[str]
@@ -31,11 +31,11 @@ def _spellings(model: nn.Module, name: str) -> Iterator[str]:
         yield f"{prefix}.{name}"
 
 
-class Start:
+class InitialWeights:
     def __init__(
-        self, inventory: Inventory, files: Files | None, stack: contextlib.ExitStack
+        self, registry: ParameterRegistry, files: Files | None, stack: contextlib.ExitStack
     ) -> None:
-        self._inventory = inventory
+        self._registry = registry
         self._files = files
         self._table: c_void_p | None = None
         if files is not None:
@@ -43,11 +43,11 @@ class Start:
             stack.callback(lib.cz_table_close, self._table)
         self._from_files = {
             weight.name: item
-            for weight in inventory.weights
+            for weight in registry.weights
             if (item := self._look_up(weight.names, weight.shape))
         }
         self._own = {
-            w.name: w.parameter for w in inventory.weights if w.name not in self._from_files
+            w.name: w.parameter for w in registry.weights if w.name not in self._from_files
         }
         if files is not None and not self._from_files:
             raise FormatError(f"{files} has none of the model's tensors; use this model's weights")
@@ -69,7 +69,7 @@ class Start:
     def _look_up(self, names: Iterable[str], shape: torch.Size) -> _tables.Item | None:
         if self._table is None:
             return None
-        for spelling in (s for name in names for s in _spellings(self._inventory.model, name)):
+        for spelling in (s for name in names for s in _spellings(self._registry.model, name)):
             if entry := _tables.find(self._table, spelling):
                 item = _tables.entry_item(self._table, entry)
                 if item.shape != shape:
@@ -81,9 +81,9 @@ class Start:
         return None
 
     def _fill_buffers(self) -> None:
-        model = self._inventory.model
-        persistent = self._inventory.buffers()
-        for name, tensor in self._inventory.buffers(persistent_only=False).items():
+        model = self._registry.model
+        persistent = self._registry.buffers()
+        for name, tensor in self._registry.buffers(persistent_only=False).items():
             path, _, attribute = name.rpartition(".")
             module = model.get_submodule(path)
             item = self._look_up([name], tensor.shape) if name in persistent else None
@@ -97,13 +97,13 @@ class Start:
                 raise self._no_values(name)
 
     def describe(self) -> list[tuple[str, tuple[int, ...], str]]:
-        """What share() sends, which must be alike on all ranks."""
-        tensors = {**self._own, **self._inventory.buffers()}
+        """What broadcast() sends, which must be alike on all ranks."""
+        tensors = {**self._own, **self._registry.buffers()}
         return [(name, tuple(tensor.shape), str(tensor.dtype)) for name, tensor in tensors.items()]
 
-    def share(self, ranks: Ranks) -> None:
+    def broadcast(self, comm: Communicator) -> None:
         """Collective. Gives every rank what rank 0 does not take from the files."""
-        first, *others = ranks.collect(self.describe())
+        first, *others = comm.all_gather_object(self.describe())
         for rank, theirs in enumerate(others, 1):
             if theirs != first:
                 odd = min(set(first) ^ set(theirs), default=first[0] if first else theirs[0])
@@ -111,8 +111,8 @@ class Start:
                     f'the models of ranks 0 and {rank} differ at "{odd[0]}"; build the same one on '
                     "all ranks"
                 )
-        ranks.broadcast([*self._own.values(), *self._inventory.buffers().values()])
-        if self._files is not None and self._own and ranks.rank == 0:
+        comm.broadcast([*self._own.values(), *self._registry.buffers().values()])
+        if self._files is not None and self._own and comm.rank == 0:
             warnings.warn(
                 f"{self._files} lacks {len(self._own)} of the model's parameters, such as "
                 f'"{next(iter(self._own))}"; they keep their values',
@@ -155,11 +155,11 @@ def _compute_buffers(model: nn.Module, path: str) -> bool:
     return computed and bool(empty)
 
 
-def place_buffers(inventory: Inventory, device: torch.device, dtype: torch.dtype) -> None:
+def place_buffers(registry: ParameterRegistry, device: torch.device, dtype: torch.dtype) -> None:
     """Buffers keep their type, but for running statistics, which must have their weights'."""
-    for tensor in inventory.buffers(persistent_only=False).values():
+    for tensor in registry.buffers(persistent_only=False).values():
         tensor.data = tensor.data.to(device)
-    for module in inventory.model.modules():
+    for module in registry.model.modules():
         if isinstance(module, nn.modules.batchnorm._NormBase) and module.affine:
             for statistic in (module.running_mean, module.running_var):
                 if statistic is not None:

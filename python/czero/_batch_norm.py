@@ -10,7 +10,7 @@ def _version(layer: nn.Module) -> tuple[int, ...]:
     return tuple(number for tensor in pair for number in (id(tensor), tensor._version))
 
 
-class Statistics:
+class BatchNormSnapshot:
     """Other buffers may be large, and their modules' writes look like the script's."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -22,7 +22,7 @@ class Statistics:
         self._versions: dict[nn.Module, tuple[int, ...]] = {}
         self._copies: dict[nn.Module, dict[torch.Tensor, torch.Tensor]] = {}
 
-    def remember(self) -> None:
+    def take(self) -> None:
         layers = [layer for layer in self._layers if layer.running_mean is not None]
         self._versions = {layer: _version(layer) for layer in layers}
         self._copies = {
@@ -30,10 +30,10 @@ class Statistics:
             for layer in layers
         }
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._copies = {}
 
-    def recall(self) -> dict[torch.Tensor, torch.Tensor]:
+    def copies(self) -> dict[torch.Tensor, torch.Tensor]:
         """The copies by buffer, except of layers that the script has since loaded or reset."""
         return {
             buffer: copy

@@ -1,4 +1,4 @@
-"""Which units are gathered, where weights are sharded."""
+"""Stage 3: gathers each unit when it is needed, and releases it afterwards."""
 
 import contextlib
 import weakref
@@ -12,11 +12,11 @@ from torch import nn
 from czero._ffi._c import lib
 from czero._ffi._native import Native
 from czero._hooks import Hook
-from czero._inventory import Inventory, Unit, Weight
+from czero._registry import ParameterRegistry, Unit, Weight
 from czero._sharding import _guards, _views
-from czero._sharding._blocks import Blocks
+from czero._sharding._allocator import Allocator
 from czero._sharding._parameter import Link, link_of, point, unguarded
-from czero._sharding._progress_thread import Standby
+from czero._sharding._progress_thread import ProgressThread
 from czero._sharding._weights import Weights
 from czero.errors import ArgumentError
 
@@ -26,35 +26,35 @@ class ShardedWeights(Weights):
 
     parameter_class = _guards.ShardedParameter
 
-    def __init__(self, native: Native, inventory: Inventory, blocks: Blocks) -> None:
-        super().__init__(native, inventory, blocks)
-        self._standby = Standby(native)
-        weakref.finalize(self, self._standby.stop).atexit = False
+    def __init__(self, native: Native, registry: ParameterRegistry, allocator: Allocator) -> None:
+        super().__init__(native, registry, allocator)
+        self._progress = ProgressThread(native)
+        weakref.finalize(self, self._progress.stop).atexit = False
         self._gathered: set[int] = set()
         # The reasons why a unit must stay:
         self._users: Counter[int] = Counter()  # Operations and modules that are running.
-        self._asked: Counter[int] = Counter()  # GatheredParameters.
+        self._user_gathers: Counter[int] = Counter()  # GatheredParameters.
         self._in_backward: set[int] = set()  # The operation that autograd has reached.
         self._in_graphs: set[int] = set()  # Nodes of a second derivative, which have no hooks.
         self._copies: weakref.WeakValueDictionary[tuple[int, int], torch.Tensor]
         self._copies = weakref.WeakValueDictionary()
-        self._witnesses: list[tuple[Weight, torch.Tensor]] = []  # Count writes into those copies.
+        self._copy_versions: list[tuple[Weight, torch.Tensor]] = []  # Of writes into those copies.
 
         self._hooks = []
-        for unit in inventory.units:
+        for unit in registry.units:
             if unit.module is not None:
                 enter, leave = Hook(self._enter, unit), Hook(self._leave, unit)
                 self._hooks.append(unit.module.register_forward_pre_hook(enter))
                 self._hooks.append(unit.module.register_forward_hook(leave, always_call=True))
         self._running: list[Unit] = []
-        for module in inventory.model.modules():
+        for module in registry.model.modules():
             if module._parameters:
                 self._hooks.append(module._register_state_dict_hook(Hook(self._fill_state_dict)))
 
     def bind(self, units: Iterable[Unit]) -> None:
         units = list(units)
         for unit in units:
-            self.blocks.forget(unit.index)
+            self.allocator.forget(unit.index)
         super().bind(units)
 
     def guard(self, view: torch.Tensor, link: Link) -> torch.Tensor:
@@ -63,34 +63,34 @@ class ShardedWeights(Weights):
             view._czero = link
         return super().guard(view, link)
 
-    def part_from_views(self, link: Link, values: torch.Tensor) -> None:
+    def move_views(self, link: Link, values: torch.Tensor) -> None:
         if link.views():
             with self.using(link), unguarded():
-                _views.part_tracked(link)
+                _views.move_tracked(link)
 
     def _gather(self, unit: int) -> None:
         if unit in self._gathered:
             return
         self._release_idle()
-        self._ask(lib.cz_engine_acquire, unit)
+        self._request(lib.cz_engine_acquire, unit)
         self._gathered.add(unit)
         following = unit + (-1 if self._in_backward else 1)
-        if self.native.device.type == "cuda" and 0 <= following < len(self.inventory.units):
-            self._ask(lib.cz_engine_prefetch, following)
+        if self.native.device.type == "cuda" and 0 <= following < len(self.registry.units):
+            self._request(lib.cz_engine_prefetch, following)
 
-    def _ask(self, function: Callable[..., int], unit: int) -> None:
-        with self._standby.asking():
+    def _request(self, function: Callable[..., int], unit: int) -> None:
+        with self._progress.negotiating():
             self.native.call(function, unit)
 
-    def _share_writes(self, weights: Iterable[Weight]) -> None:
+    def _synchronize_writes(self, weights: Iterable[Weight]) -> None:
         if written := self._keep_writes(weights):
             with self.native.stopping_on_failure():
-                self._standby.meet_after_write(written[0].name)
+                self._progress.barrier_after_write(written[0].name)
 
     def _release_idle(self) -> None:
         for unit in sorted(self._gathered - self._in_backward - self._in_graphs):
-            if not self._users[unit] and not self._asked[unit]:
-                self._keep_writes(self.inventory.units[unit].weights)
+            if not self._users[unit] and not self._user_gathers[unit]:
+                self._keep_writes(self.registry.units[unit].weights)
                 self._gathered.remove(unit)
                 self.native.call(lib.cz_engine_release, unit)
 
@@ -111,8 +111,8 @@ class ShardedWeights(Weights):
             yield
         finally:
             self._users[unit] -= 1
-        if not self._asked[unit]:
-            self._share_writes([link.weight])
+        if not self._user_gathers[unit]:
+            self._synchronize_writes([link.weight])
 
     def hold_for_backward(self, links: Sequence[Link]) -> None:
         """Until the next call. Autograd runs all nodes of one operation before the next one's."""
@@ -133,20 +133,20 @@ class ShardedWeights(Weights):
             self._users[self._running.pop().index] -= 1
 
     @contextlib.contextmanager
-    def whole(self, weights: Sequence[Weight]) -> Iterator[None]:
+    def gathered(self, weights: Sequence[Weight]) -> Iterator[None]:
         units = Counter({weight.unit for weight in weights})
-        self._asked += units
+        self._user_gathers += units
         try:
             for unit in sorted(units):
                 self._gather(unit)
             yield
         finally:
-            self._asked -= units
-        self._share_writes(weights)
+            self._user_gathers -= units
+        self._synchronize_writes(weights)
         self._release_idle()
 
     def is_idle(self) -> bool:
-        return not self._asked and not self._running
+        return not self._user_gathers and not self._running
 
     def settle(self) -> None:
         while self._running:  # KeyboardInterrupt skips a module's hooks.
@@ -157,9 +157,9 @@ class ShardedWeights(Weights):
 
     def _refuse_lost_writes(self) -> None:
         """A copy that was changed and then loaded has had its effect."""
-        witnesses, self._witnesses = self._witnesses, []
-        for weight, witness in witnesses:
-            if witness._version and weight.index not in self._written:
+        versions, self._copy_versions = self._copy_versions, []
+        for weight, counter in versions:
+            if counter._version and weight.index not in self._written:
                 raise ArgumentError(
                     f'the state dict\'s "{weight.name}" was changed in place, but in stage 3 that '
                     "is a copy; to change the model, call load_state_dict() with it, and "
@@ -169,13 +169,13 @@ class ShardedWeights(Weights):
     def _copy(self, link: Link) -> torch.Tensor:
         with self.using(link), torch.inference_mode(False):
             copy = link.data.to("cpu", copy=True)
-            witness = copy.detach()
-            witness.data = copy.new_empty(0)  # It keeps the counter, and not the memory.
-        self._witnesses.append((link.weight, witness))
+            counter = copy.detach()
+            counter.data = copy.new_empty(0)  # It keeps the counter, and not the memory.
+        self._copy_versions.append((link.weight, counter))
         return copy
 
     def check_idle(self, action: str) -> None:
-        if self._asked:
+        if self._user_gathers:
             raise ArgumentError(f"cannot {action} inside GatheredParameters; leave it first")
 
     def await_values(self) -> None:
@@ -189,7 +189,7 @@ class ShardedWeights(Weights):
             link, key = link_of(parameter), prefix + name
             if link is None or key not in state or state[key] is parameter:
                 continue
-            if self._asked[link.weight.unit] or not self._asked:
+            if self._user_gathers[link.weight.unit] or not self._user_gathers:
                 tie = (id(state), link.weight.index)
                 copy = self._copies.get(tie)
                 if copy is None or not any(copy is value for value in state.values()):
@@ -203,10 +203,10 @@ class ShardedWeights(Weights):
         """Without their values, the parameters stay guarded, and any use of one is an error."""
         for hook in self._hooks if keep_values else ():
             hook.remove()
-        for unit in self.inventory.units if keep_values else ():
+        for unit in self.registry.units if keep_values else ():
             with self._acquired(unit), unguarded():
                 for weight in unit.weights:
                     point(weight.parameter, weight.parameter._czero.data.clone())
                     self._unbind(weight)
         self._gathered.clear()
-        self._standby.stop()
+        self._progress.stop()

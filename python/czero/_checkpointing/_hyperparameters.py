@@ -1,7 +1,8 @@
-"""The optimizer's and the scheduler's numbers as a script set them up, before any step.
+"""The optimizer's and the scheduler's hyperparameters, as a script set them before any step.
 
-A resume restores what has changed since. Comparing its outset with the checkpoint's tells that from
-what the script now asks for anew, which the checkpoint must not undo.
+A resume restores what training has changed since, but must not undo what the script now sets anew.
+Comparing the script's initial values with the checkpoint's tells the two apart. A checkpoint keeps
+them under the key "outset", and the schedule's scale under "pace".
 """
 
 # ruff: noqa: ANN401
@@ -16,7 +17,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from czero.errors import ConfigError
 from czero.optimizer import ConfigScheduler, Group, Optimizer
 
-Outset = dict[str, Any]
+InitialHyperparameters = dict[str, Any]
 
 _POSITIONS = ("last_epoch", "last_batch_iteration")
 # What follows from a scheduler's position, or is no part of its schedule.
@@ -74,7 +75,7 @@ def describe_scheduler(scheduler: Any) -> dict[str, Any] | None:
     return {"type": type(scheduler).__name__, **settings}
 
 
-def describe(optimizer: Optimizer, scheduler: Any) -> Outset:
+def describe(optimizer: Optimizer, scheduler: Any) -> InitialHyperparameters:
     groups = []
     for group in optimizer.group_settings():
         rate = _initial_rate(group)
@@ -96,10 +97,10 @@ def check_same_scheduler(
             )
 
 
-def describe_pace(batch_rows: int | None, config: dict[str, Any]) -> dict[str, Any]:
+def describe_schedule_scale(batch_rows: int | None, config: dict[str, Any]) -> dict[str, Any]:
     """The rows of a step, and the lengths that the config's schedule counts in steps."""
-    numbers = (config.get("scheduler") or {}).get("params", {})
-    return {"rows": batch_rows, "lengths": {k: v for k, v in numbers.items() if "step" in k}}
+    params = (config.get("scheduler") or {}).get("params", {})
+    return {"rows": batch_rows, "lengths": {k: v for k, v in params.items() if "step" in k}}
 
 
 def _has_other_factors(scheduler: LambdaLR, state: dict[str, Any]) -> bool:
@@ -108,8 +109,8 @@ def _has_other_factors(scheduler: LambdaLR, state: dict[str, Any]) -> bool:
     return any(base * factor(state["last_epoch"]) != rate for factor, base, rate in groups)
 
 
-def check_same_pace(now: dict[str, Any], scheduler: Any, state: dict[str, Any]) -> None:
-    """A schedule that was rescaled for another batch has the checkpoint's step at another share."""
+def check_same_schedule_scale(now: dict[str, Any], scheduler: Any, state: dict[str, Any]) -> None:
+    """If a schedule was rescaled for another batch, the checkpoint's step is elsewhere in it."""
     saved = state.get("pace", now)
     if None in (now["rows"], saved["rows"]) or now["rows"] == saved["rows"]:
         return
@@ -125,8 +126,8 @@ def check_same_pace(now: dict[str, Any], scheduler: Any, state: dict[str, Any]) 
         )
 
 
-def restore_groups(groups: list[Group], now: Outset, state: dict[str, Any]) -> None:
-    """From a checkpoint's state, but for the numbers that the script has changed."""
+def restore_groups(groups: list[Group], now: InitialHyperparameters, state: dict[str, Any]) -> None:
+    """From a checkpoint's state, but for the hyperparameters that the script has changed."""
     if len(state.get("groups", ())) != len(groups):
         return
     saved = state.get("outset", now)["groups"]

@@ -1,4 +1,4 @@
-"""What a run of the Trainer sets out to do, and whether a resume can still mean that.
+"""The steps and data that a run of the Trainer plans, and whether a resume still fits them.
 
 The Trainer finds its place in the data from the count of steps alone. With another batch or other
 rows it would skip or repeat some without a word, or make no step at all.
@@ -11,7 +11,7 @@ import json
 from typing import Any, NamedTuple
 
 from czero.errors import ConfigError
-from czero.hf import _rows
+from czero.hf import _fingerprint
 from czero.hf._fill import make_config
 
 _TRAINING_ARGUMENTS = (
@@ -28,7 +28,7 @@ _TRAINING_ARGUMENTS = (
 )
 
 
-class Course(NamedTuple):
+class RunPlan(NamedTuple):
     n_steps: int
     steps_per_epoch: int
     batch_rows: int  # Over all ranks and micro-batches.
@@ -41,7 +41,7 @@ class Course(NamedTuple):
 
 def describe_rows(rows: Any) -> tuple[int | None, int | None]:
     """Their number and checksum, as far as they can be known."""
-    return len(rows) if hasattr(rows, "__len__") else None, _rows.checksum(rows)
+    return len(rows) if hasattr(rows, "__len__") else None, _fingerprint.checksum(rows)
 
 
 def describe_request(trainer: Any) -> str | None:
@@ -49,7 +49,7 @@ def describe_request(trainer: Any) -> str | None:
 
     None if nothing proves that, as with a stream, or the script's own optimizer or scheduler.
     """
-    rows = _rows.identity(trainer.train_dataset)
+    rows = _fingerprint.identity(trainer.train_dataset)
     if rows is None or trainer.optimizer or trainer.lr_scheduler:
         return None
     settings = {name: getattr(trainer.args, name, None) for name in _TRAINING_ARGUMENTS}
@@ -60,7 +60,7 @@ def describe_request(trainer: Any) -> str | None:
     return hashlib.sha256(json.dumps(request, sort_keys=True, default=repr).encode()).hexdigest()
 
 
-def _change_of_data(now: Course, saved: Course, step: int) -> str | None:
+def _change_of_data(now: RunPlan, saved: RunPlan, step: int) -> str | None:
     if now.batch_rows != saved.batch_rows:
         return (
             f"a step took {saved.batch_rows} rows, and now takes {now.batch_rows}; change "
@@ -77,7 +77,7 @@ def _change_of_data(now: Course, saved: Course, step: int) -> str | None:
     return None
 
 
-def _infer_change(now: Course, state: Any) -> str | None:
+def _infer_change(now: RunPlan, state: Any) -> str | None:
     """For a folder that has only the Trainer's own state, as one from DeepSpeed."""
     if now.n_rows is None or abs(state.epoch * now.steps_per_epoch - state.global_step) < 1:
         return None
@@ -87,13 +87,13 @@ def _infer_change(now: Course, state: Any) -> str | None:
     )
 
 
-def _is_repeat(now: Course, saved: Course | None) -> bool:
+def _is_repeat(now: RunPlan, saved: RunPlan | None) -> bool:
     if saved is None or now.request is None:
         return False
     return (now.request, now.learning_rate) == (saved.request, saved.learning_rate)
 
 
-def check_resume(now: Course, saved: Course | None, state: Any, args: Any, folder: str) -> None:
+def check_resume(now: RunPlan, saved: RunPlan | None, state: Any, args: Any, folder: str) -> None:
     """`state` is the checkpoint's TrainerState."""
     step = state.global_step
     change = _change_of_data(now, saved, step) if saved else _infer_change(now, state)

@@ -1,4 +1,4 @@
-"""Norms and in-place arithmetic on the step's gradients, of which each rank holds a part."""
+"""Norms and in-place arithmetic on the step's gradients, of which each rank holds a shard."""
 
 import math
 from collections.abc import Callable
@@ -8,68 +8,68 @@ import torch
 from czero._ffi import _c, _memory
 from czero._ffi._c import lib
 from czero._ffi._native import Native
-from czero._inventory import Weight
+from czero._registry import Weight
 from czero.errors import UnsupportedError
 
 
-class GradientValues:
+class GradientShards:
     """The first use after the gradients have changed is collective, and so is a new norm."""
 
-    def __init__(self, native: Native, n_tensors: int, meet: Callable[[], None]) -> None:
+    def __init__(self, native: Native, n_tensors: int, barrier: Callable[[], None]) -> None:
         self._native = native
         self._n_tensors = n_tensors
-        self._meet = meet
-        self._parts: list[torch.Tensor] | None = None
+        self._barrier = barrier
+        self._shards: list[torch.Tensor] | None = None
         self._norms: dict[float, list[float]] = {}  # By order, for all tensors at once.
 
     def close(self) -> None:
-        """Before the engine changes the sum."""
-        self._parts = None
+        """Before the engine changes the accumulated gradient."""
+        self._shards = None
         self._norms.clear()
 
     def _open(self) -> list[torch.Tensor]:
-        if self._parts is None:
-            self._meet()
-            parts = (_c.cz_sum_part * self._n_tensors)()
-            self._native.call(lib.cz_engine_open_sum, parts)
-            self._parts = [self._view(part) for part in parts]
-        return self._parts
+        if self._shards is None:
+            self._barrier()
+            shards = (_c.cz_sum_part * self._n_tensors)()
+            self._native.call(lib.cz_engine_open_sum, shards)
+            self._shards = [self._view(shard) for shard in shards]
+        return self._shards
 
-    def _view(self, part: _c.cz_sum_part) -> torch.Tensor:
-        if part.numel == 0:
+    def _view(self, shard: _c.cz_sum_part) -> torch.Tensor:
+        if shard.numel == 0:
             return torch.zeros(1, device="cpu")  # It adds nothing to a norm.
-        device = torch.device("cpu") if part.on_host else self._native.device
-        return _memory.view(part.data, part.numel, _memory.DTYPES[part.dtype], device)
+        device = torch.device("cpu") if shard.on_host else self._native.device
+        return _memory.view(shard.data, shard.numel, _memory.DTYPES[shard.dtype], device)
 
     def norm(self, weight: Weight, order: float) -> float:
         """`order` is above 0."""
         if order not in self._norms:
-            if self._parts is not None:
-                self._meet()
+            if self._shards is not None:
+                self._barrier()
             own = [
-                torch.linalg.vector_norm(part, order, dtype=torch.float32).item()
-                for part in self._open()
+                torch.linalg.vector_norm(shard, order, dtype=torch.float32).item()
+                for shard in self._open()
             ]
-            by_rank = torch.tensor(self._native.ranks.collect(own), dtype=torch.float64)
+            by_rank = torch.tensor(self._native.comm.all_gather_object(own), dtype=torch.float64)
             norms = torch.linalg.vector_norm(by_rank, order, dim=0) / self._loss_scale()
             self._norms[order] = norms.tolist()
         return self._norms[order][weight.index]
 
     def multiply(self, weight: Weight, factor: float) -> None:
-        part = self._open()[weight.index]
+        shard = self._open()[weight.index]
         if factor != 1:
             self._norms.clear()
-            part.mul_(factor)
+            shard.mul_(factor)
 
     def clamp(self, weight: Weight, low: float = -math.inf, high: float = math.inf) -> None:
         """What is not finite stays, so that the step still sees an overflow."""
-        part = self._open()[weight.index]
+        shard = self._open()[weight.index]
         if low > 0 or high < 0:
             raise refusal("clamp .grad to a range without 0")
         self._norms.clear()
-        scale, largest = self._loss_scale(), torch.finfo(part.dtype).max
-        clamped = part.clamp(max(low * scale, -largest), min(high * scale, largest))
-        part.copy_(torch.where(part.isfinite(), clamped, part))
+        scale, largest = self._loss_scale(), torch.finfo(shard.dtype).max
+        clamped = shard.clamp(max(low * scale, -largest), min(high * scale, largest))
+        shard.copy_(torch.where(shard.isfinite(), clamped, shard))
 
     def _loss_scale(self) -> float:
         return float(self._native.info().loss_scale)

@@ -1,4 +1,4 @@
-"""Handing each gradient to the engine as autograd finishes it."""
+"""Hands each gradient to the engine as autograd finishes it, and reduces each complete unit."""
 
 import functools
 import warnings
@@ -9,29 +9,31 @@ import torch
 from czero._ffi import _c, _memory
 from czero._ffi._c import lib
 from czero._ffi._native import Native
-from czero._inventory import Inventory, Weight
-from czero._sharding._embeddings import use_sparse_gradients
+from czero._registry import ParameterRegistry, Weight
+from czero._sharding._accumulated_gradient import AccumulatedGradient
 from czero._sharding._parameter import take_gradient, unguarded
-from czero._sharding._sum import Sum
+from czero._sharding._sparse_embeddings import use_sparse_gradients
 from czero.errors import ArgumentError
 
 # A unit with an unused parameter is never complete. Past this many, the oldest is reduced as it is.
 _MAX_OPEN_UNITS = 2
 
 
-class Gradients:
-    def __init__(self, native: Native, inventory: Inventory, step_sum: Sum) -> None:
-        self._sum = step_sum
+class Reducer:
+    def __init__(
+        self, native: Native, registry: ParameterRegistry, accumulated: AccumulatedGradient
+    ) -> None:
+        self._accumulated = accumulated
         self._native = native
-        self._inventory = inventory
+        self._registry = registry
         self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
         self._has_warned = False
-        take_rows = functools.partial(Gradients._take_rows, weakref.proxy(self))
-        self._hooks = use_sparse_gradients(inventory.model, take_rows)
-        for weight in inventory.weights:
+        take_rows = functools.partial(Reducer._take_rows, weakref.proxy(self))
+        self._hooks = use_sparse_gradients(registry.model, take_rows)
+        for weight in registry.weights:
             parameter, required = weight.parameter, weight.parameter.requires_grad
             # Python's collector does not see into these hooks, so they must hold nothing.
-            hook = functools.partial(Gradients._take, weakref.proxy(self), weight.index)
+            hook = functools.partial(Reducer._take, weakref.proxy(self), weight.index)
             parameter.requires_grad_(True)  # Only then can it get a hook, which then stays.
             self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
             parameter.requires_grad_(required)
@@ -41,7 +43,7 @@ class Gradients:
             hook.remove()
 
     def backward(self, loss: torch.Tensor, retain_graph: bool) -> None:
-        self._sum.is_collecting = True
+        self._accumulated.is_in_backward = True
         try:
             if loss.requires_grad:
                 loss.backward(retain_graph=retain_graph)
@@ -49,13 +51,13 @@ class Gradients:
             self._awaited.clear()  # The engine reduces what is left when the pass ends.
             raise
         finally:
-            self._sum.is_collecting = False
+            self._accumulated.is_in_backward = False
         for unit in list(self._awaited):
             self._reduce(unit)
-        self._sum.end_backward()
+        self._accumulated.end_backward()
 
     def _take(self, index: int, parameter: torch.Tensor) -> None:
-        weight = self._inventory.weights[index]
+        weight = self._registry.weights[index]
         with unguarded():
             gradient = take_gradient(parameter)
             if gradient is not None and self._is_wanted(weight):
@@ -63,15 +65,15 @@ class Gradients:
                 self._count(weight)
 
     def _take_rows(self, index: int, rows: torch.Tensor) -> bool:
-        weight = self._inventory.weights[index]
+        weight = self._registry.weights[index]
         with unguarded():
-            if self._sum.is_collecting and self._is_wanted(weight):
+            if self._accumulated.is_in_backward and self._is_wanted(weight):
                 self._store(weight, rows.detach())
                 self._await(weight.unit)
-        return self._sum.is_collecting
+        return self._accumulated.is_in_backward
 
     def _is_wanted(self, weight: Weight) -> bool:
-        if not self._sum.is_collecting:
+        if not self._accumulated.is_in_backward:
             raise ArgumentError(
                 f'"{weight.name}" got a gradient outside the engine; call engine.backward(loss) '
                 "in place of loss.backward()"
@@ -94,12 +96,13 @@ class Gradients:
         native = self._native
         if weight.unit not in self._awaited and len(self._awaited) >= _MAX_OPEN_UNITS:
             self._reduce(next(iter(self._awaited)))
-        place = _c.cz_gradient()
-        native.call(lib.cz_engine_gradient, weight.index, place)
-        self._sum.note_gradient(weight)
+        destination = _c.cz_gradient()
+        native.call(lib.cz_engine_gradient, weight.index, destination)
+        self._accumulated.note_gradient(weight)
         if numel := weight.shape.numel():
-            into = _memory.view(place.data, numel, native.dtype, native.device).view(weight.shape)
-            if place.add:
+            flat = _memory.view(destination.data, numel, native.dtype, native.device)
+            into = flat.view(weight.shape)
+            if destination.add:
                 into.add_(gradient)
             elif gradient.is_sparse:
                 into.zero_().add_(gradient)
@@ -108,7 +111,7 @@ class Gradients:
 
     def _await(self, unit: int) -> None:
         if unit not in self._awaited:
-            weights = self._inventory.units[unit].weights
+            weights = self._registry.units[unit].weights
             self._awaited[unit] = {weight for weight in weights if weight.wants_training()}
 
     def _count(self, weight: Weight) -> None:

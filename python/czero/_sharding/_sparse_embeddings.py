@@ -1,7 +1,7 @@
 """Sparse gradients for large embeddings on the CPU.
 
 A batch touches few rows, yet autograd would fill a whole table with zeros for them, and where the
-table is tied, make a third for the sum. That is the peak of a step's memory. So the rows go
+table is tied, make a third to add the two in. That is the peak of a step's memory. So the rows go
 straight to the engine's dense gradient. On a GPU, adding them would not give the same bits twice.
 """
 

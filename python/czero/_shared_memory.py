@@ -1,4 +1,4 @@
-"""Tensors that share memory. The engine gives each parameter its own, which would part them."""
+"""Tensors that share memory. The engine gives each parameter its own, which would untie them."""
 
 from collections.abc import Iterator, Mapping
 

@@ -5,15 +5,12 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 
-from czero._inventory import Weight
-from czero._sharding._gradient_values import refusal
-
-if TYPE_CHECKING:
-    from czero._sharding._sum import Sum
+from czero._registry import Weight
+from czero._sharding._gradient_shards import GradientShards, refusal
 
 # What needs no values, by name.
 _METADATA = frozenset(
@@ -25,14 +22,21 @@ _METADATA = frozenset(
 _UNCHANGING = frozenset({"detach", "detach_", "requires_grad_", "to", "cpu", "cuda"})
 
 
+class Source(Protocol):
+    """What a proxy needs of the accumulated gradient that made it."""
+
+    def shards_of(self, weight: Weight) -> GradientShards: ...
+    def discard(self, weight: Weight, as_zeros: bool = False) -> None: ...
+
+
 def _number(value: Any) -> float:
-    if isinstance(value, torch.Tensor) and (isinstance(value, HeldGradient) or value.numel() != 1):
+    if isinstance(value, torch.Tensor) and (isinstance(value, GradientProxy) or value.numel() != 1):
         raise refusal("combine .grad with a tensor")
     return float(value)
 
 
 def _norm(
-    gradient: "HeldGradient",
+    gradient: "GradientProxy",
     p: Any = None,
     dim: Any = None,
     keepdim: bool = False,
@@ -45,29 +49,29 @@ def _norm(
     order = 2 if order == "fro" else order
     if dim is not None or keepdim or out is not None or order == "nuc" or float(order) <= 0:
         raise refusal("take this norm of .grad")
-    norm = gradient._sum.values_of(gradient._weight).norm(gradient._weight, float(order))
+    norm = gradient._accumulated.shards_of(gradient._weight).norm(gradient._weight, float(order))
     return torch.tensor(norm, dtype=dtype or torch.float32, device=gradient.device)
 
 
-def _multiply(gradient: "HeldGradient", other: Any) -> torch.Tensor:
-    gradient._sum.values_of(gradient._weight).multiply(gradient._weight, _number(other))
+def _multiply(gradient: "GradientProxy", other: Any) -> torch.Tensor:
+    gradient._accumulated.shards_of(gradient._weight).multiply(gradient._weight, _number(other))
     return gradient
 
 
-def _divide(gradient: "HeldGradient", other: Any) -> torch.Tensor:
+def _divide(gradient: "GradientProxy", other: Any) -> torch.Tensor:
     divisor = _number(other)
     return _multiply(gradient, 1 / divisor if divisor else math.inf)
 
 
-def _clamp(gradient: "HeldGradient", min: Any = None, max: Any = None) -> torch.Tensor:
+def _clamp(gradient: "GradientProxy", min: Any = None, max: Any = None) -> torch.Tensor:
     low = -math.inf if min is None else _number(min)
     high = math.inf if max is None else _number(max)
-    gradient._sum.values_of(gradient._weight).clamp(gradient._weight, low, high)
+    gradient._accumulated.shards_of(gradient._weight).clamp(gradient._weight, low, high)
     return gradient
 
 
-def _zero(gradient: "HeldGradient") -> torch.Tensor:
-    gradient._sum.drop(gradient._weight, as_zeros=True)
+def _zero(gradient: "GradientProxy") -> torch.Tensor:
+    gradient._accumulated.discard(gradient._weight, as_zeros=True)
     return gradient
 
 
@@ -85,10 +89,10 @@ _OPERATIONS: dict[str, Callable[..., torch.Tensor]] = {
 }
 
 
-class HeldGradient(torch.Tensor):
+class GradientProxy(torch.Tensor):
     """Stands for a gradient that the engine has. Any use but those of clipping fails."""
 
-    _sum: "Sum"
+    _accumulated: Source
     _weight: Weight
 
     @classmethod
@@ -126,7 +130,7 @@ class HeldGradient(torch.Tensor):
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
-        if not isinstance(values, HeldGradient) or values._weight is not self._weight:
+        if not isinstance(values, GradientProxy) or values._weight is not self._weight:
             raise refusal("assign to .grad.data")
 
     def __repr__(self: Any) -> str:

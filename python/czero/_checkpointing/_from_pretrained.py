@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._inventory import Inventory
+from czero._registry import ParameterRegistry
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -64,13 +64,13 @@ def _expected_shapes(pretrained: Any) -> Shapes | None:  # noqa: ANN401
     return _built[pretrained][1]
 
 
-def _held_shapes(inventory: Inventory, prefix: str, dropped: set[str]) -> Shapes:
+def _held_shapes(registry: ParameterRegistry, prefix: str, dropped: set[str]) -> Shapes:
     """The parameters under `prefix`, but for an adapter's. The engine knows their whole shapes."""
     shapes = {}
-    for name, parameter in inventory.model.named_parameters(remove_duplicate=False):
+    for name, parameter in registry.model.named_parameters(remove_duplicate=False):
         is_of_adapter = ".lora_" in name or ".modules_to_save." in name
         if name.startswith(prefix) and not (is_of_adapter and "base_layer" in dropped):
-            whole = inventory.find(parameter) or parameter
+            whole = registry.find(parameter) or parameter
             shapes[_without(dropped, name.removeprefix(prefix))] = tuple(whole.shape)
     return shapes
 
@@ -86,7 +86,7 @@ def _find_misfit(held: Shapes, expected: Shapes, outside: list[str]) -> str:
     return f'it has no place for "{extra[0]}"' if extra else ""
 
 
-def describe(inventory: Inventory, prefix: str, pretrained: Any) -> dict[str, str]:  # noqa: ANN401
+def describe(registry: ParameterRegistry, prefix: str, pretrained: Any) -> dict[str, str]:  # noqa: ANN401
     """The wrapper's prefix, and why the config would not load the model, if that can be told."""
     bare_prefix = _without(_WRAPPER_PARTS, prefix)
     record = {"prefix": bare_prefix}
@@ -96,9 +96,9 @@ def describe(inventory: Inventory, prefix: str, pretrained: Any) -> dict[str, st
     dropped = _WRAPPER_PARTS | (_PEFT_PARTS if hasattr(pretrained, "peft_config") else set())
     outside = [
         weight.name
-        for weight in inventory.weights
+        for weight in registry.weights
         if bare_prefix not in _SENTENCE_PREFIXES
         and not any(name.startswith(prefix) for name in weight.names)
     ]
-    misfit = _find_misfit(_held_shapes(inventory, prefix, dropped), expected, outside)
+    misfit = _find_misfit(_held_shapes(registry, prefix, dropped), expected, outside)
     return record | {"misfit": misfit}

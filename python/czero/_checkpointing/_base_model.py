@@ -1,4 +1,4 @@
-"""Whether a model stands on the base that a checkpoint was trained on.
+"""Checks that a resumed model has the base model that its checkpoint was trained on.
 
 A checkpoint's weights replace the model's. On another base, that would ignore the base that was
 asked for, and an adapter would go on to name a base that it never saw.
@@ -16,9 +16,9 @@ import torch
 from torch import nn
 
 from czero._ffi import _c, _tables
-from czero._inventory import Weight
+from czero._initial_weights import InitialWeights
+from czero._registry import Weight
 from czero._sharding._weights import Weights
-from czero._start import Start
 from czero.errors import FormatError
 
 _CHUNK_NUMEL = 1 << 22
@@ -28,7 +28,7 @@ _SAMPLE_NUMEL = 16
 _used_models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
-class Base(TypedDict):
+class BaseModel(TypedDict):
     """What a run began with. A resumed run keeps that of its checkpoint."""
 
     name: str
@@ -53,12 +53,12 @@ def _sample(item: _tables.Item) -> list[float]:
     return samples
 
 
-def describe(model: nn.Module, start: Start) -> Base:
+def describe(model: nn.Module, initial: InitialWeights) -> BaseModel:
     name = name_of(model)
-    samples = {key: _sample(item) for key, item in start.items().items() if name}
-    loaded = [] if model in _used_models else start.loaded_names()
+    samples = {key: _sample(item) for key, item in initial.items().items() if name}
+    loaded = [] if model in _used_models else initial.loaded_names()
     _used_models.add(model)
-    return Base(name=name, samples=samples, loaded=loaded)
+    return BaseModel(name=name, samples=samples, loaded=loaded)
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -81,12 +81,12 @@ def _differs(items: list[_tables.Item], first: int, end: int) -> bool:
     return False
 
 
-def _base_weights(weights: Weights, now: Base) -> list[Weight]:
+def _base_weights(weights: Weights, now: BaseModel) -> list[Weight]:
     """Not an adapter's, nor those that the base's files lack, such as a new head."""
-    adapters, loaded = adapters_of(weights.inventory.model), set(now["loaded"])
+    adapters, loaded = adapters_of(weights.registry.model), set(now["loaded"])
     return [
         weight
-        for weight in weights.inventory.weights
+        for weight in weights.registry.weights
         if not adapters & set(weight.name.split(".")) and (weight.name in loaded or not loaded)
     ]
 
@@ -123,9 +123,9 @@ def _numel_before_added_rows(items: list[_tables.Item]) -> int:
 
 
 def _find_other_frozen(
-    weights: Weights, now: Base, saved: c_void_p, has_same_name: bool
+    weights: Weights, now: BaseModel, saved: c_void_p, has_same_name: bool
 ) -> str | None:
-    may_have_grown = _token_tables(weights.inventory.model) if has_same_name else set()
+    may_have_grown = _token_tables(weights.registry.model) if has_same_name else set()
     compared = [w for w in _base_weights(weights, now) if _is_frozen_in_both(w, saved)]
     with weights.native.table() as live:
         for weight in compared:
@@ -147,7 +147,9 @@ def _is_own_output(name: str, tag: Path) -> bool:
     return Path(name).is_dir() and run_of(Path(name).resolve()) == run_of(tag.resolve().parent)
 
 
-def _find_other_start(weights: Weights, now: Base, before: Base, saved: c_void_p) -> str | None:
+def _find_other_start(
+    weights: Weights, now: BaseModel, before: BaseModel, saved: c_void_p
+) -> str | None:
     """Each tensor must be as the run began with it, or as the checkpoint has it."""
     for name in (w.name for w in _base_weights(weights, now) if w.name in before["samples"]):
         sample, known = now["samples"][name], [before["samples"][name]]
@@ -159,7 +161,9 @@ def _find_other_start(weights: Weights, now: Base, before: Base, saved: c_void_p
     return None
 
 
-def check(weights: Weights, now: Base, before: Base | None, saved: c_void_p, tag: str) -> None:
+def check(
+    weights: Weights, now: BaseModel, before: BaseModel | None, saved: c_void_p, tag: str
+) -> None:
     """Reading is a part of a pass.
 
     A model that names no base and has no adapter is just a place for a checkpoint's values. So is
@@ -167,7 +171,7 @@ def check(weights: Weights, now: Base, before: Base | None, saved: c_void_p, tag
     """
     name, saved_name = now["name"], before["name"] if before else ""
     is_renamed = name not in ("", saved_name)
-    has_adapter = bool(adapters_of(weights.inventory.model))
+    has_adapter = bool(adapters_of(weights.registry.model))
     odd = None
     if is_renamed or has_adapter:
         odd = _find_other_frozen(weights, now, saved, has_same_name=bool(name) and not is_renamed)

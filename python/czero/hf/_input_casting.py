@@ -44,8 +44,8 @@ def _features(model: nn.Module) -> set[str]:
     return names
 
 
-class Floats:
-    """Targets, and inputs of unknown use, keep their type until they enter a layer or a product."""
+class InputCaster:
+    """Targets, and inputs of unknown use, keep their type until they enter a layer or a matmul."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype, label_names: Iterable[str]) -> None:
         self._model = model
@@ -70,12 +70,12 @@ class Floats:
         kind: Any = type(inputs)
         return kind(prepared)
 
-    def rounding_products(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
-        """For the forward pass, once an input has kept its type: products take only one type."""
+    def autocast(self, device: torch.device) -> contextlib.AbstractContextManager[Any]:
+        """For the forward pass, once an input has kept its type: matmuls take only one type."""
         if not self._hooks:
             return contextlib.nullcontext()
-        autocast: contextlib.AbstractContextManager[Any] = torch.autocast(device.type, self._dtype)
-        return autocast
+        context: contextlib.AbstractContextManager[Any] = torch.autocast(device.type, self._dtype)
+        return context
 
     def _watch_layers(self) -> None:
         """Autocast leaves some layers alone, such as norms on the CPU."""

@@ -10,7 +10,7 @@ from torch import nn
 
 from czero.engine import Engine
 from czero.errors import FormatError
-from czero.hf._exact import Values, is_16_bit
+from czero.hf._full_precision import Values, is_16_bit
 from czero.zero import GatheredParameters
 
 

@@ -1,4 +1,4 @@
-"""The memory that PyTorch allocates for the engine."""
+"""The memory of gathered flat parameters, which PyTorch allocates for the engine."""
 
 import ctypes
 
@@ -17,25 +17,25 @@ _NOT_HERE = (
 )
 
 
-class Blocks:
+class Allocator:
     """The engine's allocator. A sharded unit has one storage, which is empty between gathers."""
 
     def __init__(self, native: Native) -> None:
         self._native = native
         self._can_forbid = hasattr(torch._C, _FORBID) and hasattr(torch._C, _ALLOW)
-        self._lasting: dict[int, dict[int, torch.UntypedStorage]] = {}
+        self._persistent: dict[int, dict[int, torch.UntypedStorage]] = {}
         self.resized: dict[int, torch.Tensor] = {}
-        allocator = _c.cz_allocator(
+        callbacks = _c.cz_allocator(
             take=_c.callback(_c.TakeFn, self._take, _c.CZ_ERR_MEMORY),
             give=_c.callback(_c.GiveFn, self._give),
         )
-        self.pointer = ctypes.pointer(allocator)
+        self.pointer = ctypes.pointer(callbacks)
 
-    def _take(self, unit: int, nbytes: int, lasting: bool, out: list[int]) -> None:
+    def _take(self, unit: int, nbytes: int, persistent: bool, out: list[int]) -> None:
         device = self._native.device
-        if lasting:
+        if persistent:
             storage = torch.UntypedStorage(nbytes, device=device)
-            self._lasting.setdefault(unit, {})[storage.data_ptr()] = storage
+            self._persistent.setdefault(unit, {})[storage.data_ptr()] = storage
         else:
             if unit not in self.resized:
                 self.resized[unit] = torch.empty(0, dtype=torch.uint8, device=device)
@@ -43,12 +43,12 @@ class Blocks:
             if self._can_forbid:
                 getattr(torch._C, _ALLOW)(storage._cdata)
             storage.resize_(nbytes)
-        self._native.follow_torch()  # Queued work may still use the memory's last tenant.
+        self._native.wait_for_torch()  # Queued work may still use what was here before.
         out[0] = storage.data_ptr()
 
     def _give(self, unit: int, address: int) -> None:
-        self._native.lead_torch()
-        if self._lasting.get(unit, {}).pop(address, None) is None and unit in self.resized:
+        self._native.make_torch_wait()
+        if self._persistent.get(unit, {}).pop(address, None) is None and unit in self.resized:
             storage = self.resized[unit].untyped_storage()
             storage.resize_(0)
             if self._can_forbid:
@@ -56,7 +56,7 @@ class Blocks:
 
     def locate(self, unit: int, address: int, nbytes: int) -> tuple[torch.UntypedStorage, int]:
         """A storage that holds these bytes, and their offset in it."""
-        for start, block in self._lasting.get(unit, {}).items():
+        for start, block in self._persistent.get(unit, {}).items():
             if start <= address < start + block.nbytes():
                 # A storage of its own: torch.save() writes no neighbours, and nothing sees ties.
                 return block[address - start : address - start + nbytes], 0
