@@ -6,14 +6,14 @@ target_sources(czero_train PRIVATE
     labels.c
     load.c
     loader.c
-    marks.c
-    masks.c
-    order.c
+    loss_weights.c
+    mlm_masks.c
+    packing.c
     preview.c
-    store.c
-    stream.c
+    shuffle.c
+    spill_buffer.c
     survey.c
     text_rows.c
     tokenized_rows.c
-    unread.c)
+    unused_columns.c)
 add_subdirectory(formats)

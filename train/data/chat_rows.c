@@ -1,26 +1,26 @@
-/* Rows that are conversations: one list of messages, or a prompt's and its completion's. They wait
- * until there are enough for all threads to tokenize. */
+/* Rows that are conversations: one list of messages, or a prompt's and its completion's. Rows are
+ * held back until there are enough for all threads to tokenize. */
 #include <string.h>
 
 #include "core/memory.h"
 #include "core/numbers.h"
-#include "train/data/kinds.h"
-#include "train/data/marks.h"
+#include "train/data/loss_weights.h"
+#include "train/data/row_reader.h"
 #include "train/data/survey.h"
 #include "train/tokenizer/chat.h"
 
-#define MAX_WAITING_ROWS 1024
-#define MAX_WAITING_NBYTES (4 * CZ_MIB)
+#define MAX_PENDING_ROWS 1024
+#define MAX_PENDING_NBYTES (4 * CZ_MIB)
 
-typedef struct waiting_row {
+typedef struct pending_row {
     size_t line;
     size_t first_message;
     size_t n_messages;
-} waiting_row;
+} pending_row;
 
 typedef struct chat_rows {
     cz_chat *chat;
-    waiting_row rows[MAX_WAITING_ROWS];
+    pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
     cz_message *messages;
     size_t n_messages;
@@ -29,9 +29,9 @@ typedef struct chat_rows {
     size_t learnt_capacity;
     cz_names strings; /* Those of the messages. */
     size_t nbytes;
-    cz_conversation conversations[MAX_WAITING_ROWS];
-    cz_token_list tokens[MAX_WAITING_ROWS];
-    cz_token_list labels[MAX_WAITING_ROWS];
+    cz_conversation conversations[MAX_PENDING_ROWS];
+    cz_token_list tokens[MAX_PENDING_ROWS];
+    cz_token_list labels[MAX_PENDING_ROWS];
 } chat_rows;
 
 /* A template would write them out, so leaving them out would change the ids. */
@@ -70,7 +70,7 @@ static cz_status keep_message(chat_rows *c, cz_message message, bool is_learnt, 
     return CZ_OK;
 }
 
-/* Where no mark says otherwise, the assistant's turns are learnt, except in a prompt. */
+/* Where no weight says otherwise, the assistant's turns are learnt, except in a prompt. */
 static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *row, size_t input,
                                  cz_error *err)
 {
@@ -92,7 +92,7 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
                            "\"content\"",
                            column, index);
         bool is_learnt = !is_prompt && strcmp(message.role, "assistant") == 0;
-        const cz_status status = cz_read_turn_marks(l, item, &is_learnt, err);
+        const cz_status status = cz_read_turn_weight(l, item, &is_learnt, err);
         cz_error_prefix(status, err, "%s[%zu]", column, index);
         CZ_TRY(status);
         CZ_TRY(keep_message(c, message, is_learnt, err));
@@ -139,15 +139,15 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
         CZ_TRY(prepend_system(c, row, "system_prompt", first, err));
         CZ_TRY(prepend_system(c, row, "system_message", first, err));
     }
-    if (c->n_messages > first || !cz_loader_skips(l, &l->untaught, line))
-        c->rows[c->n_rows++] = (waiting_row){line, first, c->n_messages - first};
+    if (c->n_messages > first || !cz_loader_skips(l, &l->no_targets, line))
+        c->rows[c->n_rows++] = (pending_row){line, first, c->n_messages - first};
     return CZ_OK;
 }
 
 static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
 {
     for (size_t r = 0; r < c->n_rows; r++) {
-        const waiting_row *row = &c->rows[r];
+        const pending_row *row = &c->rows[r];
         c->conversations[r] = (cz_conversation){.n_messages = row->n_messages};
         if (row->n_messages > 0) {
             c->conversations[r].messages = &c->messages[row->first_message];
@@ -180,7 +180,7 @@ static cz_status flush(cz_loader *l, void *state, bool is_last, cz_error *err)
 {
     chat_rows *c = state;
     const bool is_full =
-        c->n_rows >= cz_min(MAX_WAITING_ROWS, cz_loader_room(l)) || c->nbytes >= MAX_WAITING_NBYTES;
+        c->n_rows >= cz_min(MAX_PENDING_ROWS, cz_loader_room(l)) || c->nbytes >= MAX_PENDING_NBYTES;
     if (c->n_rows == 0 || !(is_full || is_last))
         return CZ_OK;
     CZ_TRY(tokenize(l, c, err));

@@ -9,7 +9,7 @@
 #include "train/data/preview.h"
 #include "train/data/survey.h"
 
-/* The first name of a list wins over the others, which are equals. */
+/* A list's first name wins over the others. Two of the others together are ambiguous. */
 static const char *const text_names[] = {"text", "content", "document", "body", "sentence", NULL};
 static const char *const chat_names[] = {"messages", "conversations", "conversation", NULL};
 static const char *const label_names[] = {"label", "labels", "target", "class", NULL};

@@ -1,5 +1,5 @@
 /* How rows are stored, and how they become batches. */
-#include "train/data/rows.h"
+#include "train/data/builder.h"
 
 #include <assert.h>
 #include <math.h>
@@ -7,9 +7,9 @@
 
 #include "core/memory.h"
 #include "core/numbers.h"
-#include "train/data/masks.h"
-#include "train/data/order.h"
-#include "train/data/store.h"
+#include "train/data/mlm_masks.h"
+#include "train/data/shuffle.h"
+#include "train/data/spill_buffer.h"
 
 #define DEFAULT_HELD_NBYTES (32 * CZ_MIB)
 
@@ -23,16 +23,16 @@ typedef struct row {
     double answer;
     uint32_t n_tokens;
     uint32_t n_first;
-    uint32_t n_targets; /* Unless it draws masks. */
+    uint32_t n_targets; /* Not used where masks are drawn for each epoch. */
     uint16_t has_labels;
     uint16_t has_types;
 } row;
 
 struct cz_dataset {
     cz_dataset_info info;
-    size_t id_nbytes; /* Two where the vocabulary allows. */
-    cz_store ids;     /* Each plus 1, for CZ_NO_TARGET. */
-    cz_store rows;
+    size_t id_nbytes;    /* 2 if the vocabulary allows it, or else 4. */
+    cz_spill_buffer ids; /* Each plus 1, so that CZ_NO_TARGET is 0. */
+    cz_spill_buffer rows;
     cz_mlm_masks masks;
     bool has_fixed_masks;
     size_t *label_numbers;
@@ -60,7 +60,7 @@ cz_status cz_dataset_create(cz_train_task task, const cz_dataset_options *option
 {
     assert(options->vocab_size <= INT32_MAX);
     CZ_TRY(CZ_NEW(*out, 1, err));
-    const cz_store empty = {
+    const cz_spill_buffer empty = {
         .dir = options->spill_dir,
         .max_held_nbytes = options->spill_nbytes > 0 ? options->spill_nbytes : DEFAULT_HELD_NBYTES,
     };
@@ -83,13 +83,13 @@ void cz_dataset_free(cz_dataset *dataset)
         return;
     free(dataset->label_numbers);
     free(dataset->masks.is_special);
-    cz_store_clear(&dataset->rows);
-    cz_store_clear(&dataset->ids);
+    cz_spill_buffer_clear(&dataset->rows);
+    cz_spill_buffer_clear(&dataset->ids);
     cz_names_clear(&dataset->info.labels);
     free(dataset);
 }
 
-static void cover(cz_dataset *dataset, uint64_t value)
+static void add_to_fingerprint(cz_dataset *dataset, uint64_t value)
 {
     dataset->info.fingerprint = cz_mix(dataset->info.fingerprint, value);
 }
@@ -99,8 +99,8 @@ cz_status cz_dataset_use_masks(cz_dataset *dataset, const cz_tokenizer *tokenize
 {
     if (dataset->masks.is_special)
         return CZ_OK;
-    CZ_TRY(cz_masks_init(&dataset->masks, tokenizer, options, err));
-    cover(dataset, dataset->masks.fingerprint);
+    CZ_TRY(cz_mlm_masks_init(&dataset->masks, tokenizer, options, err));
+    add_to_fingerprint(dataset, dataset->masks.fingerprint);
     return CZ_OK;
 }
 
@@ -109,7 +109,7 @@ static cz_status append_ids(cz_dataset *dataset, const int32_t *ids, size_t coun
     if (!ids)
         return CZ_OK;
     void *room;
-    CZ_TRY(cz_store_extend(&dataset->ids, count * dataset->id_nbytes, &room, err));
+    CZ_TRY(cz_spill_buffer_extend(&dataset->ids, count * dataset->id_nbytes, &room, err));
     for (size_t i = 0; i < count; i++) {
         if (dataset->id_nbytes == sizeof(uint16_t))
             ((uint16_t *)room)[i] = (uint16_t)(ids[i] + 1);
@@ -119,23 +119,24 @@ static cz_status append_ids(cz_dataset *dataset, const int32_t *ids, size_t coun
     return CZ_OK;
 }
 
-/* Covers tokens with their targets, under the masks of epoch 0, and returns how many have one. */
-static size_t cover_tokens(cz_dataset *dataset, const row *r, const cz_example *example)
+/* Adds the tokens and their targets, under the masks of epoch 0, to the fingerprint. Returns the
+ * number of targets. */
+static size_t hash_tokens(cz_dataset *dataset, const row *r, const cz_example *example)
 {
     const int32_t *labels = example->labels ? example->labels : example->tokens;
     const size_t shift = cz_task_predicts_next_tokens(dataset->info.task);
     const uint64_t seed = mask_seed(dataset, (cz_epoch){0}, dataset->info.n_rows);
     size_t n_targets = 0;
-    cover(dataset, r->n_tokens);
+    add_to_fingerprint(dataset, r->n_tokens);
     for (size_t i = 0; i < r->n_tokens; i++) {
         int32_t token = example->tokens[i];
         int32_t target = i + shift < r->n_tokens ? labels[i + shift] : CZ_NO_TARGET;
-        if (draws_masks(dataset, r) && !cz_masks_apply(&dataset->masks, seed, i, &token))
+        if (draws_masks(dataset, r) && !cz_mlm_masks_apply(&dataset->masks, seed, i, &token))
             target = CZ_NO_TARGET;
         n_targets += target != CZ_NO_TARGET;
-        cover(dataset, (uint64_t)example->tokens[i] << 32 | (uint32_t)target);
+        add_to_fingerprint(dataset, (uint64_t)example->tokens[i] << 32 | (uint32_t)target);
         if (example->types && example->types[i] != 0)
-            cover(dataset, (uint64_t)example->types[i]);
+            add_to_fingerprint(dataset, (uint64_t)example->types[i]);
     }
     return n_targets;
 }
@@ -157,18 +158,18 @@ cz_status cz_dataset_add_row(cz_dataset *dataset, const cz_example *example, cz_
     CZ_TRY(append_ids(dataset, example->tokens, n_tokens, err));
     CZ_TRY(append_ids(dataset, example->labels, n_tokens, err));
     CZ_TRY(append_ids(dataset, example->types, n_tokens, err));
-    r.n_targets = (uint32_t)cover_tokens(dataset, &r, example);
+    r.n_targets = (uint32_t)hash_tokens(dataset, &r, example);
     if (!cz_task_predicts_tokens(info->task)) {
         uint64_t answer_bits;
         memcpy(&answer_bits, &r.answer, sizeof answer_bits);
-        cover(dataset, r.n_first);
-        cover(dataset, answer_bits);
+        add_to_fingerprint(dataset, r.n_first);
+        add_to_fingerprint(dataset, answer_bits);
         r.n_targets = 1;
         info->has_answers &= !isnan(r.answer);
     }
 
     void *room;
-    CZ_TRY(cz_store_extend(&dataset->rows, sizeof r, &room, err));
+    CZ_TRY(cz_spill_buffer_extend(&dataset->rows, sizeof r, &room, err));
     memcpy(room, &r, sizeof r);
     info->n_rows++;
     info->n_tokens += n_tokens;
@@ -186,21 +187,21 @@ void cz_dataset_set_labels(cz_dataset *dataset, cz_names names, size_t *numbers,
 {
     dataset->info.labels = names;
     dataset->label_numbers = numbers;
-    cover(dataset, names.count);
+    add_to_fingerprint(dataset, names.count);
     for (size_t i = 0; i < n_indices; i++)
-        cover(dataset, numbers[i]);
+        add_to_fingerprint(dataset, numbers[i]);
 }
 
 cz_status cz_dataset_seal(cz_dataset *dataset, const cz_log *log, const char *path, cz_error *err)
 {
-    CZ_TRY(cz_store_seal(&dataset->ids, err));
-    CZ_TRY(cz_store_seal(&dataset->rows, err));
+    CZ_TRY(cz_spill_buffer_seal(&dataset->ids, err));
+    CZ_TRY(cz_spill_buffer_seal(&dataset->rows, err));
     const size_t spilled_nbytes = (dataset->ids.file ? dataset->ids.nbytes : 0) +
                                   (dataset->rows.file ? dataset->rows.nbytes : 0);
     if (spilled_nbytes > 0)
         cz_log_message(log, CZ_LOG_INFO, "%s: its rows take %s of disk in %s until the run ends",
                        path, cz_bytes_text((double)spilled_nbytes).text,
-                       cz_store_folder(&dataset->ids));
+                       cz_spill_buffer_folder(&dataset->ids));
     return CZ_OK;
 }
 
@@ -237,7 +238,7 @@ static int32_t read_token(const cz_dataset *dataset, const row *r, uint64_t seed
     const int32_t stored = get_id(dataset, r->start + position);
     *token = stored;
     if (draws_masks(dataset, r))
-        return cz_masks_apply(&dataset->masks, seed, position, token) ? stored : CZ_NO_TARGET;
+        return cz_mlm_masks_apply(&dataset->masks, seed, position, token) ? stored : CZ_NO_TARGET;
     position += cz_task_predicts_next_tokens(dataset->info.task);
     if (position == r->n_tokens || !cz_task_predicts_tokens(dataset->info.task))
         return CZ_NO_TARGET;

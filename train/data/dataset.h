@@ -44,7 +44,7 @@ typedef struct cz_dataset_options {
      * close it once the dataset is loaded. */
     cz_status (*get_tokenizer)(void *context, cz_tokenizer **out, cz_error *err);
     void *context;
-    const cz_log *log; /* Hears what was read, cut and dropped, and the first row. */
+    const cz_log *log; /* Gets what was read, cut and dropped, and the first row. */
 } cz_dataset_options;
 
 /* The length of the blocks into which text is cut. It goes by the two limits alone. */

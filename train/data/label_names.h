@@ -22,7 +22,7 @@ typedef struct cz_given_labels {
     bool has_numbers;   /* Some name is a whole number. */
 } cz_given_labels;
 
-/* Gives the place of a name in NFC among `names`: of the same one, or else of the only one that
+/* Gives the position of a name in NFC among `names`: of the same one, or else of the only one that
  * folds alike, or else CZ_NO_LABEL. `names` may be NULL, and is the same at each call. */
 cz_status cz_given_labels_find(cz_given_labels *given, const cz_names *names, const char *name,
                                size_t *number, cz_error *err);

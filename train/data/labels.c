@@ -8,8 +8,8 @@
 
 #include "core/memory.h"
 #include "core/numbers.h"
+#include "train/data/builder.h"
 #include "train/data/preview.h"
-#include "train/data/rows.h"
 
 #define MAX_LABELS 65536
 #define MAX_LABEL_NBYTES 256
@@ -109,13 +109,13 @@ static cz_status spell(const cz_data_reader *reader, const cJSON *value, spellin
 
 /* The labels that the options give */
 
-/* Gives the label's number among them, by its name or else as a place, or CZ_NO_LABEL. */
+/* Gives the label's number among them, by its name or else as a position, or CZ_NO_LABEL. */
 static cz_status find_given(cz_labels *labels, const char *name, double value, size_t *number,
                             cz_error *err)
 {
     const cz_names *names = labels->options->labels;
     CZ_TRY(cz_given_labels_find(&labels->given, names, name, number, err));
-    /* Among labels that are numbers themselves, another number cannot stand for a place. */
+    /* Among labels that are numbers themselves, another number cannot stand for a position. */
     if (*number == CZ_NO_LABEL && names && !labels->given.has_numbers && value >= 0 &&
         value < (double)names->count)
         *number = (size_t)value;

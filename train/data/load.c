@@ -1,12 +1,12 @@
-/* Loading a data file from start to end, and saying what came of it. */
+/* Loading a data file from start to end, and reporting what was read. */
 #include <strings.h>
 
 #include "core/memory.h"
 #include "core/numbers.h"
-#include "train/data/kinds.h"
-#include "train/data/marks.h"
+#include "train/data/loss_weights.h"
+#include "train/data/row_reader.h"
 #include "train/data/survey.h"
-#include "train/data/unread.h"
+#include "train/data/unused_columns.h"
 
 #define DEFAULT_BLOCK_TOKENS 1024
 #define ROWS_BETWEEN_PROGRESS 256
@@ -34,7 +34,7 @@ static cz_status no_rows(const cz_loader *l, cz_error *err)
     return cz_fail(err, CZ_ERR_FORMAT, "%s has no rows, or no text to speak of; add some", l->path);
 }
 
-/* A flag that names a column vouches for the header. */
+/* If a flag names a column, the first line is taken to be the header. */
 static cz_status check_header(const cz_loader *l, cz_error *err)
 {
     const cz_dataset_options *options = l->options;
@@ -63,21 +63,21 @@ static cz_status choose_columns(cz_loader *l, size_t first_line, cz_error *err)
     return status;
 }
 
-static cz_status read_if_wanted(cz_loader *l, const cz_row_reader *kind, void *state,
+static cz_status read_if_learnt(cz_loader *l, const cz_row_reader *kind, void *state,
                                 const cJSON *row, size_t line, cz_error *err)
 {
     bool is_learnt = true;
-    CZ_TRY(cz_read_row_marks(l, row, &is_learnt, err));
-    if (!is_learnt && cz_loader_skips(l, &l->unwanted, line))
+    CZ_TRY(cz_read_row_weight(l, row, &is_learnt, err));
+    if (!is_learnt && cz_loader_skips(l, &l->zero_weight, line))
         return CZ_OK;
-    CZ_TRY(cz_check_unread_columns(l, row, err));
+    CZ_TRY(cz_check_unused_columns(l, row, err));
     return kind->read(l, state, row, line, err);
 }
 
 static cz_status take_row(cz_loader *l, const cz_row_reader *kind, void *state, const cJSON *row,
                           size_t line, cz_error *err)
 {
-    CZ_TRY(name_line(l, line, read_if_wanted(l, kind, state, row, line, err), err));
+    CZ_TRY(name_line(l, line, read_if_learnt(l, kind, state, row, line, err), err));
     if (kind->flush)
         CZ_TRY(kind->flush(l, state, false, err));
     if (++l->n_file_rows % ROWS_BETWEEN_PROGRESS == 0)
@@ -193,7 +193,7 @@ static cz_status check_enough(const cz_loader *l, cz_error *err)
                        "%s has only %zu tokens, less than one block of %zu; add text, or pass "
                        "--max_seq_length %zu or less",
                        l->path, l->n_tail_tokens, l->block_tokens, l->n_tail_tokens);
-    if (info->n_rows == 0 && l->unwanted.n_rows > 0 && l->unwanted.n_rows == l->n_file_rows)
+    if (info->n_rows == 0 && l->zero_weight.n_rows > 0 && l->zero_weight.n_rows == l->n_file_rows)
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s marks every row as not to be learnt; give some a weight of 1", l->path);
     if (info->n_rows == 0 && l->unanswered.n_rows > 0)
@@ -201,7 +201,7 @@ static cz_status check_enough(const cz_loader *l, cz_error *err)
                        "%s has no row with both text and \"%s\"; fill that column, or name another "
                        "with --label_column",
                        l->path, l->columns.answer);
-    if (info->n_rows == 0 && l->untaught.n_rows > 0)
+    if (info->n_rows == 0 && l->no_targets.n_rows > 0)
         return cz_fail(
             err, CZ_ERR_FORMAT,
             "%s has no completion or assistant's turn to learn within the first %zu tokens of "
@@ -253,10 +253,11 @@ static void report(const cz_loader *l)
     report_count(l, &l->unanswered, CZ_LOG_WARNING,
                  cz_task_predicts_score(info->task) ? "had no score and were skipped"
                                                     : "had no label and were skipped");
-    report_count(l, &l->untaught, CZ_LOG_WARNING,
+    report_count(l, &l->no_targets, CZ_LOG_WARNING,
                  "had no completion or assistant's turn to learn within --max_seq_length and were "
                  "skipped");
-    report_count(l, &l->unwanted, CZ_LOG_INFO, "were marked as not to be learnt and were skipped");
+    report_count(l, &l->zero_weight, CZ_LOG_INFO,
+                 "were marked as not to be learnt and were skipped");
     report_count(l, &l->padded, CZ_LOG_INFO, "had their padding removed");
     if (l->cut.n_rows > 0)
         cz_log_message(

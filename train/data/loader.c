@@ -5,14 +5,10 @@
 
 #include "core/numbers.h"
 #include "train/data/preview.h"
+#include "train/data/survey.h"
 
 /* Scores that were computed in single precision may pass their limit by this much. */
 #define SCORE_SLACK 1e-6
-
-bool cz_is_blank(const char *text)
-{
-    return text[strspn(text, " \t\n\r\f\v")] == '\0';
-}
 
 void cz_row_count_add(cz_row_count *count, size_t line, size_t n_tokens)
 {
@@ -126,7 +122,7 @@ cz_status cz_loader_add_labelled(cz_loader *l, const cz_token_list *tokens,
     bool has_target = false;
     for (size_t i = 1; i < n_tokens; i++)
         has_target |= labels->ids[i] != CZ_NO_TARGET;
-    if (!has_target && cz_loader_skips(l, &l->untaught, line))
+    if (!has_target && cz_loader_skips(l, &l->no_targets, line))
         return CZ_OK;
     if (n_tokens < tokens->count)
         cz_row_count_add(&l->cut, line, tokens->count - n_tokens);

@@ -2,11 +2,11 @@
 #ifndef CZ_TRAIN_DATA_LOADER_H
 #define CZ_TRAIN_DATA_LOADER_H
 
+#include "train/data/builder.h"
 #include "train/data/columns.h"
 #include "train/data/labels.h"
-#include "train/data/rows.h"
 
-/* The file's rows to which something was done that the user should hear of. */
+/* Rows that were skipped or changed for one reason, to be reported to the user. */
 typedef struct cz_row_count {
     size_t n_rows;
     size_t n_tokens;
@@ -27,13 +27,11 @@ typedef struct cz_loader {
     bool shows_progress;
     cz_row_count blank;
     cz_row_count unanswered;
-    cz_row_count unwanted; /* Marked as not to be learnt. */
-    cz_row_count untaught; /* With no token to predict. */
+    cz_row_count zero_weight;
+    cz_row_count no_targets;
     cz_row_count cut;
     cz_row_count padded;
 } cz_loader;
-
-bool cz_is_blank(const char *text);
 
 void cz_row_count_add(cz_row_count *count, size_t line, size_t n_tokens);
 
@@ -52,7 +50,7 @@ cz_status cz_loader_check_ids(const cz_loader *l, const cz_token_list *tokens, c
 cz_status cz_loader_read_answer(cz_loader *l, const cJSON *row, size_t line, double *answer,
                                 cz_error *err);
 
-/* Whether the row is skipped for want of that answer. */
+/* Whether the row is skipped because that answer is missing. */
 bool cz_loader_skips_unanswered(cz_loader *l, double answer, size_t line);
 
 cz_status cz_loader_add(cz_loader *l, const cz_example *example, cz_error *err);
@@ -61,7 +59,7 @@ cz_status cz_loader_add(cz_loader *l, const cz_example *example, cz_error *err);
 cz_status cz_loader_add_labelled(cz_loader *l, const cz_token_list *tokens,
                                  const cz_token_list *labels, size_t line, cz_error *err);
 
-/* A file that is read at once shows none. */
+/* Shows nothing for a file that is read quickly. */
 void cz_loader_show_progress(cz_loader *l, bool is_over);
 
 #endif

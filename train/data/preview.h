@@ -3,7 +3,7 @@
 #define CZ_TRAIN_DATA_PREVIEW_H
 
 #include "core/json.h"
-#include "train/data/rows.h"
+#include "train/data/builder.h"
 
 typedef struct cz_preview {
     char text[512];

@@ -4,13 +4,17 @@
 #include <strings.h>
 
 #include "core/numbers.h"
-#include "train/data/loader.h"
 
-typedef enum evidence {
-    OF_NOTHING,
-    OF_NUMBERS,
-    OF_CONTENT,
-} evidence;
+typedef enum value_kind {
+    VALUE_EMPTY,
+    VALUE_NUMBER,
+    VALUE_CONTENT,
+} value_kind;
+
+bool cz_is_blank(const char *text)
+{
+    return text[strspn(text, " \t\n\r\f\v")] == '\0';
+}
 
 bool cz_is_empty_value(const cJSON *value)
 {
@@ -34,31 +38,31 @@ bool cz_holds_text(const cz_data_reader *reader, const cJSON *value)
     return !cz_data_number(reader, value, &number);
 }
 
-static evidence evidence_in(const cz_data_reader *reader, const cJSON *value)
+static value_kind kind_of(const cz_data_reader *reader, const cJSON *value)
 {
     if (cz_is_empty_value(value))
-        return OF_NOTHING;
-    return value->child || cz_holds_text(reader, value) ? OF_CONTENT : OF_NUMBERS;
+        return VALUE_EMPTY;
+    return value->child || cz_holds_text(reader, value) ? VALUE_CONTENT : VALUE_NUMBER;
 }
 
-/* Moves the values that tell more from `row` to `typical`. False once none could. */
+/* Moves the more informative values from `row` to `typical`. False once no row could improve it. */
 static bool merge_row(const cz_data_reader *reader, cJSON *typical, cJSON *row)
 {
-    bool is_open = false;
+    bool may_improve = false;
     cJSON *next = row->child; /* Rows mostly have their columns in one order. */
     for (cJSON *known = typical->child; known; known = known->next) {
         cJSON *value = next && strcmp(next->string, known->string) == 0
                            ? next
                            : cJSON_GetObjectItemCaseSensitive(row, known->string);
         next = value ? value->next : next;
-        const evidence so_far = evidence_in(reader, known);
-        is_open |= so_far < OF_CONTENT;
-        if (value && evidence_in(reader, value) > so_far) {
+        const value_kind so_far = kind_of(reader, known);
+        may_improve |= so_far < VALUE_CONTENT;
+        if (value && kind_of(reader, value) > so_far) {
             cJSON_ReplaceItemViaPointer(typical, known, cJSON_DetachItemViaPointer(row, value));
             known = value;
         }
     }
-    return is_open;
+    return may_improve;
 }
 
 cz_status cz_survey_rows(const char *path, cJSON **out, cz_error *err)

@@ -1,29 +1,30 @@
-/* Rows with one text or two. They wait until there are enough for all threads to tokenize. */
+/* Rows with one text or two. They are held back until all threads have enough to tokenize. */
 #include <string.h>
 
 #include "core/memory.h"
 #include "core/numbers.h"
-#include "train/data/kinds.h"
-#include "train/data/stream.h"
+#include "train/data/packing.h"
+#include "train/data/row_reader.h"
+#include "train/data/survey.h"
 
-#define MAX_WAITING_ROWS 4096
-#define MAX_WAITING_NBYTES (4 * CZ_MIB)
+#define MAX_PENDING_ROWS 4096
+#define MAX_PENDING_NBYTES (4 * CZ_MIB)
 
-typedef struct waiting_row {
+typedef struct pending_row {
     size_t line;
     double answer;
     size_t start; /* Its texts lie end to end. */
     size_t nbytes[2];
-} waiting_row;
+} pending_row;
 
 typedef struct text_rows {
     size_t n_texts; /* Of a row. */
-    waiting_row rows[MAX_WAITING_ROWS];
+    pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
     cz_string bytes;
-    cz_text texts[2 * MAX_WAITING_ROWS];
-    cz_token_list lists[2 * MAX_WAITING_ROWS];
-    cz_token_stream stream;
+    cz_text texts[2 * MAX_PENDING_ROWS];
+    cz_token_list lists[2 * MAX_PENDING_ROWS];
+    cz_packer packer;
     cz_wrapped wrapped;
     cz_token_list tokens;
     cz_token_list labels;
@@ -67,7 +68,7 @@ static cz_status wrap(const cz_loader *l, text_rows *t, const cz_token_list *fir
 
 /* A row of each task */
 
-static cz_status add_wrapped(cz_loader *l, text_rows *t, const waiting_row *row,
+static cz_status add_wrapped(cz_loader *l, text_rows *t, const pending_row *row,
                              const cz_token_list *lists, cz_error *err)
 {
     size_t n_cut = 0;
@@ -92,7 +93,7 @@ static cz_status add_wrapped(cz_loader *l, text_rows *t, const waiting_row *row,
     return cz_loader_add(l, &example, err);
 }
 
-static cz_status add_scored_pair(cz_loader *l, text_rows *t, const waiting_row *row,
+static cz_status add_scored_pair(cz_loader *l, text_rows *t, const pending_row *row,
                                  const cz_token_list *lists, cz_error *err)
 {
     cz_example example = {.answer = row->answer};
@@ -113,22 +114,22 @@ static cz_status add_scored_pair(cz_loader *l, text_rows *t, const waiting_row *
 static cz_status pack_for_masking(cz_loader *l, text_rows *t, const cz_token_list *text,
                                   cz_error *err)
 {
-    const cz_token_list *after = &t->stream.after;
+    const cz_token_list *after = &t->packer.after;
     CZ_TRY(append_list(&t->tokens, text, err));
     CZ_TRY(after->count > 0 ? append_list(&t->tokens, after, err) : append_end(l, &t->tokens, err));
-    return cz_token_stream_add(l, &t->stream, &t->tokens, err);
+    return cz_packer_add(l, &t->packer, &t->tokens, err);
 }
 
 static cz_status add_causal_text(cz_loader *l, text_rows *t, const cz_token_list *text, size_t line,
                                  cz_error *err)
 {
-    CZ_TRY(append_list(&t->tokens, &t->stream.before, err));
+    CZ_TRY(append_list(&t->tokens, &t->packer.before, err));
     CZ_TRY(append_list(&t->tokens, text, err));
-    CZ_TRY(append_list(&t->tokens, &t->stream.after, err));
-    if (!ends_with(&t->stream.after, cz_tokenizer_end_id(l->tokenizer)))
+    CZ_TRY(append_list(&t->tokens, &t->packer.after, err));
+    if (!ends_with(&t->packer.after, cz_tokenizer_end_id(l->tokenizer)))
         CZ_TRY(append_end(l, &t->tokens, err));
     if (l->options->packing)
-        return cz_token_stream_add(l, &t->stream, &t->tokens, err);
+        return cz_packer_add(l, &t->packer, &t->tokens, err);
 
     CZ_TRY(cz_loader_check_ids(l, &t->tokens, err));
     const size_t n_tokens = cz_min(t->tokens.count, l->block_tokens);
@@ -145,20 +146,20 @@ static cz_status add_completion(cz_loader *l, text_rows *t, const cz_token_list 
     while (n_prompt < cz_min(prompt->count, whole->count) &&
            prompt->ids[n_prompt] == whole->ids[n_prompt])
         n_prompt++;
-    CZ_TRY(append_list(&t->tokens, &t->stream.before, err));
+    CZ_TRY(append_list(&t->tokens, &t->packer.before, err));
     CZ_TRY(append_list(&t->tokens, whole, err));
     if (n_prompt == whole->count || !ends_with(whole, cz_tokenizer_end_id(l->tokenizer)))
         CZ_TRY(append_end(l, &t->tokens, err));
     t->labels.count = 0;
     CZ_TRY(append_list(&t->labels, &t->tokens, err));
-    for (size_t i = 0; i < t->stream.before.count + n_prompt; i++)
+    for (size_t i = 0; i < t->packer.before.count + n_prompt; i++)
         t->labels.ids[i] = CZ_NO_TARGET;
     return cz_loader_add_labelled(l, &t->tokens, &t->labels, line, err);
 }
 
 static cz_status add_row(cz_loader *l, text_rows *t, size_t index, cz_error *err)
 {
-    const waiting_row *row = &t->rows[index];
+    const pending_row *row = &t->rows[index];
     const cz_token_list *lists = &t->lists[index * t->n_texts];
     const cz_train_task task = l->columns.task;
     t->tokens.count = 0;
@@ -173,7 +174,7 @@ static cz_status add_row(cz_loader *l, text_rows *t, size_t index, cz_error *err
     return add_wrapped(l, t, row, lists, err);
 }
 
-/* The rows that wait */
+/* Pending rows */
 
 static void free_lists(text_rows *t)
 {
@@ -186,11 +187,11 @@ static void free_lists(text_rows *t)
 static cz_status tokenize(const cz_loader *l, text_rows *t, cz_error *err)
 {
     for (size_t i = 0; i < t->n_rows; i++) {
-        const waiting_row *row = &t->rows[i];
+        const pending_row *row = &t->rows[i];
         const char *start = t->bytes.data + row->start;
         cz_text *texts = &t->texts[i * t->n_texts];
         texts[0] = (cz_text){start, row->nbytes[0]};
-        /* A completion is tokenized with its prompt, as the model will meet them. */
+        /* A completion is tokenized with its prompt, as the model will read them. */
         if (t->n_texts == 2 && cz_task_predicts_next_tokens(l->columns.task))
             texts[1] = (cz_text){start, row->nbytes[0] + row->nbytes[1]};
         else if (t->n_texts == 2)
@@ -206,8 +207,8 @@ static cz_status tokenize(const cz_loader *l, text_rows *t, cz_error *err)
 static cz_status flush(cz_loader *l, void *state, bool is_last, cz_error *err)
 {
     text_rows *t = state;
-    const bool is_full = t->n_rows >= cz_min(MAX_WAITING_ROWS, cz_loader_room(l)) ||
-                         t->bytes.length >= MAX_WAITING_NBYTES;
+    const bool is_full = t->n_rows >= cz_min(MAX_PENDING_ROWS, cz_loader_room(l)) ||
+                         t->bytes.length >= MAX_PENDING_NBYTES;
     if (t->n_rows == 0 || !(is_full || is_last))
         return CZ_OK;
     CZ_TRY(tokenize(l, t, err));
@@ -245,14 +246,14 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     if (is_blank && cz_loader_skips(l, &l->blank, line))
         return CZ_OK;
 
-    waiting_row *waiting = &t->rows[t->n_rows];
-    *waiting = (waiting_row){.line = line, .start = t->bytes.length};
-    CZ_TRY(cz_loader_read_answer(l, row, line, &waiting->answer, err));
-    if (cz_loader_skips_unanswered(l, waiting->answer, line))
+    pending_row *pending = &t->rows[t->n_rows];
+    *pending = (pending_row){.line = line, .start = t->bytes.length};
+    CZ_TRY(cz_loader_read_answer(l, row, line, &pending->answer, err));
+    if (cz_loader_skips_unanswered(l, pending->answer, line))
         return CZ_OK;
     for (size_t i = 0; i < 2; i++) {
-        waiting->nbytes[i] = strlen(texts[i]);
-        CZ_TRY(cz_string_append(&t->bytes, texts[i], waiting->nbytes[i], err));
+        pending->nbytes[i] = strlen(texts[i]);
+        CZ_TRY(cz_string_append(&t->bytes, texts[i], pending->nbytes[i], err));
     }
     t->n_rows++;
     return CZ_OK;
@@ -262,7 +263,7 @@ static cz_status open_rows(cz_loader *l, void *state, cz_error *err)
 {
     text_rows *t = state;
     t->n_texts = l->columns.inputs[1] ? 2 : 1;
-    return cz_token_stream_open(l, &t->stream, err);
+    return cz_packer_open(l, &t->packer, err);
 }
 
 static void close_rows(void *state)
@@ -272,7 +273,7 @@ static void close_rows(void *state)
     free(t->tokens.ids);
     free(t->wrapped.types.ids);
     free(t->wrapped.tokens.ids);
-    cz_token_stream_clear(&t->stream);
+    cz_packer_clear(&t->packer);
     free_lists(t);
     free(t->bytes.data);
 }

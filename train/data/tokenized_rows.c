@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/numbers.h"
-#include "train/data/kinds.h"
+#include "train/data/row_reader.h"
 
 #define IGNORED_LABEL (-100)
 

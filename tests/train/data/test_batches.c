@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "tests/support/support.h"
-#include "train/data/order.h"
-#include "train/data/rows.h"
+#include "train/data/builder.h"
+#include "train/data/shuffle.h"
 
 #define MAX_ROWS 40
 #define MAX_ROW_TOKENS 9

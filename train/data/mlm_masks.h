@@ -1,6 +1,6 @@
 /* The masks of a masked language model. Each is a function of a seed and a position. */
-#ifndef CZ_TRAIN_DATA_MASKS_H
-#define CZ_TRAIN_DATA_MASKS_H
+#ifndef CZ_TRAIN_DATA_MLM_MASKS_H
+#define CZ_TRAIN_DATA_MLM_MASKS_H
 
 #include "train/data/dataset.h"
 
@@ -13,11 +13,11 @@ typedef struct cz_mlm_masks {
     uint64_t fingerprint;
 } cz_mlm_masks;
 
-cz_status cz_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
-                        const cz_dataset_options *options, cz_error *err);
+cz_status cz_mlm_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
+                            const cz_dataset_options *options, cz_error *err);
 
 /* Whether `*token` is to be predicted. If so, it becomes the mask token 8 times in 10, and a random
  * token once in 10. */
-bool cz_masks_apply(const cz_mlm_masks *masks, uint64_t seed, size_t position, int32_t *token);
+bool cz_mlm_masks_apply(const cz_mlm_masks *masks, uint64_t seed, size_t position, int32_t *token);
 
 #endif

@@ -1,6 +1,6 @@
 /* A reader for each kind of row. It is opened once the columns are chosen. */
-#ifndef CZ_TRAIN_DATA_KINDS_H
-#define CZ_TRAIN_DATA_KINDS_H
+#ifndef CZ_TRAIN_DATA_ROW_READER_H
+#define CZ_TRAIN_DATA_ROW_READER_H
 
 #include "train/data/loader.h"
 

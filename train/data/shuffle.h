@@ -1,6 +1,6 @@
 /* Shuffling without a table: any position of a permutation, in constant time and memory. */
-#ifndef CZ_TRAIN_DATA_ORDER_H
-#define CZ_TRAIN_DATA_ORDER_H
+#ifndef CZ_TRAIN_DATA_SHUFFLE_H
+#define CZ_TRAIN_DATA_SHUFFLE_H
 
 #include <stddef.h>
 #include <stdint.h>

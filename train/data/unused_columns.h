@@ -1,10 +1,10 @@
 /* Columns that were not chosen, yet look like part of what is to be learnt. */
-#ifndef CZ_TRAIN_DATA_UNREAD_H
-#define CZ_TRAIN_DATA_UNREAD_H
+#ifndef CZ_TRAIN_DATA_UNUSED_COLUMNS_H
+#define CZ_TRAIN_DATA_UNUSED_COLUMNS_H
 
 #include "train/data/loader.h"
 
 /* Refuses a row that has one, and says how to settle it. */
-cz_status cz_check_unread_columns(const cz_loader *l, const cJSON *row, cz_error *err);
+cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 /* Building a dataset row by row. */
-#ifndef CZ_TRAIN_DATA_ROWS_H
-#define CZ_TRAIN_DATA_ROWS_H
+#ifndef CZ_TRAIN_DATA_BUILDER_H
+#define CZ_TRAIN_DATA_BUILDER_H
 
 #include "train/data/dataset.h"
 
@@ -15,7 +15,7 @@ cz_status cz_dataset_use_masks(cz_dataset *dataset, const cz_tokenizer *tokenize
 typedef struct cz_example {
     const int32_t *tokens; /* At least one, all within the vocabulary. */
     size_t n_tokens;
-    /* Optional, and not shifted: ids or CZ_NO_TARGET. Without them the tokens are their own. */
+    /* Optional, and not shifted: ids or CZ_NO_TARGET. Without them the tokens are the labels. */
     const int32_t *labels;
     const int32_t *types; /* Optional. */
     size_t n_first;       /* Of sentence-similarity: the first text's tokens. Neither is empty. */
@@ -29,7 +29,7 @@ void cz_dataset_set_stop(cz_dataset *dataset, int32_t id);
 /* Takes over the names, and `numbers`, which gives the label's number for each index. */
 void cz_dataset_set_labels(cz_dataset *dataset, cz_names names, size_t *numbers, size_t n_indices);
 
-/* Ends the adding, and lets the counting and filling begin. */
+/* Call it after the last row, and before cz_dataset_count() or cz_dataset_fill(). */
 cz_status cz_dataset_seal(cz_dataset *dataset, const cz_log *log, const char *path, cz_error *err);
 
 #endif

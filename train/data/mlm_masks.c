@@ -1,10 +1,10 @@
-#include "train/data/masks.h"
+#include "train/data/mlm_masks.h"
 
 #include "core/memory.h"
 #include "core/numbers.h"
 
-cz_status cz_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
-                        const cz_dataset_options *options, cz_error *err)
+cz_status cz_mlm_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
+                            const cz_dataset_options *options, cz_error *err)
 {
     *masks = (cz_mlm_masks){
         .probability = options->mlm_probability,
@@ -28,7 +28,7 @@ cz_status cz_masks_init(cz_mlm_masks *masks, const cz_tokenizer *tokenizer,
     return CZ_OK;
 }
 
-bool cz_masks_apply(const cz_mlm_masks *masks, uint64_t seed, size_t position, int32_t *token)
+bool cz_mlm_masks_apply(const cz_mlm_masks *masks, uint64_t seed, size_t position, int32_t *token)
 {
     const uint64_t bits = cz_mix(seed, position);
     if (cz_unit_interval(bits) >= masks->probability)

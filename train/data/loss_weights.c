@@ -1,14 +1,14 @@
-#include "train/data/marks.h"
+#include "train/data/loss_weights.h"
 
 #include <strings.h>
 
 #include "core/numbers.h"
 #include "train/data/survey.h"
 
-typedef struct verdict {
-    const char *key; /* The last mark's, or NULL. */
+typedef struct loss_weight {
+    const char *key; /* The last one that gave a weight, or NULL. */
     bool is_learnt;
-} verdict;
+} loss_weight;
 
 static bool spells(const cJSON *value, const char *word)
 {
@@ -23,8 +23,8 @@ static bool read_weight(const cz_loader *l, const cJSON *value, double *weight)
 }
 
 /* `value` may be NULL. `learnt_at` is the value that means "learn it": 1, or 0 for a mask. */
-static cz_status add_mark(const cz_loader *l, const cJSON *value, double learnt_at, verdict *v,
-                          cz_error *err)
+static cz_status add_weight(const cz_loader *l, const cJSON *value, double learnt_at,
+                            loss_weight *found, cz_error *err)
 {
     if (cz_is_empty_value(value))
         return CZ_OK;
@@ -35,43 +35,43 @@ static cz_status add_mark(const cz_loader *l, const cJSON *value, double learnt_
                        "give 0 or 1, or rename the key if it is not about the loss",
                        value->string);
     const bool is_learnt = weight == learnt_at;
-    if (v->key && v->is_learnt != is_learnt)
+    if (found->key && found->is_learnt != is_learnt)
         return cz_fail(err, CZ_ERR_FORMAT,
-                       "\"%s\" and \"%s\" disagree on what is learnt; remove one", v->key,
+                       "\"%s\" and \"%s\" disagree on what is learnt; remove one", found->key,
                        value->string);
-    *v = (verdict){value->string, is_learnt};
+    *found = (loss_weight){value->string, is_learnt};
     return CZ_OK;
 }
 
-cz_status cz_read_row_marks(const cz_loader *l, const cJSON *row, bool *is_learnt, cz_error *err)
+cz_status cz_read_row_weight(const cz_loader *l, const cJSON *row, bool *is_learnt, cz_error *err)
 {
     static const char *const weights[] = {"weight", "loss_weight", "sample_weight", "kto_tag"};
     if (l->options->use == CZ_DATA_TO_PREDICT)
         return CZ_OK;
-    verdict v = {.is_learnt = *is_learnt};
+    loss_weight found = {.is_learnt = *is_learnt};
     const cJSON *value;
     for (size_t i = 0; i < CZ_LENGTH(weights); i++) {
         CZ_TRY(cz_data_column(row, weights[i], &value, err));
         if (value && !cz_columns_include(&l->columns, value->string))
-            CZ_TRY(add_mark(l, value, 1, &v, err));
+            CZ_TRY(add_weight(l, value, 1, &found, err));
     }
     /* Rows that are held out for evaluation may well say that they are not for training. */
     CZ_TRY(cz_data_column(row, "train", &value, err));
     if (value && l->options->use == CZ_DATA_TO_TRAIN &&
         !cz_columns_include(&l->columns, value->string))
-        CZ_TRY(add_mark(l, value, 1, &v, err));
-    *is_learnt = v.is_learnt;
+        CZ_TRY(add_weight(l, value, 1, &found, err));
+    *is_learnt = found.is_learnt;
     return CZ_OK;
 }
 
-cz_status cz_read_turn_marks(const cz_loader *l, const cJSON *turn, bool *is_learnt, cz_error *err)
+cz_status cz_read_turn_weight(const cz_loader *l, const cJSON *turn, bool *is_learnt, cz_error *err)
 {
     static const char *const weights[] = {"weight",    "loss_weight", "loss_scale",
                                           "loss",      "train",       "training",
                                           "trainable", "loss_mask",   "step_loss_mask"};
     static const char *const masks[] = {"masked", "mask"};
     static const char *const spans[] = {"train_detail", "training_detail"};
-    verdict v = {.is_learnt = *is_learnt};
+    loss_weight found = {.is_learnt = *is_learnt};
     const cJSON *value;
     for (size_t i = 0; i < CZ_LENGTH(spans); i++) {
         CZ_TRY(cz_data_column(turn, spans[i], &value, err));
@@ -83,12 +83,12 @@ cz_status cz_read_turn_marks(const cz_loader *l, const cJSON *turn, bool *is_lea
     }
     for (size_t i = 0; i < CZ_LENGTH(weights); i++) {
         CZ_TRY(cz_data_column(turn, weights[i], &value, err));
-        CZ_TRY(add_mark(l, value, 1, &v, err));
+        CZ_TRY(add_weight(l, value, 1, &found, err));
     }
     for (size_t i = 0; i < CZ_LENGTH(masks); i++) {
         CZ_TRY(cz_data_column(turn, masks[i], &value, err));
-        CZ_TRY(add_mark(l, value, 0, &v, err));
+        CZ_TRY(add_weight(l, value, 0, &found, err));
     }
-    *is_learnt = v.is_learnt;
+    *is_learnt = found.is_learnt;
     return CZ_OK;
 }

@@ -1,4 +1,4 @@
-#include "train/data/order.h"
+#include "train/data/shuffle.h"
 
 #include <assert.h>
 
@@ -9,7 +9,7 @@
 #define N_ROUNDS 12
 
 /* A Feistel network: a permutation of the numbers that have twice `half_bits` bits. */
-static uint64_t encipher(uint64_t key, unsigned half_bits, uint64_t value)
+static uint64_t feistel(uint64_t key, unsigned half_bits, uint64_t value)
 {
     const uint64_t mask = ((uint64_t)1 << half_bits) - 1;
     uint64_t left = value >> half_bits;
@@ -30,7 +30,7 @@ size_t cz_permute(uint64_t key, size_t count, size_t position)
         half_bits++;
     /* Following a cycle until it is back in range leaves a permutation of the range. */
     do {
-        position = encipher(key, half_bits, position);
+        position = feistel(key, half_bits, position);
     } while (position >= count);
     return position;
 }

@@ -1,4 +1,4 @@
-#include "train/data/unread.h"
+#include "train/data/unused_columns.h"
 
 #include <string.h>
 
@@ -62,7 +62,7 @@ static const char *find_lost(const cz_loader *l, const cJSON *row, const char *c
     return NULL;
 }
 
-/* The text was taken to be in the only columns with any, which has to hold for all rows. */
+/* The text columns were guessed, as the only ones with text. That must hold for every row. */
 static cz_status check_guess(const cz_loader *l, const cJSON *row, cz_error *err)
 {
     for (const cJSON *column = row->child; column; column = column->next) {
@@ -133,7 +133,7 @@ static cz_status check_tokens(const cz_loader *l, const cJSON *row, cz_error *er
     return CZ_OK;
 }
 
-cz_status cz_check_unread_columns(const cz_loader *l, const cJSON *row, cz_error *err)
+cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error *err)
 {
     if (l->columns.is_guessed)
         CZ_TRY(check_guess(l, row, err));
