@@ -104,7 +104,7 @@ test_front_end() {
     fi
     CZERO_LIBRARY=$build/lib/libczero.so PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH} \
         "$python" -m pytest --verbose --tb=short -p no:cacheprovider \
-        "$root/tests/python/test_gpu.py" || failures+=("the front end")
+        "$root/tests/python/engine/test_gpu.py" || failures+=("the front end")
 }
 
 build_module_tests

@@ -1,5 +1,5 @@
-/* Each task and LoRA, from the flags to the output folder. tests/python/test_tasks.py loads such
- * folders in the libraries that they are for. */
+/* Each task and LoRA, from the flags to the output folder. tests/python/programs/test_tasks.py
+ * loads such folders in the libraries that they are for. */
 #include <math.h>
 #include <string.h>
 

@@ -111,7 +111,8 @@ static double slope_along(rig *r, const cz_batch *batch, size_t tensor, const do
     return (8 * rises[0] - rises[1]) / (12 * reach);
 }
 
-/* tests/python/test_families.py compares with transformers, which cannot draw the same dropout. */
+/* tests/python/programs/test_families.py compares with transformers, which cannot draw the same
+ * dropout. */
 static void gradients_with_dropout_are_the_slopes_of_the_loss(void **state)
 {
     (void)state;

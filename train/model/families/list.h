@@ -3,7 +3,7 @@
  *   1. Copy the nearest file of this folder. Give its cz_family the tensors' names, a reader of
  *      config.json (see train/model/standard_keys.h) and a block (see train/model/layers.h).
  *   2. Name the family here and in list.c, and its file in train/model/CMakeLists.txt.
- *   3. Add it to tests/python/test_families.py, which compares its steps with transformers'. */
+ *   3. Add it to tests/python/programs/test_families.py, which compares it with transformers. */
 #ifndef CZ_TRAIN_MODEL_FAMILIES_LIST_H
 #define CZ_TRAIN_MODEL_FAMILIES_LIST_H
 

@@ -124,7 +124,7 @@ def test_a_schedule_rescaled_for_another_batch_is_an_error(ranks, tmp_path):
 
 
 def resume_from_deepspeed(folder):
-    trained = Path(__file__).parent.parent / "e2e"
+    trained = Path(__file__).parents[2] / "e2e"
     shutil.copytree(trained / "trainer" / "run" / "checkpoint-7", folder)
     file = folder / "global_step7" / "mp_rank_00_model_states.pt"
     schedule = {"gamma": 0.5, "base_lrs": [0.01], "last_epoch": 7, "_last_lr": [0.01 / 128]}

@@ -12,7 +12,7 @@ import pytest
 from czero import errors
 from czero._ffi import _c
 
-INCLUDE = Path(__file__).parents[2] / "include"
+INCLUDE = Path(__file__).parents[3] / "include"
 HEADERS = "".join(path.read_text() for path in sorted(INCLUDE.glob("czero/*.h")))
 HEADERS = re.sub(r"/\*.*?\*/|\\\n", "", HEADERS, flags=re.DOTALL)
 STRUCTS = dict(re.findall(r"typedef struct (\w+) \{(.*?)\} \1;", HEADERS, re.DOTALL))

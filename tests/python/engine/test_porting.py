@@ -9,7 +9,7 @@ import transformers
 
 from training import VOCABULARY, build
 
-EXAMPLES = Path(__file__).parent.parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 WORDS = [f"w{index}" for index in range(VOCABULARY - 5)]
 
 

@@ -14,7 +14,7 @@ from trainers import assert_same, make_model, make_trainer, pad, train
 import czero.hf
 from czero._ffi._load import program_path
 
-PROGRAMS = Path(__file__).parent.parent / "e2e"
+PROGRAMS = Path(__file__).parents[2] / "e2e"
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 
 

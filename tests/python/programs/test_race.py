@@ -11,7 +11,7 @@ import pytest
 
 from czero._ffi._load import program_path
 
-BENCH = Path(__file__).parents[2] / "tools" / "bench"
+BENCH = Path(__file__).parents[3] / "tools" / "bench"
 
 
 def race(*arguments):

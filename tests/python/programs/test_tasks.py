@@ -14,7 +14,7 @@ from sentence_transformers import SentenceTransformer
 
 from czero._ffi._load import program_path
 
-BYTE_TOKENIZER = Path(__file__).parents[2] / "tools/demo/small-model"
+BYTE_TOKENIZER = Path(__file__).parents[3] / "tools/demo/small-model"
 SIZES = {
     "vocab_size": 257,
     "hidden_size": 32,

@@ -7,7 +7,7 @@ import numpy
 import pytest
 from safetensors.numpy import load_file
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 KEPT = ROOT / "tests/durability/formats/1"
 EMBEDDING = "transformer.wte.weight"
 

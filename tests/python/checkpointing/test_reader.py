@@ -17,7 +17,7 @@ import czero
 from czero import errors
 from czero._ffi import _load
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 CASES = ROOT / "tests/ckpt/formats/deepspeed/cases"
 TIED = CASES / "z3-w4-fp32-gpt2-tied-frozen"
 INCOMPLETE = CASES / "z3-w2-fp32-left-out-of-optimizer"

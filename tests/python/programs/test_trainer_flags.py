@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from czero._ffi._load import program_path
 
-DEMO = Path(__file__).parents[2] / "tools/demo"
+DEMO = Path(__file__).parents[3] / "tools/demo"
 
 
 def zero_train(*words):
