@@ -8,7 +8,7 @@
 #include "core/folders.h"
 #include "tests/support/tables.h"
 
-#define NUMEL 80 /* Both ranks get a part of each span. */
+#define NUMEL 80 /* Both ranks get a shard of each flat parameter. */
 #define MAX_STEP 5
 #define SPILL_DIR "/spill"
 

@@ -15,7 +15,7 @@ typedef struct trial {
     const cz_gpu *gpu;
     uint64_t seed;
     test_rng rng; /* This rank's own choices. */
-    bool is_long; /* The span is longer than the scratch. */
+    bool is_long; /* The flat parameter is longer than the scratch. */
     size_t shard_numel;
     twin whole;
     twin shard;

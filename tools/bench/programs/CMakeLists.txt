@@ -13,12 +13,12 @@ target_link_libraries(bench_save PRIVATE czero_static)
 if(CZ_TRAINER)
     add_executable(bench_gradients gradients.c)
     target_link_libraries(bench_gradients PRIVATE czero_static czero_mpi_static)
-    foreach(name products tokens)
+    foreach(name matmuls tokens)
         add_executable(bench_${name} ${name}.c)
         target_link_libraries(bench_${name} PRIVATE czero_train)
     endforeach()
     add_custom_target(benchmarks
-        DEPENDS bench_adamw bench_gradients bench_products bench_save bench_tokens)
+        DEPENDS bench_adamw bench_gradients bench_matmuls bench_save bench_tokens)
 endif()
 
 # The library with which race.py records each kernel's time. CUPTI is an optional part of CUDA.

@@ -1,6 +1,6 @@
-/* Times the CPU's matrix products, for limits.py and for tuning.
+/* Times the CPU's matmuls, for limits.py and for tuning.
  *
- * Usage: bench_products fp32|bf16
+ * Usage: bench_matmuls fp32|bf16
  * It prints its kernels. Then it answers each line "M N K SIDES" with the seconds of that product.
  * SIDES is two letters, for the left and the right: t if that one is stored transposed, else n. */
 #include <stdio.h>
@@ -73,7 +73,7 @@ int main(int argc, char **argv)
     const bool is_bf16 = argc == 2 && strcmp(argv[1], "bf16") == 0;
     const cz_status status = serve(is_bf16 ? CZ_BF16 : CZ_FP32, &ops, matrices, &err);
     if (status != CZ_OK)
-        fprintf(stderr, "bench_products: %s\n", err.message);
+        fprintf(stderr, "bench_matmuls: %s\n", err.message);
     for (size_t i = 0; i < N_MATRICES; i++)
         cz_buffer_free(&matrices[i]);
     cz_ops_destroy(&ops);
