@@ -1,6 +1,11 @@
-"""The table of docs/scaling.md: step times from zero_plan's bytes and published speeds.
+"""Estimates step times on many H100s, from zero_plan's bytes and published speeds.
 
 It is a model, and measures nothing. It needs only a build.
+
+The models have Llama 2's shapes and train whole, in bf16. Compute runs at 40% of a GPU's peak, and
+links at 80% of theirs: NVLink within a machine, and eight 400 Gbit/s ports between machines. A step
+takes from the larger of the two times, if they overlap fully, to their sum. Latency, slow ranks,
+saving and the update are left out.
 """
 
 import argparse

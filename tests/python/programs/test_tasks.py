@@ -73,7 +73,7 @@ def predictions(out):
 
 
 def load(folder, auto_class):
-    """Under LoRA, as docs/lora.md says."""
+    """Under LoRA, as docs/tasks.md says."""
     if not (folder / "adapter_config.json").exists():
         model, info = auto_class.from_pretrained(folder, output_loading_info=True)
         assert not info["missing_keys"]

@@ -1,4 +1,4 @@
-/* What a rank really allocates, against the formulas of docs/engine.md. */
+/* What a rank really allocates, against the formulas of docs/memory.md. */
 #include <stdio.h>
 
 #include "tests/support/ranks.h"
