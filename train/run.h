@@ -54,8 +54,8 @@ typedef struct cz_run {
     cz_gpu *gpu; /* NULL on the CPU. */
     cz_ops ops;
     cz_params *params;
-    cz_model model;                /* The run owns its engine. */
-    cz_slot *slots[CZ_MAX_STAGES]; /* As many as this pipeline stage needs. */
+    cz_model model;                         /* The run owns its engine. */
+    cz_slot *slots[CZ_MAX_PIPELINE_STAGES]; /* As many as this pipeline stage needs. */
     cz_batch batch;
 
     cz_run_saves saves;

@@ -263,9 +263,9 @@ static cz_status collect_in_group(void *context, const void *mine, void *all, si
 
 cz_status cz_check_stages(size_t n_ranks, size_t n_stages, cz_error *err)
 {
-    if (n_stages == 0 || n_stages > CZ_MAX_STAGES)
-        return cz_fail(err, CZ_ERR_CONFIG, "a pipeline has 1 to %zu stages, not %zu", CZ_MAX_STAGES,
-                       n_stages);
+    if (n_stages == 0 || n_stages > CZ_MAX_PIPELINE_STAGES)
+        return cz_fail(err, CZ_ERR_CONFIG, "a pipeline has 1 to %zu stages, not %zu",
+                       CZ_MAX_PIPELINE_STAGES, n_stages);
     if (n_ranks % n_stages != 0)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "%zu pipeline stages cannot share %zu rank%s equally; start a multiple of "
@@ -277,12 +277,12 @@ cz_status cz_check_stages(size_t n_ranks, size_t n_stages, cz_error *err)
 cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err)
 {
     CZ_TRY(cz_check_stages(cz_comm_n_ranks(comm), n_stages, err));
-    if (n_stages == cz_comm_n_stages(comm))
+    if (n_stages == cz_comm_n_pipeline_stages(comm))
         return CZ_OK;
     if (comm->dp_group)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "the communicator has %zu stages already; make a new one for %zu",
-                       cz_comm_n_stages(comm), n_stages);
+                       cz_comm_n_pipeline_stages(comm), n_stages);
     cz_transport transport = CZ_TRANSPORT_INIT;
     transport.n_ranks = cz_comm_n_ranks(comm) / n_stages;
     transport.rank = cz_comm_rank(comm) % transport.n_ranks;
@@ -299,7 +299,7 @@ cz_comm *cz_comm_data_parallel(cz_comm *comm)
     return comm->dp_group ? comm->dp_group : comm;
 }
 
-size_t cz_comm_n_stages(const cz_comm *comm)
+size_t cz_comm_n_pipeline_stages(const cz_comm *comm)
 {
     return comm->dp_group ? cz_comm_n_ranks(comm) / cz_comm_n_ranks(comm->dp_group) : 1;
 }

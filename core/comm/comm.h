@@ -9,9 +9,9 @@
 #include "core/error.h"
 
 #define CZ_MAX_RANKS ((size_t)1 << 20)
-#define CZ_MAX_STAGES ((size_t)64)
+#define CZ_MAX_PIPELINE_STAGES ((size_t)64)
 
-size_t cz_comm_n_stages(const cz_comm *comm);
+size_t cz_comm_n_pipeline_stages(const cz_comm *comm);
 /* The ranks of this rank's pipeline stage, numbered from 0. Without a pipeline it is `comm`. */
 cz_comm *cz_comm_data_parallel(cz_comm *comm);
 /* Fails unless so many ranks can make so many pipeline stages. */

@@ -149,7 +149,7 @@ static cz_status open_together(cz_gpu *gpu, int index, cz_comm *comm, claim *cla
     if (gpu->n_ranks == 1)
         return CZ_OK;
 
-    cz_meeting_id id = {0};
+    cz_rendezvous_id id = {0};
     CZ_TRY(agree(comm, module->prepare(gpu->device, cz_comm_rank(dp_group), &id, err), err));
     CZ_TRY(cz_comm_broadcast(dp_group, &id, sizeof id, 0, err));
     return cz_comm_agree(comm,

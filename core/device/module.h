@@ -20,9 +20,9 @@ typedef struct cz_gpu_info {
 } cz_gpu_info;
 
 /* What rank 0 hands to the others, so that they find each other. */
-typedef struct cz_meeting_id {
+typedef struct cz_rendezvous_id {
     char bytes[128];
-} cz_meeting_id;
+} cz_rendezvous_id;
 
 typedef struct cz_module {
     const char *version; /* cz_version() of its build. This field stays the first for good. */
@@ -38,8 +38,8 @@ typedef struct cz_module {
 
     /* These are NULL in a module that was built without NCCL. All ranks must have got through
      * `prepare`, which allocates and makes an id, before any calls `connect` with rank 0's. */
-    cz_status (*prepare)(const cz_device *device, size_t rank, cz_meeting_id *id, cz_error *err);
-    cz_status (*connect)(const cz_device *device, const cz_meeting_id *id, size_t rank,
+    cz_status (*prepare)(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err);
+    cz_status (*connect)(const cz_device *device, const cz_rendezvous_id *id, size_t rank,
                          size_t n_ranks, cz_collectives *out, cz_error *err);
 
     /* The tables of the layers above, which declare them: optim/gpu.h and train/ops/gpu.h. */

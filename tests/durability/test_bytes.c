@@ -9,11 +9,11 @@
 
 #define TAG_DIR RUN_DIR "/global_step2"
 
-typedef struct tally {
+typedef struct counts {
     size_t n_bytes;
     size_t n_noticed;
     size_t n_harmless;
-} tally;
+} counts;
 
 static cz_status save_twice(cz_comm *comm, void *fs, cz_error *err)
 {
@@ -46,7 +46,7 @@ static bool is_noticed(const cz_fs *fs, const char *path, size_t offset)
 }
 
 /* The first change flips one bit. The others count on from there through all masks but 0. */
-static void change_every_byte(const cz_fs *fs, const char *path, size_t n_values, tally *t)
+static void change_every_byte(const cz_fs *fs, const char *path, size_t n_values, counts *t)
 {
     cz_string clean;
     int handle = -1;
@@ -80,7 +80,7 @@ static void every_changed_byte_is_noticed_or_harmless(void **state)
     const size_t n_values = seeds ? cz_min(strtoul(seeds, NULL, 10), 255) : 1;
     disk_port port;
     cz_names names = {0};
-    tally t = {0};
+    counts t = {0};
     disk_connect(&port, rig_disk());
     assert_ok(run_ranks((test_ranks){N_RANKS, 0}, save_twice, &port.fs, &err));
     assert_ok(cz_list_folder(&port.fs, TAG_DIR, &names, &err));

@@ -8,7 +8,8 @@ requirements=$(dirname "$0")/requirements.txt
 if cmp --silent "$requirements" "$1/requirements.txt"; then
     exit 0
 fi
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/czero/$(basename "$1")-$(sha256sum <"$requirements" | cut -c 1-12)
+version=$(sha256sum <"$requirements" | cut -c 1-12)
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/czero/$(basename "$1")-$version
 mkdir -p "$venv" "$(dirname "$1")"
 rm -rf "$1"
 ln -s "$venv" "$1"

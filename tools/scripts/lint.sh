@@ -15,9 +15,12 @@ fi
 
 clang-format --dry-run --Werror "${files[@]}"
 
-# A source file has changed if it has, or the header of its name.
+# Whether a source file has changed, or a file that it includes by name, or the checks.
 is_changed() {
-    [ -z "${CZ_ANALYZE_SINCE:-}" ] || ! git diff --quiet "$CZ_ANALYZE_SINCE" -- "$1" "${1%.c}.h"
+    local included
+    [ -n "${CZ_ANALYZE_SINCE:-}" ] || return 0
+    mapfile -t included < <(sed -n 's/^#include "\(.*\)"/\1/p' "$1")
+    ! git diff --quiet "$CZ_ANALYZE_SINCE" -- "$1" "${included[@]}" .clang-tidy
 }
 
 analyzed=()
@@ -40,6 +43,7 @@ tidy() {
     xargs -r -n 4 -P "$(nproc)" clang-tidy --quiet -p "$build" "$@" >>"$build/tidy.log" 2>&1
 }
 
+echo "The analyzer sees ${#analyzed[@]} of $((${#analyzed[@]} + ${#plain[@]})) C files."
 status=0
 : >"$build/tidy.log"
 tidy <<<"${analyzed[*]}" || status=1

@@ -39,9 +39,10 @@ static cz_status add_layouts(cz_workload workload, size_t gpu_nbytes, cz_forecas
         workload.settings.stage = layout.stage;
         workload.settings.offload_optimizer = layout.offload_optimizer;
         workload.settings.offload_param = layout.offload_param;
-        for (workload.stage = 0; workload.stage <= forecast->split.n_cuts; workload.stage++)
+        for (workload.pipeline_stage = 0; workload.pipeline_stage <= forecast->split.n_cuts;
+             workload.pipeline_stage++)
             CZ_TRY(cz_fit_head(&workload, gpu_nbytes > 0 ? gpu_nbytes : SIZE_MAX,
-                               &layout.footprints[workload.stage], err));
+                               &layout.footprints[workload.pipeline_stage], err));
         forecast->layouts[forecast->n_layouts++] = layout;
     }
     return CZ_OK;

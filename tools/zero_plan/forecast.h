@@ -10,8 +10,8 @@ typedef struct cz_forecast_layout {
     int stage;
     bool offload_optimizer;
     bool offload_param;
-    bool chosen;                            /* By the config or the flags. */
-    cz_footprint footprints[CZ_MAX_STAGES]; /* By pipeline stage. */
+    bool chosen;                                     /* By the config or the flags. */
+    cz_footprint footprints[CZ_MAX_PIPELINE_STAGES]; /* By pipeline stage. */
 } cz_forecast_layout;
 
 typedef struct cz_forecast {
@@ -20,7 +20,7 @@ typedef struct cz_forecast {
     size_t n_labels;
     size_t numel;
     cz_split split;
-    cz_label stage_texts[CZ_MAX_STAGES];
+    cz_label stage_texts[CZ_MAX_PIPELINE_STAGES];
     bool changes_frozen_set;
     cz_forecast_layout layouts[CZ_MAX_FORECAST_LAYOUTS];
     size_t n_layouts;

@@ -15,6 +15,7 @@
 #include "tools/zero_train/task_count.h"
 #include "train/args/flags.h"
 #include "train/loop/trainer.h"
+#include "train/output/output.h"
 
 #define NAME_COLUMNS 18
 

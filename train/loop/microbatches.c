@@ -43,8 +43,8 @@ static cz_status pipeline_forward(void *context, cz_stage_call *call, cz_error *
     cz_run *run = pipeline->run;
     cz_slot *slot = run->slots[call->slot];
     const cz_row_range rows = fill_batch(run, pass, call->micro_batch);
-    CZ_TRY(
-        cz_stage_forward(&run->model, slot, &run->batch, pass->mode, pass->loss_factor, call, err));
+    CZ_TRY(cz_pipeline_forward(&run->model, slot, &run->batch, pass->mode, pass->loss_factor, call,
+                               err));
     if (pass->note && run->model.n_later_units == 0)
         return pass->note(pass->context, slot, rows, err);
     return CZ_OK;
@@ -53,7 +53,7 @@ static cz_status pipeline_forward(void *context, cz_stage_call *call, cz_error *
 static cz_status pipeline_backward(void *context, cz_stage_call *call, cz_error *err)
 {
     cz_run *run = ((const pipeline_context *)context)->run;
-    return cz_stage_backward(&run->model, run->slots[call->slot], call, err);
+    return cz_pipeline_backward(&run->model, run->slots[call->slot], call, err);
 }
 
 static cz_status run_pipeline(cz_run *run, const cz_rows_pass *pass, cz_error *err)
@@ -69,7 +69,7 @@ static cz_status run_pipeline(cz_run *run, const cz_rows_pass *pass, cz_error *e
 
 cz_status cz_run_pass(cz_run *run, const cz_rows_pass *pass, cz_error *err)
 {
-    if (cz_comm_n_stages(run->comm) > 1)
+    if (cz_comm_n_pipeline_stages(run->comm) > 1)
         return run_pipeline(run, pass, err);
     for (size_t i = 0; i < count_micro_batches(run, pass); i++) {
         const cz_status status = run_micro_batch(run, pass, i, err);
@@ -81,7 +81,7 @@ cz_status cz_run_pass(cz_run *run, const cz_rows_pass *pass, cz_error *err)
 
 cz_status cz_run_add_loss(cz_run *run, double *loss, cz_error *err)
 {
-    for (size_t i = 0; i < CZ_MAX_STAGES && run->slots[i]; i++) {
+    for (size_t i = 0; i < CZ_MAX_PIPELINE_STAGES && run->slots[i]; i++) {
         double part = 0;
         const cz_status status = cz_slot_take_loss(run->slots[i], &part, err);
         if (status != CZ_OK)

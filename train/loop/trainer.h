@@ -9,8 +9,6 @@
 #include "train/output/metrics.h"
 #include "train/signals.h"
 
-#define CZ_PREDICTIONS_NAME "predictions.jsonl"
-
 typedef struct cz_train_result {
     uint64_t n_steps;  /* Those before a resume included. */
     double first_loss; /* Of the first and last steps that this run took, or NaN. */

@@ -55,9 +55,9 @@ static cz_status send_output(const cz_model *model, const cz_slot *slot, const v
     return copy_stream(model, slot, call->output, src, err);
 }
 
-cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch *batch,
-                           cz_model_mode mode, double loss_factor, cz_stage_call *call,
-                           cz_error *err)
+cz_status cz_pipeline_forward(const cz_model *model, cz_slot *slot, const cz_batch *batch,
+                              cz_model_mode mode, double loss_factor, cz_stage_call *call,
+                              cz_error *err)
 {
     const size_t first = model->n_earlier_units;
     const size_t end = cz_end_unit(model);
@@ -73,8 +73,8 @@ cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch 
     return send_output(model, slot, cz_slot_value(slot, end - 1, CZ_GRAPH_OUTPUT), call, err);
 }
 
-cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
-                            cz_error *err)
+cz_status cz_pipeline_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
+                               cz_error *err)
 {
     const size_t first = model->n_earlier_units;
     if (slot->tokens.n_tokens == 0)

@@ -14,10 +14,10 @@ cz_status cz_forward_pass(const cz_model *model, cz_slot *slot, const cz_batch *
 cz_status cz_backward_pass(const cz_model *model, cz_slot *slot, cz_error *err);
 
 /* The same through the units of one pipeline stage: the two calls of a cz_pipeline_pass. */
-cz_status cz_stage_forward(const cz_model *model, cz_slot *slot, const cz_batch *batch,
-                           cz_model_mode mode, double loss_factor, cz_stage_call *call,
-                           cz_error *err);
-cz_status cz_stage_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
-                            cz_error *err);
+cz_status cz_pipeline_forward(const cz_model *model, cz_slot *slot, const cz_batch *batch,
+                              cz_model_mode mode, double loss_factor, cz_stage_call *call,
+                              cz_error *err);
+cz_status cz_pipeline_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
+                               cz_error *err);
 
 #endif

@@ -8,22 +8,22 @@
 #include "train/output/lora.h"
 #include "train/output/output.h"
 
-typedef struct product {
+typedef struct final_model {
     const cz_output *output;
     const cz_model_files *files;
     bool is_adapter;
     cz_dtype dtype;
-} product;
+} final_model;
 
-static const char *weights_name(const product *p)
+static const char *weights_name(const final_model *m)
 {
-    return p->is_adapter ? CZ_ADAPTER_WEIGHTS : CZ_MODEL_WEIGHTS_NAME;
+    return m->is_adapter ? CZ_ADAPTER_WEIGHTS : CZ_MODEL_WEIGHTS_NAME;
 }
 
-static cz_status write_weights(const product *p, cz_engine *engine, cz_error *err)
+static cz_status write_weights(const final_model *m, cz_engine *engine, cz_error *err)
 {
     cz_export_options options = CZ_EXPORT_OPTIONS_INIT;
-    options.dtype = p->dtype;
+    options.dtype = m->dtype;
     options.skip_ties = true; /* As save_pretrained() does: the config says what is tied. */
     const cz_export_extras extras = {.refuses_overflow = true};
     cz_table *table = NULL;
@@ -31,9 +31,9 @@ static cz_status write_weights(const product *p, cz_engine *engine, cz_error *er
     cz_status status;
 
     CZ_TRY(cz_engine_open_table(engine, &table, err));
-    if (p->is_adapter)
+    if (m->is_adapter)
         CZ_TRY_CLEANUP(cz_lora_open_adapter(table, &table, err));
-    CZ_TRY_CLEANUP(cz_join(p->output->dir, weights_name(p), &path, err));
+    CZ_TRY_CLEANUP(cz_join(m->output->dir, weights_name(m), &path, err));
     status = cz_export(cz_system_fs(), table, path, &options, &extras, NULL, err);
     if (status == CZ_ERR_ARGUMENT)
         cz_error_prefix(status, err, "--save_dtype");
@@ -44,19 +44,19 @@ cleanup:
     return status;
 }
 
-static cz_status write_file(const product *p, const cz_attachment *file, cz_error *err)
+static cz_status write_file(const final_model *m, const cz_attachment *file, cz_error *err)
 {
     const cz_fs *fs = cz_system_fs();
-    const char *name = cz_name_in_folder(file->name, p->is_adapter);
+    const char *name = cz_name_in_folder(file->name, m->is_adapter);
     char *path = NULL;
     char *folder = NULL;
     cz_status status;
 
-    CZ_TRY(cz_join(p->output->dir, name, &path, err));
+    CZ_TRY(cz_join(m->output->dir, name, &path, err));
     CZ_TRY_CLEANUP(cz_parent_folder(path, &folder, err));
     CZ_TRY_CLEANUP(cz_make_folders(fs, folder, err));
     status = strcmp(name, CZ_MODEL_CONFIG_FILE) == 0
-                 ? cz_model_config_write(fs, file->data, path, p->dtype, err)
+                 ? cz_model_config_write(fs, file->data, path, m->dtype, err)
                  : cz_write_bytes(fs, path, file->data, file->nbytes, err);
 
 cleanup:
@@ -65,25 +65,25 @@ cleanup:
     return status;
 }
 
-static cz_status remove_unless_own(const product *p, const char *name, cz_error *err)
+static cz_status remove_unless_own(const final_model *m, const char *name, cz_error *err)
 {
-    bool is_own = strcmp(name, weights_name(p)) == 0;
-    for (size_t i = 0; i < p->files->count; i++)
-        is_own |= strcmp(cz_name_in_folder(p->files->files[i].name, p->is_adapter), name) == 0;
+    bool is_own = strcmp(name, weights_name(m)) == 0;
+    for (size_t i = 0; i < m->files->count; i++)
+        is_own |= strcmp(cz_name_in_folder(m->files->files[i].name, m->is_adapter), name) == 0;
     if (is_own)
         return CZ_OK;
     char *path = NULL;
-    CZ_TRY(cz_join(p->output->dir, name, &path, err));
+    CZ_TRY(cz_join(m->output->dir, name, &path, err));
     const cz_status status = cz_remove_tree(cz_system_fs(), path, err);
     free(path);
     return status;
 }
 
-static void remove_if_empty(const product *p, const char *name)
+static void remove_if_empty(const final_model *m, const char *name)
 {
     const cz_fs *fs = cz_system_fs();
     char *path = NULL;
-    if (cz_join(p->output->dir, name, &path, NULL) == CZ_OK && cz_is_folder(fs, path))
+    if (cz_join(m->output->dir, name, &path, NULL) == CZ_OK && cz_is_folder(fs, path))
         fs->remove(fs->context, path);
     free(path);
 }
@@ -104,27 +104,27 @@ cz_status cz_output_model_names(cz_names *out, cz_error *err)
 }
 
 /* What an earlier run wrote, and could be loaded with this model or in its place. */
-static cz_status remove_other_model(const product *p, cz_error *err)
+static cz_status remove_other_model(const final_model *m, cz_error *err)
 {
     cz_names names = {0};
     cz_status status = cz_output_model_names(&names, err);
     for (size_t i = 0; i < names.count && status == CZ_OK; i++)
-        status = remove_unless_own(p, names.names[i], err);
+        status = remove_unless_own(m, names.names[i], err);
     cz_names_clear(&names);
-    remove_if_empty(p, CZ_POOLING_FOLDER);
-    remove_if_empty(p, CZ_NORMALIZE_FOLDER);
+    remove_if_empty(m, CZ_POOLING_FOLDER);
+    remove_if_empty(m, CZ_NORMALIZE_FOLDER);
     return status;
 }
 
 cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine *engine,
                           cz_dtype dtype, uint64_t kept_step, cz_error *err)
 {
-    const product p = {output, &inputs->files, inputs->config.lora.rank > 0, dtype};
-    CZ_TRY(write_weights(&p, engine, err));
+    const final_model m = {output, &inputs->files, inputs->config.lora.rank > 0, dtype};
+    CZ_TRY(write_weights(&m, engine, err));
     CZ_TRY(cz_output_drop_results(output, kept_step, err));
-    for (size_t i = 0; i < p.files->count; i++)
-        CZ_TRY(write_file(&p, &p.files->files[i], err));
+    for (size_t i = 0; i < m.files->count; i++)
+        CZ_TRY(write_file(&m, &m.files->files[i], err));
     if (output->overwrites || output->has_overwritten)
-        CZ_TRY(remove_other_model(&p, err));
+        CZ_TRY(remove_other_model(&m, err));
     return cz_output_claim(output, NULL, err);
 }

@@ -15,7 +15,6 @@
 #include "core/folders.h"
 #include "core/json.h"
 #include "core/numbers.h"
-#include "train/loop/trainer.h"
 #include "train/output/folder.h"
 #include "train/output/tensorboard.h"
 

@@ -13,6 +13,7 @@
 #define CZ_METRICS_NAME "metrics.jsonl"
 #define CZ_EVAL_METRICS_NAME "eval_metrics.jsonl"
 #define CZ_EVAL_RESULTS_NAME "eval_results.json"
+#define CZ_PREDICTIONS_NAME "predictions.jsonl"
 #define CZ_PREDICT_RESULTS_NAME "predict_results.json"
 
 /* Start it zeroed, but for `dir`, which must be locked. */

@@ -60,7 +60,7 @@ cz_workload cz_run_workload(const cz_run *run)
         .params = run->params,
         .settings = *settings,
         .n_steps = run->resolved.length,
-        .stage = cz_comm_stage(run->comm),
+        .pipeline_stage = cz_comm_stage(run->comm),
         .n_ranks = run->n_replicas,
         .n_threads = cz_thread_count(),
         .on_gpu = run->gpu != NULL,

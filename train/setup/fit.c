@@ -46,7 +46,8 @@ static cz_workload with_remedies(cz_workload workload, unsigned chosen)
         settings->stage = 2;
     if (chosen & ONE_ROW) {
         settings->accumulation_steps *= cz_max(workload.train.n_rows / n_rows, 1);
-        settings->sum_dtype = workload.train.n_rows > n_rows ? CZ_FP32 : settings->sum_dtype;
+        settings->accumulation_dtype =
+            workload.train.n_rows > n_rows ? CZ_FP32 : settings->accumulation_dtype;
         workload.train.n_rows = cz_min(workload.train.n_rows, n_rows);
     }
     if (chosen & ONE_EVAL_ROW)
@@ -80,7 +81,8 @@ static cz_status weigh_stages(cz_workload workload, size_t gpu_nbytes, size_t n_
     const size_t n_cuts = workload.inputs->split.n_cuts;
     size_t total_host_nbytes = 0;
     *out = (cz_footprint){0};
-    for (workload.stage = 0; workload.stage <= n_cuts; workload.stage++) {
+    for (workload.pipeline_stage = 0; workload.pipeline_stage <= n_cuts;
+         workload.pipeline_stage++) {
         cz_footprint stage;
         CZ_TRY(cz_fit_head(&workload, gpu_nbytes, &stage, err));
         out->gpu_nbytes = cz_max(out->gpu_nbytes, stage.gpu_nbytes);

@@ -24,7 +24,7 @@ typedef struct walk {
     cz_footprint footprint;
 } walk;
 
-size_t cz_handover_nbytes(const cz_workload *workload)
+size_t cz_pipeline_send_nbytes(const cz_workload *workload)
 {
     const size_t n_tokens = cz_max(workload->train.n_rows * workload->train.row_length,
                                    workload->eval.n_rows * workload->eval.row_length);
@@ -42,7 +42,7 @@ static void keep_larger(size_t *peak, const size_t *parts)
 static void note_moment(walk *w, cz_holdings engine)
 {
     size_t *device = w->workload->on_gpu ? engine.gpu : engine.host;
-    const size_t handover_nbytes = 2 * cz_handover_nbytes(w->workload); /* In, and out. */
+    const size_t handover_nbytes = 2 * cz_pipeline_send_nbytes(w->workload); /* In, and out. */
     device[CZ_FOR_ACTIVATIONS] =
         w->most.activation_nbytes + (cz_workload_n_slots(w->workload) - 1) * w->training_nbytes;
     device[CZ_FOR_BUFFERS] += w->most.workspace_nbytes + handover_nbytes;
@@ -104,7 +104,7 @@ static size_t handed_over_nbytes(const walk *w)
 {
     const cz_workload *workload = w->workload;
     const size_t n_directions = (size_t)(w->model.n_later_units > 0) +
-                                (w->plan.first_trainable_pipeline_stage < workload->stage);
+                                (w->plan.first_trainable_pipeline_stage < workload->pipeline_stage);
     const size_t n_tokens = workload->train.n_rows * workload->train.row_length;
     return n_directions * workload->settings.accumulation_steps *
            cz_stream_nbytes(w->model.config, n_tokens);
@@ -146,8 +146,8 @@ static cz_status visit_phase(walk *w, const bool *frozen, cz_error *err)
     }
     cz_plan_clear(&w->previous);
     w->previous = w->plan;
-    CZ_TRY(cz_plan_make(&w->params, &workload->settings, workload->stage, workload->n_ranks,
-                        workload->on_gpu, &w->plan, err));
+    CZ_TRY(cz_plan_make(&w->params, &workload->settings, workload->pipeline_stage,
+                        workload->n_ranks, workload->on_gpu, &w->plan, err));
     if (frozen)
         note_change(w);
     grow_model_memory(w, CZ_MODEL_TRAIN, workload->train);
@@ -201,7 +201,7 @@ cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_err
         .spills = dtype != CZ_FP32 && dtype != source,
     };
     w.model.tensors = &w.tensors;
-    cz_split_apply(&inputs->split, workload->stage, &w.model);
+    cz_split_apply(&inputs->split, workload->pipeline_stage, &w.model);
     w.params.tensors = NULL;
     const cz_status status = visit_phases(&w, err);
     *out = w.footprint;

@@ -23,8 +23,8 @@ typedef struct cz_workload {
     const cz_params *params;
     cz_settings settings;
     uint64_t n_steps; /* Phases that begin later do not count. */
-    size_t stage;     /* Of the pipeline. */
-    size_t n_ranks;   /* Of that pipeline stage. */
+    size_t pipeline_stage;
+    size_t n_ranks; /* Of that pipeline stage. */
     size_t n_threads;
     bool on_gpu;
     bool checkpointing;
@@ -38,7 +38,7 @@ static inline size_t cz_workload_n_slots(const cz_workload *workload)
 {
     const size_t n_micro_batches =
         workload->train.n_rows > 0 ? workload->settings.accumulation_steps : 0;
-    return cz_split_n_slots(&workload->inputs->split, workload->stage, n_micro_batches);
+    return cz_split_n_slots(&workload->inputs->split, workload->pipeline_stage, n_micro_batches);
 }
 
 /* On a GPU, the host queues a whole step. */
@@ -48,7 +48,7 @@ static inline size_t cz_workload_n_queued(const cz_workload *workload)
 }
 
 /* The most that a pipeline stage hands to another. */
-size_t cz_handover_nbytes(const cz_workload *workload);
+size_t cz_pipeline_send_nbytes(const cz_workload *workload);
 
 /* Each figure is the most that it gets in any phase, and all but the checkpoint are a rank's. */
 typedef struct cz_footprint {

@@ -133,12 +133,12 @@ cz_status cz_split_make(const cz_train_options *options, const cz_model_config *
     *out = (cz_split){0};
     if (n_stages <= 1)
         return CZ_OK;
-    if (n_stages > cz_min(n_units, CZ_MAX_STAGES))
+    if (n_stages > cz_min(n_units, CZ_MAX_PIPELINE_STAGES))
         return cz_fail(err, CZ_ERR_CONFIG,
                        "%zu pipeline stages are too many for the embedding, %zu layer%s and the "
                        "head; use at most %zu",
                        n_stages, config->n_blocks, config->n_blocks == 1 ? "" : "s",
-                       cz_min(n_units, CZ_MAX_STAGES));
+                       cz_min(n_units, CZ_MAX_PIPELINE_STAGES));
 
     cz_model_tensors weighed = {.count = tensors->count, .graphs = tensors->graphs};
     const cz_model model = {config, &weighed, .checkpointing = options->gradient_checkpointing};

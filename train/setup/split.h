@@ -10,9 +10,9 @@
 
 /* Zeroed, it stands for no pipeline. */
 typedef struct cz_split {
-    size_t n_cuts;                     /* One less than the pipeline stages. */
-    size_t first_units[CZ_MAX_STAGES]; /* By pipeline stage. */
-    double work[CZ_MAX_STAGES];        /* Each one's fraction of it. */
+    size_t n_cuts;                              /* One less than the pipeline stages. */
+    size_t first_units[CZ_MAX_PIPELINE_STAGES]; /* By pipeline stage. */
+    double work[CZ_MAX_PIPELINE_STAGES];        /* Each one's fraction of it. */
 } cz_split;
 
 /* Follows --pipeline_split, or else balances the work. A tensor counts as training if it does in

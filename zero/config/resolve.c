@@ -77,10 +77,10 @@ static void resolve_batch(const cz_config *config, size_t n_ranks, cz_settings *
 static void resolve_precision(const cz_config *config, cz_settings *out, cz_notes *faults)
 {
     out->weight_dtype = cz_config_weight_dtype(config);
-    out->sum_dtype = out->accumulation_steps > 1 ? CZ_FP32 : out->weight_dtype;
+    out->accumulation_dtype = out->accumulation_steps > 1 ? CZ_FP32 : out->weight_dtype;
     if (cz_config_is_set(config, CZ_KEY_SUM_DTYPE))
-        out->sum_dtype = (cz_dtype)cz_config_number(config, CZ_KEY_SUM_DTYPE);
-    if (out->sum_dtype != CZ_FP32 && out->sum_dtype != out->weight_dtype)
+        out->accumulation_dtype = (cz_dtype)cz_config_number(config, CZ_KEY_SUM_DTYPE);
+    if (out->accumulation_dtype != CZ_FP32 && out->accumulation_dtype != out->weight_dtype)
         cz_notes_add(faults, CZ_ERR_CONFIG,
                      "%s, but the weights are %s; make it \"fp32\" or the weights' type",
                      cz_config_describe(config, CZ_KEY_SUM_DTYPE).text,

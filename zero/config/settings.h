@@ -18,7 +18,7 @@ typedef struct cz_settings {
     bool drop_last; /* For whoever loads the rows. */
 
     cz_dtype weight_dtype;
-    cz_dtype sum_dtype; /* The type of the accumulated gradient. */
+    cz_dtype accumulation_dtype; /* The type of the accumulated gradient. */
 
     double beta1;
     double beta2;

@@ -97,7 +97,8 @@ static cz_status write_precision(cz_string *json, const cz_settings *settings, c
                             "  \"bf16\": {\"enabled\": %s, \"check_grad_overflow\": %s},\n"
                             "  \"data_types\": {\"grad_accum_dtype\": \"%s\"},\n",
                             boolean(settings->weight_dtype == CZ_BF16),
-                            boolean(settings->skip_overflow), cz_dtype_name(settings->sum_dtype));
+                            boolean(settings->skip_overflow),
+                            cz_dtype_name(settings->accumulation_dtype));
 }
 
 static cz_status write_zero(cz_string *json, const cz_settings *settings, cz_error *err)

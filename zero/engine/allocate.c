@@ -68,7 +68,7 @@ static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *e
     const cz_range kept = cz_updated_range(engine, index);
     cz_flat_state *flat = &engine->flats[index];
 
-    CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.sum_dtype,
+    CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.accumulation_dtype,
                                  plan->shards_gradients ? shard : whole, &flat->accumulated, err));
     const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
     for (cz_role role = first_role; role < CZ_N_ROLES; role++) {

@@ -20,7 +20,7 @@
 
 static cz_status check_placements(const cz_params *params, size_t n_stages, cz_error *err)
 {
-    for (size_t unit = 0; unit < params->n_units && n_stages < CZ_MAX_STAGES; unit++) {
+    for (size_t unit = 0; unit < params->n_units && n_stages < CZ_MAX_PIPELINE_STAGES; unit++) {
         const cz_stage_set beyond = cz_unit_stages(params, unit) >> n_stages;
         if (beyond)
             return cz_fail(err, CZ_ERR_ARGUMENT,
@@ -35,7 +35,7 @@ static cz_status check_placements(const cz_params *params, size_t n_stages, cz_e
 static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
     const size_t n_ranks = cz_comm_n_ranks(engine->dp_group);
-    CZ_TRY(check_placements(setup->params, cz_comm_n_stages(engine->comm), err));
+    CZ_TRY(check_placements(setup->params, cz_comm_n_pipeline_stages(engine->comm), err));
     if (engine->gpu && engine->gpu->n_ranks != n_ranks)
         return cz_fail(
             err, CZ_ERR_ARGUMENT,
@@ -108,7 +108,7 @@ static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error
     CZ_TRY(cz_require_same(engine, cz_hash_bytes(0, json, strlen(json)), "configs", err));
     CZ_TRY(cz_require_same(engine, cz_params_hash(engine->params), "declared parameters", err));
     CZ_TRY(cz_require_same(engine, engine->gpu != NULL, "kinds of device", err));
-    CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_stages(comm), engine->pipeline.nbytes),
+    CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_pipeline_stages(comm), engine->pipeline.nbytes),
                            "pipeline stages or handover_nbytes", err));
     const size_t caller_nbytes = cz_min(setup->caller_nbytes, SIZE_MAX / 2);
     const size_t nbytes = engine->plan.host_nbytes + 2 * engine->pipeline.nbytes + caller_nbytes;

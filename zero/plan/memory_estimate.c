@@ -54,7 +54,7 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, b
         shard_numel > 0 ? plan->state_nbytes / plan->trainable_shard_numel : 0;
     return place(plan, on_gpu, cz_unit_nbytes(plan, unit) / (plan->shards_weights ? n_ranks : 1),
                  shard_numel * (plan->shards_gradients ? 1 : n_ranks) *
-                     cz_dtype_nbytes(settings->sum_dtype),
+                     cz_dtype_nbytes(settings->accumulation_dtype),
                  shard_numel * state_nbytes);
 }
 
@@ -63,7 +63,7 @@ size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, boo
 {
     const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
     const size_t weight_nbytes = shard_numel * cz_dtype_nbytes(plan->weight_dtype);
-    const size_t accumulated_nbytes = shard_numel * cz_dtype_nbytes(settings->sum_dtype);
+    const size_t accumulated_nbytes = shard_numel * cz_dtype_nbytes(settings->accumulation_dtype);
     const size_t n_passes = settings->accumulation_steps;
     const size_t terms_nbytes = plan->shards_gradients ? weight_nbytes : accumulated_nbytes;
 
@@ -83,7 +83,7 @@ size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,
     const size_t n_others = (size_t)__builtin_popcountll(cz_unit_stages(params, unit)) - 1;
     const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
     return n_others * shard_numel * (plan->shards_state ? 1 : plan->n_ranks) *
-           cz_dtype_nbytes(settings->sum_dtype);
+           cz_dtype_nbytes(settings->accumulation_dtype);
 }
 
 size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills)

@@ -131,12 +131,12 @@ static cz_status add_stages(cz_params *params, size_t unit, cz_stage_set stages,
 
 cz_status cz_params_place(cz_params *params, size_t unit, size_t stage, cz_error *err)
 {
-    if (unit >= params->n_units || stage >= CZ_MAX_STAGES)
+    if (unit >= params->n_units || stage >= CZ_MAX_PIPELINE_STAGES)
         return cz_fail(
             err, CZ_ERR_ARGUMENT,
             "cannot put unit %zu on pipeline stage %zu; there are %zu units so far, and at most "
             "%zu stages",
-            unit, stage, params->n_units, CZ_MAX_STAGES);
+            unit, stage, params->n_units, CZ_MAX_PIPELINE_STAGES);
     return add_stages(params, unit, (cz_stage_set)1 << stage, err);
 }
 

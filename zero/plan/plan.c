@@ -54,7 +54,7 @@ static void lay_out(const cz_params *params, cz_plan *plan, cz_flat_param *flat)
 
 static void line_up_shards(cz_plan *plan)
 {
-    size_t saved_numel[CZ_MAX_STAGES][CZ_FLATS_PER_UNIT] = {0};
+    size_t saved_numel[CZ_MAX_PIPELINE_STAGES][CZ_FLATS_PER_UNIT] = {0};
     for (size_t i = 0; i < plan->n_flats; i++) {
         cz_flat_param *flat = &plan->flats[i];
         size_t *held = flat->frozen ? &plan->frozen_shard_numel : &plan->trainable_shard_numel;
@@ -81,7 +81,7 @@ static size_t state_element_nbytes(bool has_masters)
 
 size_t cz_trainable_element_nbytes(const cz_settings *settings)
 {
-    return cz_dtype_nbytes(settings->weight_dtype) + cz_dtype_nbytes(settings->sum_dtype) +
+    return cz_dtype_nbytes(settings->weight_dtype) + cz_dtype_nbytes(settings->accumulation_dtype) +
            state_element_nbytes(settings->weight_dtype != CZ_FP32);
 }
 
@@ -142,7 +142,7 @@ static void size_working_memory(const cz_params *params, const cz_settings *sett
     plan->chunk_nbytes = cz_min(MAX_CHUNK_NBYTES, cz_round_up(chunk_numel, ALIGNMENT_NUMEL) *
                                                       cz_dtype_nbytes(plan->weight_dtype));
     if (plan->n_ranks > 1)
-        plan->receive_nbytes = largest_shard_numel * cz_dtype_nbytes(settings->sum_dtype);
+        plan->receive_nbytes = largest_shard_numel * cz_dtype_nbytes(settings->accumulation_dtype);
 }
 
 static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
@@ -151,8 +151,8 @@ static void count_bytes(const cz_settings *settings, bool on_gpu, cz_plan *plan)
     plan->weight_nbytes =
         held_numel(plan, trainable + plan->frozen_shard_numel, plan->shards_weights) *
         cz_dtype_nbytes(plan->weight_dtype);
-    plan->gradient_nbytes =
-        held_numel(plan, trainable, plan->shards_gradients) * cz_dtype_nbytes(settings->sum_dtype);
+    plan->gradient_nbytes = held_numel(plan, trainable, plan->shards_gradients) *
+                            cz_dtype_nbytes(settings->accumulation_dtype);
     plan->state_nbytes =
         held_numel(plan, trainable, plan->shards_state) * state_element_nbytes(plan->has_masters);
 
@@ -186,7 +186,8 @@ static cz_plan choose_places(const cz_settings *settings, size_t n_ranks, bool o
     plan.shards_gradients =
         plan.offloads_state || (several && (settings->stage >= 2 || settings->offload_optimizer));
     plan.shards_weights = plan.offloads_weights || (several && settings->stage >= 3);
-    plan.accumulates_in_place = !plan.shards_gradients && settings->sum_dtype == plan.weight_dtype;
+    plan.accumulates_in_place =
+        !plan.shards_gradients && settings->accumulation_dtype == plan.weight_dtype;
     plan.has_masters = plan.weight_dtype != CZ_FP32 || plan.offloads_state != plan.offloads_weights;
     return plan;
 }

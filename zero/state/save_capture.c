@@ -160,7 +160,7 @@ static cz_status describe(cz_save *s, cz_error *err)
         .save_id = cz_unique_id(),
         .tag = s->options.tag,
         .n_ranks = cz_engine_n_ranks(engine),
-        .n_stages = cz_comm_n_stages(engine->comm),
+        .n_stages = cz_comm_n_pipeline_stages(engine->comm),
         .zero_stage = engine->settings.stage,
         .n_groups = params->n_groups,
         .config = engine->config_json,

@@ -13,8 +13,9 @@ cz_status cz_grad_norm(cz_engine *engine, double *norm, cz_error *err)
 {
     const cz_optim_kernels *kernels = &engine->kernels;
     const size_t n_segments = cz_list_segments(engine, NULL);
-    CZ_TRY(kernels->sum_squares(kernels->context, engine->settings.sum_dtype, engine->step.segments,
-                                n_segments, engine->step.sums_of_squares, err));
+    CZ_TRY(kernels->sum_squares(kernels->context, engine->settings.accumulation_dtype,
+                                engine->step.segments, n_segments, engine->step.sums_of_squares,
+                                err));
     double total = 0;
     for (size_t i = 0; i < n_segments; i++)
         total += engine->step.sums_of_squares[i];

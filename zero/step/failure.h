@@ -11,9 +11,9 @@
 
 typedef struct cz_failure {
     bool stopped;
-    bool
-        is_bystander; /* Another rank failed, and gives the reason when the pipeline's pass ends. */
-    cz_error error;   /* Why it stopped. Calls that may stop the engine report into this. */
+    /* Another rank failed, and gives the reason when the pipeline's pass ends. */
+    bool is_bystander;
+    cz_error error; /* Why it stopped. Calls that may stop the engine report into this. */
 } cz_failure;
 
 /* Returns the error that stopped the engine, if one has. */

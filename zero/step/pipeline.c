@@ -162,7 +162,7 @@ static cz_status begin(schedule *s, const cz_pipeline_pass *given, cz_error *err
         return cz_fail(err, CZ_ERR_ARGUMENT, "a cz_pipeline_pass needs its forward; set it");
     const size_t first = s->pass.backward ? engine->plan.first_trainable_pipeline_stage : SIZE_MAX;
     s->stage = engine->plan.pipeline_stage;
-    s->n_later_stages = cz_comm_n_stages(engine->comm) - 1 - s->stage;
+    s->n_later_stages = cz_comm_n_pipeline_stages(engine->comm) - 1 - s->stage;
     s->runs_backward = first <= s->stage;
     s->sends_gradients = first < s->stage;
     if (engine->dp_group == engine->comm)

@@ -54,7 +54,7 @@ static cz_status update_groups(cz_engine *engine, size_t group, double clip_fact
             return CZ_OK;
     }
     const cz_adamw adamw = {
-        .grad_dtype = settings->sum_dtype,
+        .grad_dtype = settings->accumulation_dtype,
         .weight_dtype = settings->weight_dtype,
         .grad_factor = clip_factor / engine->step.loss_scale.scale,
         .beta1 = hyperparams->beta1,

@@ -148,7 +148,7 @@ static cz_status read_shards(reader *r, cz_manifest *manifest)
 {
     const cJSON *json = get_first(r, manifest->tree, "shards", cJSON_Array);
     const size_t count = count_from(json);
-    if (!require(r, count > 0 && count <= CZ_MAX_STAGES && manifest->n_ranks % count == 0,
+    if (!require(r, count > 0 && count <= CZ_MAX_PIPELINE_STAGES && manifest->n_ranks % count == 0,
                  "shards"))
         return verdict(r);
     manifest->n_stages = count;

@@ -15,7 +15,8 @@
 #define ABORT_SECONDS 3
 #define WARM_UP_NUMEL 4096
 
-_Static_assert(sizeof(ncclUniqueId) == sizeof(cz_meeting_id), "an id must fit in a cz_meeting_id");
+_Static_assert(sizeof(ncclUniqueId) == sizeof(cz_rendezvous_id),
+               "an id must fit in a cz_rendezvous_id");
 
 typedef struct nccl_link {
     const cz_device *device;
@@ -185,7 +186,7 @@ static cz_status reduce_scatter(void *context, const cz_reduction *reduction, cz
     return CZ_OK;
 }
 
-cz_status cz_nccl_prepare(const cz_device *device, size_t rank, cz_meeting_id *id, cz_error *err)
+cz_status cz_nccl_prepare(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err)
 {
     nccl_link *link = NULL;
     CZ_TRY(CZ_NEW(link, 1, err));
@@ -195,7 +196,7 @@ cz_status cz_nccl_prepare(const cz_device *device, size_t rank, cz_meeting_id *i
     if (rank != 0)
         return CZ_OK;
     ncclUniqueId unique_id;
-    CZ_TRY(check(link, ncclGetUniqueId(&unique_id), "preparing to meet the other ranks", err));
+    CZ_TRY(check(link, ncclGetUniqueId(&unique_id), "making the communicator's id", err));
     memcpy(id->bytes, &unique_id, sizeof unique_id);
     return CZ_OK;
 }
@@ -217,7 +218,7 @@ static cz_status warm_up(nccl_link *link, cz_error *err)
     return device->finish_stream(device->context, device->stream, err);
 }
 
-cz_status cz_nccl_connect(const cz_device *device, const cz_meeting_id *id, size_t rank,
+cz_status cz_nccl_connect(const cz_device *device, const cz_rendezvous_id *id, size_t rank,
                           size_t n_ranks, cz_collectives *out, cz_error *err)
 {
     nccl_link *link = cz_cuda_link_of(device)->context;
@@ -229,7 +230,7 @@ cz_status cz_nccl_connect(const cz_device *device, const cz_meeting_id *id, size
     memcpy(&unique_id, id->bytes, sizeof unique_id);
     ncclComm_t comm = NULL;
     CZ_TRY(check(link, ncclCommInitRank(&comm, (int)n_ranks, unique_id, (int)rank),
-                 "meeting the other ranks", err));
+                 "joining the communicator", err));
     link->comm = comm;
     *out = (cz_collectives){link, all_gather, reduce_scatter};
     return warm_up(link, err);

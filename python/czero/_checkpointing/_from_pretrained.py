@@ -86,7 +86,11 @@ def _find_misfit(held: Shapes, expected: Shapes, outside: list[str]) -> str:
     return f'it has no place for "{extra[0]}"' if extra else ""
 
 
-def describe(registry: ParameterRegistry, prefix: str, pretrained: Any) -> dict[str, str]:  # noqa: ANN401
+def describe(
+    registry: ParameterRegistry,
+    prefix: str,
+    pretrained: Any,  # noqa: ANN401
+) -> dict[str, str]:
     """The wrapper's prefix, and why the config would not load the model, if that can be told."""
     bare_prefix = _without(_WRAPPER_PARTS, prefix)
     record = {"prefix": bare_prefix}

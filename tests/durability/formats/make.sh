@@ -3,7 +3,7 @@
 # Usage: tests/durability/formats/make.sh BUILD VERSION
 set -euo pipefail
 bin=$(realpath "$1")/bin
-rows=$(realpath "$(dirname "$0")/../../programs/reference/gpt2-plain/train.jsonl")
+rows=$(realpath "$(dirname "$0")/../../e2e/reference/gpt2-plain/train.jsonl")
 cd "$(dirname "$0")"
 mkdir "$2"
 cd "$2"

@@ -18,7 +18,7 @@ static cz_settings settings_of(const scenario *s, layout l)
         .offload_optimizer = l.offload,
         .offload_param = l.offload && l.stage == 3 && s->seed % 3 != 0,
         .weight_dtype = s->dtype,
-        .sum_dtype = s->n_micro_batches > 1 ? CZ_FP32 : s->dtype,
+        .accumulation_dtype = s->n_micro_batches > 1 ? CZ_FP32 : s->dtype,
         .beta1 = 0.9,
         .beta2 = 0.999,
         .eps = 1e-8,

@@ -126,7 +126,7 @@ def pad_as_recorded(rows):
 
 
 def resume_from_deepspeed():
-    """The job of programs/trainer/make.py."""
+    """The job of e2e/trainer/make.py."""
     case = PROGRAMS / "reference" / "gpt2-frozen-embedding"
     model = transformers.AutoModelForCausalLM.from_pretrained(case / "model")
     model.transformer.wte.weight.requires_grad = False

@@ -78,7 +78,8 @@ static void the_shipped_configs_leave_it_to_the_flags(void **state)
             "--fp16 --per_device_train_batch_size 3 --gradient_accumulation_steps 5 "
             "--max_grad_norm 0 --adam_beta2 0.95 --adam_epsilon 1e-5 --weight_decay 0.1");
         assert_true(s.stage == stages[i] && s.offload_optimizer == (i == 3));
-        assert_true(s.weight_dtype == CZ_FP16 && s.sum_dtype == CZ_FP32 && s.max_grad_norm == 0);
+        assert_true(s.weight_dtype == CZ_FP16 && s.accumulation_dtype == CZ_FP32 &&
+                    s.max_grad_norm == 0);
         assert_true(s.micro_batch_rows == 3 && s.accumulation_steps == 5);
         assert_true(s.beta1 == 0.9 && s.beta2 == 0.95 && s.eps == 1e-5 && s.weight_decay == 0.1);
         assert_string_equal(warnings, "");

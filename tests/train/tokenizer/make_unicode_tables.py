@@ -69,7 +69,7 @@ def main() -> None:
         "#define CZ_TRAIN_TOKENIZER_UNICODE_TABLES_H\n\n"
         "#include <stdint.h>\n\n/* clang-format off */\n"
     )
-    path = Path(sys.argv[0]).resolve().parents[2] / "train/tokenizer/unicode_tables.h"
+    path = Path(sys.argv[0]).resolve().parents[3] / "train/tokenizer/unicode_tables.h"
     path.write_text(head + "\n".join(tables) + "/* clang-format on */\n\n#endif\n")
 
 

@@ -8,7 +8,7 @@ static void an_empty_config_is_plain_adamw(void **state)
     (void)state;
     const cz_settings s = settings_of("{}");
     assert_true(s.stage == 0 && s.micro_batch_rows == 0 && s.accumulation_steps == 1);
-    assert_true(s.weight_dtype == CZ_FP32 && s.sum_dtype == CZ_FP32);
+    assert_true(s.weight_dtype == CZ_FP32 && s.accumulation_dtype == CZ_FP32);
     assert_true(s.beta1 == 0.9 && s.beta2 == 0.999 && s.eps == 1e-8 && s.weight_decay == 0);
     assert_true(s.bias_correction && !s.l2_decay && s.max_grad_norm == 1);
     assert_true(s.skip_overflow && s.allow_unused);
@@ -52,10 +52,10 @@ static void sums_are_fp32_only_where_needed(void **state)
     (void)state;
     const char *bf16 = "{bf16: {enabled: true}, gradient_accumulation_steps: %d, "
                        "data_types: {grad_accum_dtype: %s}}";
-    assert_int_equal(settings_of(scratch_format(bf16, 1, "null")).sum_dtype, CZ_BF16);
-    assert_int_equal(settings_of(scratch_format(bf16, 2, "null")).sum_dtype, CZ_FP32);
-    assert_int_equal(settings_of(scratch_format(bf16, 1, "float32")).sum_dtype, CZ_FP32);
-    assert_int_equal(settings_of(scratch_format(bf16, 2, "bf16")).sum_dtype, CZ_BF16);
+    assert_int_equal(settings_of(scratch_format(bf16, 1, "null")).accumulation_dtype, CZ_BF16);
+    assert_int_equal(settings_of(scratch_format(bf16, 2, "null")).accumulation_dtype, CZ_FP32);
+    assert_int_equal(settings_of(scratch_format(bf16, 1, "float32")).accumulation_dtype, CZ_FP32);
+    assert_int_equal(settings_of(scratch_format(bf16, 2, "bf16")).accumulation_dtype, CZ_BF16);
     assert_fails(check_text(scratch_format(bf16, 2, "fp16"), &err), CZ_ERR_CONFIG, "are bf16");
 }
 
@@ -199,7 +199,7 @@ static cz_settings random_settings(test_rng *rng)
     s.micro_batch_rows = rng_below(rng, 5);
     s.accumulation_steps = 1 + rng_below(rng, 3);
     s.weight_dtype = (cz_dtype)rng_below(rng, 3);
-    s.sum_dtype = rng_chance(rng, 0.5) ? CZ_FP32 : s.weight_dtype;
+    s.accumulation_dtype = rng_chance(rng, 0.5) ? CZ_FP32 : s.weight_dtype;
     s.beta1 = rng_between(rng, 0, 1);
     s.beta2 = rng_between(rng, 0, 1);
     s.eps = exp(rng_between(rng, -40, 0));
@@ -238,8 +238,8 @@ static bool same_settings(const cz_settings *a, const cz_settings *b)
     return a->stage == b->stage && a->offload_optimizer == b->offload_optimizer &&
            a->offload_param == b->offload_param && a->micro_batch_rows == b->micro_batch_rows &&
            a->accumulation_steps == b->accumulation_steps && a->weight_dtype == b->weight_dtype &&
-           a->sum_dtype == b->sum_dtype && a->beta1 == b->beta1 && a->beta2 == b->beta2 &&
-           a->eps == b->eps && a->weight_decay == b->weight_decay &&
+           a->accumulation_dtype == b->accumulation_dtype && a->beta1 == b->beta1 &&
+           a->beta2 == b->beta2 && a->eps == b->eps && a->weight_decay == b->weight_decay &&
            a->bias_correction == b->bias_correction && a->l2_decay == b->l2_decay &&
            a->max_grad_norm == b->max_grad_norm && a->skip_overflow == b->skip_overflow &&
            a->allow_unused == b->allow_unused && a->gather_on_save == b->gather_on_save &&

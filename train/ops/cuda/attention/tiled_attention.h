@@ -47,16 +47,16 @@ CZ_HOST_DEVICE static inline size_t cz_first_seen_key(const cz_attention_op *op,
 }
 
 /* What is packed of a tensor, which is laid out as the op's `qkv` or `out`. */
-typedef enum cz_head_kind {
+typedef enum cz_head_set {
     CZ_HEADS_QUERIES,
     CZ_HEADS_KEYS_AND_VALUES, /* The values follow all the keys. */
     CZ_HEADS_OUTPUTS,
-} cz_head_kind;
+} cz_head_set;
 
 cz_status cz_pack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *packed,
-                        const void *tensor, cz_head_kind kind, cz_error *err);
+                        const void *tensor, cz_head_set kind, cz_error *err);
 cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *tensor,
-                          const float *packed, cz_head_kind kind, cz_error *err);
+                          const float *packed, cz_head_set kind, cz_error *err);
 
 /* From the scores to the weights and the op's `lse`. */
 cz_status cz_attention_softmax(const cz_ops_context *gpu, const cz_head_group *group,

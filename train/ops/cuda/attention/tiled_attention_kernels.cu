@@ -200,7 +200,7 @@ __global__ void softmax_backward(cz_head_group group, cz_query_tile tile, cz_dro
     }
 }
 
-kind_layout lay_out(const cz_head_group *group, cz_head_kind kind)
+kind_layout lay_out(const cz_head_group *group, cz_head_set kind)
 {
     const cz_attention_op &op = group->op;
     const size_t n_qkv_heads = op.n_heads + 2 * op.n_kv_heads;
@@ -211,7 +211,7 @@ kind_layout lay_out(const cz_head_group *group, cz_head_kind kind)
             group->n_sharing * numel};
 }
 
-cz_launch launch_packs(const cz_ops_context *gpu, const cz_head_group *group, cz_head_kind kind)
+cz_launch launch_packs(const cz_ops_context *gpu, const cz_head_group *group, cz_head_set kind)
 {
     const size_t n_packs = lay_out(group, kind).numel / CZ_PACK;
     cz_launch launch = cz_launch_items(gpu, n_packs, "moving attention's heads");
@@ -231,7 +231,7 @@ cz_launch launch_queries(const cz_ops_context *gpu, const cz_head_group *group,
 } // namespace
 
 cz_status cz_pack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *packed,
-                        const void *tensor, cz_head_kind kind, cz_error *err)
+                        const void *tensor, cz_head_set kind, cz_error *err)
 {
     const cz_launch launch = launch_packs(gpu, group, kind);
     return cz_with_type(gpu->dtype, [&](auto zero) {
@@ -242,7 +242,7 @@ cz_status cz_pack_heads(const cz_ops_context *gpu, const cz_head_group *group, v
 }
 
 cz_status cz_unpack_heads(const cz_ops_context *gpu, const cz_head_group *group, void *tensor,
-                          const float *packed, cz_head_kind kind, cz_error *err)
+                          const float *packed, cz_head_set kind, cz_error *err)
 {
     const cz_launch launch = launch_packs(gpu, group, kind);
     return cz_with_type(gpu->dtype, [&](auto zero) {
