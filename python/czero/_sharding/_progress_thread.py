@@ -92,7 +92,7 @@ class ProgressThread:
             self._comm.lock.release()
 
     def barrier_after_write(self, name: str) -> None:
-        """Waits until all ranks have made a write, so that none gathers their old shards."""
+        """Waits until all ranks have come as far with a write into that weight."""
         problem = (
             f'rank {self._comm.rank} wrote into "{name}", and the others have not; write on all '
             "ranks, or inside GatheredParameters(parameters, modifier_rank=...)"

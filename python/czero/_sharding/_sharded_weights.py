@@ -83,14 +83,17 @@ class ShardedWeights(Weights):
             self.native.call(function, unit)
 
     def _synchronize_writes(self, weights: Iterable[Weight]) -> None:
-        if written := self._keep_writes(weights):
+        """A late rank must gather the old shards for its own write, and the new ones after it."""
+        if written := self._take_written(weights):
             with self.native.stopping_on_failure():
+                self._progress.barrier_after_write(written[0].name)
+                self._keep_writes(written)
                 self._progress.barrier_after_write(written[0].name)
 
     def _release_idle(self) -> None:
         for unit in sorted(self._gathered - self._in_backward - self._in_graphs):
             if not self._users[unit] and not self._user_gathers[unit]:
-                self._keep_writes(self.registry.units[unit].weights)
+                self._keep_writes(self._take_written(self.registry.units[unit].weights))
                 self._gathered.remove(unit)
                 self.native.call(lib.cz_engine_release, unit)
 

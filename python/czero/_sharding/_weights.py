@@ -71,15 +71,17 @@ class Weights:
         """Keeps the weights gathered in the `with` block."""
         yield
 
-    def _keep_writes(self, weights: Iterable[Weight]) -> list[Weight]:
-        """Tells the engine of the script's writes. Returns the weights that were written."""
+    def _take_written(self, weights: Iterable[Weight]) -> list[Weight]:
+        """Those that the script has written into since the last call."""
         with unguarded():
-            written = [weight for weight in weights if weight.parameter._czero.was_written()]
+            return [weight for weight in weights if weight.parameter._czero.was_written()]
+
+    def _keep_writes(self, written: Sequence[Weight]) -> None:
+        """Tells the engine of the writes."""
         for weight in written:
             with self._acquired(self.registry.units[weight.unit]):
                 self.native.call(lib.cz_engine_keep_weight, weight.index)
         self._written.update(weight.index for weight in written)
-        return written
 
     def check_writes(self) -> None:
         """Collective, outside a pass. Fails if the ranks have written into different tensors."""
@@ -103,7 +105,7 @@ class Weights:
 
     def settle(self) -> None:
         """Tells the engine of the user's writes, and leaves no unit acquired."""
-        self._keep_writes(self.registry.weights)
+        self._keep_writes(self._take_written(self.registry.weights))
 
     def await_values(self) -> None:
         """After the engine has changed the weights: on a GPU, they may still be on their way."""

@@ -250,6 +250,8 @@ def writes_into_weights(stage):
     for model in pair.models:
         model.load_state_dict(build("mlp", seed=1).state_dict())
         model[0].weight.data.clamp_(-0.1, 0.1)
+        # Nor must a late rank gather what the others have added, and add to that again.
+        time.sleep(0.8 * (stage == 3 and model is pair.model and dist.get_rank() == 1))
         model[2].bias.data += 1
         backup, model[2].weight.data = model[2].weight.data, torch.ones_like(model[2].weight)
         model[2].weight.data = backup + model[2].weight.data / 8
