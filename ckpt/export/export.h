@@ -47,4 +47,7 @@ cz_status cz_export(const cz_fs *fs, cz_table *table, const char *path,
                     const cz_export_options *options, const cz_export_extras *extras,
                     cz_export_report *report, cz_error *err);
 
+/* Whether an export of any release wrote this file, if it has a matrix among its first tensors. */
+bool cz_is_exported_safetensors(const cz_fs *fs, const char *path);
+
 #endif

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "ckpt/export/export.h"
 #include "ckpt/export/plan.h"
 #include "ckpt/formats/safetensors/safetensors.h"
 #include "core/dtype.h"
@@ -8,6 +9,9 @@
 #include "core/numbers.h"
 
 #define WIDEST_NBYTES 8
+/* transformers before version 5 refuses a file without this metadata. */
+#define OPENING "{\"__metadata__\":{\"format\":\"pt\"}"
+#define TELLING_NBYTES 4096
 
 static cz_status describe(const cz_out_file *out, const cz_out_tensor *tensor, cz_string *json,
                           cz_error *err)
@@ -29,8 +33,7 @@ static cz_status describe(const cz_out_file *out, const cz_out_tensor *tensor, c
 static cz_status format_header(cz_out_file *out, cz_string *json, size_t *data_nbytes,
                                cz_error *err)
 {
-    /* transformers before version 5 refuses a file without this metadata. */
-    CZ_TRY(cz_string_format(json, err, "{\"__metadata__\":{\"format\":\"pt\"}"));
+    CZ_TRY(cz_string_format(json, err, OPENING));
     for (size_t width = WIDEST_NBYTES; width > 0; width /= 2) {
         for (size_t i = 0; i < out->n_tensors; i++) {
             cz_out_tensor *tensor = &out->tensors[i];
@@ -69,6 +72,21 @@ static cz_status lay_out(cz_out_file *out, cz_error *err)
 cleanup:
     free(header.data);
     return status;
+}
+
+/* Only this writer has spaces between a shape's sizes, and none in the rest of the header. */
+bool cz_is_exported_safetensors(const cz_fs *fs, const char *path)
+{
+    cz_file *file = NULL;
+    char start[sizeof(uint64_t) + TELLING_NBYTES + 1] = {0};
+    if (cz_file_open(fs, path, &file, NULL) == CZ_OK)
+        cz_file_read(file, 0, start, cz_min(sizeof start - 1, cz_file_nbytes(file)), NULL);
+    cz_file_close(file);
+    uint64_t header_nbytes;
+    memcpy(&header_nbytes, start, sizeof header_nbytes);
+    char *header = start + sizeof header_nbytes;
+    header[cz_min(header_nbytes, TELLING_NBYTES)] = '\0';
+    return cz_starts_with(header, OPENING) && strstr(header, ", ");
 }
 
 const cz_out_format cz_out_safetensors = {.tensor_overhead_nbytes = 96, .lay_out = lay_out};

@@ -31,11 +31,11 @@ target_link_libraries(test_e2e_gpu PRIVATE test_support)
 add_dependencies(test_e2e_gpu zero_train zero_to_fp32)
 if(TARGET czero_cuda_sim)
     set(simulated e2e/simulated)
-    # The sanitizers get one run of each family, since the others take the same paths in the host's
-    # code. The kernels' own tests run whole.
+    # The sanitizers get one run of each model family and one pipeline. The others take the same
+    # paths through the host's code.
     set(cases gpt2-* gpt2cls-* llama-* pipeline-* roberta-* thaw-*)
     if(CZ_SANITIZE)
-        set(cases gpt2-fp16 gpt2cls-* llama-qwen2 pipeline-trained-tied roberta-mlm-frozen thaw-*)
+        set(cases gpt2-fp16 llama-qwen2 pipeline-trained-tied roberta-mlm-frozen)
     endif()
     foreach(case ${cases})
         string(REGEX REPLACE "-.*" "" family ${case})

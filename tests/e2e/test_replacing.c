@@ -102,6 +102,10 @@ static void files_of_others_are_not_replaced(void **state)
         write_file(in(out, names[i]), "mine", 4);
         assert_fails_harmlessly(overwriting(out), out, in(out, names[i]));
     }
+    const char *swapped = copy(run, in(scratch_folder(), "out"));
+    copy(REFERENCE_DIR "/gpt2-plain/model/model.safetensors", in(swapped, "model.safetensors"));
+    assert_fails_harmlessly(overwriting(swapped), swapped, in(swapped, "model.safetensors"));
+
     const char *foreign = scratch_folder();
     write_file(in(foreign, "model.safetensors"), "mine", 4);
     assert_fails_harmlessly(overwriting(foreign), foreign, "not known as the work of zero_train");

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ckpt/ckpt.h"
+#include "ckpt/export/export.h"
 #include "ckpt/formats/native/belongings.h"
 #include "ckpt/formats/native/prune.h"
 #include "ckpt/hf/lora/adapter.h"
@@ -208,8 +209,11 @@ static bool is_czeros_attachment(const guard *g, const char *name)
 static cz_status check_model_file(const guard *g, const char *name, cz_error *err)
 {
     const cz_inputs *inputs = &g->run->inputs;
-    if (strcmp(name, CZ_MODEL_WEIGHTS_NAME) == 0 || strcmp(name, CZ_ADAPTER_WEIGHTS) == 0)
-        return check_file(g, name, holds_a_run(g), err);
+    if (strcmp(name, CZ_MODEL_WEIGHTS_NAME) == 0 || strcmp(name, CZ_ADAPTER_WEIGHTS) == 0) {
+        const bool is_own =
+            cz_is_exported_safetensors(cz_system_fs(), cz_path_in(g->dir, name).text);
+        return check_file(g, name, is_own && holds_a_run(g), err);
+    }
     const cz_output *output = &g->run->output;
     bool is_touched = !output->continues || output->has_overwritten;
     for (size_t i = 0; i < inputs->files.count; i++) {

@@ -1,20 +1,16 @@
 #include "train/setup/base.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "ckpt/ckpt.h"
 #include "ckpt/formats/native/tags.h"
+#include "ckpt/hf/base/base.h"
 #include "ckpt/hf/lora/adapter.h"
 #include "core/comm/comm.h"
 #include "train/model/sample.h"
 #include "train/model/weights.h"
 
 #define RANDOM_BASE 1
-
-/* A value that went through bf16 or fp16, in any order, is still this near. */
-#define RELATIVE_ROUNDING 0x1p-7F
-#define ABSOLUTE_ROUNDING 0x1p-24F
 
 /* NULL for a tensor that the model's file does not have. */
 static const cz_entry *stored_entry(const cz_table *base, const cz_model_tensor *tensor)
@@ -42,8 +38,7 @@ static cz_status fingerprint(const cz_model_tensors *tensors, cz_table *base, ui
 static bool is_near(const cz_sample *a, const cz_sample *b)
 {
     for (size_t i = 0; i < a->numel; i++) {
-        const float size = fmaxf(fabsf(a->values[i]), fabsf(b->values[i]));
-        if (fabsf(a->values[i] - b->values[i]) > size * RELATIVE_ROUNDING + ABSOLUTE_ROUNDING)
+        if (!cz_is_same_weight(a->values[i], b->values[i]))
             return false;
     }
     return true;

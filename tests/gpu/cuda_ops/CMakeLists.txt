@@ -9,6 +9,11 @@ add_library(test_gpu_trials STATIC
     ${PROJECT_SOURCE_DIR}/train/ops/cuda/workspace.c)
 target_link_libraries(test_gpu_trials PUBLIC test_support)
 
-foreach(name twins large range workspace attention epilogues adapted_gate)
+set(names twins range workspace adapted_gate)
+# These take minutes under the sanitizers, where `twins` runs the same ops on smaller shapes.
+if(NOT CZ_SANITIZE)
+    list(APPEND names large attention epilogues)
+endif()
+foreach(name ${names})
     cz_add_gpu_test(${name} LIBRARIES test_gpu_trials)
 endforeach()
