@@ -82,7 +82,8 @@ static cz_status compare_base(const cz_run *run, cz_table *base, cz_error *err)
     const bool has_fingerprint = run->state.base != 0;
     cz_listing differing = {0};
     uint64_t found = 0;
-    CZ_TRY(fingerprint(&run->inputs.tensors, base, &found, err));
+    if (has_fingerprint)
+        CZ_TRY(fingerprint(&run->inputs.tensors, base, &found, err));
     if (has_fingerprint ? found == run->state.base : run->resumed->run.froze_trained)
         return CZ_OK;
     CZ_TRY(list_differing(run, base, !has_fingerprint, &differing, err));
@@ -100,7 +101,8 @@ static cz_status check_base(cz_run *run, cz_error *err)
 {
     if (!run->resumed && run->options->config_name)
         run->state.base = RANDOM_BASE;
-    if (run->options->config_name)
+    /* A new run that only scores saves no tag, and so needs no fingerprint. */
+    if (run->options->config_name || (!run->resumed && !run->options->do_train))
         return CZ_OK;
     if (!run->resumed)
         return fingerprint(&run->inputs.tensors, run->inputs.weights, &run->state.base, err);
