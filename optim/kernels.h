@@ -6,6 +6,7 @@
 #define CZ_OPTIM_KERNELS_H
 
 #include "core/system.h"
+#include "optim/blocks.h"
 
 /* A run of elements of one tensor. It may be empty. */
 typedef struct cz_segment {
@@ -18,6 +19,13 @@ typedef struct cz_segment {
     double learning_rate;
     double weight_decay;
     uint64_t step; /* Of this tensor, counting this update: 1 for its first. */
+
+    /* 8-bit state, or NULL. It takes the place of both moments, and with 16-bit weights of the
+     * master, so that `weight` is read too. */
+    cz_state_block *blocks;
+    /* These and `step` are the counter of its stochastic rounding. */
+    uint64_t seed; /* The tensor's. */
+    size_t first;  /* The segment's place in its tensor, which is the start of a block. */
 } cz_segment;
 
 /* What all segments of one update share. */

@@ -66,6 +66,9 @@ typedef struct cz_engine_options {
     /* Set aside the RAM for background saves now, if it fits, so that the first is quick too. */
     bool reserve_snapshot;
     size_t handover_nbytes; /* The most that a pipeline stage sends to another at once. */
+    /* With an offload ratio of "auto", the GPU keeps as much state as leaves the engine within
+     * this. 0: as much as fits in half of the memory that would otherwise stay free. */
+    size_t max_gpu_nbytes;
 } cz_engine_options;
 
 #define CZ_ENGINE_OPTIONS_INIT                                                                     \
@@ -96,6 +99,10 @@ typedef struct cz_engine_info {
     const char *kernel;     /* The AdamW kernel in use, such as "avx2". */
     const char *config;     /* As JSON, with every value decided. It belongs to the engine. */
     bool shards_weights;    /* False: a tensor's weights stay where they are between acquires. */
+    /* A step may return before its update has ended. A unit's weights are then the new ones only
+     * once it has been acquired, or once the pass has ended. */
+    bool overlaps_update;
+    size_t disk_nbytes; /* The part of what a rank holds that is in NVMe offload's files. */
 } cz_engine_info;
 
 #define CZ_ENGINE_INFO_INIT                                                                        \

@@ -87,7 +87,8 @@ static void describe_memory(const cz_run *run, const cz_engine_info *info)
     if (!run->options->do_train)
         return;
 
-    const size_t plain_nbytes = info->numel * cz_trainable_element_nbytes(&run->resolved.settings);
+    const size_t plain_nbytes =
+        (size_t)((double)info->numel * cz_trainable_element_nbytes(&run->resolved.settings));
     if (nbytes < plain_nbytes && run->inputs.split.n_cuts == 0)
         cz_log_message(run->log, CZ_LOG_INFO,
                        "         instead of %s with nothing sharded or frozen: %.0f%% saved",

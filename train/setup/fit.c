@@ -53,8 +53,10 @@ static cz_workload with_remedies(cz_workload workload, unsigned chosen)
     if (chosen & ONE_EVAL_ROW)
         workload.eval.n_rows = cz_min(workload.eval.n_rows, n_rows);
     workload.checkpointing |= (chosen & RECOMPUTE) != 0;
-    settings->offload_optimizer |= (chosen & OFFLOAD_STATE) != 0;
-    settings->offload_param |= (chosen & OFFLOAD_WEIGHTS) != 0;
+    if ((chosen & OFFLOAD_STATE) && !settings->offload_optimizer)
+        settings->offload_optimizer = CZ_OFFLOAD_CPU;
+    if ((chosen & OFFLOAD_WEIGHTS) && !settings->offload_param)
+        settings->offload_param = CZ_OFFLOAD_CPU;
     return workload;
 }
 

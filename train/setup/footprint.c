@@ -64,10 +64,8 @@ static bool unit_changes(const walk *w, size_t unit)
 /* The units move one at a time, and the one that moves is held in both layouts. */
 static void note_change(walk *w)
 {
-    const cz_settings *settings = &w->workload->settings;
-    const bool on_gpu = w->workload->on_gpu;
-    cz_holdings held = cz_moving_holdings(&w->previous, on_gpu);
-    const cz_holdings after = cz_moving_holdings(&w->plan, on_gpu);
+    cz_holdings held = cz_moving_holdings(&w->previous);
+    const cz_holdings after = cz_moving_holdings(&w->plan);
     keep_larger(held.gpu, after.gpu);
     keep_larger(held.host, after.host);
 
@@ -76,8 +74,8 @@ static void note_change(walk *w)
     for (size_t unit = 0; unit < w->params.n_units; unit++) {
         if (!unit_changes(w, unit))
             continue;
-        const cz_holdings from = cz_unit_holdings(&w->previous, settings, on_gpu, unit);
-        const cz_holdings to = cz_unit_holdings(&w->plan, settings, on_gpu, unit);
+        const cz_holdings from = cz_unit_holdings(&w->previous, unit);
+        const cz_holdings to = cz_unit_holdings(&w->plan, unit);
         gpu_nbytes =
             cz_max(gpu_nbytes, cz_min(cz_holdings_total(from.gpu), cz_holdings_total(to.gpu)));
         host_nbytes =
@@ -152,7 +150,7 @@ static cz_status visit_phase(walk *w, const bool *frozen, cz_error *err)
         note_change(w);
     grow_model_memory(w, CZ_MODEL_TRAIN, workload->train);
     grow_model_memory(w, CZ_MODEL_EVALUATE, workload->eval);
-    cz_holdings held = cz_plan_holdings(&w->plan, workload->on_gpu);
+    cz_holdings held = cz_plan_holdings(&w->plan);
     held.host[CZ_FOR_SNAPSHOT] = workload->snapshots ? w->plan.snapshot_nbytes : 0;
     note_moment(w, held);
     if (workload->inputs->options->do_train)

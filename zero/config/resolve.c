@@ -132,6 +132,7 @@ cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings
         .stage = stage,
         .offload_optimizer = stage > 0 && cz_config_is_on(config, CZ_KEY_OFFLOAD_OPTIMIZER),
         .offload_param = stage == 3 && cz_config_is_on(config, CZ_KEY_OFFLOAD_PARAM),
+        .offload_ratio = 1,
         .max_grad_norm = cz_config_number(config, CZ_KEY_CLIPPING),
         .allow_unused = cz_config_is_on(config, CZ_KEY_IGNORE_UNUSED),
         .drop_last = cz_config_is_on(config, CZ_KEY_DROP_LAST),

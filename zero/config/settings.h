@@ -3,15 +3,29 @@
 #define CZ_ZERO_CONFIG_SETTINGS_H
 
 #include <czero/engine.h>
+#include <limits.h>
 
 #include "optim/loss_scale.h"
 #include "optim/schedule.h"
 
+typedef enum cz_offload_device {
+    CZ_OFFLOAD_NONE = 0,
+    CZ_OFFLOAD_CPU,
+    CZ_OFFLOAD_NVME,
+} cz_offload_device;
+
 typedef struct cz_settings {
     int stage;
-    bool offload_optimizer; /* Only in stages 1 to 3. */
-    bool offload_param;     /* Only in stage 3. */
-    bool gather_on_save;    /* For a front end: stage 3 may export whole 16-bit weights. */
+    bool gather_on_save; /* For a front end: stage 3 may export whole 16-bit weights. */
+
+    cz_offload_device offload_optimizer; /* Only in stages 1 to 3. */
+    cz_offload_device offload_param;     /* Only in stage 3. */
+    char optimizer_nvme_path[PATH_MAX];
+    char param_nvme_path[PATH_MAX];
+    double offload_ratio;  /* The least share of the state that `offload_optimizer` takes. */
+    bool has_auto_ratio;   /* Instead of that: the GPU keeps what fits in `max_gpu_nbytes`. */
+    size_t max_gpu_nbytes; /* For the whole plan. It is not the config's, and 0 until it is set. */
+    bool has_8bit_state;
 
     size_t micro_batch_rows; /* 0 if the config gives no batch size: the engine needs none. */
     size_t accumulation_steps;

@@ -51,7 +51,7 @@ static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err
     if (borrows_flats(engine)) {
         weights->buffer = (cz_buffer){engine->device, NULL, nbytes};
         CZ_TRY(borrow(engine, index / CZ_FLATS_PER_UNIT, nbytes, true, &weights->buffer.data, err));
-    } else if (plan->offloads_weights) {
+    } else if (plan->weight_location) {
         CZ_TRY(cz_alloc_pinned(engine, nbytes, &weights->buffer, err));
     } else {
         CZ_TRY(cz_buffer_alloc(engine->device, nbytes, &weights->buffer, err));
@@ -62,7 +62,7 @@ static cz_status allocate_weights(cz_engine *engine, size_t index, cz_error *err
 static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
-    const cz_device *device = plan->offloads_state ? engine->host : engine->device;
+    const cz_device *device = plan->state_location ? engine->host : engine->device;
     const cz_range shard = cz_engine_shard(engine, index);
     const cz_range whole = cz_plan_whole(plan, index);
     const cz_range kept = cz_updated_range(engine, index);
@@ -70,7 +70,8 @@ static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_error *e
 
     CZ_TRY(cz_shard_buffer_alloc(device, engine->settings.accumulation_dtype,
                                  plan->shards_gradients ? shard : whole, &flat->accumulated, err));
-    const cz_role first_role = plan->has_masters ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
+    const cz_role first_role =
+        cz_has_masters(plan, &plan->flats[index]) ? CZ_ROLE_WEIGHT : CZ_ROLE_EXP_AVG;
     for (cz_role role = first_role; role < CZ_N_ROLES; role++) {
         CZ_TRY(cz_shard_buffer_alloc(device, CZ_FP32, kept, &flat->state[role], err));
         CZ_TRY(cz_shard_buffer_zero(&flat->state[role], kept, err));

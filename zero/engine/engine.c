@@ -71,7 +71,7 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
 
 static bool has_gpu_kernels(const cz_engine *engine)
 {
-    return engine->gpu && !engine->plan.offloads_state;
+    return engine->gpu && !engine->plan.state_location;
 }
 
 static cz_status open_kernels(cz_engine *engine, cz_error *err)
@@ -214,7 +214,7 @@ static const char *find_warning(const cz_engine *engine)
     if (engine->memory.pinning_refused)
         return "the system refused to pin host memory, so offload's copies overlap nothing; raise "
                "the limit on locked memory (ulimit -l)";
-    if (engine->plan.offloads_weights && !engine->settings.offload_optimizer &&
+    if (engine->plan.weight_location && !engine->settings.offload_optimizer &&
         !engine->evaluate_only)
         return "offload_param takes the optimizer to the CPU too, since weights are updated where "
                "they are kept; set offload_optimizer as well, or neither";

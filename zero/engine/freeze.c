@@ -216,12 +216,10 @@ static cz_status propose(const cz_engine *engine, const cz_freeze_change *change
 /* What the plan adds, and the largest unit that is held twice on the way. */
 static size_t more_host_nbytes(const cz_engine *engine, const cz_plan *plan)
 {
-    const cz_settings *settings = &engine->settings;
-    const bool on_gpu = engine->gpu != NULL;
     size_t twice_nbytes = 0;
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
-        const cz_holdings before = cz_unit_holdings(&engine->plan, settings, on_gpu, unit);
-        const cz_holdings after = cz_unit_holdings(plan, settings, on_gpu, unit);
+        const cz_holdings before = cz_unit_holdings(&engine->plan, unit);
+        const cz_holdings after = cz_unit_holdings(plan, unit);
         const size_t nbytes = cz_min(cz_holdings_total(before.host), cz_holdings_total(after.host));
         if (has_changed(&engine->plan, plan, unit))
             twice_nbytes = cz_max(twice_nbytes, nbytes);

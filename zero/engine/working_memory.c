@@ -21,7 +21,7 @@ cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
     if (!engine->memory.allocator.take)
         CZ_TRY(fill_pool(engine, plan->gather_buffer_nbytes, &engine->memory.gather_pool, err));
     CZ_TRY(fill_pool(engine, plan->gradient_buffer_nbytes, &engine->memory.gradient_pool, err));
-    return plan->offloads_state ? cz_offload_open(engine, err) : CZ_OK;
+    return plan->state_location ? cz_offload_open(engine, err) : CZ_OK;
 }
 
 void cz_working_memory_free(cz_engine *engine)

@@ -1,4 +1,5 @@
 target_sources(czero_objects PRIVATE
     memory_estimate.c
     params.c
+    placement.c
     plan.c)

@@ -1,5 +1,6 @@
 #include "zero/plan/memory_estimate.h"
 
+#include "core/device/disk.h"
 #include "core/dtype.h"
 
 size_t cz_holdings_total(const size_t *parts)
@@ -10,32 +11,60 @@ size_t cz_holdings_total(const size_t *parts)
     return total;
 }
 
-static cz_holdings place(const cz_plan *plan, bool on_gpu, size_t weight_nbytes,
-                         size_t gradient_nbytes, size_t state_nbytes)
+size_t cz_holdings_for(const cz_holdings *held, cz_purpose purpose)
+{
+    return held->gpu[purpose] + held->host[purpose] + held->disk[purpose];
+}
+
+static size_t *parts_in(cz_holdings *held, const cz_plan *plan, cz_location location)
+{
+    if (location == CZ_ON_DISK)
+        return held->disk;
+    return location == CZ_ON_DEVICE && plan->on_gpu ? held->gpu : held->host;
+}
+
+static size_t held_numel(const cz_plan *plan, const cz_flat_param *flat, bool sharded)
+{
+    return sharded ? flat->shard_numel : flat->shard_numel * plan->n_ranks;
+}
+
+static void add_flat(cz_holdings *held, const cz_plan *plan, const cz_flat_param *flat)
+{
+    if (!flat->is_held)
+        return;
+    parts_in(held, plan, flat->weight_location)[CZ_FOR_WEIGHTS] +=
+        held_numel(plan, flat, plan->shards_weights) * cz_dtype_nbytes(plan->weight_dtype);
+    if (flat->frozen)
+        return;
+    parts_in(held, plan, flat->gradient_location)[CZ_FOR_GRADIENTS] +=
+        held_numel(plan, flat, plan->shards_gradients) * cz_dtype_nbytes(plan->accumulation_dtype);
+    parts_in(held, plan, flat->state_location)[CZ_FOR_STATE] += cz_state_nbytes(
+        plan, held_numel(plan, flat, plan->shards_state), cz_has_masters(plan, flat));
+}
+
+cz_holdings cz_unit_holdings(const cz_plan *plan, size_t unit)
 {
     cz_holdings held = {0};
-    size_t *weights = on_gpu && !plan->offloads_weights ? held.gpu : held.host;
-    size_t *optimizer = on_gpu && !plan->offloads_state ? held.gpu : held.host;
-    weights[CZ_FOR_WEIGHTS] = weight_nbytes;
-    optimizer[CZ_FOR_GRADIENTS] = gradient_nbytes;
-    optimizer[CZ_FOR_STATE] = state_nbytes;
+    add_flat(&held, plan, &plan->flats[cz_flat_index(unit, false)]);
+    add_flat(&held, plan, &plan->flats[cz_flat_index(unit, true)]);
     return held;
 }
 
-cz_holdings cz_plan_holdings(const cz_plan *plan, bool on_gpu)
+cz_holdings cz_plan_holdings(const cz_plan *plan)
 {
-    cz_holdings held =
-        place(plan, on_gpu, plan->weight_nbytes, plan->gradient_nbytes, plan->state_nbytes);
+    cz_holdings held = {0};
+    for (size_t i = 0; i < plan->n_flats; i++)
+        add_flat(&held, plan, &plan->flats[i]);
     held.gpu[CZ_FOR_BUFFERS] = plan->gpu_nbytes - cz_holdings_total(held.gpu);
     held.host[CZ_FOR_BUFFERS] = plan->host_nbytes - cz_holdings_total(held.host);
     return held;
 }
 
-cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu)
+cz_holdings cz_moving_holdings(const cz_plan *plan)
 {
-    cz_holdings held = cz_plan_holdings(plan, on_gpu);
+    cz_holdings held = cz_plan_holdings(plan);
     held.host[CZ_FOR_BUFFERS] = 0;
-    if (!on_gpu)
+    if (!plan->on_gpu)
         return held;
     held.gpu[CZ_FOR_BUFFERS] -= plan->receive_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
@@ -43,19 +72,11 @@ cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu)
     return held;
 }
 
-cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
-                             size_t unit)
+size_t cz_offload_staging_nbytes(const cz_plan *plan)
 {
-    if (!plan->flats[cz_flat_index(unit, false)].is_held)
-        return (cz_holdings){0};
-    const size_t n_ranks = plan->n_ranks;
-    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    const size_t state_nbytes =
-        shard_numel > 0 ? plan->state_nbytes / plan->trainable_shard_numel : 0;
-    return place(plan, on_gpu, cz_unit_nbytes(plan, unit) / (plan->shards_weights ? n_ranks : 1),
-                 shard_numel * (plan->shards_gradients ? 1 : n_ranks) *
-                     cz_dtype_nbytes(settings->accumulation_dtype),
-                 shard_numel * state_nbytes);
+    const bool has_disk = plan->state_location == CZ_ON_DISK || plan->weight_location == CZ_ON_DISK;
+    return CZ_N_STAGING_SLOTS * plan->slot_nbytes + plan->swap_nbytes +
+           (has_disk ? CZ_DISK_ALIGNMENT_NBYTES : 0);
 }
 
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,

@@ -19,16 +19,20 @@ typedef enum cz_purpose {
 typedef struct cz_holdings {
     size_t gpu[CZ_N_PURPOSES];
     size_t host[CZ_N_PURPOSES];
+    size_t disk[CZ_N_PURPOSES];
 } cz_holdings;
 
 size_t cz_holdings_total(const size_t *parts);
+size_t cz_holdings_for(const cz_holdings *held, cz_purpose purpose); /* In all places. */
 
-cz_holdings cz_plan_holdings(const cz_plan *plan, bool on_gpu);
+cz_holdings cz_plan_holdings(const cz_plan *plan);
 /* The same while the frozen set changes, when the working memory is released. */
-cz_holdings cz_moving_holdings(const cz_plan *plan, bool on_gpu);
+cz_holdings cz_moving_holdings(const cz_plan *plan);
 /* One unit's weights, gradients and state. */
-cz_holdings cz_unit_holdings(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
-                             size_t unit);
+cz_holdings cz_unit_holdings(const cz_plan *plan, size_t unit);
+
+/* Offload's host memory for what is on its way, with room to align it for a disk. */
+size_t cz_offload_staging_nbytes(const cz_plan *plan);
 
 /* The weights and gradients that a rank sends for a unit in a step, if each micro-batch acquires
  * it `n_acquires` times and reduces it once. */

@@ -11,12 +11,13 @@
 #define CZ_ZERO_PLAN_PLAN_H
 
 #include "core/numbers.h"
+#include "optim/blocks.h"
 #include "zero/config/settings.h"
 #include "zero/plan/params.h"
 
 #define CZ_FLATS_PER_UNIT 2
 #define CZ_N_PLANNED_BUFFERS 3
-#define CZ_N_STAGING_CHUNKS 4
+#define CZ_N_STAGING_SLOTS 4
 
 /* Positions [begin, end). */
 typedef struct cz_range {
@@ -35,6 +36,12 @@ static inline cz_range cz_overlap(cz_range a, cz_range b)
     return (cz_range){begin, cz_max(begin, cz_min(a.end, b.end))};
 }
 
+typedef enum cz_location {
+    CZ_ON_DEVICE = 0, /* Where the model runs, be that a GPU or the CPU. */
+    CZ_ON_HOST,       /* In RAM, beside a GPU. */
+    CZ_ON_DISK,
+} cz_location;
+
 typedef struct cz_flat_param {
     bool frozen;
     size_t *tensors; /* In the order in which they lie. */
@@ -46,6 +53,10 @@ typedef struct cz_flat_param {
      * pipeline stage holds, and among all with the same home. */
     size_t held_offset;
     size_t saved_offset;
+
+    cz_location weight_location;
+    cz_location state_location;
+    cz_location gradient_location; /* Of the accumulated gradient, which is never on the disk. */
 } cz_flat_param;
 
 typedef struct cz_place {
@@ -56,17 +67,19 @@ typedef struct cz_place {
 typedef struct cz_plan {
     size_t pipeline_stage;
     size_t n_ranks;
+    bool on_gpu;
     cz_dtype weight_dtype;
+    cz_dtype accumulation_dtype;
+    bool has_8bit_state;
     /* What a rank keeps only a shard of. With one rank these are true only for what is offloaded,
      * which moves as shards do. */
     bool shards_state;
     bool shards_gradients;
     bool shards_weights;
-    /* What stays on the host beside a GPU. Gradients and the update go with
-     * the state. */
-    bool offloads_state;
-    bool offloads_weights;
-    bool has_masters; /* False where fp32 weights lie with the state, and are their own masters. */
+    /* Where offload takes them. Those of the flat parameters that the ratio spares stay on the
+     * device. */
+    cz_location state_location;
+    cz_location weight_location;
     /* The caller writes straight into the accumulated gradient, which is whole and of the same
      * type. */
     bool accumulates_in_place;
@@ -86,7 +99,9 @@ typedef struct cz_plan {
      * which a model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
     size_t gather_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t gradient_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
-    size_t chunk_nbytes;   /* Of each staging chunk of the offload. */
+    size_t window_numel;   /* The most that offload updates at once; 0 if it updates nothing. */
+    size_t slot_nbytes;    /* Of each of its staging slots, which holds a window. */
+    size_t swap_nbytes;    /* Staging for a unit's weights, on their way from the disk. */
     size_t receive_nbytes; /* See cz_offload. */
     size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
 
@@ -98,6 +113,8 @@ typedef struct cz_plan {
     /* The same, by place. */
     size_t gpu_nbytes;
     size_t host_nbytes;
+    size_t disk_nbytes;
+    size_t offloaded_numel; /* The part of `trainable_shard_numel` that offload updates. */
     size_t snapshot_nbytes; /* More on the host, if it saves in the background. */
 } cz_plan;
 
@@ -106,9 +123,33 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
                        size_t n_ranks, bool on_gpu, cz_plan *out, cz_error *err);
 void cz_plan_clear(cz_plan *plan);
 
-/* What a trainable element costs where nothing is sharded: its weight, accumulated gradient and
- * state. */
-size_t cz_trainable_element_nbytes(const cz_settings *settings);
+/* What a trainable element costs where nothing is sharded or offloaded: its weight, accumulated
+ * gradient and state. */
+double cz_trainable_element_nbytes(const cz_settings *settings);
+
+/* With 8-bit state, the array of masters holds what the blocks add their 8 bits to. */
+static inline cz_dtype cz_master_dtype(const cz_plan *plan)
+{
+    return plan->has_8bit_state ? plan->weight_dtype : CZ_FP32;
+}
+
+/* False where the weights serve as the array of masters. */
+static inline bool cz_has_masters(const cz_plan *plan, const cz_flat_param *flat)
+{
+    const bool is_apart = plan->on_gpu && flat->weight_location == CZ_ON_DEVICE &&
+                          flat->state_location != CZ_ON_DEVICE;
+    return is_apart || cz_master_dtype(plan) != plan->weight_dtype;
+}
+
+/* Whether offload updates a trainable flat parameter, rather than the device. */
+static inline bool cz_is_offloaded(const cz_flat_param *flat)
+{
+    return !flat->frozen &&
+           (flat->state_location != CZ_ON_DEVICE || flat->weight_location != CZ_ON_DEVICE);
+}
+
+/* The state of a whole number of blocks. */
+size_t cz_state_nbytes(const cz_plan *plan, size_t numel, bool with_masters);
 
 static inline size_t cz_flat_index(size_t unit, bool frozen)
 {

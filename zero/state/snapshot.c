@@ -12,7 +12,7 @@
 
 static bool is_state_on_gpu(const cz_engine *engine)
 {
-    return engine->gpu && !engine->plan.offloads_state;
+    return engine->gpu && !engine->plan.state_location;
 }
 
 static cz_status allocate(cz_engine *engine, cz_error *err)
@@ -43,7 +43,7 @@ cz_status cz_snapshot_reserve(cz_engine *engine, cz_error *err)
     if (engine->saving.snapshot.data)
         return CZ_OK;
     /* Before a plan's first step, nothing has touched its gradients and working memory. */
-    const cz_holdings held = cz_plan_holdings(&engine->plan, engine->gpu != NULL);
+    const cz_holdings held = cz_plan_holdings(&engine->plan);
     const size_t other_nbytes = held.host[CZ_FOR_GRADIENTS] + held.host[CZ_FOR_BUFFERS];
     bool fits = false;
     CZ_TRY(cz_ram_holds(engine->comm, engine->plan.snapshot_nbytes + other_nbytes, &fits, err));

@@ -60,7 +60,7 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
         .data = numel > 0 ? cz_shard_buffer_at(accumulated, range.begin) : NULL,
         .numel = numel,
         .dtype = accumulated->dtype,
-        .on_host = !engine->gpu || engine->plan.offloads_state,
+        .on_host = !engine->gpu || engine->plan.state_location,
     };
 }
 

@@ -28,7 +28,7 @@ cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool a
             .shard = shard->data,
             .whole = wanted ? cz_gathered_flat(engine, i) : NULL,
             .shard_nbytes = shard->nbytes,
-            .shard_on_host = engine->plan.offloads_weights,
+            .shard_on_host = engine->plan.weight_location,
             .all_want = all_want,
         };
         if (shard->nbytes > 0)

@@ -12,8 +12,8 @@ cz_status cz_offload_open(cz_engine *engine, cz_error *err)
     const cz_device *device = engine->device;
     const cz_plan *plan = &engine->plan;
     cz_offload *offload = &engine->offload;
-    for (size_t i = 0; i < CZ_N_STAGING_CHUNKS; i++) {
-        CZ_TRY(cz_alloc_pinned(engine, plan->chunk_nbytes, &offload->chunks[i], err));
+    for (size_t i = 0; i < CZ_N_STAGING_SLOTS; i++) {
+        CZ_TRY(cz_alloc_pinned(engine, plan->slot_nbytes, &offload->chunks[i], err));
         CZ_TRY(device->create_event(device->context, &offload->copied[i], err));
     }
     if (plan->receive_nbytes == 0)
@@ -25,7 +25,7 @@ void cz_offload_close(cz_engine *engine)
 {
     cz_offload *offload = &engine->offload;
     cz_buffer_free(&offload->receive_buffer);
-    for (size_t i = 0; i < CZ_N_STAGING_CHUNKS; i++) {
+    for (size_t i = 0; i < CZ_N_STAGING_SLOTS; i++) {
         cz_buffer_free(&offload->chunks[i]);
         if (offload->copied[i])
             engine->device->destroy_event(engine->device->context, offload->copied[i]);
@@ -53,7 +53,7 @@ static cz_status await_chunk(cz_engine *engine, size_t chunk, cz_error *err)
 static cz_range piece_range(const cz_engine *engine, size_t piece)
 {
     const cz_download *download = &engine->offload.download;
-    const size_t numel = engine->plan.chunk_nbytes / cz_dtype_nbytes(download->dtype);
+    const size_t numel = engine->plan.slot_nbytes / cz_dtype_nbytes(download->dtype);
     return cz_overlap((cz_range){piece * numel, (piece + 1) * numel},
                       (cz_range){0, engine->plan.flats[download->flat].shard_numel});
 }
@@ -62,7 +62,7 @@ static cz_status request_piece(cz_engine *engine, size_t piece, cz_error *err)
 {
     const cz_download *download = &engine->offload.download;
     const cz_range range = piece_range(engine, piece);
-    const size_t chunk = piece % CZ_N_STAGING_CHUNKS;
+    const size_t chunk = piece % CZ_N_STAGING_SLOTS;
     if (cz_range_numel(range) == 0)
         return CZ_OK;
     return queue_copy(engine, chunk, engine->offload.chunks[chunk].data,
@@ -77,7 +77,7 @@ cz_status cz_offload_start(cz_engine *engine, const cz_download *download, cz_st
     assert(!engine->offload.download.src);
     engine->offload.download = *download;
     CZ_TRY(cz_follow(&engine->streams, engine->streams.copy, producer, err));
-    for (size_t piece = 0; piece < CZ_N_STAGING_CHUNKS; piece++)
+    for (size_t piece = 0; piece < CZ_N_STAGING_SLOTS; piece++)
         CZ_TRY(request_piece(engine, piece, err));
     return CZ_OK;
 }
@@ -92,14 +92,14 @@ cz_status cz_offload_finish(cz_engine *engine, cz_error *err)
     const cz_shard_buffer *accumulated = &engine->flats[download->flat].accumulated;
     for (size_t piece = 0; cz_range_numel(piece_range(engine, piece)) > 0; piece++) {
         const cz_range range = piece_range(engine, piece);
-        const size_t chunk = piece % CZ_N_STAGING_CHUNKS;
+        const size_t chunk = piece % CZ_N_STAGING_SLOTS;
         CZ_TRY(await_chunk(engine, chunk, err));
         CZ_TRY(kernels->accumulate(
             kernels->context,
             cz_shard_buffer_at(accumulated, accumulated->range.begin + range.begin),
             accumulated->dtype, engine->offload.chunks[chunk].data, download->dtype,
             cz_range_numel(range), download->add, err));
-        CZ_TRY(request_piece(engine, piece + CZ_N_STAGING_CHUNKS, err));
+        CZ_TRY(request_piece(engine, piece + CZ_N_STAGING_SLOTS, err));
     }
     if (download->owns_buffer)
         CZ_TRY(
@@ -137,14 +137,14 @@ cz_status cz_offload_update(cz_engine *engine, const cz_adamw *adamw, size_t n_s
 {
     const cz_device *device = engine->device;
     const cz_streams *streams = &engine->streams;
-    if (engine->plan.offloads_weights) {
+    if (engine->plan.weight_location) {
         /* Gathers read the weights that are about to change. */
         CZ_TRY(device->finish_stream(device->context, streams->comm, err));
         return engine->kernels.adamw(engine->kernels.context, adamw, engine->step.segments,
                                      n_segments, err);
     }
 
-    const size_t piece_numel = engine->plan.chunk_nbytes / cz_dtype_nbytes(adamw->weight_dtype);
+    const size_t piece_numel = engine->plan.slot_nbytes / cz_dtype_nbytes(adamw->weight_dtype);
     size_t n_pieces = 0;
     CZ_TRY(cz_follow(streams, streams->copy, streams->compute, err));
     for (size_t i = 0; i < n_segments; i++) {
@@ -152,7 +152,7 @@ cz_status cz_offload_update(cz_engine *engine, const cz_adamw *adamw, size_t n_s
         for (size_t begin = 0; begin < segment->numel; begin += piece_numel)
             CZ_TRY(update_piece(engine, adamw, segment, begin,
                                 cz_min(piece_numel, segment->numel - begin),
-                                n_pieces++ % CZ_N_STAGING_CHUNKS, err));
+                                n_pieces++ % CZ_N_STAGING_SLOTS, err));
     }
     return cz_follow(streams, streams->compute, streams->copy, err);
 }

@@ -22,8 +22,8 @@ typedef struct cz_download {
 } cz_download;
 
 typedef struct cz_offload {
-    cz_buffer chunks[CZ_N_STAGING_CHUNKS];
-    cz_event *copied[CZ_N_STAGING_CHUNKS]; /* The last copy into or out of each. */
+    cz_buffer chunks[CZ_N_STAGING_SLOTS];
+    cz_event *copied[CZ_N_STAGING_SLOTS]; /* The last copy into or out of each. */
     cz_buffer receive_buffer; /* With several ranks: gets the reduce-scatter's result. */
     cz_download download;
 } cz_offload;

@@ -18,7 +18,7 @@ cz_status cz_reduce_scatter_unit(cz_engine *engine, size_t unit, bool wanted, cz
 {
     const cz_streams *streams = &engine->streams;
     const size_t index = cz_flat_index(unit, false);
-    const bool offloads = engine->plan.offloads_state;
+    const bool offloads = engine->plan.state_location;
     cz_flat_state *flat = &engine->flats[index];
     const void *buffer = wanted ? flat->gradients.buffer.data : NULL;
     const bool add = flat->has_accumulated;

@@ -22,7 +22,9 @@ static cz_segment make_segment(const cz_engine *engine, size_t tensor, cz_range 
         .master = cz_shard_buffer_at(cz_state_buffer(flat, CZ_ROLE_WEIGHT), range.begin),
         .exp_avg = cz_shard_buffer_at(&flat->state[CZ_ROLE_EXP_AVG], range.begin),
         .exp_avg_sq = cz_shard_buffer_at(&flat->state[CZ_ROLE_EXP_AVG_SQ], range.begin),
-        .weight = engine->plan.has_masters ? cz_shard_buffer_at(&flat->weights, range.begin) : NULL,
+        .weight = cz_shard_buffer_exists(&flat->state[CZ_ROLE_WEIGHT])
+                      ? cz_shard_buffer_at(&flat->weights, range.begin)
+                      : NULL,
         .learning_rate = hyperparams->learning_rate,
         .weight_decay = hyperparams->weight_decay,
         .step = engine->tensors[tensor].n_updates + 1,
@@ -65,7 +67,7 @@ static cz_status update_groups(cz_engine *engine, size_t group, double clip_fact
     };
     const size_t n_segments = cz_list_segments(engine, hyperparams);
     const cz_optim_kernels *kernels = &engine->kernels;
-    return plan->offloads_state
+    return plan->state_location
                ? cz_offload_update(engine, &adamw, n_segments, err)
                : kernels->adamw(kernels->context, &adamw, engine->step.segments, n_segments, err);
 }

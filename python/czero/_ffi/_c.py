@@ -234,6 +234,7 @@ class cz_engine_options(Struct):
         evaluate_only=c_bool,
         reserve_snapshot=c_bool,
         handover_nbytes=c_size_t,
+        max_gpu_nbytes=c_size_t,
     )
 
 
@@ -256,6 +257,8 @@ class cz_engine_info(Struct):
         kernel=c_char_p,
         config=c_char_p,
         shards_weights=c_bool,
+        overlaps_update=c_bool,
+        disk_nbytes=c_size_t,
     )
 
 

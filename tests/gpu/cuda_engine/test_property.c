@@ -17,6 +17,7 @@ static cz_settings settings_of(const scenario *s, layout l)
         .stage = l.stage,
         .offload_optimizer = l.offload,
         .offload_param = l.offload && l.stage == 3 && s->seed % 3 != 0,
+        .offload_ratio = 1,
         .weight_dtype = s->dtype,
         .accumulation_dtype = s->n_micro_batches > 1 ? CZ_FP32 : s->dtype,
         .beta1 = 0.9,
