@@ -7,6 +7,7 @@
 #include "core/numbers.h"
 #include "core/text.h"
 #include "optim/schedule.h"
+#include "zero/config/settings.h"
 
 static const cz_bounds not_negative = {0, FLT_MAX, false, "a number from 0 to 3.4e38"};
 static const cz_bounds positive = {FLT_MIN, FLT_MAX, false, "a number from 1.2e-38 to 3.4e38"};
@@ -49,7 +50,9 @@ static const cz_choice warmups[] = {
 };
 static const cz_choice decays[] = {
     {"linear", CZ_CURVE_LINEAR}, {"cosine", CZ_CURVE_COSINE}, {"1-sqrt", CZ_CURVE_SQRT}, {0}};
-static const cz_choice devices[] = {{"none", false}, {"cpu", true}, {0}};
+static const cz_choice devices[] = {
+    {"none", CZ_OFFLOAD_NONE}, {"cpu", CZ_OFFLOAD_CPU}, {"nvme", CZ_OFFLOAD_NVME}, {0}};
+static const cz_choice states[] = {{"fp32", false}, {"8bit", true}, {0}};
 static const cz_choice dtypes[] = {
     {"fp32", CZ_FP32},
     {"float32", CZ_FP32},
@@ -67,12 +70,11 @@ static const cz_choice dtypes[] = {
 };
 
 static const char use_adamw[] = "use \"AdamW\" or \"Adam\"";
-static const char use_cpu[] = "use \"cpu\" or \"none\"";
 static const char of_lamb[] = "remove it: it belongs to Lamb, and czero has AdamW and Adam";
 static const char of_one_bit[] =
     "remove it: it belongs to OneBitAdam, and czero has AdamW and Adam";
 static const char no_16_bit_state[] =
-    "remove it: masters and moments are fp32, and a higher stage or offload_optimizer saves memory";
+    "remove it, and to save memory set czero.optimizer_state to \"8bit\"";
 static const char use_precision[] =
     "remove it, and choose the type with bf16.enabled or fp16.enabled";
 static const char no_zero_plus[] = "remove it to get plain ZeRO, without ZeRO++";
@@ -279,12 +281,13 @@ const cz_key cz_keys[] = {
     /* Offload */
     {ZERO "offload_optimizer", .kind = CZ_RULE_BLOCK},
     {ZERO "offload_optimizer.device", CZ_RULE_CHOICE, .id = CZ_KEY_OFFLOAD_OPTIMIZER,
-     .choices = devices, .remedy = use_cpu, .auto_is_fallback = true},
-    {ZERO "offload_optimizer.ratio", CZ_RULE_FIXED, .usual = "1",
-     .remedy = "remove it to offload all of the optimizer's state"},
+     .choices = devices, .auto_is_fallback = true},
+    {ZERO "offload_optimizer.nvme_path", CZ_RULE_PATH, .id = CZ_KEY_OPTIMIZER_NVME_PATH,
+     .auto_is_fallback = true},
+    {ZERO "offload_optimizer.ratio", CZ_RULE_NUMBER, .id = CZ_KEY_OFFLOAD_RATIO, .range = &fraction,
+     .fallback = 1},
     {ZERO "offload_optimizer.super_offload", CZ_RULE_FEATURE, .remedy = use_offload},
     {.path = ZERO "offload_optimizer.pin_memory"},
-    {.path = ZERO "offload_optimizer.nvme_path"},
     {.path = ZERO "offload_optimizer.buffer_count"},
     {.path = ZERO "offload_optimizer.buffer_size"},
     {.path = ZERO "offload_optimizer.max_in_cpu"},
@@ -294,9 +297,10 @@ const cz_key cz_keys[] = {
     {.path = ZERO "offload_optimizer.cpuadam_cores_perc"},
     {ZERO "offload_param", .kind = CZ_RULE_BLOCK},
     {ZERO "offload_param.device", CZ_RULE_CHOICE, .id = CZ_KEY_OFFLOAD_PARAM, .choices = devices,
-     .remedy = use_cpu, .auto_is_fallback = true},
+     .auto_is_fallback = true},
+    {ZERO "offload_param.nvme_path", CZ_RULE_PATH, .id = CZ_KEY_PARAM_NVME_PATH,
+     .auto_is_fallback = true},
     {.path = ZERO "offload_param.pin_memory"},
-    {.path = ZERO "offload_param.nvme_path"},
     {.path = ZERO "offload_param.buffer_count"},
     {.path = ZERO "offload_param.buffer_size"},
     {.path = ZERO "offload_param.max_in_cpu"},
@@ -309,10 +313,13 @@ const cz_key cz_keys[] = {
     {.path = ZERO "cpu_offload_use_pin_memory"},
     {ZERO "zenflow", CZ_RULE_FEATURE, .remedy = use_offload},
     {ZERO "reflow", CZ_RULE_FEATURE, .remedy = use_offload},
+    {.path = "aio"}, /* It tunes libaio's queues. The engine sizes its own. */
 
     /* What DeepSpeed has no key for. It skips the block. */
     {"czero", .kind = CZ_RULE_BLOCK},
     {"czero.decay_biases_and_norms", CZ_RULE_BOOLEAN, .id = CZ_KEY_DECAY_ALL,
+     .auto_is_fallback = true},
+    {"czero.optimizer_state", CZ_RULE_CHOICE, .id = CZ_KEY_8BIT_STATE, .choices = states,
      .auto_is_fallback = true},
 
     /* Other features */
@@ -363,7 +370,6 @@ const cz_key cz_keys[] = {
     {.path = "disable_allgather"},
     {.path = "allgather_size"},
     {.path = "activation_checkpointing"},
-    {.path = "aio"},
 };
 
 const size_t cz_n_keys = CZ_LENGTH(cz_keys);

@@ -73,11 +73,15 @@ typedef enum cz_key_id {
 
     CZ_KEY_STAGE,
     CZ_KEY_OFFLOAD_OPTIMIZER,
+    CZ_KEY_OPTIMIZER_NVME_PATH,
+    CZ_KEY_OFFLOAD_RATIO,
     CZ_KEY_OFFLOAD_PARAM,
+    CZ_KEY_PARAM_NVME_PATH,
     CZ_KEY_IGNORE_UNUSED,
     CZ_KEY_LOAD_FROM_FP32,
     CZ_KEY_GATHER_ON_SAVE,
     CZ_KEY_DECAY_ALL,
+    CZ_KEY_8BIT_STATE,
     CZ_KEY_COUNT,
 } cz_key_id;
 
@@ -106,6 +110,7 @@ typedef enum cz_key_kind {
     CZ_RULE_SHARED, /* A number, or a list that repeats it for each group. */
     CZ_RULE_PAIR,
     CZ_RULE_CHOICE,
+    CZ_RULE_PATH, /* Absent if it is off, as a feature is: launchers write "none" there. */
 
     /* Features that czero lacks: refused, unless they are off. */
     CZ_RULE_FEATURE,  /* Off if false, 0, "none", empty or not "enabled". */

@@ -1,5 +1,6 @@
 /* From a config to settings: defaults, and the values that follow from others. */
 #include <math.h>
+#include <stdio.h>
 
 #include "zero/config/rules.h"
 #include "zero/config/settings.h"
@@ -22,6 +23,8 @@ static bool may_stay_auto(const cz_config *config, cz_key_id id)
         return n_known == 2 ||
                (id == CZ_KEY_TOTAL_BATCH && cz_config_is_set(config, CZ_KEY_MICRO_BATCH));
     }
+    if (id == CZ_KEY_OFFLOAD_RATIO) /* The plan decides it. */
+        return true;
     if (id == CZ_KEY_TOTAL_STEPS)
         return !cz_schedule_needs_total(type);
     if (id >= CZ_KEY_FIRST_SCHEDULE && id <= CZ_KEY_LAST_SCHEDULE && !cz_schedule_takes(type, id))
@@ -121,18 +124,45 @@ static void resolve_adam(const cz_config *config, cz_settings *out)
         out->weight_decay = TORCH_WEIGHT_DECAY;
 }
 
+static cz_offload_device resolve_device(const cz_config *config, cz_key_id id, cz_key_id path_id,
+                                        char path[PATH_MAX], cz_notes *faults)
+{
+    const cz_offload_device device = (cz_offload_device)cz_config_number(config, id);
+    if (device != CZ_OFFLOAD_NVME)
+        return device;
+    if (!cz_config_is_set(config, path_id))
+        cz_notes_add(faults, CZ_ERR_CONFIG,
+                     "%s, but there is no nvme_path beside it; set %s to a folder on a fast disk",
+                     cz_config_describe(config, id).text, cz_key_of(path_id)->path);
+    snprintf(path, PATH_MAX, "%s", config->values[path_id].path);
+    return device;
+}
+
+static void resolve_offload(const cz_config *config, cz_settings *out, cz_notes *faults)
+{
+    if (out->stage > 0)
+        out->offload_optimizer =
+            resolve_device(config, CZ_KEY_OFFLOAD_OPTIMIZER, CZ_KEY_OPTIMIZER_NVME_PATH,
+                           out->optimizer_nvme_path, faults);
+    if (out->stage == 3)
+        out->offload_param = resolve_device(config, CZ_KEY_OFFLOAD_PARAM, CZ_KEY_PARAM_NVME_PATH,
+                                            out->param_nvme_path, faults);
+    if (out->offload_optimizer != CZ_OFFLOAD_NONE) {
+        out->offload_ratio = cz_config_number(config, CZ_KEY_OFFLOAD_RATIO);
+        out->has_auto_ratio = cz_config_is_auto(config, CZ_KEY_OFFLOAD_RATIO);
+    }
+}
+
 cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings *out,
                             cz_error *err)
 {
     if (!config || n_ranks == 0)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "settings need a config and at least one rank; \"{}\" is a valid config");
-    const int stage = (int)cz_config_number(config, CZ_KEY_STAGE);
     *out = (cz_settings){
-        .stage = stage,
-        .offload_optimizer = stage > 0 && cz_config_is_on(config, CZ_KEY_OFFLOAD_OPTIMIZER),
-        .offload_param = stage == 3 && cz_config_is_on(config, CZ_KEY_OFFLOAD_PARAM),
+        .stage = (int)cz_config_number(config, CZ_KEY_STAGE),
         .offload_ratio = 1,
+        .has_8bit_state = cz_config_is_on(config, CZ_KEY_8BIT_STATE),
         .max_grad_norm = cz_config_number(config, CZ_KEY_CLIPPING),
         .allow_unused = cz_config_is_on(config, CZ_KEY_IGNORE_UNUSED),
         .drop_last = cz_config_is_on(config, CZ_KEY_DROP_LAST),
@@ -147,6 +177,7 @@ cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings
     resolve_batch(config, n_ranks, out, &faults);
     resolve_precision(config, out, &faults);
     resolve_adam(config, out);
+    resolve_offload(config, out, &faults);
     return cz_notes_raise(&faults, err);
 }
 

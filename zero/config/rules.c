@@ -65,6 +65,9 @@ void cz_config_review(cz_config *config)
     const double stage = cz_config_number(config, CZ_KEY_STAGE);
     if (stage == 0 && cz_config_is_on(config, CZ_KEY_OFFLOAD_OPTIMIZER))
         warn(config, CZ_KEY_OFFLOAD_OPTIMIZER, "stage 0 offloads nothing; use stage 1, 2 or 3");
+    if (cz_config_number(config, CZ_KEY_OFFLOAD_RATIO) < 1 &&
+        !cz_config_is_on(config, CZ_KEY_OFFLOAD_OPTIMIZER))
+        warn(config, CZ_KEY_OFFLOAD_RATIO, "no state is offloaded; set the device beside it");
     if (stage != 3 && cz_config_is_on(config, CZ_KEY_OFFLOAD_PARAM))
         warn(config, CZ_KEY_OFFLOAD_PARAM, "only stage 3 offloads weights; use it, or remove this");
     if (cz_config_number(config, CZ_KEY_COMM_DTYPE) != CZ_FP32)

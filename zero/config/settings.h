@@ -1,4 +1,4 @@
-/* A config, resolved for a number of ranks: every value decided, nothing left "auto". */
+/* A config, resolved for a number of ranks: only the offload ratio may be left "auto". */
 #ifndef CZ_ZERO_CONFIG_SETTINGS_H
 #define CZ_ZERO_CONFIG_SETTINGS_H
 

@@ -2,9 +2,11 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "core/encoding.h"
 #include "core/json.h"
 
 #define MAX_EXCERPT_NBYTES 60
@@ -127,6 +129,34 @@ static bool is_off(const cJSON *json)
            (cz_read_boolean(json, &on) && !on);
 }
 
+static bool has_control_character(const char *text)
+{
+    while (*text && (unsigned char)*text >= ' ')
+        text++;
+    return *text != '\0';
+}
+
+static cz_status read_path(const cz_key *key, const cJSON *json, cz_key_value *out, cz_error *err)
+{
+    const char *path = cJSON_GetStringValue(json);
+    if (path ? !*path || is_word(json, "none") : is_off(json)) {
+        out->state = CZ_KEY_IS_ABSENT;
+        return CZ_OK;
+    }
+    const size_t nbytes = path ? strlen(path) : 0;
+    bool is_text = false;
+    if (path && !has_control_character(path))
+        CZ_TRY(cz_check_text(path, nbytes, &is_text, err));
+    if (!is_text)
+        return expected(key, json, "a folder's path, in UTF-8 and with no control characters", err);
+    if (nbytes > CZ_MAX_CONFIG_PATH_NBYTES)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s has %zu bytes, and the limit is %d; use a symbolic link to the folder",
+                       key->path, nbytes, CZ_MAX_CONFIG_PATH_NBYTES);
+    memcpy(out->path, path, nbytes + 1);
+    return CZ_OK;
+}
+
 static bool enables_anything(const cJSON *block)
 {
     const cJSON *enabled = cz_json_get(block, "enabled");
@@ -171,6 +201,8 @@ cz_status cz_key_value_read(const cz_key *key, const cJSON *json, cz_key_value *
     switch (key->kind) {
     case CZ_RULE_CHOICE:
         return read_choice(key, json, &out->number, err);
+    case CZ_RULE_PATH:
+        return read_path(key, json, out, err);
     case CZ_RULE_RATE:
     case CZ_RULE_SHARED:
         return read_by_group(key, json, out, err);
@@ -196,7 +228,7 @@ bool cz_key_values_equal(const cz_key_value *a, const cz_key_value *b)
     bool equal = a->number == b->number && a->second == b->second && a->list.count == b->list.count;
     for (size_t i = 0; equal && i < a->list.count; i++)
         equal = a->list.values[i] == b->list.values[i];
-    return equal;
+    return equal && strcmp(a->path, b->path) == 0;
 }
 
 cz_phrase cz_json_excerpt(const cJSON *json)
@@ -229,10 +261,22 @@ static cz_phrase list_text(const cz_group_rates *list)
     return phrase;
 }
 
+static cz_phrase path_text(const char *path)
+{
+    cz_phrase phrase = {"null"};
+    cz_string quoted = {0};
+    if (cz_json_quote(&quoted, path, NULL) == CZ_OK)
+        snprintf(phrase.text, sizeof phrase.text, "%s", quoted.data);
+    free(quoted.data);
+    return phrase;
+}
+
 cz_phrase cz_key_value_text(const cz_key *key, const cz_key_value *value)
 {
     if (value->list.count > 0)
         return list_text(&value->list);
+    if (key->kind == CZ_RULE_PATH)
+        return path_text(value->path);
     cz_phrase phrase;
     const size_t nbytes = sizeof phrase.text;
     if (key->kind == CZ_RULE_BOOLEAN)

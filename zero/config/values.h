@@ -7,6 +7,9 @@
 #include "optim/schedule.h"
 #include "zero/config/keys.h"
 
+/* As JSON, with every byte escaped, the longest path still fits in a cz_phrase. */
+#define CZ_MAX_CONFIG_PATH_NBYTES 1000
+
 typedef enum cz_key_state {
     CZ_KEY_IS_ABSENT = 0,
     CZ_KEY_IS_AUTO,
@@ -18,8 +21,9 @@ typedef struct cz_key_value {
     double number; /* Also a boolean, a choice's value, or the first of a pair or a list. */
     double second;
     cz_group_rates list; /* Empty unless rates differ by group. */
-    size_t line;         /* Of the key in the file; 0 if it is not there. */
-    char origin[64];     /* What filled it; empty if the file gave the value. */
+    char path[CZ_MAX_CONFIG_PATH_NBYTES + 1];
+    size_t line;     /* Of the key in the file; 0 if it is not there. */
+    char origin[64]; /* What filled it; empty if the file gave the value. */
 } cz_key_value;
 
 /* Reads the state and the numbers of a key that is not a block. A hint, and a feature that is off,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/json.h"
 #include "core/text.h"
 #include "zero/config/rules.h"
 #include "zero/config/settings.h"
@@ -101,19 +102,56 @@ static cz_status write_precision(cz_string *json, const cz_settings *settings, c
                             cz_dtype_name(settings->accumulation_dtype));
 }
 
+/* Leaves the block open. */
+static cz_status write_device(cz_string *json, const char *block, cz_offload_device device,
+                              const char *nvme_path, cz_error *err)
+{
+    CZ_TRY(cz_string_format(json, err, "    \"%s\": {\"device\": \"%s\"", block,
+                            cz_choice_name(CZ_KEY_OFFLOAD_OPTIMIZER, (int)device)));
+    if (device != CZ_OFFLOAD_NVME)
+        return CZ_OK;
+    CZ_TRY(cz_string_format(json, err, ", \"nvme_path\": "));
+    return cz_json_quote(json, nvme_path, err);
+}
+
+static cz_status write_offload(cz_string *json, const cz_settings *settings, cz_error *err)
+{
+    CZ_TRY(write_device(json, "offload_optimizer", settings->offload_optimizer,
+                        settings->optimizer_nvme_path, err));
+    if (settings->has_auto_ratio)
+        CZ_TRY(cz_string_format(json, err, ", \"ratio\": \"auto\""));
+    else if (settings->offload_optimizer != CZ_OFFLOAD_NONE && settings->offload_ratio < 1)
+        CZ_TRY(cz_string_format(json, err, ", \"ratio\": %s",
+                                cz_double_text(settings->offload_ratio).text));
+    CZ_TRY(cz_string_format(json, err, "},\n"));
+    CZ_TRY(write_device(json, "offload_param", settings->offload_param, settings->param_nvme_path,
+                        err));
+    return cz_string_format(json, err, "},\n");
+}
+
 static cz_status write_zero(cz_string *json, const cz_settings *settings, cz_error *err)
 {
-    return cz_string_format(json, err,
+    CZ_TRY(cz_string_format(json, err,
                             "  \"zero_optimization\": {\n"
-                            "    \"stage\": %d,\n"
-                            "    \"offload_optimizer\": {\"device\": \"%s\"},\n"
-                            "    \"offload_param\": {\"device\": \"%s\"},\n"
+                            "    \"stage\": %d,\n",
+                            settings->stage));
+    CZ_TRY(write_offload(json, settings, err));
+    return cz_string_format(json, err,
                             "    \"stage3_gather_16bit_weights_on_model_save\": %s,\n"
                             "    \"ignore_unused_parameters\": %s\n"
                             "  }\n",
-                            settings->stage, settings->offload_optimizer ? "cpu" : "none",
-                            settings->offload_param ? "cpu" : "none",
                             boolean(settings->gather_on_save), boolean(settings->allow_unused));
+}
+
+/* czero's own block holds only what differs from the defaults. */
+static cz_status write_czero(cz_string *json, const cz_settings *settings, cz_error *err)
+{
+    if (!settings->spare_biases && !settings->has_8bit_state)
+        return CZ_OK;
+    return cz_string_format(json, err, "  \"czero\": {%s%s%s},\n",
+                            settings->spare_biases ? "\"decay_biases_and_norms\": false" : "",
+                            settings->spare_biases && settings->has_8bit_state ? ", " : "",
+                            settings->has_8bit_state ? "\"optimizer_state\": \"8bit\"" : "");
 }
 
 static cz_status write_all(cz_string *json, const cz_settings *settings, cz_error *err)
@@ -121,8 +159,7 @@ static cz_status write_all(cz_string *json, const cz_settings *settings, cz_erro
     CZ_TRY(cz_string_format(json, err, "{\n"));
     CZ_TRY(write_batch(json, settings, err));
     CZ_TRY(write_optimizer(json, settings, err));
-    if (settings->spare_biases)
-        CZ_TRY(cz_string_format(json, err, "  \"czero\": {\"decay_biases_and_norms\": false},\n"));
+    CZ_TRY(write_czero(json, settings, err));
     CZ_TRY(write_scheduler(json, &settings->schedule, err));
     CZ_TRY(write_precision(json, settings, err));
     CZ_TRY(write_zero(json, settings, err));

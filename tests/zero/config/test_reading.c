@@ -156,8 +156,6 @@ static void every_feature_is_refused_by_name_unless_off(void **state)
     }
     assert_fails(check_text("{sparse_attention: {mode: fixed}}", &err), CZ_ERR_UNSUPPORTED,
                  "sparse_attention");
-    assert_fails(check_text("{zero_optimization: {offload_param: {device: nvme}}}", &err),
-                 CZ_ERR_UNSUPPORTED, "nvme", "use \"cpu\"");
     assert_fails(check_text("{optimizer: {params: {max_coeff: 1}, type: Lamb}}", &err),
                  CZ_ERR_UNSUPPORTED, "Lamb", "AdamW");
     assert_fails(check_text("{scheduler: {type: StepLR, params: {gamma: 0.1}}}", &err),
@@ -172,7 +170,9 @@ static void every_honoured_key_refuses_nonsense(void **state)
     static const char *const values[] = {"-1", "1e999", "'1,5'", "''", "[]", "[1, -2]", "NaN"};
     for (cz_key_id id = CZ_KEY_NONE + 1; id < CZ_KEY_COUNT; id++) {
         const char *path = cz_key_of(id)->path;
-        for (size_t i = 0; i < CZ_LENGTH(values); i++) {
+        /* Any text may be a path. */
+        const size_t n_values = cz_key_of(id)->kind == CZ_RULE_PATH ? 2 : CZ_LENGTH(values);
+        for (size_t i = 0; i < n_values; i++) {
             cz_error err;
             assert_int_not_equal(check_text(config_with(path, values[i]), &err), CZ_OK);
             assert_contains(err.message, scratch_format("line 1: %s is ", path));
@@ -198,6 +198,7 @@ static void what_has_no_effect_gets_a_warning(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
+        {"{zero_optimization: {stage: 2, offload_optimizer: {ratio: 0.5}}}", "no state is offl"},
         {"{\nsteps_per_prnt: 1}", "line 2: unknown key \"steps_per_prnt\" has no effect; "
                                   "did you mean steps_per_print?"},
         {"{stage: 2}", "did you mean zero_optimization.stage?"},

@@ -1,5 +1,7 @@
 /* What configs come to: defaults, filling, the rules between keys, and the way back to JSON. */
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "tests/zero/config/resolving.h"
 
@@ -191,11 +193,27 @@ static cz_loss_scale_rule random_loss_scale(test_rng *rng)
     return rule;
 }
 
+static cz_offload_device random_device(test_rng *rng, bool may_offload, char *nvme_path)
+{
+    static const char *const paths[] = {"/local_nvme", "a\", \"ratio\": 0, \"b\\", "%s // \xc3\xa9",
+                                        "NaN", "0"};
+    const cz_offload_device device = (cz_offload_device)rng_below(rng, may_offload ? 3 : 1);
+    if (device == CZ_OFFLOAD_NVME)
+        snprintf(nvme_path, PATH_MAX, "%s", paths[rng_below(rng, CZ_LENGTH(paths))]);
+    return device;
+}
+
 static cz_settings random_settings(test_rng *rng)
 {
     cz_settings s = {.stage = (int)rng_below(rng, 4), .loss_scale = {.initial = 1}};
-    s.offload_optimizer = s.stage > 0 && rng_chance(rng, 0.5);
-    s.offload_param = s.stage == 3 && rng_chance(rng, 0.5);
+    s.offload_optimizer = random_device(rng, s.stage > 0, s.optimizer_nvme_path);
+    s.offload_param = random_device(rng, s.stage == 3, s.param_nvme_path);
+    s.offload_ratio = 1;
+    if (s.offload_optimizer != CZ_OFFLOAD_NONE && rng_chance(rng, 0.5))
+        s.offload_ratio = rng_chance(rng, 0.2) ? 0 : rng_between(rng, 0, 1);
+    else if (s.offload_optimizer != CZ_OFFLOAD_NONE)
+        s.has_auto_ratio = rng_chance(rng, 0.5);
+    s.has_8bit_state = rng_chance(rng, 0.5);
     s.micro_batch_rows = rng_below(rng, 5);
     s.accumulation_steps = 1 + rng_below(rng, 3);
     s.weight_dtype = (cz_dtype)rng_below(rng, 3);
@@ -233,10 +251,18 @@ static bool same_loss_scale(const cz_loss_scale_rule *a, const cz_loss_scale_rul
            a->consecutive_hysteresis == b->consecutive_hysteresis;
 }
 
+static bool same_state(const cz_settings *a, const cz_settings *b)
+{
+    return a->offload_optimizer == b->offload_optimizer && a->offload_param == b->offload_param &&
+           strcmp(a->optimizer_nvme_path, b->optimizer_nvme_path) == 0 &&
+           strcmp(a->param_nvme_path, b->param_nvme_path) == 0 &&
+           a->offload_ratio == b->offload_ratio && a->has_auto_ratio == b->has_auto_ratio &&
+           a->has_8bit_state == b->has_8bit_state;
+}
+
 static bool same_settings(const cz_settings *a, const cz_settings *b)
 {
-    return a->stage == b->stage && a->offload_optimizer == b->offload_optimizer &&
-           a->offload_param == b->offload_param && a->micro_batch_rows == b->micro_batch_rows &&
+    return a->stage == b->stage && same_state(a, b) && a->micro_batch_rows == b->micro_batch_rows &&
            a->accumulation_steps == b->accumulation_steps && a->weight_dtype == b->weight_dtype &&
            a->accumulation_dtype == b->accumulation_dtype && a->beta1 == b->beta1 &&
            a->beta2 == b->beta2 && a->eps == b->eps && a->weight_decay == b->weight_decay &&
@@ -263,6 +289,77 @@ static void settings_survive_json_exactly(void **state)
             test_fail("seed %zu: %s\n%s", seed, err.message, json);
         free(json);
     }
+}
+
+static const char *offloading(int stage, const char *block, const char *keys)
+{
+    return scratch_format("{zero_optimization: {stage: %d, %s: {%s}}}", stage, block, keys);
+}
+
+static void nvme_needs_a_path_where_it_has_an_effect(void **state)
+{
+    (void)state;
+    static const char *const blocks[] = {"offload_optimizer", "offload_param"};
+    static const char *const absent[] = {"null", "''", "none", "auto", "false"};
+    for (size_t i = 0; i < CZ_LENGTH(blocks); i++) {
+        for (size_t j = 0; j < CZ_LENGTH(absent); j++) {
+            const char *keys = scratch_format("device: nvme, nvme_path: %s", absent[j]);
+            assert_fails(check_text(offloading(3, blocks[i], keys), &err), CZ_ERR_CONFIG,
+                         scratch_format("set zero_optimization.%s.nvme_path", blocks[i]));
+            assert_ok(check_text(offloading(0, blocks[i], keys), &err));
+        }
+    }
+    const cz_settings on_cpu = settings_of(offloading(3, blocks[1], "device: cpu, nvme_path: /a"));
+    assert_int_equal(on_cpu.offload_param, CZ_OFFLOAD_CPU);
+    assert_string_equal(on_cpu.param_nvme_path, "");
+    assert_fails(check_text(offloading(3, blocks[1], "device: disk"), &err), CZ_ERR_CONFIG,
+                 "\"none\", \"cpu\", \"nvme\"");
+}
+
+static void a_path_is_kept_whole_or_refused(void **state)
+{
+    (void)state;
+    static const char key[] = "zero_optimization.offload_param.nvme_path";
+    char backslashes[2001] = "";
+    memset(backslashes, '\\', 2000);
+    const char *longest = scratch_format("\"%s\"", backslashes);
+    cz_config *config = NULL;
+    assert_ok(cz_config_parse(offloading(3, "offload_param", "device: nvme"), &config, &err));
+    assert_fails(cz_config_fill(config, key, scratch_format("\"/%s\"", backslashes), "--to", &err),
+                 CZ_ERR_CONFIG, "has 1001 bytes, and the limit is 1000");
+    assert_fails(cz_config_fill(config, key, "\"a\\nb\"", "--to", &err), CZ_ERR_CONFIG, "control");
+    assert_fails(cz_config_fill(config, key, "\"\xff\"", "--to", &err), CZ_ERR_CONFIG, "UTF-8");
+    assert_ok(cz_config_fill(config, key, longest, "--to", &err));
+    assert_string_equal(cz_config_get(config, key), longest);
+    assert_fails(cz_config_fill(config, key, "\"/b\"", "--other", &err), CZ_ERR_CONFIG,
+                 "--other makes it \"/b\"");
+    cz_settings settings;
+    assert_ok(cz_config_resolve(config, 1, &settings, &err));
+    assert_string_equal(settings.param_nvme_path, backslashes + 1000);
+    cz_config_destroy(config);
+}
+
+static void the_ratio_counts_only_with_offload(void **state)
+{
+    (void)state;
+    static const char block[] = "offload_optimizer";
+    assert_true(settings_of(offloading(1, block, "device: cpu")).offload_ratio == 1);
+    assert_true(settings_of(offloading(1, block, "device: cpu, ratio: 0.3")).offload_ratio == 0.3);
+    assert_true(settings_of(offloading(2, block, "device: cpu, ratio: auto")).has_auto_ratio);
+    assert_true(settings_of(offloading(0, block, "device: cpu, ratio: 0.3")).offload_ratio == 1);
+    assert_false(settings_of(offloading(2, block, "ratio: auto")).has_auto_ratio);
+    assert_fails(check_text(offloading(2, block, "device: cpu, ratio: 1.5"), &err), CZ_ERR_CONFIG,
+                 "a number from 0 to 1");
+}
+
+static void state_is_fp32_unless_told_otherwise(void **state)
+{
+    (void)state;
+    assert_false(settings_of("{}").has_8bit_state);
+    assert_false(settings_of("{czero: {optimizer_state: auto}}").has_8bit_state);
+    assert_true(settings_of("{czero: {optimizer_state: '8bit'}}").has_8bit_state);
+    assert_fails(check_text("{czero: {optimizer_state: '4bit'}}", &err), CZ_ERR_CONFIG,
+                 "\"fp32\", \"8bit\"");
 }
 
 static void a_caller_can_ask_what_a_key_holds(void **state)
@@ -292,6 +389,10 @@ int main(void)
         cmocka_unit_test(a_default_rate_never_replaces_a_chosen_one),
         cmocka_unit_test(schedules_have_deepspeeds_defaults),
         cmocka_unit_test(auto_must_be_filled),
+        cmocka_unit_test(nvme_needs_a_path_where_it_has_an_effect),
+        cmocka_unit_test(a_path_is_kept_whole_or_refused),
+        cmocka_unit_test(the_ratio_counts_only_with_offload),
+        cmocka_unit_test(state_is_fp32_unless_told_otherwise),
         cmocka_unit_test(a_caller_can_ask_what_a_key_holds),
         cmocka_unit_test(settings_survive_json_exactly),
     };
