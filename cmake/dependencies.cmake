@@ -21,6 +21,7 @@ find_package(HDF5 1.10 COMPONENTS C)
 set(missing "")
 cz_find(cjson cjson/cJSON.h cjson libcjson-dev)
 cz_find(deflate libdeflate.h deflate libdeflate-dev)
+cz_find(uring liburing.h uring liburing-dev)
 if(NOT HDF5_FOUND)
     list(APPEND missing libhdf5-dev)
 endif()
@@ -32,7 +33,7 @@ if(missing)
     message(FATAL_ERROR "czero needs libraries that are missing. On Debian or Ubuntu, run: "
                         "apt-get install ${missing}")
 endif()
-set(CZ_LIBRARY_DEPENDENCIES cz::cjson cz::deflate HDF5::HDF5 ZLIB::ZLIB OpenMP::OpenMP_C
+set(CZ_LIBRARY_DEPENDENCIES cz::cjson cz::deflate cz::uring HDF5::HDF5 ZLIB::ZLIB OpenMP::OpenMP_C
                             Threads::Threads m ${CMAKE_DL_LIBS})
 
 if(CZ_TRAINER)

@@ -18,7 +18,7 @@ file(WRITE ${PROJECT_BINARY_DIR}/triggers "activate-noawait ldconfig\n")
 set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/triggers)
 # Only the static library needs these.
 set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_SUGGESTS
-    "libcjson-dev, libdeflate-dev, libhdf5-dev, zlib1g-dev")
+    "libcjson-dev, libdeflate-dev, libhdf5-dev, liburing-dev, zlib1g-dev")
 if(CZ_TRAINER)
     # For --nproc, and for downloads.
     set(CPACK_DEBIAN_UNSPECIFIED_PACKAGE_DEPENDS "openmpi-bin, ca-certificates")

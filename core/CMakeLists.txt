@@ -4,6 +4,9 @@ target_sources(czero_objects PRIVATE
     crc.c
     device/cpu.c
     device/device.c
+    device/disk.c
+    device/disk_file.c
+    device/disk_queue.c
     device/gpu.c
     dtype.c
     encoding.c

@@ -7,8 +7,8 @@ packages_for() {
     case $1 in
     build)
         echo gcc g++ make cmake pkg-config ca-certificates libcjson-dev libdeflate-dev libhdf5-dev \
-            zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev libpcre2-dev libutf8proc-dev \
-            libcurl4-openssl-dev libssl-dev
+            liburing-dev zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev libpcre2-dev \
+            libutf8proc-dev libcurl4-openssl-dev libssl-dev
         ;;
     test)
         echo libcmocka-dev libboost-context-dev

@@ -11,6 +11,7 @@
 
 #define CZ_DISK_ALIGNMENT_NBYTES ((size_t)4096)
 #define CZ_DISK_N_TAGS 8
+#define CZ_DISK_HOST_NBYTES ((size_t)4 << 20) /* The RAM that it takes, for unaligned copies. */
 
 /* A copy between the host and the disk. Both addresses and the size are aligned. */
 typedef struct cz_transfer {

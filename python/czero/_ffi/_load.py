@@ -18,6 +18,7 @@ _PACKAGES = {
     "libhdf5_serial": "libhdf5-dev",
     "libmpi": "openmpi-bin",
     "libpcre2-8": "libpcre2-8-0",
+    "liburing": "liburing2",
     "libutf8proc": "libutf8proc-dev",
     "libz": "zlib1g",
 }
