@@ -14,8 +14,8 @@
 #include "core/quantities.h"
 
 #define ALIGNMENT_NBYTES 64
-#define HUGE_PAGE_NBYTES (2 * CZ_MIB)
 #define MAPPED_MIN_NBYTES CZ_MIB
+#define THREADED_MIN_NBYTES (2 * CZ_HUGE_PAGE_NBYTES)
 
 static cz_status out_of_memory(size_t count, size_t item_nbytes, cz_error *err)
 {
@@ -53,14 +53,14 @@ cz_status cz_reserve(void *pointer_address, size_t *capacity, size_t count, size
 static void *map_aligned(size_t nbytes)
 {
     const size_t kept_nbytes = cz_round_up(nbytes, (size_t)sysconf(_SC_PAGESIZE));
-    char *mapping = mmap(NULL, kept_nbytes + HUGE_PAGE_NBYTES, PROT_READ | PROT_WRITE,
+    char *mapping = mmap(NULL, kept_nbytes + CZ_HUGE_PAGE_NBYTES, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return NULL;
-    const size_t lead = cz_round_up((uintptr_t)mapping, HUGE_PAGE_NBYTES) - (uintptr_t)mapping;
+    const size_t lead = cz_round_up((uintptr_t)mapping, CZ_HUGE_PAGE_NBYTES) - (uintptr_t)mapping;
     if (lead > 0)
         munmap(mapping, lead);
-    munmap(mapping + lead + kept_nbytes, HUGE_PAGE_NBYTES - lead);
+    munmap(mapping + lead + kept_nbytes, CZ_HUGE_PAGE_NBYTES - lead);
     madvise(mapping + lead, kept_nbytes, MADV_HUGEPAGE); /* A hint: failing is harmless. */
     return mapping + lead;
 }
@@ -83,6 +83,26 @@ void cz_pages_free(void *pages, size_t nbytes)
         free(pages);
     else if (pages)
         munmap(pages, nbytes);
+}
+
+void cz_pages_touch(void *pages, size_t nbytes)
+{
+    const size_t page_nbytes = (size_t)sysconf(_SC_PAGESIZE);
+    char *bytes = pages;
+#pragma omp parallel for schedule(static) if (nbytes >= THREADED_MIN_NBYTES)
+    for (size_t offset = 0; offset < nbytes; offset += page_nbytes)
+        bytes[offset] = 0;
+}
+
+void cz_zero_threaded(void *dst, size_t nbytes)
+{
+    if (nbytes < THREADED_MIN_NBYTES) {
+        memset(dst, 0, nbytes);
+        return;
+    }
+#pragma omp parallel for schedule(static)
+    for (size_t offset = 0; offset < nbytes; offset += CZ_HUGE_PAGE_NBYTES)
+        memset((char *)dst + offset, 0, cz_min(CZ_HUGE_PAGE_NBYTES, nbytes - offset));
 }
 
 /* Where a sanitizer or a preloaded library has replaced malloc(), the first malloc_trim() is what

@@ -24,10 +24,18 @@ cz_status cz_reserve(void *pointer_address, size_t *capacity, size_t count, size
 /* Gives the system back the small blocks that free() has kept. Any thread may call it. */
 void cz_return_freed_memory(void);
 
+#define CZ_HUGE_PAGE_NBYTES ((size_t)2 << 20)
+
 /* Uninitialized memory for tensors, aligned to 64 bytes. A large block uses huge pages where the
  * system allows, and goes straight back to it when freed. */
 cz_status cz_pages_alloc(size_t nbytes, void **out, cz_error *err);
 void cz_pages_free(void *pages, size_t nbytes); /* Accepts NULL. */
+
+/* Has all threads take the page faults of a new block, which stays uninitialized. */
+void cz_pages_touch(void *pages, size_t nbytes);
+
+/* memset() to 0. All threads share a large block, and with it the page faults of a new one. */
+void cz_zero_threaded(void *dst, size_t nbytes);
 
 /* memcpy() for a part of far more than the caches hold. The C library goes by the size of one call,
  * and below its threshold reads the destination before it writes, which takes twice the time. */

@@ -34,7 +34,7 @@ static cz_status read_aside(void *context, void *dst, const void *src, size_t nb
 static cz_status cpu_zero(void *context, void *dst, size_t nbytes, cz_stream *stream, cz_error *err)
 {
     (void)context, (void)stream, (void)err;
-    memset(dst, 0, nbytes);
+    cz_zero_threaded(dst, nbytes);
     return CZ_OK;
 }
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -64,6 +65,34 @@ static void pages_are_aligned_and_whole(void **state)
         cz_pages_free(pages, sizes[i]);
         cz_pages_free(NULL, sizes[i]);
     }
+}
+
+static void threads_zero_exactly_their_bytes(void **state)
+{
+    (void)state;
+    const size_t sizes[] = {0, 5, 2 * CZ_HUGE_PAGE_NBYTES, 3 * CZ_HUGE_PAGE_NBYTES + 7};
+    for (size_t i = 0; i < CZ_LENGTH(sizes); i++) {
+        char *bytes = scratch_alloc(sizes[i] + 2, 1);
+        memset(bytes, 1, sizes[i] + 2);
+        cz_zero_threaded(bytes + 1, sizes[i]);
+        assert_int_equal(bytes[0], 1);
+        assert_ptr_equal(memchr(bytes + 1, 1, sizes[i] + 1), bytes + 1 + sizes[i]);
+    }
+}
+
+static void touched_pages_are_resident(void **state)
+{
+    (void)state;
+    const size_t nbytes = 3 * CZ_HUGE_PAGE_NBYTES + 1;
+    const size_t n_pages = cz_divide_up(nbytes, (size_t)sysconf(_SC_PAGESIZE));
+    unsigned char *is_resident = scratch_alloc(n_pages, 1);
+    void *pages = NULL;
+    assert_ok(cz_pages_alloc(nbytes, &pages, &err));
+    cz_pages_touch(pages, nbytes);
+    assert_int_equal(mincore(pages, nbytes, is_resident), 0);
+    for (size_t i = 0; i < n_pages; i++)
+        assert_true(is_resident[i] & 1);
+    cz_pages_free(pages, nbytes);
 }
 
 static void a_copy_past_the_caches_moves_exactly_its_bytes(void **state)
@@ -147,6 +176,8 @@ int main(void)
         cmocka_unit_test(new_items_are_zeroed_even_if_there_are_none),
         cmocka_unit_test(an_array_grows_by_doubling_and_survives_a_failure),
         cmocka_unit_test(pages_are_aligned_and_whole),
+        cmocka_unit_test(threads_zero_exactly_their_bytes),
+        cmocka_unit_test(touched_pages_are_resident),
         cmocka_unit_test(a_copy_past_the_caches_moves_exactly_its_bytes),
         cmocka_unit_test(too_many_pages_are_refused),
         cmocka_unit_test(the_cpu_device_copies_and_zeroes),

@@ -44,7 +44,7 @@ set_source_files_properties(${CZ_KERNEL_SOURCES} ${kernel_scenarios} PROPERTIES
 # The module is never unloaded, since the threads of its GPUs last as long as the process.
 add_library(czero_cuda_sim MODULE ${CZ_MODULE_SOURCES} ${CZ_KERNEL_SOURCES})
 target_compile_definitions(czero_cuda_sim PRIVATE CZ_VERSION="${PROJECT_VERSION}")
-target_link_libraries(czero_cuda_sim PRIVATE sim_runtime)
+target_link_libraries(czero_cuda_sim PRIVATE sim_runtime OpenMP::OpenMP_C)
 target_link_options(czero_cuda_sim PRIVATE LINKER:-z,nodelete LINKER:--no-undefined
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(czero_cuda_sim PROPERTIES

@@ -59,6 +59,11 @@ bool refuses_pinning()
     return number_knob("CZ_SIM_REFUSE_PINNING", 0) != 0;
 }
 
+bool can_register()
+{
+    return number_knob("CZ_SIM_HOST_REGISTER", 1) != 0;
+}
+
 bool uses_protection_keys()
 {
     return number_knob("CZ_SIM_PROTECTION_KEYS", 1) != 0;

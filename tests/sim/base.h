@@ -26,6 +26,7 @@ int n_gpus();
 size_t capacity_nbytes();
 int capability();
 bool refuses_pinning();
+bool can_register();
 bool uses_protection_keys();
 LtRefusal lt_refusal();
 /* The N of a knob that is set to GPU:N for this GPU, and else 0. */

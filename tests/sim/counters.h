@@ -21,6 +21,9 @@ typedef struct cz_sim_counters {
      * host has not asked before. Events and waits between streams are no work, but pass it on. */
     size_t n_host_waits;
     size_t n_heuristics; /* Calls of cublasLtMatmulAlgoGetHeuristic(). */
+    /* Of the copies that were queued between the host and the GPU. */
+    size_t uploaded_nbytes;
+    size_t downloaded_nbytes;
 } cz_sim_counters;
 
 __attribute__((visibility("default"))) cz_sim_counters cz_sim_read_counters(size_t gpu);

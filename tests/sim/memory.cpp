@@ -58,6 +58,11 @@ struct Pages {
     }
 };
 
+const char *mapping_start(const Allocation &allocation)
+{
+    return allocation.is_registered ? allocation.data : Pages(allocation).start - page_nbytes();
+}
+
 void protect(const Allocation &allocation)
 {
     const Bank &bank = banks[allocation.gpu];
@@ -152,10 +157,10 @@ __attribute__((destructor)) void write_reports()
         fprintf(file,
                 "{\"peak_nbytes\": %zu, \"peak_pinned_nbytes\": %zu, \"n_allocations\": %zu, "
                 "\"n_device_waits\": %zu, \"n_launches\": %zu, \"n_host_waits\": %zu, "
-                "\"n_heuristics\": %zu}\n",
+                "\"n_heuristics\": %zu, \"uploaded_nbytes\": %zu, \"downloaded_nbytes\": %zu}\n",
                 counters.peak_nbytes, counters.peak_pinned_nbytes, counters.n_allocations,
                 counters.n_device_waits, counters.n_launches, counters.n_host_waits,
-                counters.n_heuristics);
+                counters.n_heuristics, counters.uploaded_nbytes, counters.downloaded_nbytes);
         if (fclose(file) != 0)
             die("cannot write %s: %s", path.c_str(), strerror(errno));
     }
@@ -218,12 +223,29 @@ void *allocate(int gpu, Space space, size_t nbytes)
     return allocation.data;
 }
 
+bool register_pinned(int gpu, void *data, size_t nbytes)
+{
+    const std::lock_guard held(mutex);
+    const Allocation allocation = {static_cast<char *>(data), nbytes, Space::pinned, gpu, true};
+    const auto next = allocations().upper_bound(allocation.data);
+    if (next != allocations().end() && mapping_start(next->second) < allocation.data + nbytes)
+        return false;
+    memset(data, NAN_BYTE, nbytes);
+    allocations().emplace(allocation.data + nbytes, allocation);
+    count_allocation(allocation);
+    return true;
+}
+
 void release(const Allocation &allocation)
 {
     const std::lock_guard held(mutex);
+    held_nbytes(allocation.gpu, allocation.space) -= allocation.nbytes;
+    if (allocation.is_registered) {
+        allocations().erase(allocation.data + allocation.nbytes);
+        return;
+    }
     const Pages pages(allocation);
     allocations().erase(pages.end + page_nbytes());
-    held_nbytes(allocation.gpu, allocation.space) -= allocation.nbytes;
     ASAN_UNPOISON_MEMORY_REGION(pages.start, pages.nbytes);
     munmap(pages.start - page_nbytes(), pages.nbytes + 2 * page_nbytes());
 }
@@ -232,7 +254,7 @@ std::optional<Allocation> find_allocation(const void *address)
 {
     const std::lock_guard held(mutex);
     const auto found = allocations().upper_bound(static_cast<const char *>(address));
-    if (found == allocations().end() || address < Pages(found->second).start - page_nbytes())
+    if (found == allocations().end() || address < mapping_start(found->second))
         return std::nullopt;
     return found->second;
 }
@@ -255,9 +277,11 @@ void check_fences(int gpu)
         return;
     const std::lock_guard held(mutex);
     for (const auto &[end, allocation] : allocations()) {
+        if (allocation.gpu != gpu || allocation.is_registered)
+            continue;
         const Pages pages(allocation);
-        if (allocation.gpu == gpu && !(is_intact(pages.start, allocation.data) &&
-                                       is_intact(allocation.data + allocation.nbytes, pages.end)))
+        if (!is_intact(pages.start, allocation.data) ||
+            !is_intact(allocation.data + allocation.nbytes, pages.end))
             die("a write out of bounds, next to an allocation of %zu bytes", allocation.nbytes);
     }
 }
@@ -270,8 +294,13 @@ bool holds_memory(int gpu)
 
 void count_one(int gpu, size_t cz_sim_counters::*counter)
 {
+    count_many(gpu, counter, 1);
+}
+
+void count_many(int gpu, size_t cz_sim_counters::*counter, size_t amount)
+{
     const std::lock_guard held(mutex);
-    (banks[gpu].counters.*counter)++;
+    banks[gpu].counters.*counter += amount;
 }
 
 MemoryAccess::MemoryAccess(int index) : gpu(index)
@@ -305,4 +334,6 @@ void cz_sim_reset_counters(size_t gpu)
     counters.n_launches = 0;
     counters.n_host_waits = 0;
     counters.n_heuristics = 0;
+    counters.uploaded_nbytes = 0;
+    counters.downloaded_nbytes = 0;
 }

@@ -35,12 +35,15 @@ struct Allocation {
     size_t nbytes;
     Space space;
     int gpu;
+    bool is_registered = false; /* The program's own pages, which have no fence. */
 
     bool holds(const void *start, size_t range_nbytes) const;
 };
 
 /* Null if there is no room. */
 void *allocate(int gpu, Space space, size_t nbytes);
+/* Makes the program's memory an allocation. False if a part of it is one already. */
+bool register_pinned(int gpu, void *data, size_t nbytes);
 void release(const Allocation &allocation);
 
 /* The allocation in or right next to which an address lies. None for pageable memory. */
@@ -54,6 +57,7 @@ void check_fences(int gpu);
 
 bool holds_memory(int gpu);
 void count_one(int gpu, size_t cz_sim_counters::*counter);
+void count_many(int gpu, size_t cz_sim_counters::*counter, size_t amount);
 
 /* While one of these lives, its thread may touch the GPU's memory. */
 class MemoryAccess {

@@ -34,6 +34,9 @@ constexpr ErrorText ERROR_TEXTS[] = {
     {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
     {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
     {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
+    {cudaErrorNotSupported, "cudaErrorNotSupported", "operation not supported"},
+    {cudaErrorHostMemoryAlreadyRegistered, "cudaErrorHostMemoryAlreadyRegistered",
+     "part or all of the requested memory range is already mapped"},
     {cudaErrorIllegalAddress, "cudaErrorIllegalAddress",
      "an illegal memory access was encountered"},
 };
@@ -127,6 +130,17 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     prop->warpSize = 32;
     prop->sharedMemPerBlock = DEFAULT_SHARED_NBYTES;
     prop->sharedMemPerBlockOptin = max_shared_nbytes();
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
+{
+    if (const cudaError_t code = check_index(device))
+        return code;
+    if (attr != cudaDevAttrHostRegisterSupported &&
+        attr != cudaDevAttrCanUseHostPointerForRegisteredMem)
+        die("the simulator lacks the device attribute %d", static_cast<int>(attr));
+    *value = can_register() ? 1 : 0;
     return cudaSuccess;
 }
 

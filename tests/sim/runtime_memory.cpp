@@ -24,18 +24,24 @@ cudaError_t allocate_in(Space space, size_t nbytes, void **out)
     return remember(*out == nullptr && nbytes > 0 ? cudaErrorMemoryAllocation : cudaSuccess);
 }
 
+cudaError_t finish_and_release(const Allocation &allocation)
+{
+    Lock held = lock();
+    const cudaError_t code = finish_all(held, gpu_at(allocation.gpu));
+    release(allocation);
+    return remember(code);
+}
+
 cudaError_t release_from(Space space, void *memory)
 {
     if (memory == nullptr)
         return cudaSuccess;
     const std::optional<Allocation> allocation = find_allocation(memory);
-    if (!allocation || allocation->data != memory || allocation->space != space)
+    if (!allocation || allocation->data != memory || allocation->space != space ||
+        allocation->is_registered)
         die("%p is freed as %s memory, and is no such allocation", memory,
             space == Space::device ? "device" : "pinned");
-    Lock held = lock();
-    const cudaError_t code = finish_all(held, gpu_at(allocation->gpu));
-    release(*allocation);
-    return remember(code);
+    return finish_and_release(*allocation);
 }
 
 struct Copy {
@@ -107,6 +113,12 @@ cudaError_t queue_copy(const char *call, const Copy &copy, cudaMemcpyKind kind, 
     if (kind != cudaMemcpyDefault && kind != kind_of(dst, src))
         die("%s: the direction does not match where the pointers are", call);
 
+    const size_t nbytes = copy.row_nbytes * copy.n_rows;
+    if (kind_of(dst, src) == cudaMemcpyHostToDevice)
+        count_many(gpu.index, &cz_sim_counters::uploaded_nbytes, nbytes);
+    if (kind_of(dst, src) == cudaMemcpyDeviceToHost)
+        count_many(gpu.index, &cz_sim_counters::downloaded_nbytes, nbytes);
+
     const bool is_staged = !src && dst == Space::device;
     const Mark end = enqueue(stream, {is_staged ? staged(copy) : copy, {}, nullptr});
     /* Between host buffers the call blocks. With pageable memory it may, or may not. */
@@ -147,6 +159,32 @@ cudaError_t cudaFree(void *devPtr)
 cudaError_t cudaFreeHost(void *ptr)
 {
     return release_from(Space::pinned, ptr);
+}
+
+cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned /*flags*/)
+{
+    const Lock held = lock();
+    const Gpu &gpu = current_gpu();
+    if (gpu.error != cudaSuccess)
+        return remember(gpu.error);
+    if (!can_register())
+        return refuse(cudaErrorNotSupported, __func__, "this GPU cannot register host memory");
+    if (ptr == nullptr || size == 0)
+        return refuse(cudaErrorInvalidValue, __func__, "the range is empty");
+    if (refuses_pinning())
+        return remember(cudaErrorMemoryAllocation);
+    if (!register_pinned(gpu.index, ptr, size))
+        return refuse(cudaErrorHostMemoryAlreadyRegistered, __func__,
+                      "a part of the range is pinned already");
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void *ptr)
+{
+    const std::optional<Allocation> allocation = find_allocation(ptr);
+    if (!allocation || allocation->data != ptr || !allocation->is_registered)
+        die("%p is unregistered, and is not the start of a registered range", ptr);
+    return finish_and_release(*allocation);
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)

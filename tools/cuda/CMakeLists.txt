@@ -48,7 +48,7 @@ set_target_properties(czero_cuda PROPERTIES
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(czero_cuda SYSTEM PRIVATE ${CZ_CUDA_INCLUDE_DIRS})
 target_compile_definitions(czero_cuda PRIVATE CZ_VERSION="${PROJECT_VERSION}")
-target_link_libraries(czero_cuda PRIVATE CUDA::cublas CUDA::cublasLt m)
+target_link_libraries(czero_cuda PRIVATE CUDA::cublas CUDA::cublasLt OpenMP::OpenMP_C m)
 target_link_options(czero_cuda PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 if(CZ_NCCL_FOUND)

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "core/device/cuda/finite.h"
+#include "core/device/cuda/pinned.h"
 #include "core/memory.h"
 #include "core/text.h"
 
@@ -143,23 +144,14 @@ static cz_status pinned_alloc(void *context, size_t nbytes, void **out, cz_error
     const cuda_device *gpu = context;
     *out = NULL;
     CZ_TRY(cz_cuda_check_alive(&gpu->table, err));
-    const cudaError_t code = cudaHostAlloc(out, cz_max(nbytes, 1), cudaHostAllocDefault);
-    if (code == cudaSuccess)
-        return CZ_OK;
-    /* Systems refuse with various codes. A fault of the GPU will show again in the next call. */
-    cudaGetLastError();
-    *out = NULL;
-    return cz_fail(err, CZ_ERR_MEMORY, "cannot pin %s of host memory: %s",
-                   cz_bytes_text((double)nbytes).text, cudaGetErrorString(code));
+    return cz_cuda_alloc_pinned(gpu->index, nbytes, out, err);
 }
 
 static void pinned_free(void *context, void *memory, size_t nbytes)
 {
-    (void)nbytes;
-    if (!memory)
-        return;
-    if (finish_all(context))
-        cudaFreeHost(memory);
+    cuda_device *gpu = context;
+    if (memory && finish_all(gpu))
+        cz_cuda_free_pinned(gpu->index, memory, nbytes);
 }
 
 static bool is_pinned(const void *memory)

@@ -1,10 +1,11 @@
 /* The device seam on a GPU: memory, copies, and the order of work. */
 #include <string.h>
 
+#include "core/memory.h"
 #include "core/text.h"
 #include "tests/gpu/cuda/fixture.h"
 
-#define NBYTES (CZ_MIB + 3)
+#define NBYTES (CZ_HUGE_PAGE_NBYTES + 3) /* Pinned memory of this size is registered. */
 
 static const cz_device *device_of(void **state)
 {

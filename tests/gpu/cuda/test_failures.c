@@ -1,4 +1,8 @@
 /* GPUs that are missing, full or failing, as only the simulator can provide them. */
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "optim/gpu.h"
 #include "tests/gpu/cuda/fixture.h"
 #include "tests/support/ranks.h"
@@ -10,7 +14,7 @@ static int reset_knobs(void **state)
 {
     static const char *const knobs[] = {
         "CUDA_VISIBLE_DEVICES", "CZ_SIM_CAPABILITY", "CZ_SIM_FAIL",           "CZ_SIM_FAIL_NCCL",
-        "CZ_SIM_GPUS",          "CZ_SIM_MEMORY",     "CZ_SIM_REFUSE_PINNING", "NCCL_HOSTID",
+        "CZ_SIM_GPUS",          "CZ_SIM_MEMORY",     "CZ_SIM_REFUSE_PINNING", "NCCL_HOSTID", "CZ_SIM_HOST_REGISTER",
     };
     (void)state;
     for (size_t i = 0; i < CZ_LENGTH(knobs); i++)
@@ -121,8 +125,36 @@ static void test_refused_pinning_harms_nothing(void **state)
     cz_buffer buffer;
     assert_fails(cz_buffer_alloc(device->pinned, CZ_MIB, &buffer, &err), CZ_ERR_MEMORY,
                  "cannot pin 1.0 MiB");
+    assert_fails(cz_buffer_alloc(device->pinned, 5 * CZ_MIB, &buffer, &err), CZ_ERR_MEMORY,
+                 "cannot pin 5.0 MiB");
+    assert_null(buffer.data);
     assert_ok(device->finish_stream(device->context, device->stream, &err));
     close_gpu(state);
+}
+
+static bool child_inherits(void *pages)
+{
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(msync(pages, 1, MS_ASYNC) == 0);
+    int wait_status = -1;
+    assert_int_equal(waitpid(child, &wait_status, 0), child);
+    return wait_status != 0;
+}
+
+/* The simulator's cudaHostAlloc() gives memory that a child does inherit. */
+static void test_large_blocks_are_registered_where_the_gpu_can(void **state)
+{
+    for (int can_register = 0; can_register <= 1; can_register++) {
+        setenv("CZ_SIM_HOST_REGISTER", can_register ? "1" : "0", 1);
+        open_gpu(state);
+        const cz_device *device = ((const cz_gpu *)*state)->device;
+        cz_buffer buffer;
+        assert_ok(cz_buffer_alloc(device->pinned, 5 * CZ_MIB, &buffer, &err));
+        assert_int_equal(child_inherits(buffer.data), !can_register);
+        cz_buffer_free(&buffer);
+        close_gpu(state);
+    }
 }
 
 static void test_a_failed_kernel_loses_the_device(void **state)
@@ -224,6 +256,7 @@ int main(void)
         cmocka_unit_test_setup(test_the_kernels_take_exactly_their_scratch, reset_knobs),
         cmocka_unit_test_setup(test_the_collectives_take_exactly_their_scratch, reset_knobs),
         cmocka_unit_test_setup(test_refused_pinning_harms_nothing, reset_knobs),
+        cmocka_unit_test_setup(test_large_blocks_are_registered_where_the_gpu_can, reset_knobs),
         cmocka_unit_test_setup(test_a_failed_kernel_loses_the_device, reset_knobs),
         cmocka_unit_test_setup(test_a_network_error_ends_every_wait, reset_knobs),
     };

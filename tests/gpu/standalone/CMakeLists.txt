@@ -9,13 +9,13 @@ set(PROJECT_SOURCE_DIR ${root}) # The files that are shared with the full build 
 
 include(GNUInstallDirs)
 include(${root}/cmake/compiler.cmake)
+find_package(OpenMP REQUIRED COMPONENTS C)
 include(${root}/cmake/cuda.cmake)
 add_subdirectory(${root}/tools/cuda module)
 if(NOT TARGET czero_cuda)
     message(FATAL_ERROR "The GPU tests need a working CUDA Toolkit, 12 or later; put its nvcc on "
                         "PATH, or set CUDAToolkit_ROOT")
 endif()
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 
 # The engine, less the disk and what reads configs and checkpoints.

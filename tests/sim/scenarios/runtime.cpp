@@ -147,6 +147,46 @@ void refused_pinning(bool is_sound)
     pinned_floats(1);
 }
 
+void registered_source_reused_early(bool is_sound)
+{
+    static float source;
+    ok(cudaHostRegister(&source, sizeof source, cudaHostRegisterDefault));
+    expect(std::isnan(source) && cz_sim_read_counters(0).pinned_nbytes == sizeof source);
+    float *value = device_floats(1);
+    source = 1;
+    copy_float(value, &source, nullptr);
+    if (is_sound)
+        ok(cudaHostUnregister(&source));
+    source = 2;
+    expect(download(value, 1, nullptr)[0] == 1);
+}
+
+void overlong_copy_to_registered(bool is_sound)
+{
+    static float values[3];
+    ok(cudaHostRegister(values, 2 * sizeof(float), cudaHostRegisterDefault));
+    ok(cudaMemcpyAsync(values + (is_sound ? 0 : 1), device_floats(2), 2 * sizeof(float),
+                       cudaMemcpyDeviceToHost, nullptr));
+    copy_float(device_floats(1), values + 2, nullptr);
+    const cz_sim_counters counters = cz_sim_read_counters(0);
+    expect(counters.downloaded_nbytes == 8 && counters.uploaded_nbytes == 4);
+}
+
+void registered_twice(bool is_sound)
+{
+    static float values[4];
+    ok(cudaHostRegister(values + 2, 2 * sizeof(float), cudaHostRegisterDefault));
+    ok(cudaHostRegister(values, (is_sound ? 2 : 3) * sizeof(float), cudaHostRegisterDefault));
+}
+
+void registered_and_freed(bool is_sound)
+{
+    static float value;
+    ok(cudaHostRegister(&value, sizeof value, cudaHostRegisterDefault));
+    ok(is_sound ? cudaHostUnregister(&value) : cudaFreeHost(&value));
+    expect(cz_sim_read_counters(0).pinned_nbytes == 0);
+}
+
 } // namespace
 
 std::vector<Scenario> runtime_scenarios()
@@ -167,5 +207,9 @@ std::vector<Scenario> runtime_scenarios()
         {"memory of another GPU", memory_of_another_gpu, "memory of GPU 0"},
         {"a lack of memory", lack_of_memory, "a call returned 2\n"},
         {"refused pinning", refused_pinning, "a call returned 2\n"},
+        {"a registered source reused early", registered_source_reused_early, WRONG_RESULT},
+        {"an overlong copy to registered memory", overlong_copy_to_registered, "out of bounds"},
+        {"memory registered twice", registered_twice, "pinned already"},
+        {"registered memory freed", registered_and_freed, "no such allocation"},
     };
 }
