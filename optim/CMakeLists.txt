@@ -1,4 +1,5 @@
 target_sources(czero_objects PRIVATE
+    blocks.c
     cpu/kernels.c
     cpu/scalar.c
     loss_scale.c

@@ -5,13 +5,15 @@
 #ifndef CZ_OPTIM_BLOCKS_H
 #define CZ_OPTIM_BLOCKS_H
 
+#include <stdalign.h>
+
 #include <czero/table.h>
 
 #define CZ_BLOCK_NUMEL ((size_t)32)
 
 /* All zeros stand for masters that equal their weights, and for moments of zero. */
 typedef struct cz_state_block {
-    float exp_avg_scale;
+    alignas(8) float exp_avg_scale; /* A GPU moves a block in words of 8 bytes. */
     float exp_avg_sq_scale;
     int8_t residual[CZ_BLOCK_NUMEL];
     int8_t exp_avg[CZ_BLOCK_NUMEL];

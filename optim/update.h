@@ -6,7 +6,15 @@
 
 /* One segment's update, with every factor worked out in double precision and rounded once. */
 typedef struct cz_update {
-    cz_segment segment;
+    size_t numel;
+    const void *grad;
+    float *master;
+    float *exp_avg;
+    float *exp_avg_sq;
+    void *weight;
+    cz_state_block *blocks;
+    uint64_t noise_seed; /* Of this tensor and step. */
+    size_t first_block;  /* The place of `blocks` in the tensor. */
     cz_dtype grad_dtype;
     cz_dtype weight_dtype;
     bool has_l2_decay;

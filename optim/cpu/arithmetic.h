@@ -50,10 +50,10 @@ static inline void store(void *array, cz_dtype dtype, size_t index, vec value)
 static ALWAYS_INLINE void prefetch(const cz_update *u, size_t i)
 {
     const size_t grad_nbytes = u->grad_dtype == CZ_FP32 ? sizeof(float) : sizeof(uint16_t);
-    __builtin_prefetch((const char *)u->segment.grad + i * grad_nbytes + AHEAD_NBYTES);
-    __builtin_prefetch((const char *)(u->segment.master + i) + AHEAD_NBYTES);
-    __builtin_prefetch((const char *)(u->segment.exp_avg + i) + AHEAD_NBYTES);
-    __builtin_prefetch((const char *)(u->segment.exp_avg_sq + i) + AHEAD_NBYTES);
+    __builtin_prefetch((const char *)u->grad + i * grad_nbytes + AHEAD_NBYTES);
+    __builtin_prefetch((const char *)(u->master + i) + AHEAD_NBYTES);
+    __builtin_prefetch((const char *)(u->exp_avg + i) + AHEAD_NBYTES);
+    __builtin_prefetch((const char *)(u->exp_avg_sq + i) + AHEAD_NBYTES);
 }
 
 static inline bool can_stream(const void *weights)
@@ -103,36 +103,34 @@ static inline void end_streaming(void)
 
 static ALWAYS_INLINE void update_moments(const cz_update *u, size_t i)
 {
-    const cz_segment *segment = &u->segment;
-    vec grad = load(segment->grad, u->grad_dtype, i) * u->grad_factor;
+    vec grad = load(u->grad, u->grad_dtype, i) * u->grad_factor;
     if (u->has_l2_decay)
-        grad += vec_load_fp32(segment->master + i) * u->l2_decay;
-    const vec avg = vec_load_fp32(segment->exp_avg + i);
-    const vec avg_sq = vec_load_fp32(segment->exp_avg_sq + i);
-    vec_store_fp32(segment->exp_avg + i, avg * u->beta1 + grad * u->one_minus_beta1);
-    vec_store_fp32(segment->exp_avg_sq + i, avg_sq * u->beta2 + grad * u->one_minus_beta2 * grad);
+        grad += vec_load_fp32(u->master + i) * u->l2_decay;
+    const vec avg = vec_load_fp32(u->exp_avg + i);
+    const vec avg_sq = vec_load_fp32(u->exp_avg_sq + i);
+    vec_store_fp32(u->exp_avg + i, avg * u->beta1 + grad * u->one_minus_beta1);
+    vec_store_fp32(u->exp_avg_sq + i, avg_sq * u->beta2 + grad * u->one_minus_beta2 * grad);
 }
 
 static ALWAYS_INLINE void update_weights(const cz_update *u, size_t i, bool streams)
 {
-    const cz_segment *segment = &u->segment;
-    const vec avg = vec_load_fp32(segment->exp_avg + i);
-    const vec avg_sq = vec_load_fp32(segment->exp_avg_sq + i);
-    const vec old = vec_load_fp32(segment->master + i);
+    const vec avg = vec_load_fp32(u->exp_avg + i);
+    const vec avg_sq = vec_load_fp32(u->exp_avg_sq + i);
+    const vec old = vec_load_fp32(u->master + i);
     vec moved = old * u->shrink - avg / (vec_sqrt(avg_sq) + u->eps) * u->step_size;
     /* A NaN in either moment reaches `moved`, so one test covers all three. */
     if (__builtin_expect(vec_has_nan(moved), false)) {
-        vec_store_fp32(segment->exp_avg + i, vec_unify_nans(avg));
-        vec_store_fp32(segment->exp_avg_sq + i, vec_unify_nans(avg_sq));
+        vec_store_fp32(u->exp_avg + i, vec_unify_nans(avg));
+        vec_store_fp32(u->exp_avg_sq + i, vec_unify_nans(avg_sq));
         moved = vec_unify_nans(moved);
     }
     /* Even a step of zero could flip the sign of a zero, or bring in a NaN. */
     const vec weight = u->moves_weights ? moved : old;
-    vec_store_fp32(segment->master + i, weight);
+    vec_store_fp32(u->master + i, weight);
     if (u->weight_dtype != CZ_FP32 && streams)
-        stream(segment->weight, u->weight_dtype, i, weight);
+        stream(u->weight, u->weight_dtype, i, weight);
     else if (u->weight_dtype != CZ_FP32)
-        store(segment->weight, u->weight_dtype, i, weight);
+        store(u->weight, u->weight_dtype, i, weight);
 }
 
 /* The weights follow a few cache lines behind the moments: a CPU overlaps two short chains of
@@ -140,7 +138,7 @@ static ALWAYS_INLINE void update_weights(const cz_update *u, size_t i, bool stre
 static ALWAYS_INLINE void adamw_loop(cz_update update, size_t begin, size_t end)
 {
     const size_t lag = cz_min(end - begin, 4 * CZ_LANES);
-    const bool streams = end - begin >= MIN_STREAMED_NUMEL && can_stream(update.segment.weight);
+    const bool streams = end - begin >= MIN_STREAMED_NUMEL && can_stream(update.weight);
     for (size_t i = begin; i < begin + lag; i += VEC_NUMEL)
         update_moments(&update, i);
     for (size_t i = begin + lag; i < end; i += VEC_NUMEL) {
@@ -154,12 +152,17 @@ static ALWAYS_INLINE void adamw_loop(cz_update update, size_t begin, size_t end)
         end_streaming();
 }
 
-/* Compiles to a loop of its own for a pair of types, with no choices left inside. */
+/* What follows a true answer compiles to a loop of its own, with no choices left inside. */
+static ALWAYS_INLINE bool is_usual(const cz_update *u, cz_dtype grad_dtype, cz_dtype weight_dtype)
+{
+    return u->grad_dtype == grad_dtype && u->weight_dtype == weight_dtype && !u->has_l2_decay &&
+           u->moves_weights;
+}
+
 static ALWAYS_INLINE bool try_usual_loop(const cz_update *u, cz_dtype grad_dtype,
                                          cz_dtype weight_dtype, size_t begin, size_t end)
 {
-    if (u->grad_dtype != grad_dtype || u->weight_dtype != weight_dtype || u->has_l2_decay ||
-        !u->moves_weights)
+    if (!is_usual(u, grad_dtype, weight_dtype))
         return false;
     adamw_loop(*u, begin, end);
     return true;

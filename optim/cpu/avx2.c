@@ -75,6 +75,58 @@ static inline vec_sums vec_add_squares(vec_sums sums, vec x)
     return (vec_sums){_mm256_fmadd_pd(low, low, sums.low), _mm256_fmadd_pd(high, high, sums.high)};
 }
 
-#include "optim/cpu/arithmetic.h"
+#include "optim/cpu/words.h"
 
-const cz_loops cz_avx2_loops = {adamw, add_squares, accumulate};
+static inline words words_min(words a, words b)
+{
+    return (words)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+static inline words words_max(words a, words b)
+{
+    return (words)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+static inline bool words_any_above(words x, uint32_t limit)
+{
+    return _mm256_movemask_ps((vec)((signed_words)x > (int32_t)limit)) != 0;
+}
+
+static inline words words_largest(words x)
+{
+    x = words_max(x, (words)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1));
+    x = words_max(x, (words)_mm256_shuffle_epi32((__m256i)x, _MM_SHUFFLE(1, 0, 3, 2)));
+    return words_max(x, (words)_mm256_shuffle_epi32((__m256i)x, _MM_SHUFFLE(2, 3, 0, 1)));
+}
+
+static inline words words_load_i8(const int8_t *src)
+{
+    return (words)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)src));
+}
+
+static inline words words_load_u8(const uint8_t *src)
+{
+    return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)src));
+}
+
+static inline words words_load_u16(const uint16_t *src)
+{
+    return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)src));
+}
+
+static inline void words_store_8(void *dst, words x)
+{
+    const __m256i bytes = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    const __m128i high = _mm256_extracti128_si256(bytes, 1);
+    _mm_storel_epi64(dst, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), high));
+}
+
+static inline void words_store_16(uint16_t *dst, words x)
+{
+    const __m128i high = _mm256_extracti128_si256((__m256i)x, 1);
+    _mm_storeu_si128((void *)dst, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), high));
+}
+
+#include "optim/cpu/block_loop.h"
+
+const cz_loops cz_avx2_loops = {adamw, adamw_blocks, add_squares, accumulate};

@@ -73,6 +73,60 @@ static inline vec_sums vec_add_squares(vec_sums sums, vec x)
     return (vec_sums){_mm512_fmadd_pd(low, low, sums.low), _mm512_fmadd_pd(high, high, sums.high)};
 }
 
-#include "optim/cpu/arithmetic.h"
+#include "optim/cpu/words.h"
 
-const cz_loops cz_avx512_loops = {adamw, add_squares, accumulate};
+static inline words words_min(words a, words b)
+{
+    return (words)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
+static inline words words_max(words a, words b)
+{
+    return (words)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+static inline bool words_any_above(words x, uint32_t limit)
+{
+    return _mm512_cmpgt_epi32_mask((__m512i)x, (__m512i)words_of(limit)) != 0;
+}
+
+static inline words words_largest(words x)
+{
+    x = words_max(
+        x, __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
+    x = words_max(
+        x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
+    x = words_max(
+        x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
+    return words_max(
+        x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
+}
+
+static inline words words_load_i8(const int8_t *src)
+{
+    return (words)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)src));
+}
+
+static inline words words_load_u8(const uint8_t *src)
+{
+    return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)src));
+}
+
+static inline words words_load_u16(const uint16_t *src)
+{
+    return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)src));
+}
+
+static inline void words_store_8(void *dst, words x)
+{
+    _mm_storeu_si128(dst, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+static inline void words_store_16(uint16_t *dst, words x)
+{
+    _mm256_storeu_si256((void *)dst, _mm512_cvtepi32_epi16((__m512i)x));
+}
+
+#include "optim/cpu/block_loop.h"
+
+const cz_loops cz_avx512_loops = {adamw, adamw_blocks, add_squares, accumulate};

@@ -2,13 +2,14 @@
 #include "optim/kernels.h"
 
 #include <assert.h>
-#include <fenv.h>
 #include <math.h>
+#include <string.h>
 
 #include "core/dtype.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "optim/cpu/loops.h"
+#include "optim/float_environment.h"
 #include "optim/prepare.h"
 
 /* Chunks are counted from the start of their segment. They fix the order in which squares are
@@ -63,11 +64,7 @@ static void for_each_chunk(const cz_segment *segments, size_t n_segments, chunk_
 
 #pragma omp parallel if (n_tasks > 1)
     {
-        /* The program around us may have told some threads to flush subnormals. */
-        fenv_t callers_environment;
-        fegetenv(&callers_environment);
-        fesetenv(FE_DFL_ENV);
-
+        const fenv_t callers_environment = cz_use_default_floats();
         cursor at = {0};
 #pragma omp for schedule(monotonic : dynamic) nowait
         for (size_t task = 0; task < n_tasks; task++) {
@@ -87,10 +84,42 @@ typedef struct adamw_job {
     const cz_adamw *adamw;
 } adamw_job;
 
+/* A block that its tensor does not fill is updated in a copy, which zeros pad. */
+static void update_last_block(const cz_loops *loops, const cz_update *update)
+{
+    const size_t index = update->numel / CZ_BLOCK_NUMEL;
+    const size_t begin = index * CZ_BLOCK_NUMEL;
+    const size_t numel = update->numel - begin;
+    const cz_dtype dtype = update->weight_dtype;
+    void *weights = cz_element(dtype == CZ_FP32 ? update->master : update->weight, dtype, begin);
+    union {
+        float floats[CZ_BLOCK_NUMEL];
+        uint16_t halves[CZ_BLOCK_NUMEL];
+    } grad_copy = {0}, weight_copy = {0};
+    memcpy(&grad_copy, cz_element(update->grad, update->grad_dtype, begin),
+           numel * cz_dtype_nbytes(update->grad_dtype));
+    memcpy(&weight_copy, weights, numel * cz_dtype_nbytes(dtype));
+
+    cz_update padded = *update;
+    padded.grad = &grad_copy;
+    padded.master = weight_copy.floats;
+    padded.weight = weight_copy.halves;
+    padded.blocks += index;
+    padded.first_block += index;
+    loops->adamw_blocks(&padded, 0, 1);
+    memcpy(weights, &weight_copy, numel * cz_dtype_nbytes(dtype));
+}
+
 static void adamw_chunk(const void *argument, const cz_segment *segment, const chunk *part)
 {
     const adamw_job *job = argument;
     const cz_update update = cz_prepare_update(job->adamw, segment);
+    if (update.blocks) {
+        job->loops->adamw_blocks(&update, part->begin / CZ_BLOCK_NUMEL, part->end / CZ_BLOCK_NUMEL);
+        if (part->end % CZ_BLOCK_NUMEL != 0)
+            update_last_block(job->loops, &update);
+        return;
+    }
     job->loops->adamw(&update, part->begin, part->vectors_end);
     cz_scalar_loops.adamw(&update, part->vectors_end, part->end);
 }

@@ -20,6 +20,8 @@ typedef struct cz_accumulation {
 /* Each works on the elements [begin, end). */
 typedef struct cz_loops {
     void (*adamw)(const cz_update *update, size_t begin, size_t end);
+    /* On 8-bit state. It counts in whole blocks. */
+    void (*adamw_blocks)(const cz_update *update, size_t begin, size_t end);
     /* Adds the square of element begin + i to lanes[i % CZ_LANES], in the order of i. */
     void (*add_squares)(double *lanes, const void *grad, cz_dtype dtype, size_t begin, size_t end);
     void (*accumulate)(const cz_accumulation *accumulation, size_t begin, size_t end);

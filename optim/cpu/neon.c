@@ -2,6 +2,7 @@
 #include <arm_neon.h>
 #include <math.h>
 #include <stdbool.h>
+#include <string.h>
 
 #define VEC_NUMEL 4
 
@@ -67,6 +68,59 @@ static inline vec_sums vec_add_squares(vec_sums sums, vec x)
     return (vec_sums){vfmaq_f64(sums.low, low, low), vfmaq_f64(sums.high, high, high)};
 }
 
-#include "optim/cpu/arithmetic.h"
+#include "optim/cpu/words.h"
 
-const cz_loops cz_neon_loops = {adamw, add_squares, accumulate};
+static inline words words_min(words a, words b)
+{
+    return (words)vminq_s32((int32x4_t)a, (int32x4_t)b);
+}
+
+static inline words words_max(words a, words b)
+{
+    return (words)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
+}
+
+static inline bool words_any_above(words x, uint32_t limit)
+{
+    return vmaxvq_s32((int32x4_t)x) > (int32_t)limit;
+}
+
+static inline words words_largest(words x)
+{
+    return (words)vdupq_n_s32(vmaxvq_s32((int32x4_t)x));
+}
+
+static inline words words_load_i8(const int8_t *src)
+{
+    uint32_t bytes;
+    memcpy(&bytes, src, sizeof bytes);
+    return (words)vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes))));
+}
+
+static inline words words_load_u8(const uint8_t *src)
+{
+    uint32_t bytes;
+    memcpy(&bytes, src, sizeof bytes);
+    return (words)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
+}
+
+static inline words words_load_u16(const uint16_t *src)
+{
+    return (words)vmovl_u16(vld1_u16(src));
+}
+
+static inline void words_store_8(void *dst, words x)
+{
+    const uint16x4_t halves = vmovn_u32((uint32x4_t)x);
+    const uint8x8_t bytes = vmovn_u16(vcombine_u16(halves, halves));
+    memcpy(dst, &bytes, VEC_NUMEL);
+}
+
+static inline void words_store_16(uint16_t *dst, words x)
+{
+    vst1_u16(dst, vmovn_u32((uint32x4_t)x));
+}
+
+#include "optim/cpu/block_loop.h"
+
+const cz_loops cz_neon_loops = {adamw, adamw_blocks, add_squares, accumulate};

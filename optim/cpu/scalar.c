@@ -3,16 +3,11 @@
 #include <stdbool.h>
 
 #include "core/half.h"
+#include "optim/lane.h"
 
 #define VEC_NUMEL 1
 
-typedef float vec;
 typedef double vec_sums;
-
-static inline vec vec_sqrt(vec x)
-{
-    return sqrtf(x);
-}
 
 static inline bool vec_has_nan(vec x)
 {
@@ -59,6 +54,36 @@ static inline vec_sums vec_add_squares(vec_sums sums, vec x)
     return sums + (double)x * x;
 }
 
-#include "optim/cpu/arithmetic.h"
+static inline words words_largest(words x)
+{
+    return x;
+}
 
-const cz_loops cz_scalar_loops = {adamw, add_squares, accumulate};
+static inline words words_load_i8(const int8_t *src)
+{
+    return (words)*src;
+}
+
+static inline words words_load_u8(const uint8_t *src)
+{
+    return *src;
+}
+
+static inline words words_load_u16(const uint16_t *src)
+{
+    return *src;
+}
+
+static inline void words_store_8(void *dst, words x)
+{
+    *(uint8_t *)dst = (uint8_t)x;
+}
+
+static inline void words_store_16(uint16_t *dst, words x)
+{
+    *dst = (uint16_t)x;
+}
+
+#include "optim/cpu/block_loop.h"
+
+const cz_loops cz_scalar_loops = {adamw, adamw_blocks, add_squares, accumulate};

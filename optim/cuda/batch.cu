@@ -2,6 +2,7 @@
 #include "optim/cuda/batch.h"
 
 #include "core/device/cuda/exact.cuh"
+#include "optim/cuda/blocks.cuh"
 
 static_assert(sizeof(cz_adamw_batch) <= 4096, "a batch must fit in a kernel's arguments");
 
@@ -35,20 +36,19 @@ static __device__ void update_element(const cz_update &u, float grad, float &mas
 
 static __device__ void update_pack(const cz_update &update, size_t index)
 {
-    const cz_segment &segment = update.segment;
-    const size_t n_left = segment.numel - index;
+    const size_t n_left = update.numel - index;
     cz_floats grad, master, avg, avg_sq;
-    cz_load(master, segment.master + index, n_left);
-    cz_load(avg, segment.exp_avg + index, n_left);
-    cz_load(avg_sq, segment.exp_avg_sq + index, n_left);
-    cz_load_exact(grad, segment.grad, update.grad_dtype, index, n_left);
+    cz_load(master, update.master + index, n_left);
+    cz_load(avg, update.exp_avg + index, n_left);
+    cz_load(avg_sq, update.exp_avg_sq + index, n_left);
+    cz_load_exact(grad, update.grad, update.grad_dtype, index, n_left);
     for (size_t k = 0; k < CZ_PACK; k++)
         update_element(update, grad[k], master[k], avg[k], avg_sq[k]);
-    cz_store(segment.master + index, master, n_left);
-    cz_store(segment.exp_avg + index, avg, n_left);
-    cz_store(segment.exp_avg_sq + index, avg_sq, n_left);
+    cz_store(update.master + index, master, n_left);
+    cz_store(update.exp_avg + index, avg, n_left);
+    cz_store(update.exp_avg_sq + index, avg_sq, n_left);
     if (update.weight_dtype != CZ_FP32)
-        cz_store_exact(segment.weight, update.weight_dtype, index, master, n_left);
+        cz_store_exact(update.weight, update.weight_dtype, index, master, n_left);
 }
 
 static __global__ void __launch_bounds__(CZ_BATCH_THREADS) adamw_kernel(const cz_adamw_batch batch)
@@ -57,15 +57,38 @@ static __global__ void __launch_bounds__(CZ_BATCH_THREADS) adamw_kernel(const cz
     const cz_update update = batch.updates[segment];
     const size_t begin = (blockIdx.x - batch.blocks.first[segment]) * CZ_BATCH_TILE_NUMEL;
     for (size_t i = begin + threadIdx.x * CZ_PACK;
-         i < begin + CZ_BATCH_TILE_NUMEL && i < update.segment.numel; i += SWEEP_NUMEL)
+         i < begin + CZ_BATCH_TILE_NUMEL && i < update.numel; i += SWEEP_NUMEL)
         update_pack(update, i);
+}
+
+/* A warp stays together to the end of its segment, since its lanes share the blocks' scales. */
+template <cz_dtype WEIGHT_DTYPE>
+static __global__ void __launch_bounds__(CZ_BATCH_THREADS)
+    adamw_8bit_kernel(const cz_adamw_batch batch)
+{
+    const unsigned segment = find_segment(batch.blocks);
+    const cz_update update = batch.updates[segment];
+    const size_t begin = (blockIdx.x - batch.blocks.first[segment]) * CZ_BATCH_TILE_NUMEL;
+    const size_t end = min(begin + CZ_BATCH_TILE_NUMEL, update.numel);
+    const size_t in_warp = threadIdx.x % CZ_WARP * CZ_PACK;
+    for (size_t i = begin + threadIdx.x * CZ_PACK; i - in_warp < end; i += SWEEP_NUMEL)
+        cz_update_8bit_pack<WEIGHT_DTYPE>(update, i);
+}
+
+static auto choose_adamw_kernel(const cz_update &update)
+{
+    if (!update.blocks)
+        return adamw_kernel;
+    if (update.weight_dtype == CZ_FP32)
+        return adamw_8bit_kernel<CZ_FP32>;
+    return update.weight_dtype == CZ_BF16 ? adamw_8bit_kernel<CZ_BF16> : adamw_8bit_kernel<CZ_FP16>;
 }
 
 cz_status cz_launch_adamw(const cz_device *device, const cz_adamw_batch *batch, cz_error *err)
 {
     const unsigned n_blocks = batch->blocks.first[batch->blocks.n_segments];
     const cz_launch launch{device, device->stream, n_blocks, CZ_BATCH_THREADS, "the AdamW kernel"};
-    return n_blocks > 0 ? launch(err, adamw_kernel, *batch) : CZ_OK;
+    return n_blocks > 0 ? launch(err, choose_adamw_kernel(batch->updates[0]), *batch) : CZ_OK;
 }
 
 /* In double precision no float's square overflows or vanishes, and neither does their sum. */

@@ -11,7 +11,7 @@ extern "C" {
 
 #include "optim/update.h"
 
-#define CZ_BATCH_LENGTH 24 /* A kernel's arguments are limited to 4 KiB. */
+#define CZ_BATCH_LENGTH 32 /* A kernel's arguments are limited to 4 KiB. */
 #define CZ_BATCH_THREADS 256
 #define CZ_BATCH_TILE_NUMEL ((size_t)8192) /* A block's part of a segment. */
 

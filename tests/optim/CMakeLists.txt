@@ -38,7 +38,8 @@ endif()
 if(CZ_X86 AND CZ_AARCH64_QEMU AND IS_ABSOLUTE "${aarch64_libc}")
     set(sources
         core/dtype.c core/error.c core/memory.c core/quantities.c core/system.c core/text.c
-        optim/cpu/kernels.c optim/cpu/neon.c optim/cpu/scalar.c tests/optim/compare_kernels.c)
+        optim/blocks.c optim/cpu/kernels.c optim/cpu/neon.c optim/cpu/scalar.c
+        tests/optim/compare_kernels.c)
     get_directory_property(options COMPILE_OPTIONS)
     list(FILTER options EXCLUDE REGEX sanitize)
     set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/compare_kernels_neon)

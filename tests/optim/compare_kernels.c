@@ -199,10 +199,32 @@ static cz_adamw draw_adamw(trial *t)
     return adamw;
 }
 
+/* Turns a segment that starts at element `first` of its tensor into one with 8-bit state. */
+static void use_blocks(cz_segment *segment, cz_state_block *tensors_blocks, size_t first)
+{
+    segment->blocks = tensors_blocks + first / CZ_BLOCK_NUMEL;
+    segment->first += first;
+    segment->exp_avg = segment->exp_avg_sq = NULL;
+    if (segment->weight)
+        segment->master = NULL;
+}
+
+static void pack(const trial *t, const cz_segment *segment, cz_state_block *blocks)
+{
+    const cz_packed_state state = {blocks, segment->weight, t->arrays[WEIGHT].dtype,
+                                   segment->numel};
+    if (segment->weight)
+        cz_pack_state(&state, CZ_ROLE_WEIGHT, segment->master);
+    cz_pack_state(&state, CZ_ROLE_EXP_AVG, segment->exp_avg);
+    cz_pack_state(&state, CZ_ROLE_EXP_AVG_SQ, segment->exp_avg_sq);
+}
+
 /* The tested kernel gets each segment in two parts: an element's place must not matter. */
-static void compare_adamw(trial *t)
+static void compare_adamw(trial *t, bool is_8bit)
 {
     static cz_segment parts[2 * MAX_SEGMENTS];
+    static cz_state_block blocks[2][MAX_NUMEL / CZ_BLOCK_NUMEL + MAX_SEGMENTS];
+    size_t n_blocks = 0;
     const cz_adamw adamw = draw_adamw(t);
     cz_status status;
 
@@ -211,15 +233,26 @@ static void compare_adamw(trial *t)
         cz_segment settings = {.step = 1 + draw(t, 100)};
         settings.learning_rate = 1e-3 * (double)draw(t, 5);
         settings.weight_decay = 0.1 * (double)draw(t, 3);
+        settings.seed = draw(t, UINT64_MAX);
+        settings.first = CZ_BLOCK_NUMEL * draw(t, (uint64_t)1 << 26);
         const size_t begin = t->bounds[i];
         const size_t end = t->bounds[i + 1];
-        const cz_segment whole = place(t, settings, false, begin, end);
+        size_t cut = draw(t, end - begin + 1);
+        cut -= is_8bit ? cut % CZ_BLOCK_NUMEL : 0;
+        cz_segment whole = place(t, settings, false, begin, end);
+        parts[2 * i] = place(t, settings, true, begin, begin + cut);
+        parts[2 * i + 1] = place(t, settings, true, begin + cut, end);
+        if (is_8bit) {
+            const cz_segment whole_twin = place(t, settings, true, begin, end);
+            pack(t, &whole, blocks[0] + n_blocks);
+            pack(t, &whole_twin, blocks[1] + n_blocks);
+            use_blocks(&whole, blocks[0] + n_blocks, 0);
+            use_blocks(&parts[2 * i], blocks[1] + n_blocks, 0);
+            use_blocks(&parts[2 * i + 1], blocks[1] + n_blocks, cut);
+            n_blocks += cz_divide_up(end - begin, CZ_BLOCK_NUMEL);
+        }
         status = t->scalar.adamw(t->scalar.context, &adamw, &whole, 1, NULL);
         require(t, status == CZ_OK, "adamw failed");
-
-        const size_t cut = begin + draw(t, end - begin + 1);
-        parts[2 * i] = place(t, settings, true, begin, cut);
-        parts[2 * i + 1] = place(t, settings, true, cut, end);
     }
     use_some_threads(t);
     status = t->tested.adamw(t->tested.context, &adamw, parts, 2 * t->n_segments, NULL);
@@ -228,6 +261,7 @@ static void compare_adamw(trial *t)
         const twin_array *array = &t->arrays[i];
         require_same(t, array_names[i], array->actual, array->expected, array->dtype, t->numel);
     }
+    require_same(t, "blocks", blocks[1], blocks[0], CZ_UINT8, n_blocks * sizeof(cz_state_block));
 }
 
 static void unify_nans(void *array, cz_dtype dtype, size_t numel)
@@ -275,7 +309,8 @@ static void compare_random_case(trial *t)
     for (size_t i = MASTER; i <= EXP_AVG_SQ; i++)
         make_array(t, i, CZ_FP32);
     compare_sum_squares(t);
-    compare_adamw(t);
+    compare_adamw(t, true);
+    compare_adamw(t, false);
     compare_accumulate(t, true);
     compare_accumulate(t, false);
     free_arrays(t);

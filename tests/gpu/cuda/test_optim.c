@@ -102,7 +102,40 @@ static cz_adamw draw_adamw(test_rng *rng)
     return adamw;
 }
 
-static void compare_adamw(trial *t)
+/* Gives each segment 8-bit state, packed from its fp32 state on the host. */
+static twin use_blocks(trial *t, cz_segment segments[2][MAX_SEGMENTS], const twin *weight)
+{
+    size_t firsts[MAX_SEGMENTS + 1] = {0};
+    for (size_t i = 0; i < t->n_segments; i++)
+        firsts[i + 1] = firsts[i] + cz_divide_up(segments[0][i].numel, CZ_BLOCK_NUMEL);
+    twin blocks;
+    assert_ok(twin_create(t->gpu->device, CZ_UINT8, firsts[t->n_segments] * sizeof(cz_state_block),
+                          alignof(cz_state_block), &blocks, &err));
+    for (size_t i = 0; i < t->n_segments; i++) {
+        const cz_segment fp32 = segments[0][i];
+        const uint64_t seed = rng_bits(&t->rng);
+        const size_t first = CZ_BLOCK_NUMEL * rng_below(&t->rng, (size_t)1 << 30);
+        for (size_t side = 0; side < 2; side++) {
+            cz_segment *segment = &segments[side][i];
+            segment->blocks = element(&blocks, side, firsts[i] * sizeof(cz_state_block));
+            segment->seed = seed;
+            segment->first = first;
+            segment->exp_avg = segment->exp_avg_sq = NULL;
+            segment->master = fp32.weight ? NULL : segment->master;
+        }
+        const cz_packed_state state = {segments[0][i].blocks, fp32.weight, weight->dtype,
+                                       fp32.numel};
+        if (fp32.weight)
+            cz_pack_state(&state, CZ_ROLE_WEIGHT, fp32.master);
+        cz_pack_state(&state, CZ_ROLE_EXP_AVG, fp32.exp_avg);
+        cz_pack_state(&state, CZ_ROLE_EXP_AVG_SQ, fp32.exp_avg_sq);
+    }
+    assert_ok(twin_upload(weight, &err));
+    assert_ok(twin_upload(&blocks, &err));
+    return blocks;
+}
+
+static void compare_adamw(trial *t, bool is_8bit)
 {
     const size_t numel = draw_bounds(t);
     const cz_adamw adamw = draw_adamw(&t->rng);
@@ -128,6 +161,7 @@ static void compare_adamw(trial *t)
             segments[side][i] = segment;
         }
     }
+    twin blocks = is_8bit ? use_blocks(t, segments, &weight) : (twin){0};
     assert_ok(t->cpu.adamw(t->cpu.context, &adamw, segments[0], t->n_segments, &err));
     assert_ok(t->tested.adamw(t->tested.context, &adamw, segments[1], t->n_segments, &err));
     memset(segments, 0, sizeof segments); /* The queued work must not need them. */
@@ -137,13 +171,16 @@ static void compare_adamw(trial *t)
     compare_and_free(t, &avg, "exp_avg");
     compare_and_free(t, &avg_sq, "exp_avg_sq");
     compare_and_free(t, &weight, "weight");
+    if (is_8bit)
+        compare_and_free(t, &blocks, "blocks");
 }
 
 static void test_adamw_gives_the_bits_of_the_cpu(void **state)
 {
     for (uint64_t seed = 0; seed < N_SEEDS; seed++) {
         trial t = start_trial(state, seed);
-        compare_adamw(&t);
+        compare_adamw(&t, false);
+        compare_adamw(&t, true);
         end_trial(&t);
     }
 }

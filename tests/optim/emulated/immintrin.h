@@ -37,6 +37,24 @@ static inline __m256i emulated_cvtepi32_epi16(simde__m512i x)
     return _mm256_loadu_si256((const void *)truncated);
 }
 
+#define EMULATE_BYTE_WIDENING(name)                                                                \
+    static inline simde__m512i emulated_##name(__m128i x)                                          \
+    {                                                                                              \
+        const halves wide = {.integers = {_mm256_##name(x), _mm256_##name(_mm_srli_si128(x, 8))}}; \
+        return wide.whole_integers;                                                                \
+    }
+EMULATE_BYTE_WIDENING(cvtepi8_epi32)
+EMULATE_BYTE_WIDENING(cvtepu8_epi32)
+
+static inline __m128i emulated_cvtepi32_epi8(simde__m512i x)
+{
+    const halves wide = {.whole_integers = x};
+    uint8_t truncated[16];
+    for (int i = 0; i < 16; i++)
+        truncated[i] = (uint8_t)wide.words[i];
+    return _mm_loadu_si128((const void *)truncated);
+}
+
 static inline simde__m512 emulated_cvtph_ps(__m256i x)
 {
     const halves wide = {.floats = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
@@ -56,12 +74,18 @@ static inline __m256 half_of(simde__m512 x, int index)
     return (halves){.whole_floats = x}.floats[index];
 }
 
+#undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepi32_epi8
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtps_pd
 #undef _mm512_extractf32x8_ps
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps

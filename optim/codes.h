@@ -1,0 +1,125 @@
+/* The codes of 8-bit state, written once for every device. Include it after lane.h, or after the
+ * wider vectors of an instruction set.
+ *
+ * Each code is a small float with subnormals, which for a moment is the A-law of telephony:
+ *
+ *                Sign  Exponent  Fraction  Least normal value
+ *   exp_avg      1     3         4         The block's scale, which is a power of two
+ *   exp_avg_sq         4         4         The same
+ *   bf16 master  1     8         7 + 8     2^-126
+ *   fp16 master  1     5         10 + 8    2^-14
+ *
+ * A magnitude's "level" is its code followed by the bits that rounding drops. Between two codes it
+ * is linear in the value, so to add uniform noise and drop those bits is to round without bias.
+ * Floats are handled by their bits, whose order as integers is that of the magnitudes. */
+#ifndef CZ_OPTIM_CODES_H
+#define CZ_OPTIM_CODES_H
+
+#include "core/numbers.h"
+#include "optim/blocks.h"
+
+#define LANEWISE CZ_HOST_DEVICE static inline __attribute__((always_inline))
+
+#define SIGN_BIT 0x80000000U
+#define INFINITY_BITS 0x7f800000U
+#define NAN_BITS 0x7fc00000U
+#define POWER_OF_TWO_BITS(exponent) ((uint32_t)(127 + (exponent)) << 23)
+
+#define MOMENT_SHIFT 19 /* The bits that a moment's level drops. */
+#define MOMENT_NOISE_MASK ((1U << MOMENT_SHIFT) - 1)
+#define MAX_MOMENT_BITS POWER_OF_TWO_BITS(126) /* level_of() doubles it. */
+#define AVG_BINADES 7U                         /* Of normal codes. */
+#define AVG_SQ_BINADES 15U
+
+#define FP16_SCALE_BITS POWER_OF_TWO_BITS(-14)
+#define FP16_INFINITY_LEVEL (0x7c00U << 13)
+#define FP16_NAN_LEVEL (0x7e00U << 13)
+
+LANEWISE words magnitude_of(words bits)
+{
+    return bits & ~SIGN_BIT;
+}
+
+/* Adding the scale to a smaller value spaces it as subnormals are. A scale of 0 leaves that to
+ * fp32's own. */
+LANEWISE words level_of(words magnitude, words scale)
+{
+    return as_words(as_vec(magnitude) + as_vec(words_max(magnitude, scale))) - scale;
+}
+
+LANEWISE words magnitude_at(words level, words scale)
+{
+    const vec sum = as_vec(level + scale);
+    return words_min(as_words(sum - as_vec(scale)), as_words(sum * 0.5F));
+}
+
+/* `top` is the block's largest sum of a magnitude and its noise. It lands in the last binade after
+ * rounding, so the rounded values give the same scale again. */
+LANEWISE words scale_for(words top, uint32_t n_binades)
+{
+    return words_max((top & INFINITY_BITS) - ((n_binades - 1) << 23), words_of(0));
+}
+
+/* An encoder's code is the low byte of its result. A decoder takes the field of cz_state_block,
+ * widened as its type says. */
+
+LANEWISE words encode_avg(words bits, words scale, words noise)
+{
+    const words level = level_of(magnitude_of(bits), scale) + noise;
+    return level >> MOMENT_SHIFT | (bits >> 24 & 0x80U);
+}
+
+LANEWISE words decode_avg(words code, words scale)
+{
+    return magnitude_at((code & 0x7fU) << MOMENT_SHIFT, scale) | (code & SIGN_BIT);
+}
+
+/* Only zero gets the code 0: the next step would divide what is left of exp_avg by eps alone. */
+LANEWISE words encode_avg_sq(words bits, words scale, words noise)
+{
+    const words code = (level_of(bits, scale) + noise) >> MOMENT_SHIFT;
+    return words_max(code, words_min(bits, words_of(1)));
+}
+
+LANEWISE words decode_avg_sq(words code, words scale)
+{
+    return magnitude_at(code << MOMENT_SHIFT, scale);
+}
+
+/* A master's code is 256 times its weight's magnitude, plus the residual, which has a sign. */
+
+/* The bits that a master's level drops. */
+LANEWISE uint32_t master_shift(cz_dtype dtype)
+{
+    return dtype == CZ_BF16 ? 8 : 5;
+}
+
+/* Every NaN gets the level of NAN. What is too large for fp16 gets that of infinity. */
+LANEWISE words master_level(words magnitude, cz_dtype dtype)
+{
+    if (dtype == CZ_BF16)
+        return words_if_above(magnitude, INFINITY_BITS, words_of(NAN_BITS), magnitude);
+    const words level = level_of(magnitude, words_of(FP16_SCALE_BITS));
+    if (__builtin_expect(!words_any_above(magnitude, POWER_OF_TWO_BITS(16)), true))
+        return level;
+    const words beyond = words_if_above(magnitude, INFINITY_BITS, words_of(FP16_NAN_LEVEL),
+                                        words_of(FP16_INFINITY_LEVEL));
+    return words_if_above(magnitude, POWER_OF_TWO_BITS(16), beyond, level);
+}
+
+LANEWISE words decode_master(words weight, words residual, cz_dtype dtype)
+{
+    /* A weight that was zeroed from outside may still have a residual below zero. */
+    const words code = words_max(((weight & 0x7fffU) << 8) + residual, words_of(0));
+    const words level = code << master_shift(dtype);
+    words magnitude = level;
+    if (dtype == CZ_FP16) {
+        magnitude = magnitude_at(level, words_of(FP16_SCALE_BITS));
+        if (__builtin_expect(words_any_above(level, FP16_INFINITY_LEVEL - 1), false))
+            magnitude =
+                words_if_above(level, FP16_INFINITY_LEVEL - 1, level | INFINITY_BITS, magnitude);
+    }
+    return magnitude | (weight << 16 & SIGN_BIT);
+}
+
+#endif
