@@ -134,7 +134,8 @@ static cz_status read_all(const cz_disk_file *file, size_t offset, char *dst, si
                           cz_error *err)
 {
     for (size_t done = 0; done < nbytes;) {
-        const ssize_t moved = pread(file->handle, dst + done, nbytes - done, (off_t)(offset + done));
+        const ssize_t moved =
+            pread(file->handle, dst + done, nbytes - done, (off_t)(offset + done));
         if (moved > 0)
             done += (size_t)moved;
         else if (moved == 0)

@@ -110,8 +110,8 @@ static void assert_holds(const cz_buffer *buffer, const char *expected)
     static char *actual;
     if (!actual)
         actual = aligned_scratch(MAX_NBYTES);
-    assert_ok(cz_copy_now(buffer->device, actual, buffer->data, buffer->nbytes, CZ_DEVICE_TO_HOST,
-                          &err));
+    assert_ok(
+        cz_copy_now(buffer->device, actual, buffer->data, buffer->nbytes, CZ_DEVICE_TO_HOST, &err));
     assert_true(memcmp(actual, expected, buffer->nbytes) == 0);
 }
 
@@ -488,9 +488,9 @@ static void a_failed_read_is_an_error_of_its_tag_alone(void **state)
     char *dst = aligned_scratch(MAX_NBYTES + BLOCK);
     assert_int_equal(ftruncate(handle_in(dir), CZ_MIB), 0);
 
-    assert_fails(cz_copy_now(&disk->device, dst + 2, buffer.data, MAX_NBYTES, CZ_DEVICE_TO_HOST,
-                             &err),
-                 CZ_ERR_IO, "cannot read", dir, "cut short", "nvme_path");
+    assert_fails(
+        cz_copy_now(&disk->device, dst + 2, buffer.data, MAX_NBYTES, CZ_DEVICE_TO_HOST, &err),
+        CZ_ERR_IO, "cannot read", dir, "cut short", "nvme_path");
     start(disk, (cz_transfer){dst + BLOCK, buffer.data, MAX_NBYTES, CZ_DEVICE_TO_HOST}, 1);
     start(disk, (cz_transfer){dst, buffer.data, BLOCK, CZ_DEVICE_TO_HOST}, 2);
     assert_ok(disk->finish(context, 2, &err));
