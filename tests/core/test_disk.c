@@ -3,10 +3,8 @@
 #include <liburing.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -16,6 +14,7 @@
 
 #include "core/device/disk.h"
 #include "core/worker.h"
+#include "tests/core/small_disk.h"
 #include "tests/support/support.h"
 
 #define BLOCK CZ_DISK_ALIGNMENT_NBYTES
@@ -158,13 +157,14 @@ static void run_in_child(void (*test)(const char *dir))
     assert_int_equal(status, 0);
 }
 
-/* Makes a system call fail: always, or if the low word of its third argument has one of `bits`. */
-static void forbid(unsigned call, unsigned bits, unsigned code)
+/* Makes a system call fail: always, or if the low word of that argument has one of `bits`. */
+static void forbid(unsigned call, size_t argument, unsigned bits, unsigned code)
 {
+    const size_t place = offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t);
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (unsigned)place),
         BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, 0, bits != 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | code),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
@@ -172,14 +172,6 @@ static void forbid(unsigned call, unsigned bits, unsigned code)
     const struct sock_fprog program = {.len = CZ_LENGTH(rules), .filter = rules};
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
-        _exit(SKIPPED);
-}
-
-/* Only this process sees the mount. */
-static void mount_at(const char *dir, const char *type, const char *options)
-{
-    if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
-        mount(type, dir, type, 0, options) != 0)
         _exit(SKIPPED);
 }
 
@@ -314,7 +306,7 @@ static void short_and_interrupted_transfers_go_on(void **state)
 
 static void without_io_uring(const char *dir)
 {
-    forbid(SYS_io_uring_setup, 0, EPERM);
+    forbid(SYS_io_uring_setup, 0, 0, EPERM);
     const cz_disk *disk = open_disk(dir);
     assert_non_null(disk->warning);
     assert_contains(disk->warning, "io_uring is not available (Operation not permitted)");
@@ -329,9 +321,9 @@ static void it_works_and_warns_without_io_uring(void **state)
 
 static void on_a_poor_file_system(const char *dir)
 {
-    forbid(SYS_openat, O_TMPFILE & ~O_DIRECTORY, EOPNOTSUPP);
-    forbid(SYS_fcntl, O_DIRECT, EINVAL);
-    forbid(SYS_fallocate, 0, EOPNOTSUPP);
+    forbid(SYS_openat, 2, O_TMPFILE & ~O_DIRECTORY, EOPNOTSUPP);
+    forbid(SYS_fcntl, 2, O_DIRECT, EINVAL);
+    forbid(SYS_fallocate, 0, 0, EOPNOTSUPP);
     const cz_disk *disk = open_disk(dir);
     assert_string_equal(list_folder(dir), "");
     assert_non_null(disk->warning);
@@ -344,6 +336,18 @@ static void it_works_without_direct_io_fallocate_and_unnamed_files(void **state)
 {
     (void)state;
     run_in_child(on_a_poor_file_system);
+}
+
+static void without_holes(const char *dir)
+{
+    forbid(SYS_fallocate, 1, FALLOC_FL_PUNCH_HOLE, EOPNOTSUPP);
+    compare_with_arrays(open_disk(dir), 5);
+}
+
+static void room_that_cannot_be_given_back_is_zeroed_for_its_next_use(void **state)
+{
+    (void)state;
+    run_in_child(without_holes);
 }
 
 /* ---- Threads ---- */
@@ -430,7 +434,8 @@ static void freed_room_is_given_back_and_used_again(void **state)
 
 static void on_a_small_disk(const char *dir)
 {
-    mount_at(dir, "tmpfs", "size=4m");
+    if (!mount_small_disk(dir))
+        _exit(SKIPPED);
     const cz_disk *disk = open_disk(dir);
     cz_buffer first = allocate(disk, 3 * CZ_MIB);
     cz_buffer second = {0};
@@ -532,6 +537,7 @@ int main(void)
         cmocka_unit_test(short_and_interrupted_transfers_go_on),
         cmocka_unit_test(it_works_and_warns_without_io_uring),
         cmocka_unit_test(it_works_without_direct_io_fallocate_and_unnamed_files),
+        cmocka_unit_test(room_that_cannot_be_given_back_is_zeroed_for_its_next_use),
         cmocka_unit_test(transfers_outlive_the_thread_that_started_them),
         cmocka_unit_test(two_threads_may_write_parts_of_one_block),
         cmocka_unit_test(freed_room_is_given_back_and_used_again),
