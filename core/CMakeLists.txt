@@ -18,6 +18,7 @@ target_sources(czero_objects PRIVATE
     lock.c
     memory.c
     name_map.c
+    parallel.c
     quantities.c
     ram.c
     system.c

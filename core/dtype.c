@@ -10,6 +10,9 @@
 /* Conversions that pass through fp32 do so in blocks that stay in the L1 cache. */
 #define BLOCK_NUMEL 1024
 
+#define PIECE_NUMEL ((size_t)1 << 13)
+#define THREADED_MIN_NUMEL ((size_t)1 << 17)
+
 static const struct {
     const char *name;
     size_t nbytes;
@@ -113,6 +116,15 @@ void cz_convert(void *dst, cz_dtype dst_dtype, const void *src, cz_dtype src_dty
             from_floats(cz_element(dst, dst_dtype, begin), dst_dtype, block, count);
         }
     }
+}
+
+void cz_convert_threaded(void *dst, cz_dtype dst_dtype, const void *src, cz_dtype src_dtype,
+                         size_t numel)
+{
+#pragma omp parallel for schedule(static) if (numel >= THREADED_MIN_NUMEL)
+    for (size_t begin = 0; begin < numel; begin += PIECE_NUMEL)
+        cz_convert(cz_element(dst, dst_dtype, begin), dst_dtype, cz_element(src, src_dtype, begin),
+                   src_dtype, cz_min(PIECE_NUMEL, numel - begin));
 }
 
 /* The elements as floats: themselves if they are, and else a copy in `block`. */

@@ -16,6 +16,10 @@ static inline void *cz_element(const void *array, cz_dtype dtype, size_t index)
     return (char *)array + index * cz_dtype_nbytes(dtype);
 }
 
+/* cz_convert(), on all threads if there is much to do. */
+void cz_convert_threaded(void *dst, cz_dtype dst_dtype, const void *src, cz_dtype src_dtype,
+                         size_t numel);
+
 /* sum[i] += src[i], in fp32, rounded once to the sum's type. Both are fp32, bf16 or fp16. */
 void cz_add(void *sum, cz_dtype sum_dtype, const void *src, cz_dtype src_dtype, size_t numel);
 

@@ -214,6 +214,11 @@ size_t cz_file_nbytes(const cz_file *file)
     return file->nbytes;
 }
 
+bool cz_file_allows_threads(const cz_file *file)
+{
+    return file->handle >= 0 && !file->fs->is_serial;
+}
+
 cz_status cz_file_read(cz_file *file, size_t offset, void *dst, size_t nbytes, cz_error *err)
 {
     const cz_fs *fs = file->fs;

@@ -37,6 +37,9 @@ const char *cz_file_path(const cz_file *file);
 size_t cz_file_nbytes(const cz_file *file);
 int cz_file_handle(const cz_file *file); /* With cz_system_fs(), a descriptor, unless parked. */
 
+/* Whether several threads may call cz_file_read() at once, until the file is next parked. */
+bool cz_file_allows_threads(const cz_file *file);
+
 /* These move exactly `nbytes`. A file that ends early gives CZ_ERR_FORMAT. */
 cz_status cz_file_read(cz_file *file, size_t offset, void *dst, size_t nbytes, cz_error *err);
 cz_status cz_file_write(cz_file *file, size_t offset, const void *src, size_t nbytes,

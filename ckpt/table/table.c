@@ -4,10 +4,15 @@
 #include "core/memory.h"
 #include "core/name_map.h"
 #include "core/numbers.h"
+#include "core/parallel.h"
 #include "core/text.h"
 
 /* Reads that convert go through a buffer that fits in the L2 cache. */
 #define STAGING_NBYTES (256 * CZ_KIB)
+
+/* What one of many threads reads at a time, and what a single reader hands them to convert. */
+#define PIECE_NBYTES (64 * CZ_KIB)
+#define SHARED_STAGING_NBYTES CZ_MIB
 
 struct cz_table {
     cz_source source;
@@ -146,14 +151,21 @@ const cz_entry *cz_table_find(const cz_table *table, const char *name, cz_role r
     return &table->entries[index];
 }
 
-static cz_status read_converted(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
-                                cz_dtype dtype, void *dst, cz_error *err)
+static cz_status check_conversion(const cz_table *table, const cz_entry *entry, cz_dtype dtype,
+                                  cz_error *err)
 {
-    if (!cz_dtype_is_float(dtype) || !cz_dtype_is_float(entry->dtype))
+    if (dtype != entry->dtype && !(cz_dtype_is_float(dtype) && cz_dtype_is_float(entry->dtype)))
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s: \"%s\" is %s and cannot be read as %s; use a file in which it has "
                        "that kind of type",
                        table->name, entry->name, cz_dtype_name(entry->dtype), cz_dtype_name(dtype));
+    return CZ_OK;
+}
+
+static cz_status read_converted(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
+                                cz_dtype dtype, void *dst, cz_error *err)
+{
+    CZ_TRY(check_conversion(table, entry, dtype, err));
     if (!table->staging)
         CZ_TRY(CZ_NEW(table->staging, STAGING_NBYTES, err));
     const cz_source *source = &table->source;
@@ -166,8 +178,8 @@ static cz_status read_converted(cz_table *table, const cz_entry *entry, size_t b
     return CZ_OK;
 }
 
-cz_status cz_table_read(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
-                        cz_dtype dtype, void *dst, cz_error *err)
+static cz_status check_range(const cz_table *table, const cz_entry *entry, size_t begin,
+                             size_t numel, cz_error *err)
 {
     if (!entry)
         return cz_fail(err, CZ_ERR_ARGUMENT, "%s has no such tensor; check what cz_table_find gave",
@@ -177,11 +189,87 @@ cz_status cz_table_read(cz_table *table, const cz_entry *entry, size_t begin, si
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "%s: cannot read %zu elements from element %zu of \"%s\", which has %zu",
                        table->name, numel, begin, entry->name, entry_numel);
+    return CZ_OK;
+}
+
+cz_status cz_table_read(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
+                        cz_dtype dtype, void *dst, cz_error *err)
+{
+    CZ_TRY(check_range(table, entry, begin, numel, err));
     if (numel == 0)
         return CZ_OK;
     if (dtype != entry->dtype)
         return read_converted(table, entry, begin, numel, dtype, dst, err);
     return table->source.read(table->source.context, entry, begin, numel, dst, err);
+}
+
+bool cz_table_allows_threads(const cz_table *table, const cz_entry *entry)
+{
+    return table->hooks.allows_threads && table->hooks.allows_threads(table->source.context, entry);
+}
+
+typedef struct threaded_read {
+    const cz_source *source;
+    const cz_entry *entry;
+    size_t begin;
+    size_t numel;
+    cz_dtype dtype;
+    void *dst;
+} threaded_read;
+
+/* Reads `count` elements from the read's element `offset`. They pass through `staging` if their
+ * type changes. */
+static cz_status read_part(const threaded_read *r, size_t offset, size_t count, void *staging,
+                           cz_error *err)
+{
+    void *dst = cz_element(r->dst, r->dtype, offset);
+    const bool converts = r->dtype != r->entry->dtype;
+    CZ_TRY(r->source->read(r->source->context, r->entry, r->begin + offset, count,
+                           converts ? staging : dst, err));
+    if (converts)
+        cz_convert_threaded(dst, r->dtype, staging, r->entry->dtype, count);
+    return CZ_OK;
+}
+
+static size_t piece_numel(const cz_entry *entry)
+{
+    return PIECE_NBYTES / cz_dtype_nbytes(entry->dtype);
+}
+
+static cz_status read_piece(void *state, size_t piece, cz_error *err)
+{
+    const threaded_read *r = state;
+    _Alignas(64) char staging[PIECE_NBYTES];
+    const size_t offset = piece * piece_numel(r->entry);
+    return read_part(r, offset, cz_min(piece_numel(r->entry), r->numel - offset), staging, err);
+}
+
+static cz_status read_alone(const threaded_read *r, cz_error *err)
+{
+    if (r->dtype == r->entry->dtype)
+        return read_part(r, 0, r->numel, NULL, err);
+    const size_t chunk_numel = SHARED_STAGING_NBYTES / cz_dtype_nbytes(r->entry->dtype);
+    char *staging = NULL;
+    cz_status status = CZ_NEW(staging, SHARED_STAGING_NBYTES, err);
+    for (size_t done = 0; done < r->numel && status == CZ_OK; done += chunk_numel)
+        status = read_part(r, done, cz_min(chunk_numel, r->numel - done), staging, err);
+    free(staging);
+    return status;
+}
+
+cz_status cz_table_read_threaded(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
+                                 cz_dtype dtype, void *dst, cz_error *err)
+{
+    CZ_TRY(check_range(table, entry, begin, numel, err));
+    if (numel <= piece_numel(entry))
+        return cz_table_read(table, entry, begin, numel, dtype, dst, err);
+    CZ_TRY(check_conversion(table, entry, dtype, err));
+    if (table->hooks.allows_threads)
+        CZ_TRY(cz_table_read(table, entry, begin, 1, dtype, dst, err));
+    threaded_read r = {&table->source, entry, begin, numel, dtype, dst};
+    if (!cz_table_allows_threads(table, entry))
+        return read_alone(&r, err);
+    return cz_parallel_for(cz_divide_up(numel, piece_numel(entry)), read_piece, &r, err);
 }
 
 cz_status cz_table_walk(cz_table *table, cz_role role, const cz_visitor *visitor, cz_error *err)

@@ -33,12 +33,22 @@ typedef struct cz_table_hooks {
     cz_status (*verify)(void *context, cz_audit *audit, cz_error *err);
     void (*park)(void *context);
     bool checks_reads; /* Every read is checked against checksums, wherever it falls. */
+    bool (*allows_threads)(void *context, const cz_entry *entry);
 } cz_table_hooks;
 
 void cz_table_set_hooks(cz_table *table, const cz_table_hooks *hooks);
 
 /* Has the table call `release` when it is closed, after its source: for what that borrows. */
 void cz_table_adopt(cz_table *table, void (*release)(void *owned), void *owned);
+
+/* Whether several threads may now read the entry at once, in its own type. Ask straight after a read
+ * of it, which may have had to open a file. */
+bool cz_table_allows_threads(const cz_table *table, const cz_entry *entry);
+
+/* cz_table_read() on all threads. They share the conversion, and also the reading if the source
+ * allows. Any other source is read on the caller's thread. */
+cz_status cz_table_read_threaded(cz_table *table, const cz_entry *entry, size_t begin, size_t numel,
+                                 cz_dtype dtype, void *dst, cz_error *err);
 
 /* Visits every element of a role once, a tied tensor under its first name only, in the order that
  * is cheapest to read: one file after the other. No piece is empty. Once it has returned CZ_OK, all

@@ -34,9 +34,10 @@ static void park_view(void *context)
 
 static cz_table *activate(cz_view *view, size_t source)
 {
-    if (source != view->active)
+    if (source != view->active) {
         park_view(view);
-    view->active = source;
+        view->active = source;
+    }
     return view->sources[source].table;
 }
 
@@ -47,6 +48,13 @@ static cz_status read_view(void *context, const cz_entry *entry, size_t begin, s
     const view_link *link = &view->links[entry->key];
     return cz_table_read(activate(view, link->source), link->entry, begin, numel, entry->dtype, dst,
                          err);
+}
+
+static bool allows_threads(void *context, const cz_entry *entry)
+{
+    const cz_view *view = context;
+    const view_link *link = &view->links[entry->key];
+    return cz_table_allows_threads(view->sources[link->source].table, link->entry);
 }
 
 /* Passes a source's pieces on to the view's visitor. */
@@ -105,7 +113,9 @@ cz_status cz_view_create(const char *name, cz_view **view, cz_table **table, cz_
     CZ_TRY(CZ_NEW(*view, 1, err));
     const cz_source source = {sizeof source, name, *view, read_view, close_view};
     CZ_TRY(cz_table_create(&source, table, err));
-    cz_table_set_hooks(*table, &(cz_table_hooks){walk_view, verify_view, park_view, false});
+    const cz_table_hooks hooks = {
+        .walk = walk_view, .verify = verify_view, .park = park_view, .allows_threads = allows_threads};
+    cz_table_set_hooks(*table, &hooks);
     (*view)->table = *table;
     return CZ_OK;
 }

@@ -1,11 +1,13 @@
 #include <math.h>
 #include <string.h>
 
+#include "ckpt/table/table.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/model/weights.h"
 
-#define MIN_THREADED_NUMEL ((size_t)1 << 14)
+#define BLOCK_NUMEL 2048
+#define N_OCTANTS 8
 
 /* A table's context is an array of these, which its entries' keys index. */
 typedef struct distribution {
@@ -17,12 +19,44 @@ typedef struct distribution {
     size_t zeros_end;
 } distribution;
 
-/* The Box-Muller transform, on the two halves of one random number. */
-static float standard_normal(uint64_t bits)
+/* cosf() branches on the octant of its angle. Random ones would be mispredicted, at a cost above
+ * that of all the arithmetic, so the angles go octant by octant. */
+static void take_cosines(float *angles, const uint8_t *octants, size_t numel)
 {
-    const float radius_draw = ((float)(bits >> 32) + 1) * 0x1p-32F;
-    const float angle = (float)(uint32_t)bits * (float)(2 * M_PI * 0x1p-32);
-    return sqrtf(-2 * logf(radius_draw)) * cosf(angle);
+    uint16_t members[N_OCTANTS][BLOCK_NUMEL];
+    size_t counts[N_OCTANTS] = {0};
+    for (size_t i = 0; i < numel; i++)
+        members[octants[i]][counts[octants[i]]++] = (uint16_t)i;
+    for (size_t octant = 0; octant < N_OCTANTS; octant++) {
+        for (size_t i = 0; i < counts[octant]; i++)
+            angles[members[octant][i]] = cosf(angles[members[octant][i]]);
+    }
+}
+
+/* At most a block. The Box-Muller transform, on the two halves of one random number. */
+static void draw_normal(distribution from, size_t begin, size_t numel, float *values)
+{
+    float angles[BLOCK_NUMEL];
+    uint8_t octants[BLOCK_NUMEL];
+    for (size_t i = 0; i < numel; i++) {
+        const uint64_t bits = cz_mix(from.seed, begin + i);
+        values[i] = ((float)(uint32_t)(bits >> 32) + 1) * 0x1p-32F;
+        angles[i] = (float)(uint32_t)bits * (float)(2 * M_PI * 0x1p-32);
+        octants[i] = (uint8_t)((uint32_t)bits >> 29);
+    }
+    for (size_t i = 0; i < numel; i++)
+        values[i] = logf(values[i]);
+    take_cosines(angles, octants, numel);
+    for (size_t i = 0; i < numel; i++)
+        values[i] = (float)(from.mean + from.deviation * (sqrtf(-2 * values[i]) * angles[i]));
+}
+
+static void draw_uniform(distribution from, size_t begin, size_t numel, float *values)
+{
+    for (size_t i = 0; i < numel; i++) {
+        const uint64_t bits = cz_mix(from.seed, begin + i);
+        values[i] = (float)(from.bound * ((double)(bits >> 11) * 0x1p-52 - 1));
+    }
 }
 
 static cz_status draw(void *context, const cz_entry *entry, size_t begin, size_t numel, void *dst,
@@ -31,17 +65,21 @@ static cz_status draw(void *context, const cz_entry *entry, size_t begin, size_t
     (void)err;
     const distribution from = ((const distribution *)context)[entry->key];
     float *values = dst;
-#pragma omp parallel for if (numel >= MIN_THREADED_NUMEL)
-    for (size_t i = 0; i < numel; i++) {
-        const uint64_t bits = cz_mix(from.seed, begin + i);
-        if (begin + i >= from.zeros_begin && begin + i < from.zeros_end)
-            values[i] = 0;
-        else if (from.bound > 0)
-            values[i] = (float)(from.bound * ((double)(bits >> 11) * 0x1p-52 - 1));
-        else
-            values[i] = (float)(from.mean + from.deviation * standard_normal(bits));
+    if (from.bound > 0) {
+        draw_uniform(from, begin, numel, values);
+    } else {
+        for (size_t done = 0; done < numel; done += BLOCK_NUMEL)
+            draw_normal(from, begin + done, cz_min(BLOCK_NUMEL, numel - done), values + done);
     }
+    for (size_t i = cz_max(begin, from.zeros_begin); i < cz_min(begin + numel, from.zeros_end); i++)
+        values[i - begin] = 0;
     return CZ_OK;
+}
+
+static bool allows_threads(void *context, const cz_entry *entry)
+{
+    (void)context, (void)entry;
+    return true;
 }
 
 static distribution distribution_of(const cz_model_tensor *tensor, uint64_t seed)
@@ -87,8 +125,10 @@ cz_status cz_model_random_weights(const cz_model_tensors *tensors, uint64_t seed
     source.context = distributions;
     source.read = draw;
     source.close = free;
-    cz_status status = cz_table_create(&source, out, err);
+    CZ_TRY(cz_table_create(&source, out, err));
+    cz_table_set_hooks(*out, &(cz_table_hooks){.allows_threads = allows_threads});
 
+    cz_status status = CZ_OK;
     for (size_t i = 0; i < tensors->count && status == CZ_OK; i++) {
         const cz_model_tensor *tensor = &tensors->items[i];
         distributions[i] = distribution_of(tensor, seed);

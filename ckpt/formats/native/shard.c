@@ -6,8 +6,10 @@
 
 #include "ckpt/formats/native/shard_hdf5.h"
 #include "core/memory.h"
+#include "core/parallel.h"
 
 #define NO_BLOCK SIZE_MAX
+#define MIN_THREADED_BLOCKS 3
 
 /* The block of a dataset that a read last took only a part of. */
 typedef struct cached_block {
@@ -198,6 +200,20 @@ static cz_status read_from_block(cz_shard *shard, cz_role role, size_t block, si
     return CZ_OK;
 }
 
+typedef struct block_run {
+    cz_shard *shard;
+    cz_role role;
+    size_t first;
+    char *dst;
+} block_run;
+
+static cz_status read_block_of_run(void *state, size_t index, cz_error *err)
+{
+    const block_run *run = state;
+    return read_block(run->shard, run->role, run->first + index,
+                      run->dst + index * CZ_SHARD_BLOCK_NBYTES, err);
+}
+
 cz_status cz_shard_read(cz_shard *shard, cz_role role, size_t begin, size_t numel, void *dst,
                         cz_error *err)
 {
@@ -205,9 +221,15 @@ cz_status cz_shard_read(cz_shard *shard, cz_role role, size_t begin, size_t nume
     for (size_t done = 0, count = 0; done < numel * width; done += count) {
         const size_t position = begin * width + done;
         const size_t offset = position % CZ_SHARD_BLOCK_NBYTES;
-        count = cz_min(CZ_SHARD_BLOCK_NBYTES - offset, numel * width - done);
-        CZ_TRY(read_from_block(shard, role, position / CZ_SHARD_BLOCK_NBYTES, offset, count,
-                               (char *)dst + done, err));
+        const size_t n_blocks = (numel * width - done) / CZ_SHARD_BLOCK_NBYTES;
+        block_run run = {shard, role, position / CZ_SHARD_BLOCK_NBYTES, (char *)dst + done};
+        if (offset == 0 && n_blocks >= MIN_THREADED_BLOCKS && cz_file_allows_threads(shard->file)) {
+            count = n_blocks * CZ_SHARD_BLOCK_NBYTES;
+            CZ_TRY(cz_parallel_for(n_blocks, read_block_of_run, &run, err));
+        } else {
+            count = cz_min(CZ_SHARD_BLOCK_NBYTES - offset, numel * width - done);
+            CZ_TRY(read_from_block(shard, role, run.first, offset, count, run.dst, err));
+        }
     }
     return CZ_OK;
 }

@@ -80,6 +80,19 @@ static void park(void *context)
     cz_file_park(((const safetensors_reader *)context)->file);
 }
 
+static bool allows_threads(void *context, const cz_entry *entry)
+{
+    (void)entry;
+    return cz_file_allows_threads(((const safetensors_reader *)context)->file);
+}
+
+static const cz_table_hooks hooks = {
+    .walk = walk,
+    .verify = verify,
+    .park = park,
+    .allows_threads = allows_threads,
+};
+
 /* Explains a file whose first 8 bytes are no header length. */
 static cz_status refuse_other_file(const char *path, const char start[8], cz_error *err)
 {
@@ -295,7 +308,7 @@ cz_status cz_safetensors_open(const cz_fs *fs, const char *path, cz_table **out,
     CZ_TRY_CLEANUP(find_data(r, err));
     CZ_TRY_CLEANUP(read_header(r, err));
     CZ_TRY_CLEANUP(sort_entries(r, err));
-    cz_table_set_hooks(table, &(cz_table_hooks){.walk = walk, .verify = verify, .park = park});
+    cz_table_set_hooks(table, &hooks);
     *out = table;
     return CZ_OK;
 

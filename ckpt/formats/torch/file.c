@@ -154,6 +154,11 @@ cz_status cz_torch_read(cz_torch_file *file, const cz_torch_tensor *tensor, size
     return cz_strided_read(&file->tile, &file->records, tensor, begin, numel, dst, err);
 }
 
+bool cz_torch_allows_threads(const cz_torch_file *file, const cz_torch_tensor *tensor)
+{
+    return cz_is_contiguous(tensor) && cz_records_allow_threads(&file->records, tensor->storage);
+}
+
 static void drop_tile(cz_torch_file *file)
 {
     cz_tile_free(file->tile);

@@ -34,6 +34,9 @@ cz_status cz_torch_describe(const cz_torch_file *file, const cz_value *value, co
 cz_status cz_torch_read(cz_torch_file *file, const cz_torch_tensor *tensor, size_t begin,
                         size_t numel, void *dst, cz_error *err);
 
+/* As cz_table_allows_threads(). */
+bool cz_torch_allows_threads(const cz_torch_file *file, const cz_torch_tensor *tensor);
+
 /* A CRC covers a whole storage. Between these two calls, each storage that reads touch is checked:
  * as they go, at no further cost if they take it from front to back, and otherwise by the second
  * call. Storages that no read touches are left alone. */

@@ -1,16 +1,21 @@
 #include "ckpt/formats/torch/records.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "ckpt/formats/torch/inflater.h"
 #include "ckpt/formats/torch/limits.h"
 #include "core/crc.h"
 #include "core/memory.h"
+#include "core/parallel.h"
 
 #define HEADER_NBYTES 30
 /* Checked data is read in pieces that are still in the L2 cache when they are summed. */
 #define PIECE_NBYTES (256 * CZ_KIB)
+/* What one of many threads sums, through a buffer on its stack. */
+#define SECTION_NBYTES CZ_MIB
+#define STACK_NBYTES (64 * CZ_KIB)
 
 /* The checksum of a record's first bytes. */
 typedef struct cz_record_check {
@@ -136,11 +141,47 @@ cz_status cz_records_read(cz_records *records, size_t index, size_t offset, void
     return read_checked(records, record, &records->checks[index], offset, dst, nbytes, err);
 }
 
+bool cz_records_allow_threads(const cz_records *records, size_t index)
+{
+    const cz_storage_record *record = &records->items[index];
+    return !records->is_checking && !record->has_header && !record->is_deflated &&
+           cz_file_allows_threads(records->file);
+}
+
+typedef struct threaded_sum {
+    cz_file *file;
+    const cz_storage_record *record;
+    _Atomic uint32_t crc;
+} threaded_sum;
+
+static cz_status sum_section(void *state, size_t section, cz_error *err)
+{
+    threaded_sum *sum = state;
+    const size_t end = cz_min((section + 1) * SECTION_NBYTES, sum->record->nbytes);
+    char bytes[STACK_NBYTES];
+    uint32_t crc = 0;
+    for (size_t offset = section * SECTION_NBYTES; offset < end; offset += sizeof bytes) {
+        const size_t nbytes = cz_min(sizeof bytes, end - offset);
+        CZ_TRY(cz_file_read(sum->file, sum->record->offset + offset, bytes, nbytes, err));
+        crc = cz_crc32(crc, bytes, nbytes);
+    }
+    atomic_fetch_xor(&sum->crc, cz_crc32_part(crc, sum->record->nbytes - end));
+    return CZ_OK;
+}
+
 cz_status cz_records_verify(cz_records *records, size_t index, cz_error *err)
 {
     cz_storage_record *record = &records->items[index];
     CZ_TRY(skip_header(records->file, record, err));
-    return record->crc == 0 ? CZ_OK : finish_sum(records, record, &(check){0}, err);
+    if (record->crc == 0)
+        return CZ_OK;
+    check sum = {0};
+    if (record->nbytes > SECTION_NBYTES && cz_records_allow_threads(records, index)) {
+        threaded_sum whole = {records->file, record, 0};
+        CZ_TRY(cz_parallel_for(cz_divide_up(record->nbytes, SECTION_NBYTES), sum_section, &whole, err));
+        sum = (check){.nbytes = record->nbytes, .crc = whole.crc};
+    }
+    return finish_sum(records, record, &sum, err);
 }
 
 void cz_records_begin_checks(cz_records *records)

@@ -38,6 +38,9 @@ cz_status cz_records_add(cz_records *records, const cz_storage_record *record, c
 cz_status cz_records_read(cz_records *records, size_t index, size_t offset, void *dst,
                           size_t nbytes, cz_error *err);
 
+/* Whether several threads may now read a record at once. */
+bool cz_records_allow_threads(const cz_records *records, size_t index);
+
 /* Checks a record's header, and its data if it has a checksum. */
 cz_status cz_records_verify(cz_records *records, size_t index, cz_error *err);
 

@@ -198,14 +198,19 @@ static cz_status fill_tile(cz_tile *tile, cz_records *records, const cz_torch_te
     return CZ_OK;
 }
 
+bool cz_is_contiguous(const cz_torch_tensor *tensor)
+{
+    const box whole = simplify(tensor);
+    return whole.n_axes == 0 || (whole.n_axes == 1 && whole.axes[0].stride == 1);
+}
+
 cz_status cz_strided_read(cz_tile **tile, cz_records *records, const cz_torch_tensor *tensor,
                           size_t begin, size_t numel, void *dst, cz_error *err)
 {
     if (numel == 0)
         return CZ_OK;
     const size_t width = cz_dtype_nbytes(tensor->dtype);
-    const box whole = simplify(tensor);
-    if (whole.n_axes == 0 || (whole.n_axes == 1 && whole.axes[0].stride == 1))
+    if (cz_is_contiguous(tensor))
         return cz_records_read(records, tensor->storage, (tensor->offset + begin) * width, dst,
                                numel * width, err);
 

@@ -25,13 +25,19 @@ typedef struct state_dict {
     size_t count;
 } state_dict;
 
+static cz_torch_tensor tensor_of(const state_dict *dict, const cz_entry *entry)
+{
+    const place *at = &dict->places[entry->key];
+    cz_torch_tensor tensor = {entry->dtype, entry->shape, at->storage, at->offset, {0}};
+    memcpy(tensor.strides, at->strides, sizeof tensor.strides);
+    return tensor;
+}
+
 static cz_status read_elements(void *context, const cz_entry *entry, size_t begin, size_t numel,
                                void *dst, cz_error *err)
 {
     const state_dict *dict = context;
-    const place *at = &dict->places[entry->key];
-    cz_torch_tensor tensor = {entry->dtype, entry->shape, at->storage, at->offset, {0}};
-    memcpy(tensor.strides, at->strides, sizeof tensor.strides);
+    const cz_torch_tensor tensor = tensor_of(dict, entry);
     return cz_torch_read(dict->file, &tensor, begin, numel, dst, err);
 }
 
@@ -71,6 +77,20 @@ static void park(void *context)
 {
     cz_torch_park(((const state_dict *)context)->file);
 }
+
+static bool allows_threads(void *context, const cz_entry *entry)
+{
+    const state_dict *dict = context;
+    const cz_torch_tensor tensor = tensor_of(dict, entry);
+    return cz_torch_allows_threads(dict->file, &tensor);
+}
+
+static const cz_table_hooks hooks = {
+    .walk = walk,
+    .verify = verify,
+    .park = park,
+    .allows_threads = allows_threads,
+};
 
 static bool is_tensor(const cz_value *value)
 {
@@ -249,7 +269,7 @@ cz_status cz_torch_open_table(const cz_fs *fs, const char *path, cz_table **out,
     CZ_TRY_CLEANUP(cz_torch_open(fs, path, &dict->file, err));
     CZ_TRY_CLEANUP(fill_table(table, dict, err));
     cz_torch_drop_values(dict->file);
-    cz_table_set_hooks(table, &(cz_table_hooks){.walk = walk, .verify = verify, .park = park});
+    cz_table_set_hooks(table, &hooks);
     *out = table;
     return CZ_OK;
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ckpt/table/table.h"
 #include "core/dtype.h"
 #include "core/text.h"
 #include "tests/support/support.h"
@@ -167,6 +168,28 @@ static void random_weights_follow_the_seed(void **state)
                 *read_range(table, PREFIX "wte.weight", 9, 1));
     cz_table_close(table);
     cz_table_close(other);
+}
+
+/* A seed must give the weights that it gave in earlier releases. */
+static void random_weights_keep_their_bits(void **state)
+{
+    (void)state;
+    const size_t begin = 3;
+    const size_t numel = 100000;
+    const char *name = PREFIX "h.0.mlp.c_fc.weight";
+    const cz_model_tensors tensors = list_tensors(distilgpt2());
+    float *values = scratch_alloc(numel, sizeof *values);
+    cz_table *table;
+    assert_ok(cz_model_random_weights(&tensors, 1, &table, &err));
+    assert_ok(cz_table_read_threaded(table, cz_table_find(table, name, CZ_ROLE_WEIGHT), begin, numel,
+                                     CZ_FP32, values, &err));
+    for (size_t i = 0; i < numel; i++) {
+        const uint64_t bits = cz_mix(cz_hash_bytes(1, name, strlen(name)), begin + i);
+        const float radius = sqrtf(-2 * logf(((float)(bits >> 32) + 1) * 0x1p-32F));
+        const float angle = (float)(uint32_t)bits * (float)(2 * M_PI * 0x1p-32);
+        assert_true(values[i] == (float)(0.02 * (radius * cosf(angle))));
+    }
+    cz_table_close(table);
 }
 
 /* In these files, element i of an entry is 1000 times its key, plus i. */
@@ -347,6 +370,7 @@ int main(void)
         cmocka_unit_test(a_task_or_target_that_the_model_lacks_is_refused),
         cmocka_unit_test(a_new_head_starts_from_the_seed_and_is_announced),
         cmocka_unit_test(random_weights_follow_the_seed),
+        cmocka_unit_test(random_weights_keep_their_bits),
         cmocka_unit_test(files_load_whatever_their_prefix),
         cmocka_unit_test(a_tied_tensor_loads_under_either_name_or_both),
         cmocka_unit_test(other_tensors_get_one_warning),

@@ -150,6 +150,7 @@ void counting_fs_init(counting_fs *counter)
 {
     *counter = (counting_fs){.fs = *cz_system_fs()};
     counter->fs.context = counter;
+    counter->fs.is_serial = true;
     counter->fs.open = count_open;
     counter->fs.close = count_close;
     counter->fs.read = count_read;

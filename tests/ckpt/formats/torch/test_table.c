@@ -123,6 +123,48 @@ static void a_walk_and_an_audit_find_damage(void **state)
     cz_table_close(seen.table);
 }
 
+#define SIDE ((size_t)900)
+
+/* A file whose "w" is a square of more than 3 MB, with storage element i equal to i. */
+static const char *write_square(bool transposes, bool deflates)
+{
+    float *elements = scratch_alloc(SIDE * SIDE, sizeof *elements);
+    for (size_t i = 0; i < SIDE * SIDE; i++)
+        elements[i] = (float)i;
+    const cz_torch_tensor tensor = {.shape = {2, {SIDE, SIDE}},
+                                    .strides = {transposes ? 1 : SIDE, transposes ? SIDE : 1}};
+    cz_string pickle = {0};
+    put(&pickle, "}X\x01\0\0\0w");
+    put_tensor(&pickle, &tensor, SIDE * SIDE);
+    put(&pickle, "s.");
+    const zip_entry entry = {"data/0", elements, SIDE * SIDE * sizeof *elements, deflates};
+    return write_zip(&pickle, &entry, 1);
+}
+
+static void threads_read_and_check_a_large_tensor(void **state)
+{
+    (void)state;
+    double *values = scratch_alloc(SIDE * SIDE, sizeof *values);
+    for (size_t variant = 0; variant < 3; variant++) {
+        const bool transposes = variant == 1;
+        const char *path = write_square(transposes, variant == 2);
+        cz_table *table = NULL;
+        assert_ok(cz_torch_open_table(cz_system_fs(), path, &table, &err));
+        const cz_entry *entry = cz_table_entry(table, 0);
+        assert_ok(cz_table_precheck(table, 0, 1, &err));
+        cz_table_park(table);
+        assert_ok(cz_table_read_threaded(table, entry, 0, SIDE * SIDE, CZ_FP64, values, &err));
+        assert_int_equal(cz_table_allows_threads(table, entry), variant == 0);
+        for (size_t i = 0; i < SIDE * SIDE; i++)
+            assert_true(values[i] == (double)(transposes ? i % SIDE * SIDE + i / SIDE : i));
+        if (variant == 0) {
+            damage(path, (const float[]){400000, 400001}, 2 * sizeof(float));
+            assert_fails(cz_table_precheck(table, 0, 1, &err), CZ_ERR_FORMAT, path, "checksum");
+        }
+        cz_table_close(table);
+    }
+}
+
 static void an_empty_state_dict_is_read(void **state)
 {
     (void)state;
@@ -165,6 +207,7 @@ int main(void)
         cmocka_unit_test(every_container_gives_the_same_table),
         cmocka_unit_test(a_walk_follows_the_file),
         cmocka_unit_test(a_walk_and_an_audit_find_damage),
+        cmocka_unit_test(threads_read_and_check_a_large_tensor),
         cmocka_unit_test(an_empty_state_dict_is_read),
         cmocka_unit_test(no_tensor_is_dropped_in_silence),
     };

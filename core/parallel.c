@@ -1,0 +1,22 @@
+#include "core/parallel.h"
+
+#include <stdatomic.h>
+
+cz_status cz_parallel_for(size_t n_pieces, cz_piece_job job, void *state, cz_error *err)
+{
+    atomic_size_t lowest_failed = n_pieces;
+    cz_status result = CZ_OK;
+#pragma omp parallel for schedule(guided) if (n_pieces > 1)
+    for (size_t piece = 0; piece < n_pieces; piece++) {
+        cz_error own;
+        const cz_status status = piece < lowest_failed ? job(state, piece, &own) : CZ_OK;
+        if (status == CZ_OK)
+            continue;
+#pragma omp critical(cz_parallel_for)
+        if (piece < lowest_failed) {
+            lowest_failed = piece;
+            result = cz_fail(err, status, "%s", own.message);
+        }
+    }
+    return result;
+}
