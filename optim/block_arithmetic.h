@@ -10,6 +10,7 @@
 #include "optim/codes.h"
 #include "optim/update.h"
 
+#define MAX_FINITE_BITS (INFINITY_BITS - 1)
 #define MAX_GRAD_BITS POWER_OF_TWO_BITS(60) /* Its square is below the largest moment. */
 
 /* One hash serves a block, counted here from the start of the segment. */
@@ -18,54 +19,41 @@ LANEWISE uint64_t block_hash(const cz_update *u, size_t block)
     return cz_mix(u->noise_seed, u->first_block + block);
 }
 
-/* The noise of a block's element `index` is uniform, and new in every step. Each of the three
- * roundings is decided by another part of it. */
+/* MOMENT_SHIFT bits for a block's element `index`, which are uniform, and new in every step. Both
+ * moments take them all, and the master the lowest. */
 LANEWISE words noise_at(uint64_t hash, words index)
 {
-    return index * (uint32_t)(hash >> 32) + (uint32_t)hash;
+    return (index * (uint32_t)(hash >> 32) + (uint32_t)hash) >> (32 - MOMENT_SHIFT);
 }
 
-LANEWISE words avg_noise(words noise)
-{
-    return noise & MOMENT_NOISE_MASK;
-}
-
-LANEWISE words avg_sq_noise(words noise)
-{
-    return noise >> (32 - MOMENT_SHIFT);
-}
-
-/* The bits of an element's values, as floats. */
 typedef struct adam_state {
-    words master;
-    words avg;
-    words avg_sq;
+    vec master;
+    vec avg;
+    vec avg_sq;
 } adam_state;
 
-/* Moments stay finite, since a block shares their scale. A gradient that is not finite leaves its
- * NaN in the master, as it does with fp32 state, and counts as 0. A huge one is cut down. */
-LANEWISE adam_state advance(const cz_update *u, adam_state old, vec raw_grad)
+/* Moments stay finite, since a block shares their scale. A gradient that is not finite counts as 0
+ * for them, and makes the master NaN, as it does with fp32 state. A huge one is cut down. */
+LANEWISE adam_state advance_moments(const cz_update *u, adam_state state, vec raw_grad)
 {
-    vec master = as_vec(old.master);
     vec grad = raw_grad * u->grad_factor;
     if (u->has_l2_decay)
-        grad += master * u->l2_decay;
+        grad += state.master * u->l2_decay;
     const words size = magnitude_of(as_words(grad));
     if (__builtin_expect(words_any_above(size, MAX_GRAD_BITS), false)) {
         const words cut = words_min(size, words_of(MAX_GRAD_BITS)) | (as_words(grad) & SIGN_BIT);
-        grad = as_vec(words_if_above(size, INFINITY_BITS - 1, words_of(0), cut));
-        master = as_vec(words_if_above(size, INFINITY_BITS - 1, words_of(NAN_BITS), old.master));
+        const words master = as_words(state.master);
+        grad = as_vec(words_if_above(size, MAX_FINITE_BITS, words_of(0), cut));
+        state.master = as_vec(words_if_above(size, MAX_FINITE_BITS, words_of(NAN_BITS), master));
     }
-    const vec avg = as_vec(old.avg) * u->beta1 + grad * u->one_minus_beta1;
-    const vec avg_sq = as_vec(old.avg_sq) * u->beta2 + grad * u->one_minus_beta2 * grad;
-    const vec moved = master * u->shrink - avg / (vec_sqrt(avg_sq) + u->eps) * u->step_size;
-    const adam_state next = {as_words(moved), as_words(avg), as_words(avg_sq)};
-    return next;
+    state.avg = state.avg * u->beta1 + grad * u->one_minus_beta1;
+    state.avg_sq = state.avg_sq * u->beta2 + grad * u->one_minus_beta2 * grad;
+    return state;
 }
 
-LANEWISE words unify_nans(words bits)
+LANEWISE vec moved_master(const cz_update *u, adam_state state)
 {
-    return words_if_above(magnitude_of(bits), INFINITY_BITS, words_of(NAN_BITS), bits);
+    return state.master * u->shrink - state.avg / (vec_sqrt(state.avg_sq) + u->eps) * u->step_size;
 }
 
 /* In the low 16 and the low 8 bits. */
@@ -77,10 +65,8 @@ typedef struct split_master {
 LANEWISE split_master encode_master(words bits, cz_dtype dtype, words noise)
 {
     const uint32_t shift = master_shift(dtype);
-    const words master = unify_nans(bits);
-    const words level = master_level(magnitude_of(master), dtype);
-    const words code = (level + (noise & ((1U << shift) - 1))) >> shift;
-    const split_master split = {(code + 0x80U) >> 8 | (master >> 16 & 0x8000U), code};
+    const words code = (master_level(bits, dtype) + (noise & ((1U << shift) - 1))) >> shift;
+    const split_master split = {(code + 0x80U) >> 8, code};
     return split;
 }
 

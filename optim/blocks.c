@@ -31,8 +31,8 @@ LANEWISE void pack_residuals(cz_state_block *restrict block, const uint16_t *wei
     const uint32_t shift = master_shift(dtype);
     for (size_t i = 0; i < CZ_BLOCK_NUMEL; i++) {
         const words magnitude = magnitude_of(as_words(src[i]));
-        const words code = (master_level(magnitude, dtype) + (1U << (shift - 1))) >> shift;
-        const words residual = words_min(code - ((weights[i] & 0x7fffU) << 8), INT8_MAX);
+        const words code = (master_level(as_words(src[i]), dtype) + (1U << (shift - 1))) >> shift;
+        const words residual = words_min(code - ((words)weights[i] << 8), INT8_MAX);
         block->residual[i] = (int8_t)words_if_above(magnitude, INFINITY_BITS, 0, residual);
     }
 }

@@ -25,15 +25,16 @@
 #define NAN_BITS 0x7fc00000U
 #define POWER_OF_TWO_BITS(exponent) ((uint32_t)(127 + (exponent)) << 23)
 
-#define MOMENT_SHIFT 19 /* The bits that a moment's level drops. */
-#define MOMENT_NOISE_MASK ((1U << MOMENT_SHIFT) - 1)
+#define MOMENT_SHIFT 19                        /* The bits that a moment's level drops. */
 #define MAX_MOMENT_BITS POWER_OF_TWO_BITS(126) /* level_of() doubles it. */
 #define AVG_BINADES 7U                         /* Of normal codes. */
 #define AVG_SQ_BINADES 15U
 
 #define FP16_SCALE_BITS POWER_OF_TWO_BITS(-14)
 #define FP16_INFINITY_LEVEL (0x7c00U << 13)
-#define FP16_NAN_LEVEL (0x7e00U << 13)
+/* The floats whose levels are those of fp16's infinity and of its NAN. */
+#define FP16_INFINITY_BITS POWER_OF_TWO_BITS(16)
+#define FP16_NAN_BITS (FP16_INFINITY_BITS | 1U << 22)
 
 LANEWISE words magnitude_of(words bits)
 {
@@ -55,9 +56,11 @@ LANEWISE words magnitude_at(words level, words scale)
 
 /* `top` is the block's largest sum of a magnitude and its noise. It lands in the last binade after
  * rounding, so the rounded values give the same scale again. */
-LANEWISE words scale_for(words top, uint32_t n_binades)
+LANEWISE uint32_t scale_for(uint32_t top, uint32_t n_binades)
 {
-    return words_max((top & INFINITY_BITS) - ((n_binades - 1) << 23), words_of(0));
+    const uint32_t power = top & INFINITY_BITS;
+    const uint32_t span = (n_binades - 1) << 23;
+    return power > span ? power - span : 0;
 }
 
 /* An encoder's code is the low byte of its result. A decoder takes the field of cz_state_block,
@@ -86,7 +89,7 @@ LANEWISE words decode_avg_sq(words code, words scale)
     return magnitude_at(code << MOMENT_SHIFT, scale);
 }
 
-/* A master's code is 256 times its weight's magnitude, plus the residual, which has a sign. */
+/* A master's code is 256 times its weight's bits, plus the residual, which has a sign. */
 
 /* The bits that a master's level drops. */
 LANEWISE uint32_t master_shift(cz_dtype dtype)
@@ -94,24 +97,28 @@ LANEWISE uint32_t master_shift(cz_dtype dtype)
     return dtype == CZ_BF16 ? 8 : 5;
 }
 
-/* Every NaN gets the level of NAN. What is too large for fp16 gets that of infinity. */
-LANEWISE words master_level(words magnitude, cz_dtype dtype)
+/* With the sign, where a code has it. Every NaN gets the level of NAN, and what is too large for
+ * the weight's type that of infinity. */
+LANEWISE words master_level(words bits, cz_dtype dtype)
 {
+    const uint32_t infinity = dtype == CZ_BF16 ? INFINITY_BITS : FP16_INFINITY_BITS;
+    const uint32_t nan = dtype == CZ_BF16 ? NAN_BITS : FP16_NAN_BITS;
+    const words magnitude = magnitude_of(bits);
+    if (__builtin_expect(words_any_above(magnitude, infinity), false)) {
+        const words cut = words_min(magnitude, words_of(infinity)) | (bits & SIGN_BIT);
+        bits = words_if_above(magnitude, INFINITY_BITS, words_of(nan), cut);
+    }
     if (dtype == CZ_BF16)
-        return words_if_above(magnitude, INFINITY_BITS, words_of(NAN_BITS), magnitude);
-    const words level = level_of(magnitude, words_of(FP16_SCALE_BITS));
-    if (__builtin_expect(!words_any_above(magnitude, POWER_OF_TWO_BITS(16)), true))
-        return level;
-    const words beyond = words_if_above(magnitude, INFINITY_BITS, words_of(FP16_NAN_LEVEL),
-                                        words_of(FP16_INFINITY_LEVEL));
-    return words_if_above(magnitude, POWER_OF_TWO_BITS(16), beyond, level);
+        return bits;
+    return level_of(magnitude_of(bits), words_of(FP16_SCALE_BITS)) | (bits >> 3 & SIGN_BIT >> 3);
 }
 
 LANEWISE words decode_master(words weight, words residual, cz_dtype dtype)
 {
+    const uint32_t shift = master_shift(dtype);
+    const words weights_level = weight << (shift + 8) & 0x7fffU << (shift + 8);
     /* A weight that was zeroed from outside may still have a residual below zero. */
-    const words code = words_max(((weight & 0x7fffU) << 8) + residual, words_of(0));
-    const words level = code << master_shift(dtype);
+    const words level = words_max(weights_level + (residual << shift), words_of(0));
     words magnitude = level;
     if (dtype == CZ_FP16) {
         magnitude = magnitude_at(level, words_of(FP16_SCALE_BITS));

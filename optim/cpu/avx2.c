@@ -92,11 +92,13 @@ static inline bool words_any_above(words x, uint32_t limit)
     return _mm256_movemask_ps((vec)((signed_words)x > (int32_t)limit)) != 0;
 }
 
-static inline words words_largest(words x)
+static inline void words_largest(uint32_t largest[2], words a, words b)
 {
-    x = words_max(x, (words)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1));
-    x = words_max(x, (words)_mm256_shuffle_epi32((__m256i)x, _MM_SHUFFLE(1, 0, 3, 2)));
-    return words_max(x, (words)_mm256_shuffle_epi32((__m256i)x, _MM_SHUFFLE(2, 3, 0, 1)));
+    /* xN holds N pairs of a lane of each. */
+    const __m256i x4 = _mm256_max_epi32(_mm256_unpacklo_epi32((__m256i)a, (__m256i)b),
+                                        _mm256_unpackhi_epi32((__m256i)a, (__m256i)b));
+    const __m128i x2 = _mm_max_epi32(_mm256_castsi256_si128(x4), _mm256_extracti128_si256(x4, 1));
+    _mm_storel_epi64((void *)largest, _mm_max_epi32(x2, _mm_unpackhi_epi64(x2, x2)));
 }
 
 static inline words words_load_i8(const int8_t *src)

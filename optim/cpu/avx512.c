@@ -90,16 +90,15 @@ static inline bool words_any_above(words x, uint32_t limit)
     return _mm512_cmpgt_epi32_mask((__m512i)x, (__m512i)words_of(limit)) != 0;
 }
 
-static inline words words_largest(words x)
+static inline void words_largest(uint32_t largest[2], words a, words b)
 {
-    x = words_max(
-        x, __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
-    x = words_max(
-        x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
-    x = words_max(
-        x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
-    return words_max(
-        x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
+    /* xN holds N pairs of a lane of each. */
+    const __m512i x8 = _mm512_max_epi32(_mm512_unpacklo_epi32((__m512i)a, (__m512i)b),
+                                        _mm512_unpackhi_epi32((__m512i)a, (__m512i)b));
+    const __m256i x4 =
+        _mm256_max_epi32(_mm512_castsi512_si256(x8), _mm512_extracti64x4_epi64(x8, 1));
+    const __m128i x2 = _mm_max_epi32(_mm256_castsi256_si128(x4), _mm256_extracti128_si256(x4, 1));
+    _mm_storel_epi64((void *)largest, _mm_max_epi32(x2, _mm_unpackhi_epi64(x2, x2)));
 }
 
 static inline words words_load_i8(const int8_t *src)

@@ -85,9 +85,10 @@ static inline bool words_any_above(words x, uint32_t limit)
     return vmaxvq_s32((int32x4_t)x) > (int32_t)limit;
 }
 
-static inline words words_largest(words x)
+static inline void words_largest(uint32_t largest[2], words a, words b)
 {
-    return (words)vdupq_n_s32(vmaxvq_s32((int32x4_t)x));
+    largest[0] = vmaxvq_u32((uint32x4_t)a);
+    largest[1] = vmaxvq_u32((uint32x4_t)b);
 }
 
 static inline words words_load_i8(const int8_t *src)

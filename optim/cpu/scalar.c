@@ -54,9 +54,10 @@ static inline vec_sums vec_add_squares(vec_sums sums, vec x)
     return sums + (double)x * x;
 }
 
-static inline words words_largest(words x)
+static inline void words_largest(uint32_t largest[2], words a, words b)
 {
-    return x;
+    largest[0] = a;
+    largest[1] = b;
 }
 
 static inline words words_load_i8(const int8_t *src)

@@ -77,14 +77,15 @@ __device__ void cz_update_8bit_pack(const cz_update &u, size_t index)
     words avg_top = 0, avg_sq_top = 0;
 #pragma unroll
     for (unsigned k = 0; k < CZ_PACK; k++) {
-        adam_state old = {as_words(weights[k]), decode_avg(words(avg.at[k]), old_scales.x),
-                          decode_avg_sq(avg_sq.at[k], old_scales.y)};
+        adam_state old = {weights[k], as_vec(decode_avg(words(avg.at[k]), old_scales.x)),
+                          as_vec(decode_avg_sq(avg_sq.at[k], old_scales.y))};
         if (WEIGHT_DTYPE != CZ_FP32)
-            old.master = decode_master(old.master, words(residual.at[k]), WEIGHT_DTYPE);
-        next[k] = advance(&u, old, grad[k]);
+            old.master =
+                as_vec(decode_master(as_words(weights[k]), words(residual.at[k]), WEIGHT_DTYPE));
+        next[k] = advance_moments(&u, old, grad[k]);
         const words noise = noise_at(hash, in_block + k);
-        avg_top = words_max(avg_top, magnitude_of(next[k].avg) + avg_noise(noise));
-        avg_sq_top = words_max(avg_sq_top, next[k].avg_sq + avg_sq_noise(noise));
+        avg_top = words_max(avg_top, magnitude_of(as_words(next[k].avg)) + noise);
+        avg_sq_top = words_max(avg_sq_top, as_words(next[k].avg_sq) + noise);
     }
     const uint2 scales = {scale_for(cz_largest_in_block(avg_top), AVG_BINADES),
                           scale_for(cz_largest_in_block(avg_sq_top), AVG_SQ_BINADES)};
@@ -94,11 +95,12 @@ __device__ void cz_update_8bit_pack(const cz_update &u, size_t index)
 #pragma unroll
     for (unsigned k = 0; k < CZ_PACK; k++) {
         const words noise = noise_at(hash, in_block + k);
-        const split_master split = encode_master(next[k].master, WEIGHT_DTYPE, noise);
-        weights[k] = as_vec(WEIGHT_DTYPE == CZ_FP32 ? unify_nans(next[k].master) : split.weight);
+        const float master = moved_master(&u, next[k]);
+        const split_master split = encode_master(as_words(master), WEIGHT_DTYPE, noise);
+        weights[k] = WEIGHT_DTYPE == CZ_FP32 ? cz_unify_nan(master) : as_vec(split.weight);
         residual.at[k] = int8_t(split.residual);
-        avg.at[k] = int8_t(encode_avg(next[k].avg, scales.x, avg_noise(noise)));
-        avg_sq.at[k] = uint8_t(encode_avg_sq(next[k].avg_sq, scales.y, avg_sq_noise(noise)));
+        avg.at[k] = int8_t(encode_avg(as_words(next[k].avg), scales.x, noise));
+        avg_sq.at[k] = uint8_t(encode_avg_sq(as_words(next[k].avg_sq), scales.y, noise));
     }
     if (in_block == 0)
         *reinterpret_cast<uint2 *>(&block) = scales;

@@ -1,7 +1,7 @@
 /* Prints the bandwidth of the optimizer's kernels on a GPU, beside that of a copy within it.
  *
  * Usage: bench_gpu_kernels NUMEL
- * It needs 16 bytes of the GPU's memory for each element. The exit status is 2 without a GPU. */
+ * It needs 20 bytes of the GPU's memory for each element. The exit status is 2 without a GPU. */
 #include <math.h>
 #include <stdio.h>
 
@@ -21,6 +21,7 @@ enum {
     MASTER,
     EXP_AVG,
     EXP_AVG_SQ,
+    BLOCKS,
     N_ARRAYS
 };
 
@@ -33,7 +34,7 @@ typedef struct bench {
 
 typedef struct measure {
     const char *name;
-    size_t traffic_nbytes; /* Read and written, for each element. */
+    double traffic_nbytes; /* Read and written, for each element. */
     cz_status (*run)(const bench *b, cz_error *err);
 } measure;
 
@@ -44,11 +45,24 @@ static cz_status run_copy(const bench *b, cz_error *err)
                            CZ_DEVICE_TO_DEVICE, b->device->stream, err);
 }
 
-static cz_status run_adamw(const bench *b, cz_error *err)
+static cz_status update(const bench *b, const cz_segment *segment, cz_error *err)
 {
     const cz_adamw adamw = {CZ_FP16,      CZ_FP16,        .grad_factor = 1,
                             .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
-    return b->kernels.adamw(b->kernels.context, &adamw, &b->segment, 1, err);
+    return b->kernels.adamw(b->kernels.context, &adamw, segment, 1, err);
+}
+
+static cz_status run_adamw(const bench *b, cz_error *err)
+{
+    return update(b, &b->segment, err);
+}
+
+static cz_status run_adamw_8bit(const bench *b, cz_error *err)
+{
+    cz_segment segment = b->segment;
+    segment.master = segment.exp_avg = segment.exp_avg_sq = NULL;
+    segment.blocks = b->buffers[BLOCKS].data;
+    return update(b, &segment, err);
 }
 
 static cz_status run_norm(const bench *b, cz_error *err)
@@ -64,6 +78,21 @@ static cz_status run_accumulate(const bench *b, cz_error *err)
                                  s->numel, true, err);
 }
 
+static cz_status make_blocks(bench *b, const float *moments, size_t numel, cz_error *err)
+{
+    const size_t n_blocks = cz_divide_up(numel, CZ_BLOCK_NUMEL);
+    cz_buffer *buffer = &b->buffers[BLOCKS];
+    cz_packed_state state = {.weight_dtype = CZ_FP16, .numel = numel};
+    CZ_TRY(cz_buffer_alloc(b->device, n_blocks * sizeof *state.blocks, buffer, err));
+    CZ_TRY(CZ_NEW(state.blocks, n_blocks, err));
+    cz_pack_state(&state, CZ_ROLE_EXP_AVG, moments);
+    cz_pack_state(&state, CZ_ROLE_EXP_AVG_SQ, moments);
+    const cz_status status =
+        cz_copy_now(b->device, buffer->data, state.blocks, buffer->nbytes, CZ_HOST_TO_DEVICE, err);
+    free(state.blocks);
+    return status;
+}
+
 /* Zeros would send divisions and roots down their slow paths. */
 static cz_status make_arrays(bench *b, size_t numel, cz_error *err)
 {
@@ -72,7 +101,7 @@ static cz_status make_arrays(bench *b, size_t numel, cz_error *err)
     CZ_TRY(CZ_NEW(values, numel, err));
     for (size_t i = 0; i < numel; i++)
         values[i] = (float)(0.5 + cz_unit_interval(cz_mix(0, i)));
-    for (size_t i = N_ARRAYS; i-- > 0;) {
+    for (size_t i = BLOCKS; i-- > 0;) {
         const cz_dtype dtype = i < MASTER ? CZ_FP16 : CZ_FP32;
         cz_buffer *buffer = &b->buffers[i];
         CZ_TRY_CLEANUP(cz_buffer_alloc(b->device, numel * cz_dtype_nbytes(dtype), buffer, err));
@@ -82,6 +111,7 @@ static cz_status make_arrays(bench *b, size_t numel, cz_error *err)
                                                                 dtype, b->buffers[MASTER].data,
                                                                 CZ_FP32, numel, false, err));
     }
+    CZ_TRY_CLEANUP(make_blocks(b, values, numel, err));
     b->segment = (cz_segment){
         .numel = numel,
         .grad = b->buffers[GRAD].data,
@@ -102,7 +132,7 @@ cleanup:
 /* The best round's bytes a second. */
 static cz_status find_bandwidth(const bench *b, const measure *m, double *out, cz_error *err)
 {
-    const double nbytes = (double)(N_CALLS * m->traffic_nbytes * b->segment.numel);
+    const double nbytes = N_CALLS * m->traffic_nbytes * (double)b->segment.numel;
     *out = 0;
     for (size_t round = 0; round < N_ROUNDS; round++) {
         const double start = cz_seconds();
@@ -119,6 +149,7 @@ static cz_status report(const cz_gpu *gpu, bench *b, size_t numel, cz_error *err
     static const measure measures[] = {
         {"copy", 8, run_copy},
         {"AdamW, fp16 in and out", 28, run_adamw},
+        {"the same, with 8-bit state", 6 + 2.0 * sizeof(cz_state_block) / CZ_BLOCK_NUMEL, run_adamw_8bit},
         {"norm of fp16, with its wait", 2, run_norm},
         {"fp32 += fp16", 10, run_accumulate},
     };
@@ -128,8 +159,8 @@ static cz_status report(const cz_gpu *gpu, bench *b, size_t numel, cz_error *err
     double bandwidths[CZ_LENGTH(measures)];
     for (size_t i = 0; i < CZ_LENGTH(measures); i++) {
         CZ_TRY(find_bandwidth(b, &measures[i], &bandwidths[i], err));
-        printf("%-28s %8.1f GB/s %5.0f%% of the copy's\n", measures[i].name, bandwidths[i] / 1e9,
-               100 * bandwidths[i] / bandwidths[0]);
+        printf("%-28s %8.1f GB/s %5.0f%% of the copy's %7.1f G elements/s\n", measures[i].name, bandwidths[i] / 1e9,
+               100 * bandwidths[i] / bandwidths[0], bandwidths[i] / measures[i].traffic_nbytes / 1e9);
     }
     return CZ_OK;
 }
