@@ -22,5 +22,6 @@ target_sources(czero_objects PRIVATE
     quantities.c
     ram.c
     system.c
+    task_queue.c
     text.c
     worker.c)

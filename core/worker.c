@@ -10,20 +10,25 @@ static void *work(void *argument)
     return NULL;
 }
 
-void cz_worker_start(cz_worker *worker, void (*job)(void *state), void *state)
+bool cz_thread_start(pthread_t *thread, void *(*function)(void *), void *argument)
 {
-    worker->job = job;
-    worker->state = state;
-    atomic_store(&worker->is_busy, true);
-
     sigset_t blocked;
     sigset_t before;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV); /* Blocking a fault would hide it from debuggers' handlers. */
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    worker->has_thread = pthread_create(&worker->thread, NULL, work, worker) == 0;
+    const bool has_started = pthread_create(thread, NULL, function, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return has_started;
+}
+
+void cz_worker_start(cz_worker *worker, void (*job)(void *state), void *state)
+{
+    worker->job = job;
+    worker->state = state;
+    atomic_store(&worker->is_busy, true);
+    worker->has_thread = cz_thread_start(&worker->thread, work, worker);
     if (!worker->has_thread)
         work(worker);
 }

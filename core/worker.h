@@ -6,6 +6,9 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+/* pthread_create() for a thread that takes no signals. False if there is none to be had. */
+bool cz_thread_start(pthread_t *thread, void *(*function)(void *), void *argument);
+
 /* Start it zeroed. */
 typedef struct cz_worker {
     void (*job)(void *state);

@@ -93,6 +93,18 @@ static cz_status finish_stream(void *context, cz_stream *stream, cz_error *err)
     return record(context, NULL, stream, err);
 }
 
+static cz_status open_aside(void *context, const cz_device **out, cz_error *err)
+{
+    (void)context, (void)err;
+    *out = cz_cpu_device();
+    return CZ_OK;
+}
+
+static void close_aside(const cz_device *aside)
+{
+    (void)aside;
+}
+
 const cz_device *cz_cpu_device(void)
 {
     static const cz_device device = {
@@ -111,6 +123,8 @@ const cz_device *cz_cpu_device(void)
         .wait = wait,
         .finish_event = finish_event,
         .finish_stream = finish_stream,
+        .open_aside = open_aside,
+        .close_aside = close_aside,
     };
     return &device;
 }

@@ -36,7 +36,7 @@ typedef struct cz_device {
      * the device's until the stream has got past the copy. */
     cz_status (*copy)(void *context, void *dst, const void *src, size_t nbytes, cz_copy_kind kind,
                       cz_stream *stream, cz_error *err);
-    /* The only entry that a second thread may call: copies to the host on a stream that is that
+    /* A second thread may call this: it copies to the host on a stream that is that
      * thread's alone, and waits. A failure is CZ_ERR_IO, and does not mark the device as lost. */
     cz_status (*read_aside)(void *context, void *dst, const void *src, size_t nbytes,
                             cz_stream *stream, cz_error *err);
@@ -58,6 +58,11 @@ typedef struct cz_device {
     /* The host waits. */
     cz_status (*finish_event)(void *context, cz_event *event, cz_error *err);
     cz_status (*finish_stream)(void *context, cz_stream *stream, cz_error *err);
+
+    /* A second thread calls this for a table of its own, with its own `stream`. Memory and events
+     * work with both tables. It is lost when this one is. Any thread may close it. */
+    cz_status (*open_aside)(void *context, const struct cz_device **out, cz_error *err);
+    void (*close_aside)(const struct cz_device *aside);
 } cz_device;
 
 const cz_device *cz_cpu_device(void);

@@ -8,5 +8,6 @@ target_sources(czero_objects PRIVATE
     master_io.c
     ram_check.c
     shard_buffer.c
+    state_io.c
     streams.c
     working_memory.c)

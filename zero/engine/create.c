@@ -64,6 +64,7 @@ cz_status cz_engine_create_on(const cz_seams *seams, const cz_engine_options *op
         .evaluate_only = own.evaluate_only,
         .reserve_snapshot = own.reserve_snapshot,
         .handover_nbytes = own.handover_nbytes,
+        .max_gpu_nbytes = own.max_gpu_nbytes,
     };
     if (status == CZ_OK)
         status = cz_engine_build(&setup, out, err);
@@ -73,6 +74,6 @@ cz_status cz_engine_create_on(const cz_seams *seams, const cz_engine_options *op
 
 cz_status cz_engine_create(const cz_engine_options *options, cz_engine **out, cz_error *err)
 {
-    const cz_seams seams = {cz_system_fs(), cz_cpu_device()};
+    const cz_seams seams = {cz_system_fs(), cz_cpu_device(), cz_disk_open};
     return cz_engine_create_on(&seams, options, out, err);
 }

@@ -31,6 +31,24 @@ static cz_status check_placements(const cz_params *params, size_t n_stages, cz_e
     return CZ_OK;
 }
 
+static cz_status make_plan(cz_engine *engine, cz_error *err)
+{
+    cz_plan_clear(&engine->plan);
+    return cz_plan_make(engine->params, &engine->settings, cz_comm_stage(engine->comm),
+                        cz_comm_n_ranks(engine->dp_group), engine->gpu != NULL, &engine->plan, err);
+}
+
+/* With an automatic ratio and no word on what the caller needs, the two share what is left once
+ * everything is offloaded. */
+static cz_status share_gpu(cz_engine *engine, cz_error *err)
+{
+    const size_t least_nbytes = engine->plan.gpu_nbytes;
+    size_t free_nbytes = 0;
+    CZ_TRY(engine->gpu->module->free_nbytes(engine->device, &free_nbytes, err));
+    engine->settings.max_gpu_nbytes = (cz_max(free_nbytes, least_nbytes) + least_nbytes) / 2;
+    return make_plan(engine, err);
+}
+
 /* Decides everything, and allocates only host memory for bookkeeping. */
 static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
@@ -47,8 +65,10 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
     engine->evaluate_only = setup->evaluate_only;
     for (size_t i = 0; i < n_tensors; i++)
         engine->params->tensors[i].frozen |= engine->evaluate_only;
-    CZ_TRY(cz_plan_make(engine->params, &engine->settings, cz_comm_stage(engine->comm), n_ranks,
-                        engine->gpu != NULL, &engine->plan, err));
+    engine->settings.max_gpu_nbytes = setup->max_gpu_nbytes;
+    CZ_TRY(make_plan(engine, err));
+    if (engine->gpu && engine->settings.has_auto_ratio && setup->max_gpu_nbytes == 0)
+        CZ_TRY(share_gpu(engine, err));
 
     if (n_tensors == 0 || (engine->plan.trainable_numel == 0 && !engine->evaluate_only))
         return cz_fail(err, CZ_ERR_CONFIG,
@@ -69,27 +89,34 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
     return CZ_OK;
 }
 
-static bool has_gpu_kernels(const cz_engine *engine)
-{
-    return engine->gpu && !engine->plan.state_location;
-}
-
 static cz_status open_kernels(cz_engine *engine, cz_error *err)
 {
-    if (has_gpu_kernels(engine))
-        return engine->gpu->module->optim->create(engine->device, &engine->kernels, err);
     cz_isa isa;
     CZ_TRY(cz_isa_select(&isa, err));
-    engine->kernels = cz_optim_cpu_kernels(isa);
+    engine->host_kernels = cz_optim_cpu_kernels(isa);
+    if (engine->gpu)
+        return engine->gpu->module->optim->create(engine->device, &engine->kernels, err);
+    engine->kernels = engine->host_kernels;
     return CZ_OK;
 }
 
-static cz_status allocate(cz_engine *engine, cz_error *err)
+static cz_status open_disks(cz_engine *engine, const cz_seams *seams, cz_error *err)
+{
+    const cz_disk **disks = engine->memory.disks;
+    if (engine->plan.state_location == CZ_ON_DISK)
+        CZ_TRY(seams->open_disk(engine->settings.optimizer_nvme_path, &disks[CZ_STATE_DISK], err));
+    if (engine->plan.weight_location == CZ_ON_DISK)
+        CZ_TRY(seams->open_disk(engine->settings.param_nvme_path, &disks[CZ_WEIGHT_DISK], err));
+    return CZ_OK;
+}
+
+static cz_status allocate(cz_engine *engine, const cz_seams *seams, cz_error *err)
 {
     const cz_device *device = engine->device;
     const cz_plan *plan = &engine->plan;
     CZ_TRY(cz_streams_open(&engine->streams, device, err));
     CZ_TRY(open_kernels(engine, err));
+    CZ_TRY(open_disks(engine, seams, err));
     for (size_t unit = 0; unit < engine->params->n_units; unit++)
         CZ_TRY(device->create_event(device->context, &engine->units[unit].arrived, err));
     CZ_TRY(cz_overflow_flags_alloc(engine, err));
@@ -119,7 +146,7 @@ static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error
     CZ_TRY(cz_require_same(engine, engine->saving.wants_snapshot, "reserve_snapshot", err));
     if (engine->saving.wants_snapshot)
         CZ_TRY(cz_ram_holds(comm, nbytes + engine->plan.snapshot_nbytes, &has_snapshot, err));
-    CZ_TRY(cz_comm_agree(comm, allocate(engine, err), err));
+    CZ_TRY(cz_comm_agree(comm, allocate(engine, &setup->seams, err), err));
     if (has_snapshot)
         CZ_TRY(cz_snapshot_alloc(engine, err));
     return cz_engine_fill(engine, setup, err);
@@ -164,7 +191,9 @@ static void free_device_side(cz_engine *engine)
 {
     const cz_allocator *allocator = &engine->memory.allocator;
     const cz_device *device = engine->device;
+    /* Offload's thread may wait for a collective, whose failure only this thread would see. */
     cz_streams_close(&engine->streams);
+    cz_working_memory_free(engine);
     cz_snapshot_free(engine);
     for (size_t unit = 0; allocator->take && unit < engine->params->n_units; unit++) {
         if (engine->units[unit].gathered)
@@ -172,12 +201,15 @@ static void free_device_side(cz_engine *engine)
     }
     for (size_t i = 0; i < engine->plan.n_flats; i++)
         cz_flat_free(engine, i, &engine->flats[i]);
-    cz_working_memory_free(engine);
+    for (size_t i = 0; i < CZ_N_DISKS; i++) {
+        if (engine->memory.disks[i])
+            engine->memory.disks[i]->close(engine->memory.disks[i]->device.context);
+    }
     cz_pipeline_buffers_close(&engine->pipeline);
     cz_buffer_free(&engine->overflow.flags);
     for (size_t unit = 0; unit < engine->params->n_units; unit++)
         device->destroy_event(device->context, engine->units[unit].arrived);
-    if (has_gpu_kernels(engine))
+    if (engine->gpu)
         engine->gpu->module->optim->destroy(&engine->kernels);
 }
 
@@ -214,7 +246,11 @@ static const char *find_warning(const cz_engine *engine)
     if (engine->memory.pinning_refused)
         return "the system refused to pin host memory, so offload's copies overlap nothing; raise "
                "the limit on locked memory (ulimit -l)";
-    if (engine->plan.weight_location && !engine->settings.offload_optimizer &&
+    for (size_t i = 0; i < CZ_N_DISKS; i++) {
+        if (engine->memory.disks[i] && engine->memory.disks[i]->warning)
+            return engine->memory.disks[i]->warning;
+    }
+    if (engine->gpu && engine->settings.offload_param && !engine->settings.offload_optimizer &&
         !engine->evaluate_only)
         return "offload_param takes the optimizer to the CPU too, since weights are updated where "
                "they are kept; set offload_optimizer as well, or neither";
@@ -238,9 +274,12 @@ void cz_engine_get_info(const cz_engine *engine, cz_engine_info *info)
         .gpu_nbytes = engine->plan.gpu_nbytes,
         .snapshot_nbytes = engine->saving.snapshot.data ? engine->plan.snapshot_nbytes : 0,
         .warning = find_warning(engine),
-        .kernel = engine->kernels.name,
+        .kernel =
+            engine->plan.offloaded_numel > 0 ? engine->host_kernels.name : engine->kernels.name,
         .config = engine->config_json,
         .shards_weights = engine->plan.shards_weights,
+        .overlaps_update = cz_overlaps_update(engine),
+        .disk_nbytes = engine->plan.disk_nbytes,
     };
     cz_sized_write(info, &own);
 }

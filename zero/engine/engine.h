@@ -1,11 +1,12 @@
-/* The engine's struct, and which part of a flat parameter a rank holds. Three folders work on it:
+/* The engine's struct, and which part of a flat parameter a rank holds. Four folders work on it:
  *
  *     engine/  create, engine                  from the options to an engine, and its end
  *              model_state, shard_buffer       a rank's weights, gradients and optimizer state
  *              allocate                        their memory
  *              working_memory, buffer_pool     the memory for the units in use
  *              streams                         the order of work on a GPU
- *              master_io, freeze               exact values; changing the frozen set
+ *              state_io, master_io             exact values, in and out
+ *              freeze                          changing the frozen set
  *              checks, ram_check               what the engine refuses
  *     step/    weights, all_gather             a unit's weights, to the caller
  *              gradients, reduce_scatter       a micro-batch's gradients, from the caller
@@ -13,10 +14,11 @@
  *              discard, unused                 tensors that end up without a gradient
  *              step                            the order of the optimizer's step
  *              clip_grad_norm, overflow        the norm, clipping and the overflow check
- *              hyperparams, update, offload    AdamW, on the device or beside a GPU
+ *              hyperparams, segments, update   AdamW
  *              pipeline, tied_grads            pipeline stages
  *              negotiate, remote_read          keeping the ranks in step
  *              failure                         stopping them
+ *     offload/ see offload.h                   the optimizer beside the device
  *     state/   load, reload                    from a table
  *              save*, saving, snapshot         to a checkpoint
  *              checksum, state_dict            a tensor's CRC; the engine as a table */
@@ -31,11 +33,11 @@
 #include "zero/engine/master_io.h"
 #include "zero/engine/model_state.h"
 #include "zero/engine/streams.h"
+#include "zero/offload/offload.h"
 #include "zero/state/saving.h"
 #include "zero/step/failure.h"
 #include "zero/step/hyperparams.h"
 #include "zero/step/negotiate.h"
-#include "zero/step/offload.h"
 #include "zero/step/overflow.h"
 #include "zero/step/pipeline.h"
 #include "zero/step/step.h"
@@ -47,7 +49,8 @@ struct cz_engine {
     const cz_gpu *gpu;       /* NULL on the CPU. */
     const cz_device *device; /* The GPU's, or else the host. */
     cz_streams streams;
-    cz_optim_kernels kernels; /* For where the optimizer state lives. */
+    cz_optim_kernels kernels;      /* The device's. */
+    cz_optim_kernels host_kernels; /* Offload's. */
 
     /* With which ranks. */
     cz_comm *comm;
@@ -75,12 +78,12 @@ struct cz_engine {
     cz_step_state step;
     cz_hyperparams hyperparams;
     cz_overflow overflow;
-    cz_offload offload;
     cz_pipeline_buffers pipeline;
     cz_negotiation negotiation;
     cz_failure failure;
 
-    /* The part of state/. */
+    /* The parts of offload/ and state/. */
+    cz_offload offload;
     cz_saving saving;
 };
 
@@ -88,6 +91,7 @@ struct cz_engine {
 typedef struct cz_seams {
     const cz_fs *fs;
     const cz_device *host;
+    cz_status (*open_disk)(const char *dir, const cz_disk **out, cz_error *err); /* For NVMe. */
 } cz_seams;
 
 /* cz_engine_options, with the config resolved and the checkpoint opened. */
@@ -106,6 +110,7 @@ typedef struct cz_engine_setup {
     bool evaluate_only;
     bool reserve_snapshot;
     size_t handover_nbytes;
+    size_t max_gpu_nbytes;
 } cz_engine_setup;
 
 /* Collective. `err` must not be NULL. */
@@ -123,6 +128,13 @@ static inline void *cz_gathered_flat(const cz_engine *engine, size_t flat)
 static inline size_t cz_engine_n_ranks(const cz_engine *engine)
 {
     return cz_comm_n_ranks(engine->comm);
+}
+
+/* Whether a step leaves offload's update running. Several ranks must agree on its outcome before
+ * they all-gather the weights. */
+static inline bool cz_overlaps_update(const cz_engine *engine)
+{
+    return cz_plan_offloads(&engine->plan) && cz_engine_n_ranks(engine) == 1;
 }
 
 /* This rank's shard of a flat parameter. It is empty unless its pipeline stage has the unit. */

@@ -141,6 +141,21 @@ static cz_status keep_unit(move *m, size_t unit, cz_error *err)
     return status;
 }
 
+/* The offload ratio may now give other locations to units whose tensors stay as they are. This
+ * moves those that leave the device, which are still in the old engine, or else those that come. */
+static void relocate_units(move *m, bool leaving, cz_error *err)
+{
+    cz_engine *engine = m->engine;
+    for (size_t unit = 0; unit < engine->params->n_units && m->status == CZ_OK; unit++) {
+        const size_t flat = cz_flat_index(unit, false);
+        const cz_flat_param *before = &m->old.plan.flats[flat];
+        if (!has_changed(&m->old.plan, &engine->plan, unit) && cz_is_offloaded(before) != leaving &&
+            cz_is_offloaded(&engine->plan.flats[flat]) == leaving)
+            m->status = cz_flat_relocate(engine, flat, before,
+                                         leaving ? &m->old.flats[flat] : &engine->flats[flat], err);
+    }
+}
+
 /* Collective. */
 static cz_status move_units(move *m, cz_error *err)
 {
@@ -150,6 +165,7 @@ static cz_status move_units(move *m, cz_error *err)
     m->status = cz_streams_finish(&engine->streams, err);
     cz_working_memory_free(engine);
     /* Shrinking first keeps the peak near the larger of the two plans. */
+    relocate_units(m, true, err);
     for (int grows = 0; grows <= 1; grows++) {
         for (size_t unit = 0; unit < engine->params->n_units; unit++) {
             const size_t flat = cz_flat_index(unit, false);
@@ -159,6 +175,7 @@ static cz_status move_units(move *m, cz_error *err)
                                                 : keep_unit(m, unit, err));
         }
     }
+    relocate_units(m, false, err);
     if (m->status == CZ_OK)
         m->status = cz_working_memory_alloc(engine, err);
     return cz_stop_together(engine, m->status);

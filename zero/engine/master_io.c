@@ -20,13 +20,14 @@ cz_status cz_master_io_init(cz_master_io *io, const char *spill_dir, cz_error *e
     CZ_TRY(cz_format(&io->spill_dir, err, "%s", choose_spill_dir(spill_dir)));
     for (size_t i = 0; i < CZ_LENGTH(io->chunks); i++)
         CZ_TRY(CZ_NEW(io->chunks[i], CZ_CHUNK_NUMEL, err));
-    return CZ_OK;
+    return CZ_NEW(io->scratch, 1, err);
 }
 
 void cz_master_io_clear(cz_master_io *io)
 {
     cz_file_close(io->spill);
     free(io->spill_dir);
+    free(io->scratch);
     for (size_t i = 0; i < CZ_LENGTH(io->chunks); i++)
         free(io->chunks[i]);
 }
@@ -77,8 +78,11 @@ static cz_status read_spilled(const cz_engine *engine, size_t flat, cz_range ran
 cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range range, void *dst,
                         cz_error *err)
 {
-    const cz_shard_buffer *buffer = cz_state_buffer(&engine->flats[flat], role);
-    if (!engine->plan.flats[flat].frozen || !engine->master_io.spill)
+    const cz_shard_buffer *buffer = &engine->flats[flat].weights;
+    if (!engine->plan.flats[flat].frozen)
+        return cz_state_read(&engine->flats[flat], role, range, dst, engine->master_io.scratch,
+                             err);
+    if (!engine->master_io.spill)
         return cz_shard_buffer_download(buffer, range, dst, err);
     CZ_TRY(cz_shard_buffer_download(buffer, range, engine->master_io.chunks[1], err));
     return read_spilled(engine, flat, range, engine->master_io.chunks[1], dst, err);
@@ -100,19 +104,16 @@ cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range
                          cz_error *err)
 {
     const cz_flat_state *flat = &engine->flats[index];
-    const bool frozen = engine->plan.flats[index].frozen;
     const size_t numel = cz_range_numel(range);
     const void *exact = engine->master_io.chunks[0];
 
-    if (cz_shard_buffer_exists(&flat->state[role]))
-        CZ_TRY(cz_shard_buffer_upload(&flat->state[role], range, exact, err));
-    if (role != CZ_ROLE_WEIGHT)
-        return CZ_OK;
-    if (frozen && engine->master_io.spill)
+    if (!engine->plan.flats[index].frozen)
+        return cz_state_write(flat, role, range, exact, engine->master_io.scratch, err);
+    if (engine->master_io.spill)
         CZ_TRY(cz_file_write(engine->master_io.spill, spill_offset(engine, index, range.begin),
                              exact, numel * sizeof(float), err));
     cz_convert(engine->master_io.chunks[1], flat->weights.dtype, exact,
-               cz_exact_dtype(engine, frozen), numel);
+               cz_exact_dtype(engine, true), numel);
     return cz_shard_buffer_upload(&flat->weights, range, engine->master_io.chunks[1], err);
 }
 
@@ -122,6 +123,17 @@ cz_range cz_stored_range(const cz_engine *engine, size_t tensor)
     if (!engine->plan.flats[place->flat].frozen)
         return cz_overlap(place->range, cz_updated_range(engine, place->flat));
     return cz_overlap(place->range, cz_engine_shard(engine, place->flat));
+}
+
+/* Where the weights are a part of 8-bit masters, the caller has written over that part, and nothing
+ * tells which elements changed. All keep their 8 further bits, but a zero is meant exactly. */
+static void clear_zeros(float *masters, const void *weights, size_t numel)
+{
+    const uint16_t *bits = weights;
+    for (size_t i = 0; i < numel; i++) {
+        if ((bits[i] & INT16_MAX) == 0)
+            masters[i] = bits[i] ? -0.0f : 0.0f;
+    }
 }
 
 cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *weights, cz_error *err)
@@ -140,6 +152,8 @@ cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *wei
                            numel * cz_dtype_nbytes(dtype), CZ_DEVICE_TO_HOST, err));
         overrule(engine->master_io.chunks[0], exact_dtype, engine->master_io.chunks[1], dtype,
                  numel);
+        if (cz_has_blocks(&engine->flats[place->flat]) && dtype != CZ_FP32)
+            clear_zeros(engine->master_io.chunks[0], engine->master_io.chunks[1], numel);
         CZ_TRY(cz_store_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, err));
     }
     return CZ_OK;

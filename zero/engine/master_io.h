@@ -6,16 +6,14 @@
 #include <czero/engine.h>
 
 #include "core/files.h"
-#include "zero/plan/plan.h"
-
-/* Tensors move between files and the device in chunks of this many elements. */
-#define CZ_CHUNK_NUMEL (CZ_MIB / sizeof(float))
+#include "zero/engine/state_io.h"
 
 typedef struct cz_master_io {
     /* This rank's shards of the frozen tensors in fp32, if the weights' type would round them. */
     cz_file *spill;
     char *spill_dir;
-    float *chunks[2]; /* [CZ_CHUNK_NUMEL] each, for the training thread. */
+    float *chunks[2];          /* [CZ_CHUNK_NUMEL] each, for the training thread. */
+    cz_state_scratch *scratch; /* Likewise. */
 } cz_master_io;
 
 /* `spill_dir` may be NULL, as in cz_engine_options. Clear it also after a failure. */

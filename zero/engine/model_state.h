@@ -5,6 +5,10 @@
 #include "ckpt/table/table.h"
 #include "zero/engine/shard_buffer.h"
 
+/* The arrays of optimizer state: one for each cz_role, and then the blocks of 8-bit state. */
+#define CZ_STATE_BLOCKS CZ_N_ROLES
+#define CZ_N_STATE_ARRAYS (CZ_N_ROLES + 1)
+
 typedef struct cz_flat_state {
     cz_shard_buffer weights;
 
@@ -15,14 +19,15 @@ typedef struct cz_flat_state {
     cz_shard_buffer accumulated; /* The gradients since the last step. */
     /* A sharded `accumulated` holds something. Otherwise see each tensor's `is_accumulated`. */
     bool has_accumulated;
-    cz_shard_buffer state[CZ_N_ROLES]; /* The moments, and the master if the plan has masters. */
+    /* Either the moments or the blocks exist, and the masters if the plan has them. */
+    cz_shard_buffer state[CZ_N_STATE_ARRAYS];
 } cz_flat_state;
 
 typedef struct cz_unit_state {
     size_t n_acquires;
     /* Where weights are sharded: both whole flat parameters, while it is acquired or prefetched. */
     void *gathered;
-    cz_event *arrived; /* The last all-gather into its weights. */
+    cz_event *arrived; /* The last all-gather or upload into its weights. */
 } cz_unit_state;
 
 typedef struct cz_tensor_state {
@@ -32,10 +37,27 @@ typedef struct cz_tensor_state {
     uint64_t n_updates;
 } cz_tensor_state;
 
-/* Where a trainable flat parameter keeps a role in fp32. */
-static inline const cz_shard_buffer *cz_state_buffer(const cz_flat_state *flat, cz_role role)
+static inline bool cz_has_blocks(const cz_flat_state *flat)
 {
-    return cz_shard_buffer_exists(&flat->state[role]) ? &flat->state[role] : &flat->weights;
+    return cz_shard_buffer_exists(&flat->state[CZ_STATE_BLOCKS]);
+}
+
+/* The weights stand in for masters that do not exist. */
+static inline const cz_shard_buffer *cz_state_array(const cz_flat_state *flat, size_t index)
+{
+    const bool stands_in = index == CZ_ROLE_WEIGHT && !cz_shard_buffer_exists(&flat->state[index]);
+    return stands_in ? &flat->weights : &flat->state[index];
+}
+
+static inline const cz_shard_buffer *cz_masters_of(const cz_flat_state *flat)
+{
+    return cz_state_array(flat, CZ_ROLE_WEIGHT);
+}
+
+/* Where AdamW leaves the new weights. */
+static inline const cz_shard_buffer *cz_updated_weights(const cz_flat_state *flat)
+{
+    return cz_masters_of(flat)->dtype == flat->weights.dtype ? cz_masters_of(flat) : &flat->weights;
 }
 
 #endif

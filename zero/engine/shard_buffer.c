@@ -1,15 +1,8 @@
 #include "zero/engine/shard_buffer.h"
 
-static size_t range_nbytes(cz_dtype dtype, cz_range range)
+static size_t range_nbytes(const cz_shard_buffer *shard, cz_range range)
 {
-    return cz_range_numel(range) * cz_dtype_nbytes(dtype);
-}
-
-cz_status cz_shard_buffer_alloc(const cz_device *device, cz_dtype dtype, cz_range range,
-                                cz_shard_buffer *out, cz_error *err)
-{
-    *out = (cz_shard_buffer){.dtype = dtype, .range = range};
-    return cz_buffer_alloc(device, range_nbytes(dtype, range), &out->buffer, err);
+    return cz_shard_buffer_nbytes(shard, cz_range_numel(range));
 }
 
 void cz_shard_buffer_free(cz_shard_buffer *shard)
@@ -23,7 +16,7 @@ cz_status cz_shard_buffer_zero(const cz_shard_buffer *shard, cz_range range, cz_
     if (cz_range_numel(range) == 0)
         return CZ_OK;
     return device->zero(device->context, cz_shard_buffer_at(shard, range.begin),
-                        range_nbytes(shard->dtype, range), device->stream, err);
+                        range_nbytes(shard, range), device->stream, err);
 }
 
 cz_status cz_shard_buffer_upload(const cz_shard_buffer *shard, cz_range range, const void *src,
@@ -31,7 +24,7 @@ cz_status cz_shard_buffer_upload(const cz_shard_buffer *shard, cz_range range, c
 {
     const cz_device *device = shard->buffer.device;
     return cz_copy_now(device, cz_shard_buffer_at(shard, range.begin), src,
-                       range_nbytes(shard->dtype, range), CZ_HOST_TO_DEVICE, err);
+                       range_nbytes(shard, range), CZ_HOST_TO_DEVICE, err);
 }
 
 cz_status cz_shard_buffer_download(const cz_shard_buffer *shard, cz_range range, void *dst,
@@ -39,5 +32,5 @@ cz_status cz_shard_buffer_download(const cz_shard_buffer *shard, cz_range range,
 {
     const cz_device *device = shard->buffer.device;
     return cz_copy_now(device, dst, cz_shard_buffer_at(shard, range.begin),
-                       range_nbytes(shard->dtype, range), CZ_DEVICE_TO_HOST, err);
+                       range_nbytes(shard, range), CZ_DEVICE_TO_HOST, err);
 }

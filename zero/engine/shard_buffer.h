@@ -12,6 +12,9 @@ typedef struct cz_shard_buffer {
     cz_buffer buffer;
     cz_dtype dtype;
     cz_range range;
+    /* It holds a cz_state_block for each CZ_BLOCK_NUMEL positions, in place of `dtype`. Ranges then
+     * start with a block, and count to the end of their last. */
+    bool has_blocks;
 } cz_shard_buffer;
 
 static inline bool cz_shard_buffer_exists(const cz_shard_buffer *shard)
@@ -19,14 +22,18 @@ static inline bool cz_shard_buffer_exists(const cz_shard_buffer *shard)
     return shard->buffer.data != NULL;
 }
 
-static inline void *cz_shard_buffer_at(const cz_shard_buffer *shard, size_t position)
+static inline size_t cz_shard_buffer_nbytes(const cz_shard_buffer *shard, size_t numel)
 {
-    return cz_element(shard->buffer.data, shard->dtype, position - shard->range.begin);
+    return shard->has_blocks ? cz_divide_up(numel, CZ_BLOCK_NUMEL) * sizeof(cz_state_block)
+                             : numel * cz_dtype_nbytes(shard->dtype);
 }
 
-/* Its elements are uninitialized. */
-cz_status cz_shard_buffer_alloc(const cz_device *device, cz_dtype dtype, cz_range range,
-                                cz_shard_buffer *out, cz_error *err);
+static inline void *cz_shard_buffer_at(const cz_shard_buffer *shard, size_t position)
+{
+    return (char *)shard->buffer.data +
+           cz_shard_buffer_nbytes(shard, position - shard->range.begin);
+}
+
 void cz_shard_buffer_free(cz_shard_buffer *shard);
 
 /* These take a part of the buffer's range, and host memory in the buffer's type. They work on the

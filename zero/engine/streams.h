@@ -9,7 +9,7 @@ typedef struct cz_streams {
     const cz_device *device;
     cz_stream *compute; /* The caller's: the model, the norm and the update. */
     cz_stream *comm;    /* All-gathers and reduce-scatters. */
-    cz_stream *copy;    /* Offload. */
+    cz_stream *copy;    /* Gradients, on their way to the host. */
     cz_event *ordering;
 } cz_streams;
 

@@ -2,7 +2,7 @@
 
 #include "zero/engine/buffer_pool.h"
 #include "zero/engine/engine.h"
-#include "zero/step/offload.h"
+#include "zero/offload/offload.h"
 
 static cz_status fill_pool(cz_engine *engine, const size_t *sizes, cz_buffer_pool *pool,
                            cz_error *err)
@@ -21,7 +21,7 @@ cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
     if (!engine->memory.allocator.take)
         CZ_TRY(fill_pool(engine, plan->gather_buffer_nbytes, &engine->memory.gather_pool, err));
     CZ_TRY(fill_pool(engine, plan->gradient_buffer_nbytes, &engine->memory.gradient_pool, err));
-    return plan->state_location ? cz_offload_open(engine, err) : CZ_OK;
+    return cz_offload_open(engine, err);
 }
 
 void cz_working_memory_free(cz_engine *engine)

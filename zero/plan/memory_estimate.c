@@ -74,9 +74,8 @@ cz_holdings cz_moving_holdings(const cz_plan *plan)
 
 size_t cz_offload_staging_nbytes(const cz_plan *plan)
 {
-    const bool has_disk = plan->state_location == CZ_ON_DISK || plan->weight_location == CZ_ON_DISK;
     return CZ_N_STAGING_SLOTS * plan->slot_nbytes + plan->swap_nbytes +
-           (has_disk ? CZ_DISK_ALIGNMENT_NBYTES : 0);
+           (cz_plan_has_disk(plan) ? CZ_DISK_ALIGNMENT_NBYTES : 0);
 }
 
 size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,

@@ -128,7 +128,7 @@ static void size_windows(cz_plan *plan, size_t largest_shard_numel)
 {
     const size_t width = cz_dtype_nbytes(plan->weight_dtype);
     const size_t numel = cz_max(largest_shard_numel / WINDOWS_PER_SHARD, 1);
-    if (plan->state_location == CZ_ON_DISK || plan->weight_location == CZ_ON_DISK)
+    if (cz_plan_has_disk(plan))
         plan->window_numel =
             cz_min(MAX_DISK_WINDOW_NUMEL, cz_round_up(numel, DISK_WINDOW_ALIGNMENT_NUMEL));
     else

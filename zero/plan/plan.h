@@ -102,7 +102,7 @@ typedef struct cz_plan {
     size_t window_numel;   /* The most that offload updates at once; 0 if it updates nothing. */
     size_t slot_nbytes;    /* Of each of its staging slots, which holds a window. */
     size_t swap_nbytes;    /* Staging for a unit's weights, on their way from the disk. */
-    size_t receive_nbytes; /* See cz_offload. */
+    size_t receive_nbytes; /* See cz_downloads. */
     size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
 
     /* What each rank holds for the whole run, by purpose. */
@@ -139,6 +139,16 @@ static inline bool cz_has_masters(const cz_plan *plan, const cz_flat_param *flat
     const bool is_apart = plan->on_gpu && flat->weight_location == CZ_ON_DEVICE &&
                           flat->state_location != CZ_ON_DEVICE;
     return is_apart || cz_master_dtype(plan) != plan->weight_dtype;
+}
+
+static inline bool cz_plan_offloads(const cz_plan *plan)
+{
+    return plan->state_location != CZ_ON_DEVICE || plan->weight_location != CZ_ON_DEVICE;
+}
+
+static inline bool cz_plan_has_disk(const cz_plan *plan)
+{
+    return plan->state_location == CZ_ON_DISK || plan->weight_location == CZ_ON_DISK;
 }
 
 /* Whether offload updates a trainable flat parameter, rather than the device. */

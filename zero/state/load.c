@@ -178,8 +178,9 @@ static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_load_s
             const cz_entry *moment = cz_table_find(from->table, weight->name, role);
             CZ_TRY(load_entry(engine, tensor, from->table, moment, err));
             engine->tensors[tensor].n_updates = moment->n_updates;
-        } else if (cz_shard_buffer_exists(&flat->state[role])) {
-            CZ_TRY(cz_shard_buffer_zero(&flat->state[role], cz_stored_range(engine, tensor), err));
+        } else if (!engine->params->tensors[tensor].frozen) {
+            CZ_TRY(cz_state_zero_moment(flat, role, cz_stored_range(engine, tensor),
+                                        engine->master_io.scratch, err));
         }
     }
     return CZ_OK;

@@ -12,9 +12,23 @@
 typedef struct dataset_reader {
     cz_save *save;
     bool frozen;
-    float *scratch; /* [CZ_CHUNK_NUMEL]. The engine's own chunks are the training thread's. */
-    size_t next;    /* The first tensor, in the plan's order, that a later read can touch. */
+    /* The engine's own scratch is the training thread's. */
+    float *scratch;                  /* [CZ_CHUNK_NUMEL], for frozen weights. */
+    cz_state_scratch *state_scratch; /* For a snapshot of 8-bit state. */
+    size_t next; /* The first tensor, in the plan's order, that a later read can touch. */
 } dataset_reader;
+
+static cz_status read_chunk(const dataset_reader *reader, size_t flat, cz_role role, cz_range chunk,
+                            void *dst, cz_error *err)
+{
+    cz_engine *engine = reader->save->engine;
+    if (!reader->save->in_background)
+        return cz_read_exact(engine, flat, role, chunk, dst, err);
+    if (reader->frozen)
+        return cz_read_frozen_aside(engine, flat, chunk, dst, reader->scratch, err);
+    const cz_flat_state copy = cz_snapshot_of(engine, flat);
+    return cz_state_read(&copy, role, chunk, dst, reader->state_scratch, err);
+}
 
 /* Copies the part of a tensor that falls in `wanted`, which counts from the dataset's start. */
 static cz_status copy_piece(const dataset_reader *reader, const cz_place *place, cz_role role,
@@ -36,9 +50,7 @@ static cz_status copy_piece(const dataset_reader *reader, const cz_place *place,
         const size_t position = piece.begin + (begin - first);
         const cz_range chunk = {position, position + cz_min(CZ_CHUNK_NUMEL, part.end - begin)};
         void *target = cz_element(dst, dtype, begin - wanted.begin);
-        CZ_TRY(reader->save->in_background
-                   ? cz_read_frozen_aside(engine, place->flat, chunk, target, reader->scratch, err)
-                   : cz_read_exact(engine, place->flat, role, chunk, target, err));
+        CZ_TRY(read_chunk(reader, place->flat, role, chunk, target, err));
     }
     *goes_on = in_dataset.end > wanted.end;
     return CZ_OK;
@@ -52,10 +64,6 @@ static cz_status read_dataset(void *context, cz_role role, size_t begin, size_t 
     const cz_plan *plan = &engine->plan;
     if (atomic_load(&reader->save->is_cancelled))
         return cz_fail(err, CZ_ERR_IO, "the save was given up");
-    if (reader->save->in_background && !reader->frozen) {
-        memcpy(dst, cz_snapshot_dataset(engine, role) + begin, numel * sizeof(float));
-        return CZ_OK;
-    }
     memset(dst, 0, numel * cz_dtype_nbytes(cz_exact_dtype(engine, reader->frozen)));
     if (begin == 0)
         reader->next = 0;
@@ -144,6 +152,8 @@ static cz_status save_shard(cz_save *save, cz_shard_kind kind, cz_error *err)
     CZ_TRY(cz_shard_path(save->draft_dir, kind, engine->rank, &path, err));
     if (reader.frozen)
         CZ_TRY_CLEANUP(CZ_NEW(reader.scratch, cz_min(CZ_CHUNK_NUMEL, layout->numel), err));
+    else if (save->in_background && engine->plan.has_8bit_state)
+        CZ_TRY_CLEANUP(CZ_NEW(reader.state_scratch, 1, err));
     if (reader.frozen && link_frozen(&reader, path, &ids, layout, checksum))
         status = CZ_OK;
     else
@@ -151,6 +161,7 @@ static cz_status save_shard(cz_save *save, cz_shard_kind kind, cz_error *err)
             cz_shard_write(engine->fs, path, &ids, read_dataset, &reader, layout, checksum, err);
 
 cleanup:
+    free(reader.state_scratch);
     free(reader.scratch);
     free(path);
     return status;

@@ -1,7 +1,5 @@
 #include "zero/state/snapshot.h"
 
-#include <string.h>
-
 #include "core/memory.h"
 #include "zero/engine/engine.h"
 #include "zero/engine/ram_check.h"
@@ -10,9 +8,9 @@
 
 #define PIECE_NBYTES (4 * CZ_MIB)
 
-static bool is_state_on_gpu(const cz_engine *engine)
+static bool has_state_on_gpu(const cz_engine *engine)
 {
-    return engine->gpu && !engine->plan.state_location;
+    return engine->gpu && engine->plan.offloaded_numel < engine->plan.trainable_shard_numel;
 }
 
 static cz_status allocate(cz_engine *engine, cz_error *err)
@@ -21,13 +19,12 @@ static cz_status allocate(cz_engine *engine, cz_error *err)
     const size_t nbytes = engine->plan.snapshot_nbytes;
     cz_saving *saving = &engine->saving;
     CZ_TRY(device->create_stream(device->context, &saving->stream, err));
-    if (is_state_on_gpu(engine) &&
+    if (has_state_on_gpu(engine) &&
         cz_buffer_alloc(device->pinned, nbytes, &saving->snapshot, err) == CZ_OK)
         return CZ_OK;
     CZ_TRY(cz_buffer_alloc(engine->host, nbytes, &saving->snapshot, err));
     /* Page faults cost several times the copy, so they must not wait for the first save. */
-    memset(saving->snapshot.data, 0, nbytes);
-    return CZ_OK;
+    return engine->host->zero(engine->host->context, saving->snapshot.data, nbytes, NULL, err);
 }
 
 cz_status cz_snapshot_alloc(cz_engine *engine, cz_error *err)
@@ -57,60 +54,71 @@ void cz_snapshot_free(cz_engine *engine)
     engine->saving.stream = NULL;
 }
 
-/* This rank's shard of one role of a unit, and its place in the snapshot. */
+cz_flat_state cz_snapshot_of(const cz_engine *engine, size_t flat)
+{
+    const cz_plan *plan = &engine->plan;
+    char *next = engine->saving.snapshot.data;
+    next += cz_state_nbytes(plan, plan->flats[flat].saved_offset, true);
+    cz_flat_state copy = {0};
+    for (size_t i = 0; i < CZ_N_STATE_ARRAYS; i++) {
+        const cz_shard_buffer *array = cz_state_array(&engine->flats[flat], i);
+        if (!cz_shard_buffer_exists(array))
+            continue;
+        const size_t nbytes = cz_shard_buffer_nbytes(array, plan->flats[flat].shard_numel);
+        copy.state[i] = *array;
+        copy.state[i].range = cz_engine_shard(engine, flat);
+        copy.state[i].buffer = (cz_buffer){engine->host, next, nbytes};
+        next += nbytes;
+    }
+    return copy;
+}
+
+/* This rank's shard of one array of a unit's state, and its place in the snapshot. */
 typedef struct shard {
     char *dst;
     const char *src;
     size_t nbytes;
+    const cz_device *device; /* NULL if the CPU can read `src`. */
 } shard;
 
 static size_t count_shards(const cz_engine *engine)
 {
-    return engine->params->n_units * CZ_N_ROLES;
+    return engine->params->n_units * CZ_N_STATE_ARRAYS;
 }
 
 static shard shard_at(const cz_engine *engine, size_t index)
 {
-    const size_t flat = cz_flat_index(index / CZ_N_ROLES, false);
-    const cz_role role = (cz_role)(index % CZ_N_ROLES);
-    const cz_flat_param *layout = &engine->plan.flats[flat];
-    if (cz_range_numel(cz_owned_shard(engine, flat)) == 0)
+    const size_t flat = cz_flat_index(index / CZ_N_STATE_ARRAYS, false);
+    const cz_shard_buffer *array = cz_state_array(&engine->flats[flat], index % CZ_N_STATE_ARRAYS);
+    if (cz_range_numel(cz_owned_shard(engine, flat)) == 0 || !cz_shard_buffer_exists(array))
         return (shard){0};
-    const cz_shard_buffer *buffer = cz_state_buffer(&engine->flats[flat], role);
-    return (shard){(char *)(cz_snapshot_dataset(engine, role) + layout->saved_offset),
-                   cz_shard_buffer_at(buffer, cz_engine_shard(engine, flat).begin),
-                   layout->shard_numel * sizeof(float)};
+    const cz_shard_buffer copy = cz_snapshot_of(engine, flat).state[index % CZ_N_STATE_ARRAYS];
+    return (shard){copy.buffer.data, cz_shard_buffer_at(array, copy.range.begin),
+                   copy.buffer.nbytes, cz_is_in_ram(engine, array) ? NULL : array->buffer.device};
 }
 
 /* On all of the optimizer's threads, which have nothing else to do meanwhile. */
-static void copy_from_host(const cz_engine *engine)
+static void copy_from_ram(const cz_engine *engine)
 {
 #pragma omp parallel if (engine->plan.snapshot_nbytes > PIECE_NBYTES)
     for (size_t i = 0; i < count_shards(engine); i++) {
         const shard s = shard_at(engine, i);
+        const size_t nbytes = s.device ? 0 : s.nbytes;
 #pragma omp for schedule(dynamic) nowait
-        for (size_t begin = 0; begin < s.nbytes; begin += PIECE_NBYTES)
-            cz_copy_past_caches(s.dst + begin, s.src + begin,
-                                cz_min(PIECE_NBYTES, s.nbytes - begin));
+        for (size_t begin = 0; begin < nbytes; begin += PIECE_NBYTES)
+            cz_copy_past_caches(s.dst + begin, s.src + begin, cz_min(PIECE_NBYTES, nbytes - begin));
     }
-}
-
-static cz_status copy_from_gpu(const cz_engine *engine, cz_error *err)
-{
-    const cz_device *device = engine->device;
-    for (size_t i = 0; i < count_shards(engine); i++) {
-        const shard s = shard_at(engine, i);
-        CZ_TRY(device->copy(device->context, s.dst, s.src, s.nbytes, CZ_DEVICE_TO_HOST,
-                            device->stream, err));
-    }
-    return device->finish_stream(device->context, device->stream, err);
 }
 
 cz_status cz_snapshot_take(cz_engine *engine, cz_error *err)
 {
     CZ_TRY(cz_streams_finish(&engine->streams, err));
-    if (is_state_on_gpu(engine))
-        return copy_from_gpu(engine, err);
-    copy_from_host(engine);
-    return CZ_OK;
+    for (size_t i = 0; i < count_shards(engine); i++) {
+        const shard s = shard_at(engine, i);
+        if (s.device)
+            CZ_TRY(s.device->copy(s.device->context, s.dst, s.src, s.nbytes, CZ_DEVICE_TO_HOST,
+                                  s.device->stream, err));
+    }
+    copy_from_ram(engine);
+    return cz_streams_finish(&engine->streams, err);
 }

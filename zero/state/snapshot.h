@@ -1,5 +1,5 @@
-/* Host memory for a copy of this rank's masters and moments, laid out as the datasets of its shard
- * file. Either all ranks have it or none does. Frozen weights need no copy, since they do not
+/* Host memory for a copy of this rank's masters and moments, in their own format.
+ * Either all ranks have it or none does. Frozen weights need no copy, since they do not
  * change. */
 #ifndef CZ_ZERO_STATE_SNAPSHOT_H
 #define CZ_ZERO_STATE_SNAPSHOT_H
@@ -17,9 +17,7 @@ void cz_snapshot_free(cz_engine *engine);
 /* Copies the state, and waits for all of the engine's streams. */
 cz_status cz_snapshot_take(cz_engine *engine, cz_error *err);
 
-static inline float *cz_snapshot_dataset(const cz_engine *engine, cz_role role)
-{
-    return (float *)engine->saving.snapshot.data + role * engine->plan.saved_numel[false];
-}
+/* The copy of this rank's shard of a trainable flat parameter. It has only `state`. */
+cz_flat_state cz_snapshot_of(const cz_engine *engine, size_t flat);
 
 #endif

@@ -1,5 +1,6 @@
 #include "zero/engine/engine.h"
 #include "zero/engine/master_io.h"
+#include "zero/offload/sweep.h"
 #include "zero/step/failure.h"
 #include "zero/step/negotiate.h"
 
@@ -9,6 +10,7 @@ static cz_status request_chunks(cz_engine *engine, const cz_entry *entry, size_t
 {
     const cz_place *place = &engine->plan.places[entry->key];
     CZ_TRY(cz_check_world_group(engine, &engine->failure.error));
+    CZ_TRY(cz_sweep_finish(engine, &engine->failure.error));
     for (size_t done = 0; done < numel; done += CZ_CHUNK_NUMEL) {
         const size_t position = place->range.begin + begin + done;
         const cz_request request = {

@@ -8,11 +8,11 @@ target_sources(czero_objects PRIVATE
     gradients.c
     hyperparams.c
     negotiate.c
-    offload.c
     overflow.c
     pipeline.c
     reduce_scatter.c
     remote_read.c
+    segments.c
     step.c
     tied_grads.c
     unused.c

@@ -3,11 +3,11 @@
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
 #include "zero/engine/streams.h"
+#include "zero/offload/download.h"
 #include "zero/step/end_pass.h"
 #include "zero/step/failure.h"
 #include "zero/step/gradients.h"
 #include "zero/step/negotiate.h"
-#include "zero/step/offload.h"
 #include "zero/step/overflow.h"
 #include "zero/step/reduce_scatter.h"
 
@@ -31,7 +31,7 @@ cz_status cz_finish_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_er
 {
     if (!engine->plan.shards_gradients)
         CZ_TRY(reduce_unsharded(engine, barrier, err));
-    CZ_TRY(cz_offload_finish(engine, err));
+    CZ_TRY(cz_downloads_finish(engine, err));
     return cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err);
 }
 
@@ -60,7 +60,7 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
         .data = numel > 0 ? cz_shard_buffer_at(accumulated, range.begin) : NULL,
         .numel = numel,
         .dtype = accumulated->dtype,
-        .on_host = !engine->gpu || engine->plan.state_location,
+        .on_host = !engine->gpu || engine->plan.flats[place->flat].gradient_location == CZ_ON_HOST,
     };
 }
 
@@ -77,8 +77,10 @@ static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
         if (cz_is_flat_used(engine, i))
             CZ_TRY(keep_only_shard(engine, i, err));
     }
-    for (size_t i = 0; i < n_tensors; i++)
+    for (size_t i = 0; i < n_tensors; i++) {
         parts[i] = part_of(engine, i);
+        cz_downloads_note_change(engine, engine->plan.places[i].flat);
+    }
     return cz_streams_finish(&engine->streams, err);
 }
 
@@ -96,4 +98,5 @@ void cz_reset_accumulation(cz_engine *engine)
     }
     for (size_t i = 0; i < engine->plan.n_flats; i++)
         engine->flats[i].has_accumulated = false;
+    cz_downloads_end_step(engine);
 }

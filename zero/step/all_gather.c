@@ -1,6 +1,7 @@
 #include "zero/step/all_gather.h"
 
 #include "zero/engine/engine.h"
+#include "zero/offload/swap_in.h"
 
 static cz_status note_arrival(cz_engine *engine, size_t unit, cz_error *err)
 {
@@ -15,8 +16,9 @@ static cz_status all_gather(cz_engine *engine, const cz_gathering *gathering, cz
     cz_stream *stream = engine->streams.comm;
     if (engine->plan.n_ranks > 1)
         return engine->collectives.all_gather(engine->collectives.context, gathering, stream, err);
-    return device->copy(device->context, gathering->whole, gathering->shard,
-                        gathering->shard_nbytes, CZ_HOST_TO_DEVICE, stream, err);
+    return device->copy(
+        device->context, gathering->whole, gathering->shard, gathering->shard_nbytes,
+        gathering->shard_on_host ? CZ_HOST_TO_DEVICE : CZ_DEVICE_TO_DEVICE, stream, err);
 }
 
 cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool all_want,
@@ -24,16 +26,20 @@ cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool a
 {
     for (size_t i = cz_flat_index(unit, false); i <= cz_flat_index(unit, true); i++) {
         const cz_buffer *shard = &engine->flats[i].weights.buffer;
+        const cz_location location = engine->plan.flats[i].weight_location;
         const cz_gathering gathering = {
-            .shard = shard->data,
+            .shard = location == CZ_ON_DISK ? cz_swapped_shard(engine, i) : shard->data,
             .whole = wanted ? cz_gathered_flat(engine, i) : NULL,
             .shard_nbytes = shard->nbytes,
-            .shard_on_host = engine->plan.weight_location,
+            .shard_on_host = location != CZ_ON_DEVICE,
             .all_want = all_want,
         };
         if (shard->nbytes > 0)
             CZ_TRY(all_gather(engine, &gathering, err));
     }
+    if (engine->plan.weight_location == CZ_ON_DISK)
+        CZ_TRY(engine->device->record(engine->device->context, engine->offload.swapped,
+                                      engine->streams.comm, err));
     return wanted ? note_arrival(engine, unit, err) : CZ_OK;
 }
 

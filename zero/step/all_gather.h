@@ -8,7 +8,7 @@
 #include "zero/engine/shard_buffer.h"
 
 /* Stage 3: gathers a unit's weights into its `gathered` buffer on the ranks where it is `wanted`.
- * The other ranks only send their shards. */
+ * The other ranks only send their shards. Shards on a disk must have been swapped in. */
 cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool all_want,
                              cz_error *err);
 

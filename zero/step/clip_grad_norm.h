@@ -8,6 +8,9 @@
  * leaves this rank's terms in `engine->step.sums_of_squares`. */
 cz_status cz_grad_norm(cz_engine *engine, double *norm, cz_error *err);
 
+/* Whether a tensor has such a term. */
+bool cz_counts_in_norm(const cz_engine *engine, size_t tensor);
+
 /* What to multiply the gradients by. A `max_grad_norm` of 0 turns clipping off. */
 double cz_clip_factor(double grad_norm, double max_grad_norm);
 

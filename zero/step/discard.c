@@ -3,10 +3,10 @@
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
 #include "zero/engine/streams.h"
+#include "zero/offload/download.h"
 #include "zero/step/failure.h"
 #include "zero/step/gradients.h"
 #include "zero/step/negotiate.h"
-#include "zero/step/offload.h"
 
 /* All other work on the accumulated gradients must have finished. */
 static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
@@ -14,6 +14,7 @@ static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
     const cz_device *device = engine->device;
     const cz_place *place = &engine->plan.places[tensor];
     const cz_flat_state *flat = &engine->flats[place->flat];
+    cz_downloads_note_change(engine, place->flat);
     if (cz_shard_buffer_exists(&flat->accumulated))
         CZ_TRY(cz_shard_buffer_zero(&flat->accumulated,
                                     cz_overlap(place->range, flat->accumulated.range), err));
@@ -40,7 +41,7 @@ static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tens
     const uint64_t hash = cz_hash_bytes(as_zeros, tensors, n_tensors * sizeof *tensors);
     CZ_TRY(cz_require_same(engine, hash, "discarded gradients", err));
 
-    CZ_TRY(cz_offload_finish(engine, err));
+    CZ_TRY(cz_downloads_finish(engine, err));
     CZ_TRY(cz_streams_finish(&engine->streams, err));
     for (size_t i = 0; i < n_tensors; i++) {
         CZ_TRY(clear_tensor(engine, tensors[i], err));

@@ -1,6 +1,7 @@
 #include "zero/step/end_pass.h"
 
 #include "zero/engine/engine.h"
+#include "zero/offload/sweep.h"
 #include "zero/step/failure.h"
 #include "zero/step/gradients.h"
 #include "zero/step/negotiate.h"
@@ -15,6 +16,9 @@ cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
                            "unit %zu is still acquired at the end of the pass; release it first",
                            unit);
     }
+    /* These two may come between a step and the next forward pass, and touch no state. */
+    if (barrier != CZ_BARRIER_PIPELINE && barrier != CZ_BARRIER_POLL_SAVE)
+        CZ_TRY(cz_sweep_finish(engine, &engine->failure.error));
     CZ_TRY(cz_reduce_rest(engine, &engine->failure.error));
     CZ_TRY(cz_drop_prefetched(engine, &engine->failure.error));
     return cz_barrier(engine, barrier);

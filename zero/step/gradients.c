@@ -4,9 +4,10 @@
 #include "zero/engine/checks.h"
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
+#include "zero/offload/download.h"
+#include "zero/offload/sweep.h"
 #include "zero/step/failure.h"
 #include "zero/step/negotiate.h"
-#include "zero/step/offload.h"
 #include "zero/step/overflow.h"
 
 static cz_status take_gradient_buffer(cz_engine *engine, size_t flat, cz_error *err)
@@ -15,11 +16,11 @@ static cz_status take_gradient_buffer(cz_engine *engine, size_t flat, cz_error *
     cz_buffer buffer = {engine->device, NULL, cz_whole_nbytes(plan, flat)};
     /* The offload's download that is under way may hold the buffer that fits. */
     if (!cz_pool_has_room(&engine->memory.gradient_pool, buffer.nbytes))
-        CZ_TRY(cz_offload_finish(engine, err));
+        CZ_TRY(cz_download_release(engine, err));
     CZ_TRY(cz_pool_take(&engine->memory.gradient_pool, buffer.nbytes, engine->streams.compute,
                         &buffer.data, err));
-    engine->flats[flat].gradients =
-        (cz_shard_buffer){buffer, plan->weight_dtype, cz_plan_whole(plan, flat)};
+    engine->flats[flat].gradients = (cz_shard_buffer){
+        .buffer = buffer, .dtype = plan->weight_dtype, .range = cz_plan_whole(plan, flat)};
     return CZ_OK;
 }
 
@@ -32,6 +33,7 @@ static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz
     const cz_place *place = &engine->plan.places[tensor];
     cz_flat_state *flat = &engine->flats[place->flat];
     cz_tensor_state *state = &engine->tensors[tensor];
+    CZ_TRY(cz_sweep_await_unit(engine, engine->params->tensors[tensor].unit, err));
     if (engine->plan.accumulates_in_place) {
         *out = (cz_gradient){cz_shard_buffer_at(&flat->accumulated, place->range.begin),
                              state->is_accumulated};

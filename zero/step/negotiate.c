@@ -2,6 +2,7 @@
 
 #include "core/memory.h"
 #include "zero/engine/engine.h"
+#include "zero/offload/swap_in.h"
 #include "zero/step/all_gather.h"
 #include "zero/step/failure.h"
 #include "zero/step/reduce_scatter.h"
@@ -61,10 +62,10 @@ static bool is_same(const cz_request *a, const cz_request *b)
     return a->kind == b->kind && a->index == b->index;
 }
 
-/* One all-gather or reduce-scatter serves all ranks that ask for it. */
+/* One all-gather or reduce-scatter serves all ranks of a pipeline stage that ask for it. */
 static bool was_served(const cz_engine *engine, size_t rank)
 {
-    for (size_t earlier = ranks_of(engine, engine->dp_group).begin; earlier < rank; earlier++) {
+    for (size_t earlier = rank - rank % engine->plan.n_ranks; earlier < rank; earlier++) {
         if (is_same(&engine->negotiation.requests[earlier], &engine->negotiation.requests[rank]))
             return true;
     }
@@ -81,6 +82,13 @@ static bool do_all_ask(const cz_engine *engine, const cz_request *request)
     return true;
 }
 
+/* A disk may fail on one rank alone. */
+static cz_status swap_in_together(cz_engine *engine, size_t unit, bool takes_part, cz_error *err)
+{
+    const cz_status status = takes_part ? cz_swap_in(engine, unit, err) : CZ_OK;
+    return cz_comm_agree(engine->negotiation.group, status, err);
+}
+
 static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
 {
     const cz_request *request = &engine->negotiation.requests[rank];
@@ -88,7 +96,12 @@ static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
     if (request->kind == CZ_REQUEST_READ)
         return cz_serve_read(engine, request, rank, dst, err);
     if (request->kind == CZ_REQUEST_BARRIER || request->kind == CZ_REQUEST_NOTHING ||
-        rank / engine->plan.n_ranks != engine->plan.pipeline_stage || was_served(engine, rank))
+        was_served(engine, rank))
+        return CZ_OK;
+    const bool takes_part = rank / engine->plan.n_ranks == engine->plan.pipeline_stage;
+    if (request->kind == CZ_REQUEST_ALL_GATHER && engine->plan.weight_location == CZ_ON_DISK)
+        CZ_TRY(swap_in_together(engine, request->index, takes_part, err));
+    if (!takes_part)
         return CZ_OK;
     if (request->kind == CZ_REQUEST_ALL_GATHER)
         return cz_all_gather_unit(engine, request->index, wanted, do_all_ask(engine, request), err);

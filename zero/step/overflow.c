@@ -7,6 +7,7 @@
 
 #include "core/memory.h"
 #include "zero/engine/engine.h"
+#include "zero/step/clip_grad_norm.h"
 #include "zero/step/negotiate.h"
 
 #define MAX_HOPELESS_STEPS 10
@@ -75,14 +76,10 @@ static cz_status find_local(cz_engine *engine, size_t *tensor, cz_error *err)
     return clear_flags(engine, err);
 }
 
-/* The norm has left a sum of squares for each used tensor that this rank owns a part of. */
 static size_t find_reduced(const cz_engine *engine)
 {
-    const double *sum = engine->step.sums_of_squares;
     for (size_t i = 0; i < engine->params->n_tensors; i++) {
-        const cz_place *place = &engine->plan.places[i];
-        const cz_range mine = cz_overlap(place->range, cz_owned_shard(engine, place->flat));
-        if (engine->step.used[i] && cz_range_numel(mine) > 0 && !isfinite(*sum++))
+        if (cz_counts_in_norm(engine, i) && !isfinite(engine->step.sums_of_squares[i]))
             return i;
     }
     return SIZE_MAX;

@@ -23,14 +23,16 @@ cz_status cz_step_state_init(cz_engine *engine, cz_error *err)
     cz_step_state *state = &engine->step;
     state->loss_scale = cz_loss_scale_start(&engine->settings.loss_scale);
     CZ_TRY(CZ_NEW(state->used, n_tensors, err));
-    CZ_TRY(CZ_NEW(state->segments, n_tensors, err));
+    CZ_TRY(CZ_NEW(state->updated, n_tensors, err));
+    CZ_TRY(cz_segment_list_init(&state->list, n_tensors, err));
     return CZ_NEW(state->sums_of_squares, n_tensors, err);
 }
 
 void cz_step_state_clear(cz_step_state *state)
 {
     free(state->sums_of_squares);
-    free(state->segments);
+    cz_segment_list_clear(&state->list);
+    free(state->updated);
     free(state->used);
 }
 

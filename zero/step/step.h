@@ -5,8 +5,8 @@
 
 #include <czero/engine.h>
 
-#include "optim/kernels.h"
 #include "optim/loss_scale.h"
+#include "zero/step/segments.h"
 
 /* The most of a tensor's name that a notice shows. */
 #define CZ_NOTICE_NAME_NBYTES 200
@@ -19,9 +19,13 @@ typedef struct cz_step_state {
     bool *used;        /* By tensor: a gradient was asked for in this step. */
     char notice[1024]; /* For cz_step_result; empty if there is nothing to say. */
 
-    /* Scratch with room for every tensor, so that a step cannot run out of host memory. */
-    cz_segment *segments;
-    double *sums_of_squares;
+    double *sums_of_squares; /* By tensor: of the part of its gradient that this rank owns. */
+    cz_segment_list list;    /* Scratch. */
+
+    /* Of the last update. Offload reads these, the hyperparameters and each tensor's `n_updates`
+     * until it has ended. */
+    bool *updated; /* By tensor. */
+    double grad_factor;
 } cz_step_state;
 
 cz_status cz_step_state_init(cz_engine *engine, cz_error *err);

@@ -2,6 +2,7 @@
 
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
+#include "zero/offload/download.h"
 #include "zero/step/negotiate.h"
 
 #define PIECE_NUMEL (CZ_CHUNK_NUMEL / 2)
@@ -41,6 +42,7 @@ cz_status cz_all_reduce_tied_grads(cz_engine *engine, cz_error *err)
         const cz_stage_set stages = cz_unit_stages(engine->params, i / CZ_FLATS_PER_UNIT);
         const cz_flat_state *flat = &engine->flats[i];
         const cz_range range = cz_updated_range(engine, i);
+        cz_downloads_note_change(engine, i);
         if (engine->plan.shards_gradients && !flat->has_accumulated)
             CZ_TRY(cz_shard_buffer_zero(&flat->accumulated, range, err));
         for (size_t begin = range.begin; begin < range.end; begin += PIECE_NUMEL) {

@@ -6,6 +6,7 @@
 #include "zero/engine/engine.h"
 #include "zero/engine/master_io.h"
 #include "zero/engine/streams.h"
+#include "zero/offload/sweep.h"
 #include "zero/step/failure.h"
 #include "zero/step/negotiate.h"
 
@@ -38,7 +39,8 @@ static cz_status start_gather(cz_engine *engine, size_t unit, cz_error *err)
 static cz_status prefetch(cz_engine *engine, size_t unit, cz_error *err)
 {
     CZ_TRY(cz_check_unit(engine, unit, err));
-    const bool helps = engine->gpu && lacks_weights(engine, unit) && has_room_for(engine, unit);
+    const bool helps = engine->gpu && lacks_weights(engine, unit) && has_room_for(engine, unit) &&
+                       cz_sweep_has_passed(engine, unit);
     /* Unlike the pool, the caller's allocator has no limit, so keep only the last prefetch. */
     if (helps && engine->memory.allocator.take)
         CZ_TRY(cz_drop_prefetched(engine, err));
@@ -55,6 +57,8 @@ static cz_status acquire(cz_engine *engine, size_t unit, cz_error *err)
 {
     const cz_device *device = engine->device;
     CZ_TRY(cz_check_unit(engine, unit, err));
+    cz_sweep_note_acquire(engine, unit);
+    CZ_TRY(cz_sweep_await_unit(engine, unit, err));
     if (lacks_weights(engine, unit)) {
         if (!has_room_for(engine, unit))
             CZ_TRY(cz_drop_prefetched(engine, err));
@@ -109,6 +113,7 @@ static cz_status keep_weight(cz_engine *engine, size_t tensor, cz_error *err)
                        cz_tensor_name(&engine->params->tensors[tensor]));
     if (engine->saving.in_flight && engine->params->tensors[tensor].frozen)
         engine->saving.in_flight->finish_reading(engine);
+    CZ_TRY(cz_sweep_finish(engine, err));
     CZ_TRY(cz_streams_finish(&engine->streams, err));
     return cz_take_over_weights(engine, tensor, weights, err);
 }

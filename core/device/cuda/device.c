@@ -1,6 +1,7 @@
 #include "core/device/cuda/device.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "core/device/cuda/finite.h"
@@ -24,8 +25,10 @@ typedef struct cuda_device {
     size_t n_streams;
     size_t streams_capacity;
     cz_cuda_link link;
-    bool stuck;    /* A collective may never end, and freeing would wait for it: memory is left. */
-    cz_error loss; /* CZ_OK until the device is lost. */
+    bool stuck; /* A collective may never end, and freeing would wait for it: memory is left. */
+    atomic_bool is_lost;
+    cz_error loss;                    /* Why. It is written once, before `is_lost`. */
+    const struct cuda_device *parent; /* Of a table that was opened aside. */
 } cuda_device;
 
 cz_cuda_link *cz_cuda_link_of(const cz_device *device)
@@ -37,7 +40,9 @@ cz_cuda_link *cz_cuda_link_of(const cz_device *device)
 cz_status cz_cuda_check_alive(const cz_device *device, cz_error *err)
 {
     const cuda_device *gpu = device->context;
-    if (gpu->loss.status == CZ_OK)
+    if (gpu->parent && atomic_load(&gpu->parent->is_lost))
+        gpu = gpu->parent;
+    if (!atomic_load(&gpu->is_lost))
         return CZ_OK;
     return cz_fail(err, CZ_ERR_DEVICE, "%s", gpu->loss.message);
 }
@@ -46,9 +51,10 @@ cz_status cz_cuda_lose(const cz_device *device, const char *action, const char *
                        cz_error *err)
 {
     cuda_device *gpu = device->context;
-    if (gpu->loss.status == CZ_OK) {
+    if (!atomic_load(&gpu->is_lost)) {
         cz_error_set(&gpu->loss, CZ_ERR_DEVICE, "GPU %zu failed in %s: %s", gpu->index, action,
                      reason);
+        atomic_store(&gpu->is_lost, true);
         gpu->stuck = gpu->link.context && !gpu->link.abort(gpu->link.context);
     }
     return cz_cuda_check_alive(device, err);
@@ -68,8 +74,8 @@ cz_status cz_cuda_check(const cz_device *device, cudaError_t code, const char *a
 static cz_status poll_until_done(cuda_device *gpu, cz_event *event, cz_stream *stream,
                                  cz_error *err)
 {
-    CZ_TRY(cz_cuda_check_alive(&gpu->table, err));
     for (size_t n_polls = 0;; n_polls++) {
+        CZ_TRY(cz_cuda_check_alive(&gpu->table, err));
         const cudaError_t code =
             event ? cudaEventQuery((cudaEvent_t)event) : cudaStreamQuery(cz_cuda_stream(stream));
         const char *fault = gpu->link.context ? gpu->link.fault(gpu->link.context) : NULL;
@@ -286,6 +292,15 @@ static cz_status flag_non_finite(void *context, const void *src, cz_dtype dtype,
     return cz_cuda_flag_non_finite(&gpu->table, src, dtype, numel, flag, stream, err);
 }
 
+static cz_status open_aside(void *context, const cz_device **out, cz_error *err)
+{
+    const cuda_device *gpu = context;
+    CZ_TRY(cz_cuda_open(gpu->index, out, err));
+    cuda_device *aside = (*out)->context;
+    aside->parent = gpu;
+    return CZ_OK;
+}
+
 static void fill_tables(cuda_device *gpu)
 {
     gpu->table = (cz_device){
@@ -306,6 +321,8 @@ static void fill_tables(cuda_device *gpu)
         .wait = wait,
         .finish_event = finish_event,
         .finish_stream = finish_stream,
+        .open_aside = open_aside,
+        .close_aside = cz_cuda_close,
     };
     gpu->pinned = *cz_cpu_device();
     gpu->pinned.name = "pinned";

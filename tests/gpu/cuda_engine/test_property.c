@@ -50,7 +50,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
     CZ_TRY_CLEANUP(place_units(p->scenario, p->layout, params, err));
     CZ_TRY_CLEANUP(scenario_weights(p->scenario, &weights, err));
     const cz_engine_setup setup = {
-        .seams = {cz_system_fs(), cz_cpu_device()},
+        .seams = {.fs = cz_system_fs(), .host = cz_cpu_device()},
         .gpu = gpu,
         .comm = comm,
         .settings = &settings,

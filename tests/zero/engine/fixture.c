@@ -27,7 +27,8 @@ static cz_status declare(fixture f, cz_params *params, cz_table *weights, cz_err
 cz_status fixture_create(fixture f, cz_comm *comm, cz_engine **out, cz_error *err)
 {
     const char *usual = "{\"bf16\": {\"enabled\": true}, \"zero_optimization\": {\"stage\": 3}}";
-    const cz_seams seams = {f.fs ? f.fs : cz_system_fs(), f.device ? f.device : cz_cpu_device()};
+    const cz_seams seams = {f.fs ? f.fs : cz_system_fs(), f.device ? f.device : cz_cpu_device(),
+                            cz_disk_open};
     cz_engine_options options = CZ_ENGINE_OPTIONS_INIT;
     cz_config *config = NULL;
     cz_params *params = NULL;

@@ -56,7 +56,8 @@ cz_status play_scenario(cz_comm *comm, void *context, cz_error *err)
     options.comm = comm;
     options.allocator = p->layout.borrows ? &allocator : NULL;
     options.spill_dir = p->save_dir;
-    CZ_TRY_CLEANUP(cz_engine_create_on(&(cz_seams){&fs, cz_cpu_device()}, &options, &engine, err));
+    CZ_TRY_CLEANUP(cz_engine_create_on(&(cz_seams){&fs, cz_cpu_device(), cz_disk_open}, &options,
+                                       &engine, err));
     /* Some ranks still read the live table while the others wait in the save. */
     CZ_TRY_CLEANUP(play_steps(p, engine, err));
     cz_save_options save = CZ_SAVE_OPTIONS_INIT;
