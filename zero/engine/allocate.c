@@ -9,7 +9,7 @@
 
 cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err)
 {
-    if (!engine->memory.pinning_refused) {
+    if (engine->gpu && !engine->memory.pinning_refused) {
         const cz_status status = cz_buffer_alloc(engine->device->pinned, nbytes, out, err);
         if (status != CZ_ERR_MEMORY)
             return status;

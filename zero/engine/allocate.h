@@ -22,7 +22,7 @@ typedef struct cz_engine_memory {
     bool pinning_refused;
 } cz_engine_memory;
 
-/* Host memory that a GPU copies from or to. It is pinned unless the system refuses that. */
+/* Host memory that the device copies from or to. For a GPU it is pinned, unless that is refused. */
 cz_status cz_alloc_pinned(cz_engine *engine, size_t nbytes, cz_buffer *out, cz_error *err);
 
 /* NULL unless it lies on one. */
