@@ -1,7 +1,9 @@
 /* Random runs on GPUs, with and without offload, against one plain process. CZ_TEST_SEEDS sets how
  * many. A run takes as many ranks as it drew, or as there are GPUs. */
+#include "tests/gpu/cuda_engine/rig.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
+#include "tests/zero/engine/lazy_disk.h"
 #include "tests/zero/engine/lender.h"
 #include "tests/zero/engine/player.h"
 #include "zero/engine/engine.h"
@@ -15,9 +17,10 @@ static cz_settings settings_of(const scenario *s, layout l)
     const bool scales = s->dtype == CZ_FP16;
     return (cz_settings){
         .stage = l.stage,
-        .offload_optimizer = l.offload,
-        .offload_param = l.offload && l.stage == 3 && s->seed % 3 != 0,
-        .offload_ratio = 1,
+        .offload_optimizer = l.offload_optimizer,
+        .offload_param = l.offload_param,
+        .offload_ratio = l.offload_ratio,
+        .has_8bit_state = s->has_8bit_state,
         .weight_dtype = s->dtype,
         .accumulation_dtype = s->n_micro_batches > 1 ? CZ_FP32 : s->dtype,
         .beta1 = 0.9,
@@ -41,6 +44,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
     cz_params *params = NULL;
     cz_table *weights = NULL;
     cz_engine *engine = NULL;
+    watch offload;
     cz_status status;
 
     CZ_TRY(cz_comm_set_stages(comm, n_pipeline_stages(p->layout), err));
@@ -50,7 +54,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
     CZ_TRY_CLEANUP(place_units(p->scenario, p->layout, params, err));
     CZ_TRY_CLEANUP(scenario_weights(p->scenario, &weights, err));
     const cz_engine_setup setup = {
-        .seams = {.fs = cz_system_fs(), .host = cz_cpu_device()},
+        .seams = {cz_system_fs(), cz_cpu_device(), lazy_disk_open},
         .gpu = gpu,
         .comm = comm,
         .settings = &settings,
@@ -61,6 +65,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
         .spill_dir = p->save_dir,
     };
     CZ_TRY_CLEANUP(cz_engine_build(&setup, &engine, err));
+    watch_offload(&offload, engine, PLAYER_NAP_NANOSECONDS);
     CZ_TRY_CLEANUP(play_steps(p, engine, err));
     status = cz_engine_end_pass(engine, err);
 
@@ -71,17 +76,6 @@ cleanup:
     status = lender_close(&blocks, status, err);
     cz_gpu_close(gpu);
     return status;
-}
-
-static size_t count_usable_gpus(void)
-{
-    cz_gpu *gpu = NULL;
-    size_t count = 0;
-    assert_ok(cz_gpu_open(NULL, CZ_ANY_GPU, &gpu, &err));
-    assert_ok(gpu->module->count(&count, &err));
-    count = gpu->module->connect ? count : 1;
-    cz_gpu_close(gpu);
-    return count;
 }
 
 static void any_layout_matches_one_process(void **state)
@@ -97,13 +91,12 @@ static void any_layout_matches_one_process(void **state)
         play p = {&s, &r, draw_layout(cz_mix(seed, 3)), NULL, N_STEPS, spill_dir};
         layout *l = &p.layout;
         l->n_ranks = 1 + l->n_ranks % n_gpus;
-        l->offload = l->stage > 0 && seed % 2 == 0;
         setenv("CZ_SIM_SEED", scratch_format("%zu", (size_t)seed), true);
 
         cz_error err;
         if (run_ranks((test_ranks){l->n_ranks, 0}, play_on_gpu, &p, &err) != CZ_OK)
             test_fail("seed %zu, stage %d%s on %zu ranks: %s", (size_t)seed, l->stage,
-                      l->offload ? " with offload" : "", l->n_ranks, err.message);
+                      l->offload_optimizer ? " with offload" : "", l->n_ranks, err.message);
     }
 }
 

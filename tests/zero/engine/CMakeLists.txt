@@ -1,5 +1,5 @@
 add_library(test_engine_support STATIC
-    fixture.c lender.c player.c reference.c scenario.c whole_run.c)
+    fixture.c lazy_disk.c lender.c player.c reference.c scenario.c watch.c whole_run.c)
 target_link_libraries(test_engine_support PUBLIC test_support)
 
 foreach(name caller errors freeze memory ram)

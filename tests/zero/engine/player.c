@@ -11,6 +11,9 @@
 #define MAX_NUMEL 1600
 #define MAX_VIEWS 64
 #define TOLERANCE 2e-6 /* A few roundings in fp32, of weights near 1. */
+/* 8-bit state is held to the same bits in all layouts. Here it need only be near: a weight moves by
+ * up to 0.2 a step, and a moment is at most a few hundredths of its block's largest off. */
+#define TOLERANCE_8BIT 0.03
 
 #define MISMATCH(err, ...) cz_fail(err, CZ_ERR_NUMERIC, __VA_ARGS__)
 
@@ -29,8 +32,14 @@ static bool has_ever_trained(const scenario_tensor *tensor, size_t n_steps)
     return memchr(tensor->frozen, false, n_steps) != NULL;
 }
 
-static cz_status check_entry(cz_table *table, const scenario_tensor *tensor, size_t n_steps,
-                             const char *name, cz_role role, const double *expected, cz_error *err)
+static double tolerance_of(const scenario *s)
+{
+    return s->has_8bit_state ? TOLERANCE_8BIT : TOLERANCE;
+}
+
+static cz_status check_entry(const scenario *s, cz_table *table, const scenario_tensor *tensor,
+                             size_t n_steps, const char *name, cz_role role, const double *expected,
+                             cz_error *err)
 {
     const bool frozen = tensor->frozen[n_steps > 0 ? n_steps - 1 : 0];
     const cz_entry *entry = cz_table_find(table, name, role);
@@ -41,9 +50,11 @@ static cz_status check_entry(cz_table *table, const scenario_tensor *tensor, siz
         return MISMATCH(err, "%s has the wrong shape or kind", name);
     float values[MAX_NUMEL];
     CZ_TRY(cz_table_read(table, entry, 0, tensor->numel, CZ_FP32, values, err));
-    if (role == CZ_ROLE_EXP_AVG_SQ)
+    if (role == CZ_ROLE_EXP_AVG_SQ && !s->has_8bit_state)
         return compare(name, values, expected, tensor->numel, 0, TOLERANCE, err);
-    const double tolerance = has_ever_trained(tensor, n_steps) ? TOLERANCE : 0;
+    /* 8-bit state rounds a master as soon as it is loaded. */
+    const bool has_moved = has_ever_trained(tensor, n_steps) || (s->has_8bit_state && !frozen);
+    const double tolerance = has_moved ? tolerance_of(s) : 0;
     return compare(name, values, expected, tensor->numel, tolerance, 0, err);
 }
 
@@ -53,14 +64,17 @@ cz_status check_table(const play *p, size_t step, cz_table *table, cz_error *err
     for (size_t t = 0; t < p->scenario->n_tensors; t++) {
         const scenario_tensor *tensor = &p->scenario->tensors[t];
         const char *name = tensor->name;
-        CZ_TRY(check_entry(table, tensor, step, name, CZ_ROLE_WEIGHT, r->weights[step][t], err));
+        CZ_TRY(check_entry(p->scenario, table, tensor, step, name, CZ_ROLE_WEIGHT,
+                           r->weights[step][t], err));
         if (tensor->tied_name[0])
-            CZ_TRY(check_entry(table, tensor, step, tensor->tied_name, CZ_ROLE_WEIGHT,
+            CZ_TRY(check_entry(p->scenario, table, tensor, step, tensor->tied_name, CZ_ROLE_WEIGHT,
                                r->weights[step][t], err));
         if (step < N_STEPS)
             continue;
-        CZ_TRY(check_entry(table, tensor, step, name, CZ_ROLE_EXP_AVG, r->exp_avg[t], err));
-        CZ_TRY(check_entry(table, tensor, step, name, CZ_ROLE_EXP_AVG_SQ, r->exp_avg_sq[t], err));
+        CZ_TRY(check_entry(p->scenario, table, tensor, step, name, CZ_ROLE_EXP_AVG, r->exp_avg[t],
+                           err));
+        CZ_TRY(check_entry(p->scenario, table, tensor, step, name, CZ_ROLE_EXP_AVG_SQ,
+                           r->exp_avg_sq[t], err));
     }
     return CZ_OK;
 }
@@ -94,7 +108,7 @@ static cz_status check_views(player *pl, cz_error *err)
         float values[MAX_NUMEL];
         cz_convert(values, CZ_FP32, view_at(pl, i), s->dtype, tensor->numel);
         CZ_TRY(compare(tensor->name, values, pl->play->reference->weights[pl->step][pl->viewed[i]],
-                       tensor->numel, TOLERANCE, half_ulps[s->dtype], err));
+                       tensor->numel, tolerance_of(s), half_ulps[s->dtype], err));
     }
     pl->n_views = 0;
     return CZ_OK;
@@ -165,17 +179,20 @@ static bool is_close(double actual, double expected)
     return fabs(actual - expected) <= 1e-7 * fabs(expected);
 }
 
-/* Odd steps name a tied tensor by its second name. */
+/* Odd steps name a tied tensor by its second name. The call would wait for offload's update, so
+ * most steps leave it out if nothing changes. */
 static cz_status set_frozen(const player *pl, cz_error *err)
 {
     const scenario *s = pl->play->scenario;
     cz_freeze_change changes[MAX_TENSORS];
+    bool is_called = pl->step == 3;
     for (size_t t = 0; t < s->n_tensors; t++) {
         const scenario_tensor *tensor = &s->tensors[t];
+        is_called |= tensor->frozen[pl->step] != pl->engine->params->tensors[t].frozen;
         changes[t].name = tensor->tied_name[0] && pl->step % 2 ? tensor->tied_name : tensor->name;
         changes[t].frozen = tensor->frozen[pl->step];
     }
-    return cz_engine_freeze(pl->engine, changes, s->n_tensors, err);
+    return is_called ? cz_engine_freeze(pl->engine, changes, s->n_tensors, err) : CZ_OK;
 }
 
 static cz_status check_overflow_notice(const player *pl, const char *notice, cz_error *err)

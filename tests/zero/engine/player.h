@@ -4,6 +4,9 @@
 
 #include "tests/zero/engine/reference.h"
 
+/* For a watch on the engine's offload. */
+#define PLAYER_NAP_NANOSECONDS 50000
+
 typedef struct play {
     const scenario *scenario;
     const reference *reference;

@@ -67,6 +67,7 @@ scenario draw_scenario(uint64_t seed)
     draw_tensors(&s, &rng);
     s.overflow_worker = rng_below(&rng, s.n_workers);
     s.overflow_tensor = rng_below(&rng, s.n_tensors);
+    s.has_8bit_state = rng_chance(&rng, 0.25);
     return s;
 }
 
@@ -101,7 +102,12 @@ layout draw_layout(uint64_t seed)
     test_rng rng = {seed, 0};
     layout l = {.n_ranks = 1 + rng_below(&rng, MAX_SCENARIO_RANKS)};
     l.stage = (int)rng_below(&rng, 4);
-    l.offload = l.stage > 0 && rng_chance(&rng, 0.3);
+    const bool offloads = rng_chance(&rng, 0.6);
+    if (offloads && l.stage > 0)
+        l.offload_optimizer = rng_chance(&rng, 0.6) ? CZ_OFFLOAD_CPU : CZ_OFFLOAD_NVME;
+    if (offloads && l.stage == 3)
+        l.offload_param = (cz_offload_device)rng_below(&rng, 3);
+    l.offload_ratio = rng_chance(&rng, 0.6) ? 1 : rng_between(&rng, 0, 1);
     l.max_nbytes = rng_chance(&rng, 0.3) ? 100 + rng_below(&rng, 400) : CZ_GIB;
     l.borrows = rng_chance(&rng, 0.5);
     l.pipeline_seed = rng_chance(&rng, 0.5) ? rng_bits(&rng) : 0;

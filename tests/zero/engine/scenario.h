@@ -5,7 +5,7 @@
 #ifndef CZ_TESTS_ZERO_ENGINE_SCENARIO_H
 #define CZ_TESTS_ZERO_ENGINE_SCENARIO_H
 
-#include <czero/engine.h>
+#include "zero/config/settings.h"
 
 #define MAX_TENSORS 12
 #define MAX_GROUPS 4
@@ -34,6 +34,7 @@ typedef struct scenario {
     size_t n_units;
 
     cz_dtype dtype;
+    bool has_8bit_state;
     size_t n_micro_batches; /* Of each worker in each step. */
     size_t n_workers;       /* Ranks share them out, so the run is the same on any number. */
     double learning_rate;   /* Falls linearly to 0 over N_STEPS + 1 updates. */
@@ -64,7 +65,9 @@ float visit_gradient(const scenario *s, visit v, size_t tensor, size_t index);
 typedef struct layout {
     size_t n_ranks;
     int stage;
-    bool offload;
+    cz_offload_device offload_optimizer;
+    cz_offload_device offload_param;
+    double offload_ratio;
     bool borrows;           /* Whole weights come from the caller's allocator. */
     size_t max_nbytes;      /* Of a message, and of a read or write. */
     uint64_t pipeline_seed; /* 0: no pipeline. */

@@ -3,12 +3,17 @@
 #include <stdio.h>
 
 #include "ckpt/ckpt.h"
+#include "tests/zero/engine/lazy_disk.h"
 #include "tests/zero/engine/lender.h"
+#include "tests/zero/engine/watch.h"
 #include "zero/engine/create.h"
 
-static cz_status scenario_config(const scenario *s, layout l, cz_config **out, cz_error *err)
+static cz_status scenario_config(const play *p, cz_config **out, cz_error *err)
 {
-    char json[1024];
+    static const char *const devices[] = {"none", "cpu", "nvme"};
+    const scenario *s = p->scenario;
+    const layout l = p->layout;
+    char json[2048];
     snprintf(
         json, sizeof json,
         "{\"train_micro_batch_size_per_gpu\": 1, \"gradient_accumulation_steps\": %zu,"
@@ -20,10 +25,14 @@ static cz_status scenario_config(const scenario *s, layout l, cz_config **out, c
         " \"bf16\": {\"enabled\": %s},"
         " \"fp16\": {\"enabled\": %s, \"initial_scale_power\": 4, \"loss_scale_window\": 2,"
         "            \"hysteresis\": 1},"
-        " \"zero_optimization\": {\"stage\": %d, \"offload_optimizer\": {\"device\": \"%s\"}}}",
+        " \"czero\": {\"optimizer_state\": \"%s\"},"
+        " \"zero_optimization\": {\"stage\": %d,"
+        "   \"offload_optimizer\": {\"device\": \"%s\", \"nvme_path\": \"%s\", \"ratio\": %.17g},"
+        "   \"offload_param\": {\"device\": \"%s\", \"nvme_path\": \"%s\"}}}",
         s->n_micro_batches, s->max_grad_norm, s->learning_rate, s->weight_decay, N_STEPS + 1,
-        s->dtype == CZ_BF16 ? "true" : "false", s->dtype == CZ_FP16 ? "true" : "false", l.stage,
-        l.offload ? "cpu" : "none");
+        s->dtype == CZ_BF16 ? "true" : "false", s->dtype == CZ_FP16 ? "true" : "false",
+        s->has_8bit_state ? "8bit" : "fp32", l.stage, devices[l.offload_optimizer], p->save_dir,
+        l.offload_ratio, devices[l.offload_param], p->save_dir);
     return cz_config_parse(json, out, err);
 }
 
@@ -36,11 +45,14 @@ cz_status play_scenario(cz_comm *comm, void *context, cz_error *err)
     cz_config *config = NULL;
     cz_params *params = NULL;
     cz_engine *engine = NULL;
+    watch offload;
+    const cz_seams seams = {&fs, cz_cpu_device(),
+                            p->scenario->seed % 3 ? lazy_disk_open : cz_disk_open};
     lender blocks = {.device = cz_cpu_device()};
     const cz_allocator allocator = lender_allocator(&blocks);
     cz_status status;
 
-    CZ_TRY_CLEANUP(scenario_config(p->scenario, p->layout, &config, err));
+    CZ_TRY_CLEANUP(scenario_config(p, &config, err));
     if (p->resume_dir)
         CZ_TRY_CLEANUP(cz_ckpt_open_on(&fs, p->resume_dir, NULL, &options.resume, err));
     else
@@ -56,13 +68,15 @@ cz_status play_scenario(cz_comm *comm, void *context, cz_error *err)
     options.comm = comm;
     options.allocator = p->layout.borrows ? &allocator : NULL;
     options.spill_dir = p->save_dir;
-    CZ_TRY_CLEANUP(cz_engine_create_on(&(cz_seams){&fs, cz_cpu_device(), cz_disk_open}, &options,
-                                       &engine, err));
+    CZ_TRY_CLEANUP(cz_engine_create_on(&seams, &options, &engine, err));
+    watch_offload(&offload, engine, PLAYER_NAP_NANOSECONDS);
     /* Some ranks still read the live table while the others wait in the save. */
     CZ_TRY_CLEANUP(play_steps(p, engine, err));
     cz_save_options save = CZ_SAVE_OPTIONS_INIT;
     save.dir = p->save_dir;
-    status = cz_engine_save(engine, &save, err);
+    save.background = p->scenario->seed % 4 == 1;
+    CZ_TRY_CLEANUP(cz_engine_save(engine, &save, err));
+    status = cz_engine_poll_save(engine, true, &(cz_save_result)CZ_SAVE_RESULT_INIT, err);
 
 cleanup:
     cz_engine_destroy(engine);

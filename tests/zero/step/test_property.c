@@ -62,7 +62,9 @@ static void any_layout_matches_one_process_and_resumes(void **state)
         assert_same_bits(seed, cz_ckpt_table(unbroken), cz_ckpt_table(resumed));
 
         p.layout = draw_layout(cz_mix(seed, 2));
-        cz_ckpt_close(play_until(&p, N_STEPS));
+        cz_ckpt *moved = play_until(&p, N_STEPS);
+        assert_same_bits(seed, cz_ckpt_table(unbroken), cz_ckpt_table(moved));
+        cz_ckpt_close(moved);
         cz_ckpt_close(resumed);
         cz_ckpt_close(unbroken);
     }
