@@ -7,6 +7,7 @@
 #ifndef CZ_OPTIM_BLOCK_ARITHMETIC_H
 #define CZ_OPTIM_BLOCK_ARITHMETIC_H
 
+#include "core/numbers.h"
 #include "optim/codes.h"
 #include "optim/update.h"
 
@@ -38,7 +39,7 @@ LANEWISE adam_state advance_moments(const cz_update *u, adam_state state, vec ra
 {
     vec grad = raw_grad * u->grad_factor;
     if (u->has_l2_decay)
-        grad += state.master * u->l2_decay;
+        grad = grad + state.master * u->l2_decay;
     const words size = magnitude_of(as_words(grad));
     if (__builtin_expect(words_any_above(size, MAX_GRAD_BITS), false)) {
         const words cut = words_min(size, words_of(MAX_GRAD_BITS)) | (as_words(grad) & SIGN_BIT);

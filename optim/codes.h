@@ -1,5 +1,5 @@
 /* The codes of 8-bit state, written once for every device. Include it after lane.h, or after the
- * wider vectors of an instruction set.
+ * wider vectors of an instruction set or of CUDA.
  *
  * Each code is a small float with subnormals, which for a moment is the A-law of telephony:
  *
@@ -15,10 +15,13 @@
 #ifndef CZ_OPTIM_CODES_H
 #define CZ_OPTIM_CODES_H
 
-#include "core/numbers.h"
 #include "optim/blocks.h"
 
-#define LANEWISE CZ_HOST_DEVICE static inline __attribute__((always_inline))
+#ifdef __CUDACC__
+#define LANEWISE static __device__ __forceinline__
+#else
+#define LANEWISE static inline __attribute__((always_inline))
+#endif
 
 #define SIGN_BIT 0x80000000U
 #define INFINITY_BITS 0x7f800000U

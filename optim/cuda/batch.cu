@@ -61,7 +61,6 @@ static __global__ void __launch_bounds__(CZ_BATCH_THREADS) adamw_kernel(const cz
         update_pack(update, i);
 }
 
-/* A warp stays together to the end of its segment, since its lanes share the blocks' scales. */
 template <cz_dtype WEIGHT_DTYPE>
 static __global__ void __launch_bounds__(CZ_BATCH_THREADS)
     adamw_8bit_kernel(const cz_adamw_batch batch)
@@ -70,9 +69,18 @@ static __global__ void __launch_bounds__(CZ_BATCH_THREADS)
     const cz_update update = batch.updates[segment];
     const size_t begin = (blockIdx.x - batch.blocks.first[segment]) * CZ_BATCH_TILE_NUMEL;
     const size_t end = min(begin + CZ_BATCH_TILE_NUMEL, update.numel);
+    const uintptr_t addresses =
+        uintptr_t(update.grad) | uintptr_t(update.weight) | uintptr_t(update.master);
+    if (end - begin == CZ_BATCH_TILE_NUMEL && addresses % alignof(uint4) == 0) {
+#pragma unroll 1
+        for (unsigned i = threadIdx.x * CZ_PACK; i < CZ_BATCH_TILE_NUMEL; i += SWEEP_NUMEL)
+            cz_update_8bit_pack<WEIGHT_DTYPE, true>(update, begin + i);
+        return;
+    }
+    /* A warp stays together to the segment's end, since its threads share the blocks' scales. */
     const size_t in_warp = threadIdx.x % CZ_WARP * CZ_PACK;
     for (size_t i = begin + threadIdx.x * CZ_PACK; i - in_warp < end; i += SWEEP_NUMEL)
-        cz_update_8bit_pack<WEIGHT_DTYPE>(update, i);
+        cz_update_8bit_pack<WEIGHT_DTYPE, false>(update, i);
 }
 
 static auto choose_adamw_kernel(const cz_update &update)

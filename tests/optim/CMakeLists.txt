@@ -1,4 +1,5 @@
 cz_add_test(adamw)
+cz_add_test(blocks)
 cz_add_test(loss_scale)
 cz_add_test(schedule)
 cz_add_test(sum_squares)

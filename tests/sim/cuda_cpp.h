@@ -188,6 +188,16 @@ inline unsigned __umulhi(unsigned a, unsigned b)
     return static_cast<unsigned>(uint64_t{a} * b >> 32);
 }
 
+/* Byte n of the result is the one of y:x that the low 3 bits of the selector's nibble n name. */
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector)
+{
+    const uint64_t bytes = uint64_t{y} << 32 | x;
+    unsigned result = 0;
+    for (unsigned n = 0; n < 4; n++)
+        result |= static_cast<unsigned>(bytes >> (selector >> 4 * n & 7) * 8 & 0xff) << 8 * n;
+    return result;
+}
+
 inline unsigned __float_as_uint(float value)
 {
     return sim::same_bits<unsigned>(value);

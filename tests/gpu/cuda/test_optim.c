@@ -19,6 +19,7 @@ typedef struct trial {
     cz_optim_kernels cpu;
     cz_optim_kernels tested;
     test_rng rng;
+    bool is_tiled; /* Long segments of aligned arrays, which have code of their own. */
     size_t n_segments;
     size_t bounds[MAX_SEGMENTS + 1];
 } trial;
@@ -38,12 +39,12 @@ static void end_trial(trial *t)
 /* Mostly a few short segments; now and then several launches of them, or some of many blocks. */
 static size_t draw_bounds(trial *t)
 {
-    const bool many = t->rng.seed % 10 == 3;
-    const bool large = t->rng.seed % 10 == 7;
+    const bool many = !t->is_tiled && t->rng.seed % 10 == 3;
+    const bool large = t->is_tiled || t->rng.seed % 10 == 7;
     t->n_segments = many ? MAX_SEGMENTS : large ? 4 : rng_below(&t->rng, 7);
     for (size_t i = 0; i < t->n_segments; i++) {
         const size_t numel = rng_below(&t->rng, large ? 40000 : 300);
-        const size_t multiple = rng_chance(&t->rng, 0.7) ? 8 : 1;
+        const size_t multiple = rng_chance(&t->rng, 0.7) || t->is_tiled ? 8 : 1;
         t->bounds[i + 1] =
             rng_chance(&t->rng, 0.2) ? t->bounds[i] : cz_round_up(t->bounds[i] + numel, multiple);
     }
@@ -64,7 +65,7 @@ static float draw_special(test_rng *rng)
 static twin draw_array(trial *t, cz_dtype dtype, size_t numel, double low)
 {
     twin array;
-    const size_t shift = rng_chance(&t->rng, 0.6) ? 8 : rng_below(&t->rng, 8);
+    const size_t shift = rng_chance(&t->rng, 0.6) || t->is_tiled ? 8 : rng_below(&t->rng, 8);
     const double special_share = rng_chance(&t->rng, 0.5) ? 0.2 : 0;
     assert_ok(twin_create(t->gpu->device, dtype, numel, shift, &array, &err));
     for (size_t i = 0; i < numel; i++) {
@@ -180,6 +181,16 @@ static void test_adamw_gives_the_bits_of_the_cpu(void **state)
     for (uint64_t seed = 0; seed < N_SEEDS; seed++) {
         trial t = start_trial(state, seed);
         compare_adamw(&t, false);
+        compare_adamw(&t, true);
+        end_trial(&t);
+    }
+}
+
+static void test_8bit_adamw_gives_the_bits_of_the_cpu_in_whole_tiles(void **state)
+{
+    for (uint64_t seed = 0; seed < 9; seed++) {
+        trial t = start_trial(state, seed);
+        t.is_tiled = true;
         compare_adamw(&t, true);
         end_trial(&t);
     }
@@ -308,6 +319,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_adamw_gives_the_bits_of_the_cpu),
+        cmocka_unit_test(test_8bit_adamw_gives_the_bits_of_the_cpu_in_whole_tiles),
         cmocka_unit_test(test_sums_of_squares_match_and_repeat),
         cmocka_unit_test(test_sums_a_long_segment_of_huge_values),
         cmocka_unit_test(test_sums_more_segments_than_the_scratch_holds),
