@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the packages that are missing, on Debian and Ubuntu. Elsewhere it lists them.
-# Usage: tools/packages.sh [build] [test] [python] [package] [fuzz] [hosts] [lint]
+# Usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts] [lint]
 set -euo pipefail
 
 packages_for() {
@@ -19,11 +19,13 @@ packages_for() {
         ;;
     python) echo python3 python3-venv ;;
     package) echo dpkg-dev file git python3 python3-venv ;;
+    bench) echo fio ;;
     fuzz) echo clang libclang-rt-dev libomp-dev ;;
     hosts) echo iproute2 util-linux procps mount hostname ;;
     lint) echo ccache git clang-format clang-tidy libomp-dev shellcheck python3 python3-venv ;;
     *)
-        echo "usage: tools/packages.sh [build] [test] [python] [package] [fuzz] [hosts] [lint]" >&2
+        echo "usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts]" \
+            "[lint]" >&2
         return 2
         ;;
     esac

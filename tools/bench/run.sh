@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-tools/packages.sh build python
+tools/packages.sh build python bench
 cmake -S . -B build -DCZ_TRAINER=ON --log-level=WARNING >&2
 cmake --build build --parallel "$(nproc)" --target programs benchmarks >&2
 python=${CZERO_BENCH_PYTHON:-}

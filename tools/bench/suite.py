@@ -11,6 +11,7 @@ import chart
 import gradients
 import growth
 import limits
+import nvme
 import start
 import step
 import tokens
@@ -21,6 +22,7 @@ PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "limits": limits.rows,
     "adamw": adamw.rows,
     "gradients": gradients.rows,
+    "nvme": nvme.rows,
     "one-rank": step.one_rank,
     "two-ranks": step.two_ranks,
     "long-rows": step.long_rows,

@@ -1,8 +1,9 @@
-/* Times the engine alone, from gradients to new weights, for gradients.py.
+/* Times the engine alone, from gradients to new weights, for gradients.py and nvme.py.
  *
- * Usage: bench_gradients CONFIG N_TENSORS NUMEL N_STEPS
+ * Usage: bench_gradients CONFIG N_TENSORS NUMEL N_STEPS [update]
  * Each tensor is a unit, and has NUMEL elements. A step acquires the units in turn, and then in
- * reverse, copying a gradient into each. Rank 0 prints the seconds of each step. */
+ * reverse, copying a gradient into each. Rank 0 prints the seconds of each step, or with
+ * `update` those from its last gradient to the end of its update. */
 #include <czero/czero.h>
 #include <czero/mpi.h>
 #include <stdio.h>
@@ -88,7 +89,7 @@ static cz_status give_gradient(const bench *b, size_t tensor, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status step(const bench *b, cz_error *err)
+static cz_status pass(const bench *b, cz_error *err)
 {
     for (size_t unit = 0; unit < b->n_tensors; unit++) {
         CZ_TRY(cz_engine_acquire(b->engine, unit, err));
@@ -100,19 +101,25 @@ static cz_status step(const bench *b, cz_error *err)
         CZ_TRY(cz_engine_release(b->engine, unit, err));
         CZ_TRY(cz_engine_reduce(b->engine, unit, err));
     }
-    return cz_engine_step(b->engine, NULL, err);
+    return CZ_OK;
 }
 
 static cz_status run(bench *b, int argc, char **argv, cz_error *err)
 {
-    if (argc != 5)
-        return cz_fail(err, CZ_ERR_ARGUMENT, "give CONFIG N_TENSORS NUMEL N_STEPS");
+    const bool times_update = argc == 6 && strcmp(argv[5], "update") == 0;
+    if (argc != 5 && !times_update)
+        return cz_fail(err, CZ_ERR_ARGUMENT, "give CONFIG N_TENSORS NUMEL N_STEPS [update]");
     b->n_tensors = strtoul(argv[2], NULL, 10);
     b->numel = strtoul(argv[3], NULL, 10);
     CZ_TRY(set_up(b, argv[1], err));
     for (size_t n_left = strtoul(argv[4], NULL, 10); n_left > 0; n_left--) {
-        const double start = cz_seconds();
-        CZ_TRY(step(b, err));
+        double start = cz_seconds();
+        CZ_TRY(pass(b, err));
+        if (times_update)
+            start = cz_seconds();
+        CZ_TRY(cz_engine_step(b->engine, NULL, err));
+        if (times_update)
+            CZ_TRY(cz_engine_end_pass(b->engine, err)); /* It waits for an offloaded update. */
         if (cz_comm_rank(b->comm) == 0)
             printf("%.9f\n", cz_seconds() - start);
     }
