@@ -22,6 +22,12 @@ _DEFAULT_RATE = 1e-3
 _ABSOLUTE_SCHEDULES = ("warmuplr", "warmupdecaylr", "onecycle", "lrrangetest")
 # DeepSpeed's own Adams, whose settings are all that is needed of them.
 _OTHER_ADAMS = ("FusedAdam", "DeepSpeedCPUAdam")
+# AdamWs with 8-bit state, by package and class.
+_8BIT_ADAMWS = (
+    ("bitsandbytes", "AdamW8bit"),
+    ("bitsandbytes", "PagedAdamW8bit"),
+    ("torchao", "AdamW8bit"),
+)
 
 
 def _refuse_step(*_: object, **__: object) -> NoReturn:
@@ -39,17 +45,25 @@ def make_groups(parameters: Iterable[Any]) -> list[Group]:
     return groups
 
 
+def _is_8bit_adamw(client: torch.optim.Optimizer) -> bool:
+    name = type(client).__name__
+    if getattr(getattr(client, "args", None), "optim_bits", None) == 8:  # As in bitsandbytes.
+        name = name.removesuffix("8bit") + "8bit"
+    return (type(client).__module__.partition(".")[0], name) in _8BIT_ADAMWS
+
+
 def _decouples_decay(client: torch.optim.Optimizer, group: Group) -> bool:
     if type(client).__name__ in _OTHER_ADAMS:
         return bool(getattr(client, "adam_w_mode", True))
-    return isinstance(client, torch.optim.AdamW) or group.get("decoupled_weight_decay", False)
+    is_adamw = isinstance(client, torch.optim.AdamW) or _is_8bit_adamw(client)
+    return is_adamw or group.get("decoupled_weight_decay", False)
 
 
 def check_client(client: Any) -> None:
     kind = type(client)
     steps = (torch.optim.Adam.step, torch.optim.AdamW.step)
     is_adam = isinstance(client, torch.optim.Adam | torch.optim.AdamW) and kind.step in steps
-    if not is_adam and kind.__name__ not in _OTHER_ADAMS:
+    if not is_adam and kind.__name__ not in _OTHER_ADAMS and not _is_8bit_adamw(client):
         raise UnsupportedError(
             f"the optimizer is {kind.__name__}, but czero trains with Adam; use torch.optim.AdamW"
         )
@@ -73,6 +87,8 @@ def fill_config(config: Config, client: torch.optim.Optimizer) -> None:
         if config.get(f"optimizer.params.{key}") is None:
             config.fill(f"optimizer.params.{key}", value, "the optimizer")
     config.fill("optimizer.params.bias_correction", first.get("bias_correction", True), "Adam")
+    if _is_8bit_adamw(client):
+        config.fill("czero.optimizer_state", "8bit", "the optimizer")
 
     modes = {_decouples_decay(client, group) for group in groups if group["weight_decay"]}
     if len(modes) > 1:

@@ -180,6 +180,24 @@ static void each_change_is_printed(void **state)
     assert_int_equal(count_occurrences(said, "--seed"), 0);
 }
 
+static const char *resume_until(const char *out, const char *n_steps, const char *config)
+{
+    const command c = WITH(from_scratch(out), "--resume_from_checkpoint", out, "--max_steps",
+                           n_steps, "--deepspeed", scratch_file("ds.json", config));
+    return run_command(c, 0).err;
+}
+
+static void the_kind_of_state_stays_until_it_is_changed(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    run_command(WITH(from_scratch(out), "--max_steps", "1", "--optim", "adamw_8bit"), 0);
+    assert_int_equal(count_occurrences(resume_until(out, "2", "{}"), "optimizer_state"), 0);
+    assert_contains(resume_until(out, "3", "{czero: {optimizer_state: fp32}}"),
+                    "changed: the config's czero.optimizer_state, from 8bit to unset");
+    assert_int_equal(count_occurrences(resume_until(out, "4", "{}"), "optimizer_state"), 0);
+}
+
 static void another_model_is_refused_by_its_tensors(void **state)
 {
     (void)state;
@@ -453,6 +471,7 @@ int main(void)
         cmocka_unit_test(a_run_moves_from_layout_to_layout),
         cmocka_unit_test(another_precision_and_batch_go_on_from_the_same_row),
         cmocka_unit_test(each_change_is_printed),
+        cmocka_unit_test(the_kind_of_state_stays_until_it_is_changed),
         cmocka_unit_test(another_model_is_refused_by_its_tensors),
         cmocka_unit_test(a_tag_without_frozen_weights_needs_their_model_and_no_other),
         cmocka_unit_test(the_only_copy_of_frozen_weights_is_not_pruned_away),

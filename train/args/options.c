@@ -114,7 +114,8 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
     const char *optim = options->optim;
     if (optim && !cz_starts_with(optim, "adamw_") && !cz_starts_with(optim, "paged_adamw_"))
         cz_notes_add(faults, CZ_ERR_ARGUMENT,
-                     "--optim %.200s is not supported; the optimizer is AdamW, so give adamw_torch",
+                     "--optim %.200s is not supported; the optimizer is AdamW, so give adamw_torch "
+                     "or adamw_8bit",
                      optim);
     require(faults, !options->use_cpu || options->device == CZ_USE_CPU,
             "--use_cpu and --device cuda exclude each other; drop one of them");

@@ -36,14 +36,17 @@ typedef struct cz_train_options {
     /* These come from a Trainer's run that is resumed. */
     char inherited_scheduler_kwargs[512]; /* The default of lr_scheduler_kwargs, or empty. */
     bool inherits_max_steps;              /* Then max_steps counts steps of that run's batch. */
+
+    bool resumes_8bit_state; /* Then that is the default, in place of fp32. */
 } cz_train_options;
 
 #define CZ_ACCELERATE_HINT                                                                         \
     "in accelerate's YAML, num_processes is --nproc, mixed_precision is --bf16 or --fp16, and "    \
     "this writes the rest as ds.json, unless it names a deepspeed_config_file already:\n"          \
     "  python -c \"import json, sys, yaml; c = yaml.safe_load(sys.stdin)['deepspeed_config']; "    \
-    "z = {k: {'device': c.get(k + '_device', 'none')} for k in ('offload_optimizer', "             \
-    "'offload_param')}; print(json.dumps({'zero_optimization': {'stage': c['zero_stage'], **z}, "  \
+    "z = {k: {'device': c.get(k + '_device', 'none'), 'nvme_path': c.get(k + '_nvme_path')} "      \
+    "for k in ('offload_optimizer', 'offload_param')}; "                                           \
+    "print(json.dumps({'zero_optimization': {'stage': c['zero_stage'], **z}, "                     \
     "**{k: c[k] for k in ('gradient_accumulation_steps', 'gradient_clipping') if k in c}}))\" "    \
     "< FILE.yaml > ds.json"
 

@@ -83,10 +83,8 @@ static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log 
             "--test_file is not used; add --do_predict");
     warn_if(log, options->metric_for_best_model && !options->load_best_model_at_end,
             "--metric_for_best_model has no effect without --load_best_model_at_end");
-    warn_if(log,
-            options->optim && (strstr(options->optim, "8bit") || strstr(options->optim, "4bit")),
-            "--optim asks for quantized state, but czero keeps it in fp32; to save memory, use a "
-            "higher ZeRO stage or offload");
+    warn_if(log, options->optim && strstr(options->optim, "4bit"),
+            "--optim asks for 4-bit state, and gets czero's 8-bit state");
     for (const char *const *name = options->report_to; name && *name; name++) {
         if (strcmp(*name, "tensorboard") != 0 && strcmp(*name, "all") != 0 &&
             strcasecmp(*name, "none") != 0)
@@ -147,6 +145,9 @@ static cz_status resolve_config(cz_resolved_args *resolved, cz_error *err)
     resolved->decay_all = cz_config_decays_all(resolved->config);
     const size_t n_steps = options->max_steps > 0 ? (size_t)options->max_steps : CZ_UNKNOWN_LENGTH;
     CZ_TRY(cz_fill_from_options(resolved->config, options, resolved->n_ranks, n_steps, err));
+    if (options->resumes_8bit_state && !cz_config_is_set(resolved->config, CZ_KEY_8BIT_STATE))
+        CZ_TRY(cz_config_fill(resolved->config, cz_key_of(CZ_KEY_8BIT_STATE)->path, "\"8bit\"",
+                              "the checkpoint", err));
 
     cz_config trial = *resolved->config; /* Borrows the name, and so is not destroyed. */
     cz_config_fill_placeholders(&trial);

@@ -42,6 +42,7 @@ static cz_status open_resumed(cz_run *run, cz_error *err)
     cz_error_prefix(status, err, "--resume_from_checkpoint");
     CZ_TRY(status);
     CZ_TRY(cz_trainer_state_from_ckpt(run->resumed, &run->state, err));
+    cz_resumed_args_keep_state(run->resumed->config, run->options);
     const cz_string *resumed_args = &run->state.resumed_args;
     return resumed_args->length > 0
                ? cz_resumed_args_apply(resumed_args->data, run->options, run->log, err)

@@ -257,6 +257,14 @@ cleanup:
     return status;
 }
 
+void cz_resumed_args_keep_state(const cJSON *config, cz_train_options *options)
+{
+    const cJSON *state = cz_json_get(cz_json_get(config, "czero"), "optimizer_state");
+    options->resumes_8bit_state =
+        cJSON_IsString(state) &&
+        strcmp(state->valuestring, cz_choice_name(CZ_KEY_8BIT_STATE, true)) == 0;
+}
+
 cz_status cz_resumed_args_check(const char *json, const cz_resolved_args *resolved, cz_error *err)
 {
     if (resolved->options->given.lr_scheduler_type || !resolved->options->do_train ||

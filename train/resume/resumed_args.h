@@ -21,6 +21,9 @@ cz_status cz_resumed_args_batch(const char *json, size_t n_ranks, size_t *n_batc
 cz_status cz_resumed_args_apply(const char *json, cz_train_options *options, const cz_log *log,
                                 cz_error *err);
 
+/* Makes the kind of optimizer state in a checkpoint's config, which may be NULL, the default. */
+void cz_resumed_args_keep_state(const cJSON *config, cz_train_options *options);
+
 /* Fails if the Trainer's run had its schedule in a DeepSpeed config, and this run has neither such
  * a config nor --lr_scheduler_type. */
 cz_status cz_resumed_args_check(const char *json, const cz_resolved_args *resolved, cz_error *err);

@@ -14,6 +14,7 @@ typedef enum cz_offload_device {
     CZ_OFFLOAD_NVME,
 } cz_offload_device;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a run has one, so it goes by topic. */
 typedef struct cz_settings {
     int stage;
     bool gather_on_save; /* For a front end: stage 3 may export whole 16-bit weights. */

@@ -3,6 +3,7 @@
 # mypy: disable-error-code="misc, valid-type"
 
 import os
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,17 @@ if TYPE_CHECKING:
 else:
     _Arguments = object
 
-_OPTIMIZERS = ("adamw_torch", "adamw_torch_fused")
+# The values of `optim`, each with the czero.optimizer_state that it asks for.
+_OPTIMIZER_STATES = {
+    "adamw_torch": "fp32",
+    "adamw_torch_fused": "fp32",
+    "paged_adamw_32bit": "fp32",
+    "adamw_8bit": "8bit",
+    "adamw_bnb_8bit": "8bit",
+    "adamw_torch_8bit": "8bit",
+    "paged_adamw_8bit": "8bit",
+    "adamw_torch_4bit": "8bit",
+}
 
 # The arguments that czero cannot honour, each with what to do instead.
 _REFUSED = {
@@ -63,11 +74,9 @@ class TrainingArgumentsMixin(_Arguments):
         for name, remedy in _REFUSED.items():
             if getattr(self, name, None):
                 raise UnsupportedError(f"{name} does not work with czero; {remedy}")
-        optimizer = getattr(self.optim, "value", self.optim)
-        if optimizer not in _OPTIMIZERS:
-            raise UnsupportedError(
-                f'optim is "{optimizer}", but czero trains with AdamW; use "adamw_torch"'
-            )
+        optimizer_state(self)
+        if self.optim == "adamw_torch_4bit":
+            warnings.warn("optim asks for 4-bit state, and gets czero's 8-bit state", stacklevel=1)
 
 
 @dataclass
@@ -78,6 +87,15 @@ class TrainingArguments(TrainingArgumentsMixin, transformers.TrainingArguments):
 @dataclass
 class Seq2SeqTrainingArguments(TrainingArgumentsMixin, transformers.Seq2SeqTrainingArguments):
     """transformers.Seq2SeqTrainingArguments, whose `deepspeed` config is for czero."""
+
+
+def optimizer_state(arguments: TrainingArgumentsMixin) -> str:
+    name = getattr(arguments.optim, "value", arguments.optim)
+    if name not in _OPTIMIZER_STATES:
+        raise UnsupportedError(
+            f'optim is "{name}", but czero trains with AdamW; use "adamw_torch" or "adamw_8bit"'
+        )
+    return _OPTIMIZER_STATES[name]
 
 
 def _is_set(variable: str) -> bool:

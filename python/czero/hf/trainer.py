@@ -7,6 +7,7 @@ The loop stays transformers' own: it reaches the engine through the accelerator 
 # ruff: noqa: ANN401
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -134,6 +135,13 @@ class TrainerMixin(_Trainer):
         scheduler = super().create_scheduler(*arguments, **named)
         self._scheduler_settings = _hyperparameters.describe_scheduler(self.lr_scheduler)
         return scheduler
+
+    @staticmethod
+    def get_optimizer_cls_and_kwargs(args: Any, model: Any = None) -> Any:
+        """The engine has the state, so no kind of AdamW needs its own package."""
+        plain = copy.copy(args)
+        plain.optim = transformers.training_args.OptimizerNames.ADAMW_TORCH
+        return transformers.Trainer.get_optimizer_cls_and_kwargs(plain, model)
 
     def create_optimizer(self, *arguments: Any, **named: Any) -> Any:
         is_own = self.optimizer is None and self.optimizer_cls_and_kwargs is None

@@ -136,6 +136,8 @@ static void a_contradiction_shows_before_the_data_is_read(void **state)
         {"{bf16: {enabled: false}}", "--bf16", "bf16.enabled is false"},
         {"{fp16: {enabled: true}}", "--bf16", "fp16.enabled is true"},
         {"{zero_optimization: {stage: 3}}", "--zero_stage 1", "stage is 3"},
+        {"{czero: {optimizer_state: fp32}}", "--optim adamw_8bit", "it \"8bit\""},
+        {"{czero: {optimizer_state: '8bit'}}", "--optim adamw_torch", "it \"fp32\""},
         {"{scheduler: {type: cosine}}", "--lr_scheduler_type linear", "\"cosine\""},
         {"{scheduler: {params: {total_num_steps: 9}}}", "--max_steps 8", "steps is 9"},
         {"{scheduler: {params: {warmup_num_steps: 9}}}", "--warmup_steps 8", "steps is 9"},
@@ -149,6 +151,22 @@ static void a_contradiction_shows_before_the_data_is_read(void **state)
                      "ds.json, line 1", split_words(cases[i][1]).argv[1]);
         assert_null(resolved.config);
     }
+}
+
+static void optim_chooses_the_state(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit",
+                                        "adamw_torch_8bit"};
+    for (size_t i = 0; i < CZ_LENGTH(names); i++) {
+        assert_true(settings_of("{}", scratch_format("--optim %s", names[i])).has_8bit_state);
+        assert_string_equal(warnings, "");
+    }
+    assert_true(settings_of(NULL, "--optim adamw_torch_4bit").has_8bit_state);
+    assert_contains(warnings, "gets czero's 8-bit state");
+    assert_false(settings_of(NULL, "--optim paged_adamw_32bit").has_8bit_state);
+    assert_false(settings_of("{czero: {optimizer_state: auto}}", "").has_8bit_state);
+    assert_true(settings_of("{czero: {optimizer_state: '8bit'}}", "").has_8bit_state);
 }
 
 static void a_default_never_contradicts(void **state)
@@ -377,6 +395,7 @@ int main(void)
         cmocka_unit_test(the_shipped_configs_leave_it_to_the_flags),
         cmocka_unit_test(learning_rates_are_those_of_pytorch_runs),
         cmocka_unit_test(a_contradiction_shows_before_the_data_is_read),
+        cmocka_unit_test(optim_chooses_the_state),
         cmocka_unit_test(a_default_never_contradicts),
         cmocka_unit_test(a_literal_total_decides_the_other_batch_sizes),
         cmocka_unit_test(only_a_given_flag_fills_an_omitted_key),
