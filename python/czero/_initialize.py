@@ -22,7 +22,9 @@ from czero._ffi._memory import return_free_memory
 from czero._ffi._native import Native
 from czero._initial_weights import Files, InitialWeights, place_buffers
 from czero._registry import ParameterRegistry
+from czero._sharding._access import CAN_FORBID
 from czero._sharding._allocator import Allocator
+from czero._sharding._overlapped_weights import OverlappedWeights
 from czero._sharding._parameter import link_of
 from czero._sharding._sharded_weights import ShardedWeights
 from czero._sharding._units import Selector, unit_modules
@@ -91,8 +93,13 @@ def _start_engine(
         options = _c.cz_engine_options(config=config.handle, params=params, weights=table)
         options.allocator = allocator.pointer
         native.start(options)
-    kind = ShardedWeights if native.info().shards_weights else Weights
-    return kind(native, registry, allocator)
+    return _choose_weights(native.info())(native, registry, allocator)
+
+
+def _choose_weights(info: _c.cz_engine_info) -> type[Weights]:
+    if info.shards_weights:
+        return ShardedWeights
+    return OverlappedWeights if info.overlaps_update and CAN_FORBID else Weights
 
 
 def _choose_scheduler(

@@ -44,6 +44,7 @@ class Weight:
 class Unit:
     index: int
     module: nn.Module | None  # None for a tensor that several units use.
+    users: set[nn.Module]  # That module, or the modules of those units.
     weights: list[Weight] = field(default_factory=list)
 
 
@@ -88,8 +89,9 @@ class ParameterRegistry:
 
         units: dict[object, Unit] = {}
         for weight, modules in users.items():
-            module = modules.pop() if len(modules) == 1 else None
-            unit = units.setdefault(weight if module is None else module, Unit(len(units), module))
+            module = next(iter(modules)) if len(modules) == 1 else None
+            key = weight if module is None else module
+            unit = units.setdefault(key, Unit(len(units), module, modules))
             unit.weights.append(weight)
             weight.unit = unit.index
         self.units = list(units.values())

@@ -63,5 +63,15 @@ class Settings:
     def zero_optimization_partition_weights(self) -> bool:
         return self.zero_optimization_stage() >= 3
 
+    def _offload_device(self) -> str:
+        return str(self.config["zero_optimization"]["offload_optimizer"]["device"])
+
     def zero_cpu_offload(self) -> bool:
-        return bool(self.config["zero_optimization"]["offload_optimizer"]["device"] == "cpu")
+        return self._offload_device() == "cpu"
+
+    def zero_nvme_offload_optimizer(self) -> bool:
+        return self._offload_device() == "nvme"
+
+    def zero_use_cpu_optimizer(self) -> bool:
+        """With either kind of offload."""
+        return self._offload_device() != "none"

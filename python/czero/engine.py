@@ -132,12 +132,12 @@ class Engine(Settings, nn.Module):
             if self.world_size > 1:
                 self._barrier.wait(CallSite.BACKWARD, failure)
             raise
-        if self.zero_optimization_partition_gradients() or self.zero_cpu_offload():
+        if self.zero_optimization_partition_gradients() or self.zero_use_cpu_optimizer():
             self._barrier.wait(CallSite.BACKWARD)
         return loss / n_micro_batches
 
     def end_pass(self) -> None:
-        """Waits for all ranks, and releases the weights that are still gathered."""
+        """Waits for all ranks and for the update, and releases the weights still gathered."""
         self._weights.check_idle("end a pass")
         self._barrier.wait(CallSite.OUTSIDE)
 
@@ -209,8 +209,8 @@ class Engine(Settings, nn.Module):
         self._n_accumulated = 0
         self._accumulated.clear()
         self._batch_norm.clear()
-        native.call(lib.cz_engine_step, result)
-        self._weights.await_values()
+        with self._weights.updating():
+            native.call(lib.cz_engine_step, result)
         self._weights.check_writes()
         # Through .data, as batch norm itself writes them: a graph that is kept may hold them.
         buffers = registry.buffers().values()

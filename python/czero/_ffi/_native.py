@@ -95,6 +95,21 @@ class Native:
             _c.call(function, self.engine, *arguments)
             self.make_torch_wait()
 
+    def await_unit(self, unit: int) -> None:
+        """Returns once the unit's new weights are in place, so that every stream sees them.
+
+        It leaves PyTorch's stream alone, whose queued work need not end first.
+        """
+        with self.comm.lock, self._on_device():
+            _c.call(lib.cz_engine_acquire, self.engine, unit)
+            _c.call(lib.cz_engine_release, self.engine, unit)
+            if self._stream is not None:
+                self._stream.synchronize()
+
+    def is_capturing(self) -> bool:
+        """Whether PyTorch is recording a CUDA graph."""
+        return self._stream is not None and bool(torch.cuda.is_current_stream_capturing())
+
     def begin_save(self, options: _c.cz_save_options) -> None:
         """Collective."""
         self.call(lib.cz_engine_save, options)

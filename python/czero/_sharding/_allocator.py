@@ -6,11 +6,8 @@ import torch
 
 from czero._ffi import _c
 from czero._ffi._native import Native
+from czero._sharding import _access
 
-# With these, C++ code that reaches past a guard to an empty storage gets our message. Some releases
-# have only the first, which would forbid a storage for good.
-_FORBID = "_set_storage_data_ptr_access_error_msg"
-_ALLOW = "_clear_storage_data_ptr_access_error_msg"
 _NOT_HERE = (
     "this tensor is a view of a parameter that czero has sharded; clone() it inside "
     "czero.zero.GatheredParameters"
@@ -22,7 +19,6 @@ class Allocator:
 
     def __init__(self, native: Native) -> None:
         self._native = native
-        self._can_forbid = hasattr(torch._C, _FORBID) and hasattr(torch._C, _ALLOW)
         self._persistent: dict[int, dict[int, torch.UntypedStorage]] = {}
         self.resized: dict[int, torch.Tensor] = {}
         callbacks = _c.cz_allocator(
@@ -40,8 +36,7 @@ class Allocator:
             if unit not in self.resized:
                 self.resized[unit] = torch.empty(0, dtype=torch.uint8, device=device)
             storage = self.resized[unit].untyped_storage()
-            if self._can_forbid:
-                getattr(torch._C, _ALLOW)(storage._cdata)
+            _access.allow(storage)
             storage.resize_(nbytes)
         self._native.wait_for_torch()  # Queued work may still use what was here before.
         out[0] = storage.data_ptr()
@@ -51,8 +46,7 @@ class Allocator:
         if self._persistent.get(unit, {}).pop(address, None) is None and unit in self.resized:
             storage = self.resized[unit].untyped_storage()
             storage.resize_(0)
-            if self._can_forbid:
-                getattr(torch._C, _FORBID)(storage._cdata, _NOT_HERE)
+            _access.forbid(storage, _NOT_HERE)
 
     def locate(self, unit: int, address: int, nbytes: int) -> tuple[torch.UntypedStorage, int]:
         """A storage that holds these bytes, and their offset in it."""

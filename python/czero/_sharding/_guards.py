@@ -21,7 +21,7 @@ from czero.errors import ArgumentError
 _METADATA = frozenset(
     """__set__ __delete__ __len__ __hash__ __dir__ size dim ndimension numel nelement stride
     storage_offset element_size is_floating_point is_complex is_signed is_contiguous is_inference
-    is_conj is_neg is_pinned is_shared is_same_size get_device requires_grad_ register_hook
+    is_conj is_neg is_same_size get_device requires_grad_ register_hook
     register_post_accumulate_grad_hook retain_grad grad backward result_type _is_view has_names
     _has_compatible_shallow_copy_type new_empty new_zeros new_ones new_full empty_like zeros_like
     ones_like full_like rand_like randn_like""".split()  # noqa: SIM905
@@ -41,19 +41,19 @@ class _Gatherer(Protocol):
 
 
 @functools.cache
-def _needs_values(function: Any) -> bool:
+def needs_values(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     if name == "__get__":
         return getattr(function.__self__, "__name__", "") in _PROPERTIES_WITH_VALUES
     return name not in _METADATA
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
             yield value
         elif isinstance(value, list | tuple):
-            yield from _tensors(value)
+            yield from tensors_in(value)
 
 
 def _owner(link: Link) -> _Gatherer:
@@ -79,7 +79,7 @@ def _follow_up(output: torch.Tensor, links: list[Link], reads_in_backward: bool)
 
 
 def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    guarded = [t for t in _tensors((*args, *kwargs.values())) if isinstance(t, _Guarded)]
+    guarded = [t for t in tensors_in((*args, *kwargs.values())) if isinstance(t, _Guarded)]
     links = [tensor._czero for tensor in guarded]
     name = getattr(function, "__name__", "")
     if name == "detach":
@@ -94,7 +94,7 @@ def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         result = function(*args, **kwargs)
     if name in _EXPORTS and hasattr(result, "setflags"):
         result.setflags(write=False)  # A write into the copy would be lost.
-    for output in _tensors([result]):
+    for output in tensors_in([result]):
         _follow_up(output, links, function is not _embedding)
     return result
 
@@ -111,7 +111,7 @@ class _Guarded:
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         with unguarded():
-            if _needs_values(function):
+            if needs_values(function):
                 return _run(function, args, kwargs or {})
             return function(*args, **(kwargs or {}))
 

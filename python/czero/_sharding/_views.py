@@ -1,4 +1,7 @@
-"""Assigning to .data. PyTorch moves the parameter; ours must stay, so its views move instead."""
+"""What else shares a parameter's memory, and what assigning to .data does to that.
+
+PyTorch moves the parameter; ours must stay, so its views move instead.
+"""
 
 import torch
 
@@ -7,6 +10,25 @@ from czero.errors import UnsupportedError
 
 # The parameter, its link, and the storage's own Python object.
 _N_OWN_USERS = 3
+
+
+def count(link: Link) -> int:
+    """Of a parameter that has a storage of its own, whose users PyTorch counts."""
+    return int(torch._C._storage_Use_Count(link.data.untyped_storage()._cdata)) - _N_OWN_USERS
+
+
+def is_held_natively(link: Link) -> bool:
+    """Whether C++ holds the parameter itself, as a graph or TorchScript does. Call it unguarded.
+
+    The node that accumulates its gradient does not count: it reads no values.
+    """
+    parameter = link.weight.parameter
+    n_holders = parameter._use_count() - 1  # Python is one.
+    if n_holders != 1 or not parameter.requires_grad:
+        return bool(n_holders)
+    with torch.inference_mode(False):
+        _edge = torch.autograd.graph.get_gradient_edge(parameter)  # Now that node is one of them.
+    return bool(parameter._use_count() > 2)
 
 
 def move_tracked(link: Link) -> None:
@@ -24,9 +46,9 @@ def move_tracked(link: Link) -> None:
 
 
 def move_by_storage(link: Link, values: torch.Tensor) -> None:
-    """For a parameter that has a storage of its own, whose users PyTorch counts."""
+    """For a parameter that has a storage of its own."""
     storage = link.data.untyped_storage()
-    n_views = torch._C._storage_Use_Count(storage._cdata) - _N_OWN_USERS
+    n_views = count(link)
     if n_views <= 0 or storage.nbytes() == 0:
         return
     if hasattr(storage, "_swap_data_ptr_"):

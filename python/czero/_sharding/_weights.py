@@ -107,9 +107,15 @@ class Weights:
         """Tells the engine of the user's writes, and leaves no unit acquired."""
         self._keep_writes(self._take_written(self.registry.weights))
 
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        """Around the engine's step. After it, nothing can use the old weights."""
+        yield
+        self.await_values()
+
     def await_values(self) -> None:
-        """After the engine has changed the weights: on a GPU, they may still be on their way."""
-        if self.native.device.type == "cuda":
+        """After the engine has changed the weights, which may still be on their way."""
+        if self.native.device.type == "cuda" or self.native.info().overlaps_update:
             for unit in self.registry.units:
                 with self._acquired(unit):
                     pass

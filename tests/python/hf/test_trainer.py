@@ -380,3 +380,19 @@ def test_launchers_config_and_precision(ranks, tmp_path):
     assert ranks(2).run(under_launcher, variables, deepspeed=None)[0] == (1, True)
     assert ranks(2).run(under_launcher, {}, deepspeed=None)[0] == (2, False)
     assert ranks(2).run(under_launcher, {}, deepspeed=file)[0] == (1, False)
+
+
+def resolve_offload(folder):
+    offload = {"device": "nvme", "nvme_path": str(folder), "ratio": "auto"}
+    zero = {"zero_optimization": {"stage": 2, "offload_optimizer": offload}}
+    trainer = make_trainer(2, max_steps=1, config=zero)
+    trainer.train()
+    engine = trainer.engine
+    assert engine.config["zero_optimization"]["offload_optimizer"] == offload
+    assert engine.zero_nvme_offload_optimizer()
+    assert engine.zero_use_cpu_optimizer()
+    assert not engine.zero_cpu_offload()
+
+
+def test_the_trainer_leaves_the_ratio_auto(ranks, tmp_path):
+    ranks(1).run(resolve_offload, tmp_path)
