@@ -19,7 +19,7 @@
  *              negotiate, remote_read          keeping the ranks in step
  *              failure                         stopping them
  *     offload/ see offload.h                   the optimizer beside the device
- *     state/   load, reload                    from a table
+ *     state/   load, loader, reload            from a table
  *              save*, saving, snapshot         to a checkpoint
  *              checksum, state_dict            a tensor's CRC; the engine as a table */
 #ifndef CZ_ZERO_ENGINE_ENGINE_H

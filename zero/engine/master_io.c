@@ -100,21 +100,24 @@ cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range ra
     return engine->master_io.spill ? read_spilled(engine, flat, range, scratch, dst, err) : CZ_OK;
 }
 
+cz_status cz_store_values(cz_engine *engine, size_t index, cz_role role, cz_range range,
+                          const void *exact, const cz_state_staging *staging, cz_error *err)
+{
+    const cz_flat_state *flat = &engine->flats[index];
+    if (!engine->plan.flats[index].frozen)
+        return cz_state_write(engine, flat, role, range, exact, staging, err);
+    if (engine->master_io.spill)
+        CZ_TRY(cz_file_write(engine->master_io.spill, spill_offset(engine, index, range.begin),
+                             exact, cz_range_numel(range) * sizeof(float), err));
+    return cz_array_write(engine, &flat->weights, range, exact, cz_exact_dtype(engine, true),
+                          staging->weights, err);
+}
+
 cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range range,
                          cz_error *err)
 {
-    const cz_flat_state *flat = &engine->flats[index];
-    const size_t numel = cz_range_numel(range);
-    const void *exact = engine->master_io.chunks[0];
-
-    if (!engine->plan.flats[index].frozen)
-        return cz_state_write(flat, role, range, exact, engine->master_io.scratch, err);
-    if (engine->master_io.spill)
-        CZ_TRY(cz_file_write(engine->master_io.spill, spill_offset(engine, index, range.begin),
-                             exact, numel * sizeof(float), err));
-    cz_convert(engine->master_io.chunks[1], flat->weights.dtype, exact,
-               cz_exact_dtype(engine, true), numel);
-    return cz_shard_buffer_upload(&flat->weights, range, engine->master_io.chunks[1], err);
+    const cz_state_staging staging = cz_staging_in(engine->master_io.scratch);
+    return cz_store_values(engine, index, role, range, engine->master_io.chunks[0], &staging, err);
 }
 
 cz_range cz_stored_range(const cz_engine *engine, size_t tensor)

@@ -33,8 +33,12 @@ cz_status cz_read_exact(cz_engine *engine, size_t flat, cz_role role, cz_range r
 cz_status cz_read_frozen_aside(const cz_engine *engine, size_t flat, cz_range range, void *dst,
                                void *scratch, cz_error *err);
 
-/* The reverse, from `chunks[0]`: puts the values wherever this rank keeps them, or their rounding.
- * It overwrites `chunks[1]`. */
+/* The reverse, of as much as `staging` holds: puts the values wherever this rank keeps them, or
+ * their rounding. They may be in one of those places already. */
+cz_status cz_store_values(cz_engine *engine, size_t index, cz_role role, cz_range range,
+                          const void *exact, const cz_state_staging *staging, cz_error *err);
+
+/* The same from `chunks[0]`, through `scratch`. */
 cz_status cz_store_exact(cz_engine *engine, size_t index, cz_role role, cz_range range,
                          cz_error *err);
 

@@ -3,6 +3,8 @@
 #ifndef CZ_ZERO_ENGINE_STATE_IO_H
 #define CZ_ZERO_ENGINE_STATE_IO_H
 
+#include <czero/engine.h>
+
 #include "zero/engine/model_state.h"
 
 /* Tensors move between files and the device in chunks of this many elements. */
@@ -19,13 +21,30 @@ typedef struct cz_state_scratch {
 cz_status cz_state_read(const cz_flat_state *flat, cz_role role, cz_range range, float *dst,
                         cz_state_scratch *scratch, cz_error *err);
 
-/* At most a chunk, from the start of a block to the end of a block or of a tensor. Masters are also
- * rounded into the weights. */
-cz_status cz_state_write(const cz_flat_state *flat, cz_role role, cz_range range, const float *src,
-                         cz_state_scratch *scratch, cz_error *err);
+/* Where a write makes what cannot be made in place, since it does not lie in RAM. */
+typedef struct cz_state_staging {
+    cz_state_block *blocks;
+    void *weights;
+    bool blocks_are_zero; /* Those that the write replaces, so they need not be fetched. */
+} cz_state_staging;
 
-/* The same, of any length. */
-cz_status cz_state_zero_moment(const cz_flat_state *flat, cz_role role, cz_range range,
-                               cz_state_scratch *scratch, cz_error *err);
+static inline cz_state_staging cz_staging_in(cz_state_scratch *scratch)
+{
+    return (cz_state_staging){.blocks = scratch->blocks, .weights = scratch->weights};
+}
+
+/* Rounds values into an array. `src` may be the array's own memory. */
+cz_status cz_array_write(const cz_engine *engine, const cz_shard_buffer *array, cz_range range,
+                         const void *src, cz_dtype src_dtype, void *staging, cz_error *err);
+
+/* As much as `staging` holds, from the start of a block to the end of a block or of a tensor.
+ * Masters are also rounded into the weights. `src` may be the role's own memory. */
+cz_status cz_state_write(const cz_engine *engine, const cz_flat_state *flat, cz_role role,
+                         cz_range range, const float *src, const cz_state_staging *staging,
+                         cz_error *err);
+
+/* Of any length. */
+cz_status cz_state_zero_moment(const cz_engine *engine, const cz_flat_state *flat, cz_role role,
+                               cz_range range, cz_state_scratch *scratch, cz_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 target_sources(czero_objects PRIVATE
     checksum.c
     load.c
+    loader.c
     reload.c
     save.c
     save_capture.c

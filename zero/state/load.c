@@ -8,6 +8,7 @@
 #include "zero/engine/master_io.h"
 #include "zero/engine/shard_buffer.h"
 #include "zero/engine/streams.h"
+#include "zero/state/loader.h"
 #include "zero/step/all_gather.h"
 
 /* The entry of a tensor under any of its names, or NULL. */
@@ -150,24 +151,10 @@ static cz_status prepare_spill(cz_engine *engine, const cz_table *table, cz_erro
                          "", 1, err);
 }
 
-static cz_status load_entry(cz_engine *engine, size_t tensor, cz_table *table,
-                            const cz_entry *entry, cz_error *err)
-{
-    const cz_place *place = &engine->plan.places[tensor];
-    const bool frozen = engine->params->tensors[tensor].frozen;
-    const cz_range wanted = cz_stored_range(engine, tensor);
-    for (size_t begin = wanted.begin; begin < wanted.end; begin += CZ_CHUNK_NUMEL) {
-        const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, wanted.end)};
-        CZ_TRY(cz_table_read(table, entry, begin - place->range.begin, cz_range_numel(chunk),
-                             cz_exact_dtype(engine, frozen), engine->master_io.chunks[0], err));
-        CZ_TRY(cz_store_exact(engine, place->flat, entry->role, chunk, err));
-    }
-    return CZ_OK;
-}
-
-static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_load_source *from,
+static cz_status resume_tensor(const cz_loader *loader, size_t tensor, const cz_load_source *from,
                                const cz_entry *weight, cz_error *err)
 {
+    cz_engine *engine = loader->engine;
     const cz_flat_state *flat = &engine->flats[engine->plan.places[tensor].flat];
     const bool resumes = resumes_moments(from, &engine->params->tensors[tensor], weight);
     engine->tensors[tensor].n_updates = 0;
@@ -176,14 +163,24 @@ static cz_status resume_tensor(cz_engine *engine, size_t tensor, const cz_load_s
     for (cz_role role = CZ_ROLE_EXP_AVG; role < CZ_N_ROLES; role++) {
         if (resumes) {
             const cz_entry *moment = cz_table_find(from->table, weight->name, role);
-            CZ_TRY(load_entry(engine, tensor, from->table, moment, err));
+            CZ_TRY(cz_load_entry(loader, tensor, from->table, moment, err));
             engine->tensors[tensor].n_updates = moment->n_updates;
-        } else if (!engine->params->tensors[tensor].frozen) {
-            CZ_TRY(cz_state_zero_moment(flat, role, cz_stored_range(engine, tensor),
+        } else if (!engine->params->tensors[tensor].frozen && !loader->is_new) {
+            CZ_TRY(cz_state_zero_moment(engine, flat, role, cz_stored_range(engine, tensor),
                                         engine->master_io.scratch, err));
         }
     }
     return CZ_OK;
+}
+
+static cz_status load_tensor(const cz_loader *loader, size_t tensor, const cz_load_source *from,
+                             cz_error *err)
+{
+    const cz_entry *weight = find_entry(from->table, &loader->engine->params->tensors[tensor]);
+    if (!weight)
+        return CZ_OK;
+    CZ_TRY(cz_load_entry(loader, tensor, from->table, weight, err));
+    return from->resumed ? resume_tensor(loader, tensor, from, weight, err) : CZ_OK;
 }
 
 static void resume_progress(cz_engine *engine, const cz_load_source *from)
@@ -207,22 +204,18 @@ static void resume_progress(cz_engine *engine, const cz_load_source *from)
 /* Fills this rank's shard of the weights, and its state. */
 static cz_status read_shard(cz_engine *engine, const cz_load_source *from, cz_error *err)
 {
-    const cz_params *params = engine->params;
     CZ_TRY(cz_streams_finish(&engine->streams, err));
     CZ_TRY(prepare_spill(engine, from->table, err));
     if (from->resumed)
         resume_progress(engine, from);
 
+    cz_loader loader;
+    cz_status status = cz_loader_open(engine, from->starts_engine, &loader, err);
     /* In the order of the flat parameters, which is that of a checkpoint's files. */
-    for (size_t i = 0; i < params->n_tensors; i++) {
-        const size_t tensor = engine->plan.order[i];
-        const cz_entry *weight = find_entry(from->table, &params->tensors[tensor]);
-        if (weight)
-            CZ_TRY(load_entry(engine, tensor, from->table, weight, err));
-        if (weight && from->resumed)
-            CZ_TRY(resume_tensor(engine, tensor, from, weight, err));
-    }
-    return CZ_OK;
+    for (size_t i = 0; i < engine->params->n_tensors && status == CZ_OK; i++)
+        status = load_tensor(&loader, engine->plan.order[i], from, err);
+    cz_loader_close(&loader);
+    return status;
 }
 
 static cz_status all_gather_weights(cz_engine *engine, cz_error *err)
@@ -258,7 +251,7 @@ cz_status cz_load_from(cz_engine *engine, const cz_load_source *from, cz_error *
 
 cz_status cz_engine_fill(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
-    const cz_load_source from = {.table = setup->weights, .resumed = setup->resumed};
+    const cz_load_source from = {.table = setup->weights, .resumed = setup->resumed, .starts_engine = true};
     if (from.resumed && from.resumed->missing_checksums)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "%s was saved without its frozen weights; start the engine from the model "

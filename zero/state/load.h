@@ -10,6 +10,7 @@ typedef struct cz_load_source {
     cz_table *table;
     const cz_ckpt *resumed;
     const bool *left_out; /* NULL, or by tensor: the checkpoint has only a checksum of it. */
+    bool starts_engine;
     bool partial;
     bool reset_moments;
     bool keep_schedule;
