@@ -52,6 +52,7 @@ typedef struct cz_run {
     bool has_other_rows; /* Than the resumed run, or another order of them. */
 
     cz_gpu *gpu; /* NULL on the CPU. */
+    cz_tuning tuning;
     cz_ops ops;
     cz_params *params;
     cz_model model;                         /* The run owns its engine. */

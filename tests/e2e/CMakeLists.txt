@@ -31,6 +31,7 @@ target_compile_definitions(test_e2e_gpu PRIVATE DEVICE="cuda")
 target_link_libraries(test_e2e_gpu PRIVATE test_support)
 add_dependencies(test_e2e_gpu zero_train zero_to_fp32)
 if(TARGET czero_cuda_sim)
+    add_dependencies(test_e2e_simulated zero_plan)
     set(simulated e2e/simulated)
     # The sanitizers get one run of each model family and one pipeline. The others take the same
     # paths through the host's code.

@@ -162,6 +162,66 @@ static void a_large_model_is_planned_from_its_config_alone(void **state)
     assert_contains(run_command(c, 0).out, "\n* 2     none ");
 }
 
+static command biomedlm(void)
+{
+    const char *config = scratch_file(
+        "config.json", "{\"model_type\": \"gpt2\", \"n_layer\": 32, \"n_embd\": 2560,"
+                       " \"n_head\": 20, \"vocab_size\": 28896, \"n_positions\": 1024}");
+    return COMMAND("zero_plan", "--config_name", config, "--max_seq_length", "560",
+                   "--per_device_train_batch_size", "1", "--save_strategy", "no");
+}
+
+static void biomedlm_fits_one_gpu_with_8bit_state_or_offload(void **state)
+{
+    (void)state;
+    const char *in_8_bits = scratch_file("ds.json", "{\"czero\": {\"optimizer_state\": \"8bit\"}}");
+    const command small = WITH(biomedlm(), "--bf16", "--deepspeed", in_8_bits);
+    assert_in_range(planned(small, "device_bytes"), 7 * planned(small, "parameters"), 21500000000);
+
+    static const char config[] = TEST_SOURCE_DIR "/configs/offload.json";
+    const command offloaded =
+        WITH(biomedlm(), "--fp16", "--gradient_accumulation_steps", "2", "--deepspeed", config);
+    assert_int_equal(planned(offloaded, "merged_micro_batches"), 2);
+    assert_in_range(planned(offloaded, "device_bytes"), 0, 10000000000);
+    assert_in_range(planned(offloaded, "host_bytes"), 0, 42000000000);
+    assert_int_equal(planned(WITH(offloaded, "--gpu_memory", "8GB"), "merged_micro_batches"), 1);
+    assert_contains(run_command(offloaded, 0).out, "without --gpu_memory all are taken to fit");
+}
+
+/* Choosing an alternative gives the figures that were shown for it. */
+static void the_alternatives_are_8bit_state_the_ratio_and_nvme(void **state)
+{
+    (void)state;
+    const command c = WITH(biomedlm(), "--bf16", "--gpu_memory", "24GB");
+    cJSON *plan = plan_of(c);
+    const cJSON *alternatives = cz_json_get(plan, "alternatives");
+    assert_int_equal(cJSON_GetArraySize(alternatives), 5);
+    for (const cJSON *layout = alternatives->child; layout; layout = layout->next) {
+        const char *config = scratch_format(
+            "{\"czero\": {\"optimizer_state\": \"%s\"}, \"zero_optimization\": {\"stage\": %.0f,"
+            " \"offload_optimizer\": {\"device\": \"%s\", \"nvme_path\": \"swap\", \"ratio\": %s},"
+            " \"offload_param\": {\"device\": \"%s\", \"nvme_path\": \"swap\"}}}",
+            cz_json_get(layout, "optimizer_state")->valuestring, number_in(layout, "stage"),
+            cz_json_get(layout, "optimizer_device")->valuestring,
+            cJSON_IsTrue(cz_json_get(layout, "auto_ratio")) ? "\"auto\"" : "1",
+            cz_json_get(layout, "param_device")->valuestring);
+        const command chosen = WITH(c, "--deepspeed", scratch_file("ds.json", config));
+        static const char *const keys[] = {"device_bytes", "host_bytes", "disk_bytes"};
+        for (size_t i = 0; i < CZ_LENGTH(keys); i++)
+            assert_int_equal(planned(chosen, keys[i]), number_in(layout, keys[i]));
+        assert_true(cJSON_IsTrue(cz_json_get(layout, "fits")));
+    }
+    assert_near(number_in(cJSON_GetArrayItem(alternatives, 4), "disk_bytes"),
+                14 * number_in(plan, "parameters"), 0);
+    cJSON_Delete(plan);
+
+    const char *table = run_command(c, 0).out;
+    assert_contains(table, "\n  2     none, 8-bit  ");
+    assert_contains(table, "\n  2     optimizer, auto 5");
+    assert_contains(table, "\n  3     both, nvme  ");
+    assert_null(strstr(table, "\n  1 ")); /* For one rank it would repeat stage 2. */
+}
+
 static void mistakes_are_named(void **state)
 {
     (void)state;
@@ -202,6 +262,8 @@ int main(void)
         cmocka_unit_test(a_checkpoint_has_the_planned_size),
         cmocka_unit_test(the_plan_is_the_peak_over_the_phases),
         cmocka_unit_test(a_large_model_is_planned_from_its_config_alone),
+        cmocka_unit_test(biomedlm_fits_one_gpu_with_8bit_state_or_offload),
+        cmocka_unit_test(the_alternatives_are_8bit_state_the_ratio_and_nvme),
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(a_run_that_cannot_fit_in_ram_is_refused),
     };

@@ -4,13 +4,13 @@
 
 #include "core/system.h"
 #include "train/args/resolved_args.h"
-#include "train/setup/fit.h"
+#include "zero/config/config.h"
 
 static const struct {
     int stage;
     bool offload_optimizer;
     bool offload_param;
-} layouts[CZ_MAX_FORECAST_LAYOUTS] = {
+} plain_layouts[] = {
     {.stage = 0},
     {.stage = 1},
     {.stage = 2},
@@ -22,28 +22,105 @@ static const struct {
     {.stage = 3, .offload_param = true},
 };
 
-static cz_status add_layouts(cz_workload workload, size_t gpu_nbytes, cz_forecast *forecast,
-                             cz_error *err)
+static bool is_listed(const cz_forecast *forecast, const cz_settings *settings)
 {
-    const cz_settings chosen = workload.settings;
-    for (size_t i = 0; i < CZ_LENGTH(layouts); i++) {
-        cz_forecast_layout layout = {.stage = layouts[i].stage,
-                                     .offload_optimizer = layouts[i].offload_optimizer,
-                                     .offload_param = layouts[i].offload_param};
-        layout.chosen = layout.stage == chosen.stage &&
-                        layout.offload_optimizer == chosen.offload_optimizer &&
-                        layout.offload_param == chosen.offload_param;
+    for (size_t i = 0; i < forecast->n_layouts; i++) {
+        const cz_forecast_layout *layout = &forecast->layouts[i];
+        if (layout->stage == settings->stage &&
+            layout->offload_optimizer == settings->offload_optimizer &&
+            layout->offload_param == settings->offload_param &&
+            layout->has_8bit_state == settings->has_8bit_state &&
+            layout->has_auto_ratio == settings->has_auto_ratio)
+            return true;
+    }
+    return false;
+}
+
+static cz_status add_layout(cz_workload workload, size_t gpu_nbytes, bool chosen,
+                            cz_forecast *forecast, cz_error *err)
+{
+    cz_settings *settings = &workload.settings;
+    settings->has_auto_ratio &= settings->offload_optimizer != CZ_OFFLOAD_NONE;
+    if (is_listed(forecast, settings))
+        return CZ_OK;
+    cz_forecast_layout *layout = &forecast->layouts[forecast->n_layouts++];
+    layout->stage = settings->stage;
+    layout->offload_optimizer = settings->offload_optimizer;
+    layout->offload_param = settings->offload_param;
+    layout->has_8bit_state = settings->has_8bit_state;
+    layout->has_auto_ratio = settings->has_auto_ratio;
+    layout->chosen = chosen;
+    for (workload.pipeline_stage = 0; workload.pipeline_stage <= forecast->split.n_cuts;
+         workload.pipeline_stage++)
+        CZ_TRY(cz_tune(&workload, gpu_nbytes > 0 ? gpu_nbytes : SIZE_MAX,
+                       &layout->footprints[workload.pipeline_stage], err));
+    layout->n_merged = cz_max(workload.tuning.n_merged, 1);
+    return CZ_OK;
+}
+
+static cz_offload_device device_for(bool offloads, cz_offload_device chosen)
+{
+    if (!offloads)
+        return CZ_OFFLOAD_NONE;
+    return chosen ? chosen : CZ_OFFLOAD_CPU;
+}
+
+static cz_status add_plain_layouts(const cz_workload *workload, size_t gpu_nbytes,
+                                   cz_forecast *forecast, cz_error *err)
+{
+    const cz_settings *given = &workload->settings;
+    for (size_t i = 0; i < CZ_LENGTH(plain_layouts); i++) {
+        cz_workload changed = *workload;
+        cz_settings *settings = &changed.settings;
+        settings->stage = plain_layouts[i].stage;
+        settings->offload_optimizer =
+            device_for(plain_layouts[i].offload_optimizer, given->offload_optimizer);
+        settings->offload_param = device_for(plain_layouts[i].offload_param, given->offload_param);
+        const bool chosen = settings->stage == given->stage &&
+                            settings->offload_optimizer == given->offload_optimizer &&
+                            settings->offload_param == given->offload_param;
         /* offload_param takes the optimizer along, so this one repeats the one before. */
-        if (layout.offload_param && !layout.offload_optimizer && !layout.chosen)
-            continue;
-        workload.settings.stage = layout.stage;
-        workload.settings.offload_optimizer = layout.offload_optimizer;
-        workload.settings.offload_param = layout.offload_param;
-        for (workload.pipeline_stage = 0; workload.pipeline_stage <= forecast->split.n_cuts;
-             workload.pipeline_stage++)
-            CZ_TRY(cz_fit_head(&workload, gpu_nbytes > 0 ? gpu_nbytes : SIZE_MAX,
-                               &layout.footprints[workload.pipeline_stage], err));
-        forecast->layouts[forecast->n_layouts++] = layout;
+        if (!settings->offload_param || settings->offload_optimizer || chosen)
+            CZ_TRY(add_layout(changed, gpu_nbytes, chosen, forecast, err));
+    }
+    forecast->n_plain = forecast->n_layouts;
+    return CZ_OK;
+}
+
+/* They keep the chosen stage where they can, and are in the order of their speed. */
+static cz_status add_alternatives(const cz_workload *workload, size_t gpu_nbytes,
+                                  cz_forecast *forecast, cz_error *err)
+{
+    const cz_settings *given = &workload->settings;
+    const bool same_state = given->has_8bit_state;
+    const struct {
+        bool is_shown;
+        cz_offload_device offload_optimizer;
+        cz_offload_device offload_param;
+        bool has_8bit_state;
+        bool has_auto_ratio;
+    } alternatives[] = {
+        {true, CZ_OFFLOAD_NONE, CZ_OFFLOAD_NONE, !same_state, false},
+        {gpu_nbytes > 0, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, same_state, true},
+        {workload->on_gpu, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, same_state, false},
+        {workload->on_gpu, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, !same_state, false},
+        {true, CZ_OFFLOAD_NVME, CZ_OFFLOAD_NONE, same_state, false},
+        {true, CZ_OFFLOAD_NVME, CZ_OFFLOAD_NVME, same_state, false},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(alternatives) && workload->train.n_rows > 0; i++) {
+        cz_workload changed = *workload;
+        cz_settings *settings = &changed.settings;
+        settings->offload_optimizer = alternatives[i].offload_optimizer;
+        settings->offload_param = alternatives[i].offload_param;
+        settings->has_8bit_state = alternatives[i].has_8bit_state;
+        settings->has_auto_ratio = alternatives[i].has_auto_ratio;
+        settings->offload_ratio = 1;
+        if (settings->offload_param)
+            settings->stage = 3;
+        else if (settings->offload_optimizer && settings->stage == 0)
+            settings->stage = 2;
+        if (alternatives[i].is_shown)
+            CZ_TRY(add_layout(changed, gpu_nbytes, false, forecast, err));
     }
     return CZ_OK;
 }
@@ -83,6 +160,7 @@ cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size
     CZ_TRY(cz_resolve_args(options, n_ranks, log, &resolved, err));
     cz_workload workload = {
         .settings = resolved.settings,
+        .names_accumulation_dtype = cz_config_is_set(resolved.config, CZ_KEY_SUM_DTYPE),
         .n_steps = options->max_steps > 0 ? (uint64_t)options->max_steps : UINT64_MAX,
         .n_ranks = n_ranks,
         .n_threads = count_threads(options),
@@ -104,7 +182,8 @@ cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size
     out->changes_frozen_set = cz_phase_after(&inputs.freezing, workload.n_steps - 1) > 0;
     workload.inputs = &inputs;
     workload.params = params;
-    status = add_layouts(workload, gpu_nbytes, out, err);
+    CZ_TRY_CLEANUP(add_plain_layouts(&workload, gpu_nbytes, out, err));
+    status = add_alternatives(&workload, gpu_nbytes, out, err);
 
 cleanup:
     cz_params_destroy(params);

@@ -21,7 +21,8 @@ static const cz_flag own_flags[] = {
     {"ranks", CZ_FLAG_COUNT, offsetof(request, n_ranks), "N", .min = 1, .max = CZ_MAX_RANKS,
      .help = "The ranks on all machines together (default: --nproc, or 1)."},
     {"gpu_memory", CZ_FLAG_BYTES, offsetof(request, gpu_nbytes), "SIZE", .min = 1,
-     .help = "Mark what fits in this much free memory on each GPU, such as 24GB or 80GiB."},
+     .help = "Plan for this much free memory on each GPU, such as 24GB or 80GiB, and mark what "
+             "fits."},
     {"json", CZ_FLAG_BOOLEAN, offsetof(request, json), .help = "Print JSON, in bytes."},
 };
 
@@ -36,7 +37,8 @@ static cz_command make_command(cz_flag *flags)
         .name = "zero_plan",
         .usage = "--model_name_or_path MODEL [zero_train's flags] [--gpu_memory SIZE] [--json]",
         .summary = "Shows the memory that a rank of zero_train needs in each stage and offload, "
-                   "from the model's configs alone. It plans for GPUs, and needs none, unless "
+                   "and with 8-bit state, from the model's configs alone. It plans for GPUs, and "
+                   "needs none, unless "
                    "--device cpu is given.",
         .examples = "  What fits on two 24 GB cards:\n"
                     "    zero_plan --model_name_or_path my-large-model --bf16 --nproc 2 "

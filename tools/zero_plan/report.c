@@ -1,6 +1,8 @@
 #include "tools/zero_plan/report.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/dtype.h"
 #include "core/text.h"
@@ -13,6 +15,12 @@ static const char *const purposes[CZ_N_PURPOSES] = {
     [CZ_FOR_ACTIVATIONS] = "activations",
     [CZ_FOR_SNAPSHOT] = "snapshot",
     [CZ_FOR_PROCESS] = "process",
+};
+
+static const char *const devices[] = {
+    [CZ_OFFLOAD_NONE] = "none",
+    [CZ_OFFLOAD_CPU] = "cpu",
+    [CZ_OFFLOAD_NVME] = "nvme",
 };
 
 static const char *plural(size_t count)
@@ -53,6 +61,27 @@ static const cz_footprint *largest(const cz_forecast *forecast, const cz_forecas
             most = f;
     }
     return most;
+}
+
+static size_t disk_nbytes(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    size_t most = 0;
+    for (size_t stage = 0; stage < n_stages(forecast); stage++)
+        most = cz_max(most, layout->footprints[stage].disk_nbytes);
+    return most;
+}
+
+static double offloaded_share(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    double most = 0;
+    for (size_t stage = 0; stage < n_stages(forecast); stage++)
+        most = fmax(most, layout->footprints[stage].offloaded_share);
+    return most;
+}
+
+static bool offloads(const cz_forecast_layout *layout)
+{
+    return layout->offload_optimizer || layout->offload_param;
 }
 
 static void print_batch(const char *heading, cz_batch_size batch)
@@ -96,18 +125,25 @@ static void print_run(const cz_forecast *forecast)
                size_text(spill_nbytes(forecast)).text);
 }
 
-static void print_parts(const size_t *parts, cz_purpose end)
-{
-    printf("%11s", size_text(cz_holdings_total(parts)).text);
-    for (cz_purpose purpose = 0; purpose < end; purpose++)
-        printf("%*s", purpose == CZ_FOR_ACTIVATIONS ? 12 : 11, size_text(parts[purpose]).text);
-}
-
 static const char *offload_name(const cz_forecast_layout *layout)
 {
     if (layout->offload_param)
         return layout->offload_optimizer ? "both" : "param";
     return layout->offload_optimizer ? "optimizer" : "none";
+}
+
+/* Such as "optimizer, nvme, 8-bit". */
+static cz_name layout_name(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    const double share = offloaded_share(forecast, layout);
+    const bool has_ratio = forecast->workload.on_gpu && layout->offload_optimizer &&
+                           (layout->has_auto_ratio || (share > 0 && share < 1));
+    const cz_name ratio =
+        cz_name_of(", %s%.0f%%", layout->has_auto_ratio ? "auto " : "", 100 * share);
+    const bool has_disk =
+        layout->offload_optimizer == CZ_OFFLOAD_NVME || layout->offload_param == CZ_OFFLOAD_NVME;
+    return cz_name_of("%s%s%s%s", offload_name(layout), has_disk ? ", nvme" : "",
+                      has_ratio ? ratio.text : "", layout->has_8bit_state ? ", 8-bit" : "");
 }
 
 /* One table of the layouts, or of the pipeline's stages. The first kind of place shows what is
@@ -118,28 +154,75 @@ typedef struct table {
     size_t gpu_nbytes; /* 0: it does not say what fits. */
 } table;
 
-static cz_purpose end_of_parts(const table *t)
+static bool shows_part(const table *t, cz_purpose purpose)
 {
-    return !t->of_gpu && t->forecast->workload.snapshots ? CZ_FOR_PROCESS : CZ_FOR_SNAPSHOT;
+    const cz_workload *workload = &t->forecast->workload;
+    if (purpose == CZ_FOR_ACTIVATIONS)
+        return t->of_gpu == workload->on_gpu;
+    return purpose != CZ_FOR_SNAPSHOT || (!t->of_gpu && workload->snapshots);
+}
+
+static int width_of(cz_purpose purpose)
+{
+    return purpose == CZ_FOR_ACTIVATIONS ? 12 : 11;
+}
+
+static bool is_alone(const cz_forecast *forecast)
+{
+    return n_stages(forecast) * forecast->workload.n_ranks == 1;
 }
 
 static bool shows_sent(const table *t)
 {
-    return t->of_gpu == t->forecast->workload.on_gpu;
+    return t->of_gpu == t->forecast->workload.on_gpu && !is_alone(t->forecast);
+}
+
+/* For one rank the stages are all alike, so it gets the chosen one where the offload allows. */
+static bool repeats_stage(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    const int chosen = forecast->workload.settings.stage;
+    if (!is_alone(forecast) || layout->offload_param)
+        return false;
+    return layout->stage != (layout->offload_optimizer && chosen == 0 ? 2 : chosen);
+}
+
+static bool shows_layout(const table *t, const cz_forecast_layout *layout)
+{
+    const cz_forecast *forecast = t->forecast;
+    if (layout->chosen)
+        return true;
+    if (repeats_stage(forecast, layout))
+        return false;
+    /* Offload to RAM means nothing without a GPU. */
+    if (!forecast->workload.on_gpu)
+        return !offloads(layout) || disk_nbytes(forecast, layout) > 0;
+    /* Without offload the RAM holds only a snapshot. */
+    return t->of_gpu || offloads(layout) || forecast->workload.snapshots;
 }
 
 static void print_heading(const table *t, const char *subject, const char *first_columns)
 {
     printf("\nA rank's peak %s%s\n  %s%11s", t->of_gpu ? "on its GPU" : "in RAM", subject,
            first_columns, "total");
-    for (cz_purpose purpose = 0; purpose < end_of_parts(t); purpose++)
-        printf("%*s", purpose == CZ_FOR_ACTIVATIONS ? 12 : 11, purposes[purpose]);
-    printf("%s%s\n", shows_sent(t) ? "  sent/step" : "", t->gpu_nbytes > 0 ? " fits" : "");
+    for (cz_purpose purpose = 0; purpose < CZ_FOR_PROCESS; purpose++) {
+        if (shows_part(t, purpose))
+            printf("%*s", width_of(purpose),
+                   purpose == CZ_FOR_SNAPSHOT ? "+snapshot" : purposes[purpose]);
+    }
+    printf("%s%s%s\n", t->of_gpu ? "" : "    on disk", shows_sent(t) ? "  sent/step" : "",
+           t->gpu_nbytes > 0 ? " fits" : "");
 }
 
-static void print_figures(const table *t, const cz_footprint *footprint)
+static void print_figures(const table *t, const cz_footprint *footprint, size_t on_disk_nbytes)
 {
-    print_parts(t->of_gpu ? footprint->parts.gpu : footprint->parts.host, end_of_parts(t));
+    const size_t *parts = t->of_gpu ? footprint->parts.gpu : footprint->parts.host;
+    printf("%11s", size_text(cz_holdings_total(parts) - parts[CZ_FOR_SNAPSHOT]).text);
+    for (cz_purpose purpose = 0; purpose < CZ_FOR_PROCESS; purpose++) {
+        if (shows_part(t, purpose))
+            printf("%*s", width_of(purpose), size_text(parts[purpose]).text);
+    }
+    if (!t->of_gpu)
+        printf("%11s", size_text(on_disk_nbytes).text);
     if (shows_sent(t))
         printf("%11s", size_text(footprint->sent_nbytes).text);
     if (t->gpu_nbytes > 0)
@@ -154,30 +237,57 @@ static void print_stages(const table *t, const cz_forecast_layout *layout)
     for (size_t stage = 0; stage < n_stages(forecast); stage++) {
         printf("  %-24s%4.0f%%", forecast->stage_texts[stage].text,
                100 * forecast->split.work[stage]);
-        print_figures(t, &layout->footprints[stage]);
+        print_figures(t, &layout->footprints[stage], layout->footprints[stage].disk_nbytes);
     }
 }
 
 static void print_table(const cz_forecast *forecast, bool of_gpu, size_t gpu_nbytes)
 {
     const table t = {forecast, of_gpu, gpu_nbytes};
-    const bool on_gpu = forecast->workload.on_gpu;
-    const bool has_snapshots = !of_gpu && forecast->workload.snapshots;
     const bool is_pipeline = n_stages(forecast) > 1;
-    print_heading(&t, is_pipeline ? ", on the largest pipeline stage" : "", "stage offload  ");
+    size_t width = 0;
+    for (size_t i = 0; i < forecast->n_layouts; i++)
+        width = cz_max(width, strlen(layout_name(forecast, &forecast->layouts[i]).text));
+    print_heading(&t, is_pipeline ? ", on the largest pipeline stage" : "",
+                  cz_name_of("stage %-*s", (int)width, "offload").text);
     for (size_t i = 0; i < forecast->n_layouts; i++) {
         const cz_forecast_layout *layout = &forecast->layouts[i];
-        const bool offloads = layout->offload_optimizer || layout->offload_param;
-        /* Offload means nothing without a GPU, and without it the RAM holds only a snapshot. */
-        if (!of_gpu && offloads != on_gpu && !layout->chosen && !(on_gpu && has_snapshots))
+        if (!shows_layout(&t, layout))
             continue;
-        printf("%c %-5d %-9s", layout->chosen ? '*' : ' ', layout->stage, offload_name(layout));
-        print_figures(&t, largest(forecast, layout, of_gpu));
+        printf("%c %-5d %-*s", layout->chosen ? '*' : ' ', layout->stage, (int)width,
+               layout_name(forecast, layout).text);
+        print_figures(&t, largest(forecast, layout, of_gpu), disk_nbytes(forecast, layout));
     }
     for (size_t i = 0; is_pipeline && i < forecast->n_layouts; i++) {
         if (forecast->layouts[i].chosen)
             print_stages(&t, &forecast->layouts[i]);
     }
+}
+
+/* What the rows' names and the activations of offload stand for. */
+static void print_tuning(const cz_forecast *forecast, size_t gpu_nbytes)
+{
+    const cz_workload *workload = &forecast->workload;
+    bool merges = false;
+    bool has_auto_ratio = false;
+    for (size_t i = 0; i < forecast->n_layouts; i++) {
+        merges |= forecast->layouts[i].n_merged > 1;
+        has_auto_ratio |= workload->on_gpu && forecast->layouts[i].has_auto_ratio;
+    }
+    if (forecast->n_layouts > forecast->n_plain)
+        printf("8-bit is --optim adamw_8bit, and nvme is the offload's \"device\".\n");
+    if (has_auto_ratio && gpu_nbytes > 0)
+        printf("auto is offload_optimizer's \"ratio\", with the share of the state that leaves the "
+               "GPU.\n");
+    else if (has_auto_ratio)
+        printf("Without --gpu_memory, \"ratio\": \"auto\" is taken to keep no state on the GPU.\n");
+    if (merges && gpu_nbytes > 0)
+        printf(
+            "With offload, the activations are those of as many micro-batches as fit together.\n");
+    else if (merges)
+        printf(
+            "With offload, micro-batches run together, and without --gpu_memory all are taken to "
+            "fit.\nA smaller GPU runs fewer at once, with fewer activations.\n");
 }
 
 void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
@@ -189,9 +299,10 @@ void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
     printf("\n* is what the config and the flags choose. Totals in RAM include %s for the "
            "process.\n",
            size_text(forecast->layouts[0].footprints[0].parts.host[CZ_FOR_PROCESS]).text);
+    print_tuning(forecast, gpu_nbytes);
     if (forecast->workload.snapshots)
-        printf(
-            "A run does without the snapshot, and saves directly, where RAM has no room for it.\n");
+        printf("The snapshot comes on top of the total. Where RAM has no room for it, a run saves "
+               "directly.\n");
     if (gpu_nbytes > 0)
         printf("What fits leaves %s of the %s in reserve for CUDA.\n",
                size_text(CZ_GPU_RESERVE_NBYTES).text, size_text(gpu_nbytes).text);
@@ -221,6 +332,7 @@ static void print_stages_json(const cz_forecast *forecast, const cz_forecast_lay
         printf("%s\"work\": %.4f,\n", indent, forecast->split.work[stage]);
         print_place_json(indent, "device", footprint->parts.gpu);
         print_place_json(indent, "host", footprint->parts.host);
+        printf("%s\"disk_bytes\": %zu,\n", indent, footprint->disk_nbytes);
         printf("%s\"sent_bytes\": %zu\n        }%s\n", indent, footprint->sent_nbytes,
                stage + 1 < n_stages(forecast) ? "," : "");
     }
@@ -237,14 +349,32 @@ static void print_layout_json(const cz_forecast *forecast, const cz_forecast_lay
     printf("    {\n      \"stage\": %d,\n", layout->stage);
     printf("      \"offload_optimizer\": %s,\n", boolean(layout->offload_optimizer));
     printf("      \"offload_param\": %s,\n", boolean(layout->offload_param));
+    printf("      \"optimizer_device\": \"%s\",\n", devices[layout->offload_optimizer]);
+    printf("      \"param_device\": \"%s\",\n", devices[layout->offload_param]);
+    printf("      \"optimizer_state\": \"%s\",\n", layout->has_8bit_state ? "8bit" : "fp32");
+    printf("      \"auto_ratio\": %s,\n", boolean(layout->has_auto_ratio));
+    printf("      \"offloaded_share\": %.4f,\n", offloaded_share(forecast, layout));
+    printf("      \"merged_micro_batches\": %zu,\n", layout->n_merged);
     printf("      \"chosen\": %s,\n", boolean(layout->chosen));
     if (gpu_nbytes > 0)
         printf("      \"fits\": %s,\n", boolean(cz_fits_gpu(on_device, gpu_nbytes)));
     print_place_json("      ", "device", on_device->parts.gpu);
     print_place_json("      ", "host", largest(forecast, layout, false)->parts.host);
+    printf("      \"disk_bytes\": %zu,\n", disk_nbytes(forecast, layout));
     if (n_stages(forecast) > 1)
         print_stages_json(forecast, layout);
     printf("      \"sent_bytes\": %zu\n    }", sent_nbytes);
+}
+
+static void print_layouts_json(const cz_forecast *forecast, const char *key, size_t begin,
+                               size_t end, size_t gpu_nbytes)
+{
+    printf("  \"%s\": [\n", key);
+    for (size_t i = begin; i < end; i++) {
+        print_layout_json(forecast, &forecast->layouts[i], gpu_nbytes);
+        printf("%s\n", i + 1 < end ? "," : "");
+    }
+    printf("  ]");
 }
 
 void cz_forecast_print_json(const cz_forecast *forecast, size_t gpu_nbytes)
@@ -261,10 +391,9 @@ void cz_forecast_print_json(const cz_forecast *forecast, size_t gpu_nbytes)
     printf("  \"idle_share\": %.4f,\n", idle_share(forecast));
     printf("  \"checkpoint_bytes\": %zu,\n", footprint->checkpoint_nbytes);
     printf("  \"spilled_bytes\": %zu,\n", spill_nbytes(forecast));
-    printf("  \"layouts\": [\n");
-    for (size_t i = 0; i < forecast->n_layouts; i++) {
-        print_layout_json(forecast, &forecast->layouts[i], gpu_nbytes);
-        printf("%s\n", i + 1 < forecast->n_layouts ? "," : "");
-    }
-    printf("  ]\n}\n");
+    print_layouts_json(forecast, "layouts", 0, forecast->n_plain, gpu_nbytes);
+    printf(",\n");
+    print_layouts_json(forecast, "alternatives", forecast->n_plain, forecast->n_layouts,
+                       gpu_nbytes);
+    printf("\n}\n");
 }

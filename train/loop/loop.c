@@ -206,13 +206,15 @@ static cz_status take_step(loop *l, cz_error *err)
     const cz_row_range rows = l->rows = cz_run_next_rows(run);
     const cz_row_totals totals = cz_dataset_count(run->inputs.train_data, rows);
     const double n_targets = (double)cz_max(totals.n_targets, 1);
+    const size_t pass_rows =
+        run->resolved.settings.micro_batch_rows * cz_max(run->tuning.n_merged, 1);
     double loss = 0;
 
     l->loss_scale = cz_run_engine_info(run).loss_scale;
     const cz_rows_pass pass = {
         .data = run->inputs.train_data,
         .rows = rows,
-        .batch_rows = cz_min(run->resolved.settings.micro_batch_rows, rows.end - rows.begin),
+        .batch_rows = cz_min(pass_rows, rows.end - rows.begin),
         .mode = CZ_MODEL_TRAIN,
         .loss_factor = l->loss_scale / n_targets,
     };
@@ -300,10 +302,29 @@ static cz_status make_up_evaluation(loop *l, size_t step, cz_error *err)
     return is_missing ? evaluate(l, err) : CZ_OK;
 }
 
+/* Collective. An offloaded update goes on into the next step, and counts in that one's time. Where
+ * something else comes next, that would wait for it, and so hide it from the tokens a second. */
+static cz_status time_update(loop *l, size_t step, cz_error *err)
+{
+    const cz_run *run = l->run;
+    const cz_resolved_args *resolved = &run->resolved;
+    const bool pauses =
+        step == resolved->total_steps || l->signal != CZ_SIGNAL_NONE ||
+        cz_evaluates_at(resolved, step) || cz_saves_at(resolved, step) ||
+        cz_phase_after(&run->inputs.freezing, cz_run_counted_steps(run)) != run->inputs.phase;
+    if (!pauses || !cz_offloads(&resolved->settings))
+        return CZ_OK;
+    const double start = cz_seconds();
+    CZ_TRY(cz_engine_end_pass(run->model.engine, err));
+    l->seconds += cz_seconds() - start;
+    return CZ_OK;
+}
+
 /* Collective. What follows a step. A signal comes first, since time may be short. */
 static cz_status follow_step(loop *l, size_t step, cz_error *err)
 {
     const cz_resolved_args *resolved = &l->run->resolved;
+    CZ_TRY(time_update(l, step, err));
     if (cz_logs_at(resolved, step))
         CZ_TRY(log_metrics(l, err));
     CZ_TRY(cz_run_poll_save(l->run, false, err));

@@ -6,6 +6,7 @@
 
 #include "ckpt/ckpt.h"
 #include "core/comm/comm.h"
+#include "core/dtype.h"
 #include "core/folders.h"
 #include "core/memory.h"
 #include "core/numbers.h"
@@ -24,6 +25,7 @@
 #include "train/setup/device.h"
 #include "train/setup/scoring.h"
 #include "train/setup/threads.h"
+#include "zero/config/config.h"
 
 static cz_status open_resumed(cz_run *run, cz_error *err)
 {
@@ -77,11 +79,24 @@ static bool resumes_onto_model(const cz_run *run)
     return run->resumed && run->resumed->missing_checksums;
 }
 
+/* The engine never counts micro-batches, so merging them only changes its gradients' type. `*out`
+ * borrows the name of the run's config, and so is not destroyed. */
+static cz_status make_engine_config(const cz_run *run, cz_config *out, cz_error *err)
+{
+    const cz_workload workload = cz_run_workload(run);
+    const cz_name dtype =
+        cz_name_of("\"%s\"", cz_dtype_name(cz_workload_accumulation_dtype(&workload)));
+    *out = *run->resolved.config;
+    return cz_config_fill(out, cz_key_of(CZ_KEY_SUM_DTYPE)->path, dtype.text, NULL, err);
+}
+
 /* Collective. */
 static cz_status start_engine(cz_run *run, cz_error *err)
 {
+    cz_config config;
+    CZ_TRY(cz_comm_agree(run->comm, make_engine_config(run, &config, err), err));
     cz_engine_options options = CZ_ENGINE_OPTIONS_INIT;
-    options.config = run->resolved.config;
+    options.config = &config;
     options.params = run->params;
     options.comm = run->comm;
     options.gpu = run->gpu;
@@ -91,6 +106,7 @@ static cz_status start_engine(cz_run *run, cz_error *err)
     options.spill_dir = run->options->output_dir;
     options.evaluate_only = !run->options->do_train;
     options.reserve_snapshot = run->saves.has_snapshots;
+    options.max_gpu_nbytes = run->tuning.max_gpu_nbytes;
     const cz_workload workload = cz_run_workload(run);
     options.handover_nbytes = cz_pipeline_send_nbytes(&workload);
     CZ_TRY(cz_comm_agree(run->comm, cz_make_folders(cz_system_fs(), options.spill_dir, err), err));

@@ -87,15 +87,17 @@ static void describe_memory(const cz_run *run, const cz_engine_info *info)
     if (!run->options->do_train)
         return;
 
+    const cz_workload workload = cz_run_workload(run);
+    cz_settings settings = workload.settings;
+    settings.accumulation_dtype = cz_workload_accumulation_dtype(&workload);
     const size_t plain_nbytes =
-        (size_t)((double)info->numel * cz_trainable_element_nbytes(&run->resolved.settings));
+        (size_t)((double)info->numel * cz_trainable_element_nbytes(&settings));
     if (nbytes < plain_nbytes && run->inputs.split.n_cuts == 0)
         cz_log_message(run->log, CZ_LOG_INFO,
                        "         instead of %s with nothing sharded or frozen: %.0f%% saved",
                        cz_bytes_text((double)plain_nbytes).text,
                        100 - 100.0 * (double)nbytes / (double)plain_nbytes);
-    const cz_workload workload = cz_run_workload(run);
-    const cz_batch_size batch = workload.train;
+    const cz_batch_size batch = cz_workload_pass(&workload);
     const cz_model_memory memory =
         cz_model_memory_for(&run->model, CZ_MODEL_TRAIN, batch.n_rows, batch.row_length);
     cz_log_message(
@@ -103,6 +105,41 @@ static void describe_memory(const cz_run *run, const cz_engine_info *info)
         cz_bytes_text((double)(cz_workload_n_slots(&workload) * memory.activation_nbytes)).text,
         cz_bytes_text((double)memory.workspace_nbytes).text,
         cz_bytes_text((double)info->working_nbytes).text);
+}
+
+static void describe_state(const cz_run *run, const cz_footprint *footprint)
+{
+    const cz_settings *settings = &run->resolved.settings;
+    const bool is_on_disk = settings->offload_optimizer == CZ_OFFLOAD_NVME;
+    const char *format = settings->has_8bit_state ? "8-bit" : "fp32";
+    const double share = footprint->offloaded_share;
+    const bool changes = run->inputs.phase + 1 < run->inputs.freezing.n_phases;
+    if (run->gpu && share > 0 && share < 1)
+        cz_log_message(run->log, CZ_LOG_INFO, "state:   %s; %s%.3g%% on the GPU, and the rest %s",
+                       format, changes ? "at least " : "", 100 * (1 - share),
+                       is_on_disk ? "on the disk" : "in RAM");
+    else if (run->gpu && share == 0)
+        cz_log_message(run->log, CZ_LOG_INFO, "state:   %s, on the GPU", format);
+    else if (run->gpu || is_on_disk || settings->has_8bit_state)
+        cz_log_message(run->log, CZ_LOG_INFO, "state:   %s, %s", format,
+                       footprint->parts.disk[CZ_FOR_STATE] > 0 ? "on the disk" : "in RAM");
+}
+
+static void describe_disk(const cz_run *run, const char *what, size_t nbytes, const char *dir)
+{
+    if (nbytes > 0)
+        cz_log_message(run->log, CZ_LOG_INFO, "disk:    %s of %s a rank, in %s",
+                       cz_bytes_text((double)nbytes).text, what, dir);
+}
+
+static void describe_merging(const cz_run *run)
+{
+    const size_t n_micro_batches = run->resolved.settings.accumulation_steps;
+    if (run->tuning.n_merged > 1)
+        cz_log_message(run->log, CZ_LOG_INFO,
+                       "         %zu of a step's %zu micro-batches run together, so that offload "
+                       "moves less",
+                       run->tuning.n_merged, n_micro_batches);
 }
 
 static cz_status describe_peak(const cz_run *run, cz_error *err)
@@ -120,6 +157,11 @@ static cz_status describe_peak(const cz_run *run, cz_error *err)
     else
         cz_log_message(run->log, CZ_LOG_INFO, "         in all %s at the peak, besides the data",
                        cz_bytes_text((double)footprint.host_nbytes).text);
+    if (run->options->do_train)
+        describe_state(run, &footprint);
+    const cz_settings *settings = &run->resolved.settings;
+    describe_disk(run, "state", footprint.parts.disk[CZ_FOR_STATE], settings->optimizer_nvme_path);
+    describe_disk(run, "weights", footprint.parts.disk[CZ_FOR_WEIGHTS], settings->param_nvme_path);
     return CZ_OK;
 }
 
@@ -199,6 +241,7 @@ cz_status cz_run_summarize(const cz_run *run, cz_error *err)
         cz_log_message(run->log, CZ_LOG_INFO, "steps:   %zu of %zu row%s; an epoch has %zu",
                        resolved->total_steps, resolved->step_rows, plural(resolved->step_rows),
                        resolved->steps_per_epoch);
+    describe_merging(run);
     CZ_TRY(cz_run_describe_saving(run, err));
     if (run->resumed)
         cz_log_message(run->log, CZ_LOG_INFO, "resumes: %s, after step %zu",

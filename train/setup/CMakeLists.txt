@@ -1,4 +1,5 @@
 target_sources(czero_train PRIVATE
+    advice.c
     base.c
     device.c
     examples.c
@@ -9,4 +10,5 @@ target_sources(czero_train PRIVATE
     scoring.c
     split.c
     task.c
-    threads.c)
+    threads.c
+    tuning.c)

@@ -2,10 +2,13 @@
 
 #include <string.h>
 
+#include "core/comm/comm.h"
 #include "core/device/gpu.h"
+#include "core/memory.h"
 #include "core/text.h"
 #include "train/ops/cpu.h"
 #include "train/ops/gpu.h"
+#include "zero/config/config.h"
 
 static cz_status create_ops(cz_run *run, cz_error *err)
 {
@@ -59,6 +62,7 @@ cz_workload cz_run_workload(const cz_run *run)
         .inputs = &run->inputs,
         .params = run->params,
         .settings = *settings,
+        .names_accumulation_dtype = cz_config_is_set(run->resolved.config, CZ_KEY_SUM_DTYPE),
         .n_steps = run->resolved.length,
         .pipeline_stage = cz_comm_stage(run->comm),
         .n_ranks = run->n_replicas,
@@ -68,7 +72,8 @@ cz_workload cz_run_workload(const cz_run *run)
         .snapshots = run->saves.has_snapshots,
         .train = largest_batch(run->inputs.train_data, settings->micro_batch_rows),
         .eval = largest_eval_batch(run),
-        .max_head_chunk = run->model.max_head_chunk,
+        .max_train_rows = largest_batch(run->inputs.train_data, SIZE_MAX).n_rows,
+        .tuning = run->tuning,
     };
 }
 
@@ -82,24 +87,41 @@ static cz_status measure_gpu(const cz_run *run, size_t *free_nbytes, cz_error *e
     return CZ_OK;
 }
 
-static cz_status fit_head(cz_run *run, size_t free_nbytes, cz_error *err)
+/* Collective. The ranks of a pipeline stage have one plan, which must fit the fullest GPU. */
+static cz_status find_least(const cz_run *run, size_t *nbytes, cz_error *err)
+{
+    const size_t mine = *nbytes;
+    size_t *all = NULL;
+    cz_status status = cz_comm_agree(run->comm, CZ_NEW(all, run->n_ranks, err), err);
+    if (status == CZ_OK)
+        status = cz_comm_collect(run->comm, &mine, all, sizeof mine, err);
+    for (size_t i = 0; status == CZ_OK && all && i < run->n_replicas; i++)
+        *nbytes = cz_min(*nbytes, all[cz_comm_stage(run->comm) * run->n_replicas + i]);
+    free(all);
+    return status;
+}
+
+/* Collective. */
+static cz_status tune(cz_run *run, size_t free_nbytes, cz_error *err)
 {
     cz_workload workload = cz_run_workload(run);
-    cz_footprint footprint;
-    CZ_TRY(cz_fit_head(&workload, free_nbytes, &footprint, err));
-    run->model.max_head_chunk = workload.max_head_chunk;
-    if (workload.max_head_chunk > 0 && cz_fits_gpu(&footprint, free_nbytes))
+    cz_footprint footprint = {0};
+    CZ_TRY(find_least(run, &free_nbytes, err));
+    CZ_TRY(cz_comm_agree(run->comm, cz_tune(&workload, free_nbytes, &footprint, err), err));
+    run->tuning = workload.tuning;
+    run->model.max_head_chunk = run->tuning.max_head_chunk;
+    if (run->tuning.max_head_chunk > 0 && cz_fits_gpu(&footprint, free_nbytes))
         cz_log_message(run->log, CZ_LOG_WARNING,
                        "to fit in %s, the head takes %zu targets at a time; with more GPU memory "
                        "it is faster, and the last bits differ",
-                       cz_bytes_text((double)free_nbytes).text, workload.max_head_chunk);
+                       cz_bytes_text((double)free_nbytes).text, run->tuning.max_head_chunk);
     return CZ_OK;
 }
 
 cz_status cz_run_reserve_slots(cz_run *run, cz_error *err)
 {
     const cz_workload workload = cz_run_workload(run);
-    const cz_batch_size train = workload.train;
+    const cz_batch_size train = cz_workload_pass(&workload);
     const cz_batch_size eval = workload.eval;
     for (size_t i = 0; i < cz_workload_n_slots(&workload); i++) {
         if (run->slots[i])
@@ -122,20 +144,20 @@ cz_status cz_run_prepare_model(cz_run *run, cz_error *err)
         .checkpointing = run->options->gradient_checkpointing,
     };
     cz_split_apply(&run->inputs.split, cz_comm_stage(run->comm), &run->model);
-    size_t gpu_nbytes = 0;
+    size_t gpu_nbytes = SIZE_MAX;
     cz_status status = cz_inputs_declare(&run->inputs, run->resolved.decay_all, &run->params, err);
     if (status == CZ_OK)
         status = measure_gpu(run, &gpu_nbytes, err);
-    if (status == CZ_OK && run->gpu)
-        status = fit_head(run, gpu_nbytes, err);
     CZ_TRY(cz_comm_agree(run->comm, status, err));
+    CZ_TRY(tune(run, gpu_nbytes, err));
     const cz_workload workload = cz_run_workload(run);
     run->model.n_queued_batches = cz_workload_n_queued(&workload);
     CZ_TRY(cz_check_fit(&workload, run->comm, gpu_nbytes, err));
+    CZ_TRY(cz_check_disk_fit(cz_system_fs(), &workload, run->comm, err));
     if (cz_wants_snapshots(run->options))
         CZ_TRY(cz_snapshots_fit(workload, run->comm, &run->saves.has_snapshots, err));
 
-    const cz_batch_size train = workload.train;
+    const cz_batch_size train = cz_workload_pass(&workload);
     const cz_batch_size eval = workload.eval;
     CZ_TRY(cz_batch_init(&run->batch, cz_max(train.n_rows, eval.n_rows),
                          cz_max(train.row_length, eval.row_length), err));

@@ -1,5 +1,6 @@
 #include "train/setup/footprint.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
@@ -13,7 +14,8 @@
 /* A walk through the phases, on copies of the two lists that say what is frozen. */
 typedef struct walk {
     const cz_workload *workload;
-    cz_params params; /* Borrows all but `tensors`. */
+    cz_settings settings; /* As the engine sees the run. */
+    cz_params params;     /* Borrows all but `tensors`. */
     cz_model_tensors tensors;
     cz_model model;
     cz_plan plan;
@@ -23,6 +25,22 @@ typedef struct walk {
     bool spills;
     cz_footprint footprint;
 } walk;
+
+cz_batch_size cz_workload_pass(const cz_workload *workload)
+{
+    cz_batch_size pass = workload->train;
+    pass.n_rows *= cz_max(workload->tuning.n_merged, 1);
+    if (workload->max_train_rows > 0)
+        pass.n_rows = cz_min(pass.n_rows, workload->max_train_rows);
+    return pass;
+}
+
+cz_dtype cz_workload_accumulation_dtype(const cz_workload *workload)
+{
+    const bool is_single = cz_workload_n_passes(workload) == 1;
+    return is_single && !workload->names_accumulation_dtype ? workload->settings.weight_dtype
+                                                            : workload->settings.accumulation_dtype;
+}
 
 size_t cz_pipeline_send_nbytes(const cz_workload *workload)
 {
@@ -51,6 +69,7 @@ static void note_moment(walk *w, cz_holdings engine)
     engine.host[CZ_FOR_PROCESS] = PROCESS_NBYTES;
     keep_larger(w->footprint.parts.gpu, engine.gpu);
     keep_larger(w->footprint.parts.host, engine.host);
+    keep_larger(w->footprint.parts.disk, engine.disk);
 }
 
 static bool unit_changes(const walk *w, size_t unit)
@@ -61,29 +80,57 @@ static bool unit_changes(const walk *w, size_t unit)
            memcmp(before->tensors, after->tensors, after->n_tensors * sizeof(size_t)) != 0;
 }
 
-/* The units move one at a time, and the one that moves is held in both layouts. */
+/* The turns in which the engine moves units, in their order. */
+typedef enum turn {
+    LEAVING,
+    SHRINKING,
+    GROWING,
+    COMING,
+    STAYING
+} turn;
+
+static turn turn_of(const walk *w, size_t unit)
+{
+    const cz_flat_param *before = &w->previous.flats[cz_flat_index(unit, false)];
+    const cz_flat_param *after = &w->plan.flats[cz_flat_index(unit, false)];
+    if (unit_changes(w, unit))
+        return after->shard_numel > before->shard_numel ? GROWING : SHRINKING;
+    if (cz_is_offloaded(before) == cz_is_offloaded(after))
+        return STAYING;
+    return cz_is_offloaded(after) ? LEAVING : COMING;
+}
+
+/* For one place: updates `held`, and leaves in `peak` what it holds on the way. */
+static void move_parts(size_t *held, size_t *peak, const size_t *from, const size_t *to,
+                       bool keeps_weights)
+{
+    for (cz_purpose purpose = 0; purpose < CZ_N_PURPOSES; purpose++) {
+        const bool is_kept = keeps_weights && purpose == CZ_FOR_WEIGHTS;
+        peak[purpose] = held[purpose] + to[purpose];
+        peak[purpose] -= is_kept ? cz_min(from[purpose], to[purpose]) : 0;
+        held[purpose] = held[purpose] + to[purpose] - from[purpose];
+    }
+}
+
+/* The units move one at a time, and the one that moves is held in both layouts. If only its
+ * location changes, the weights that stay where they are do not move. */
 static void note_change(walk *w)
 {
     cz_holdings held = cz_moving_holdings(&w->previous);
-    const cz_holdings after = cz_moving_holdings(&w->plan);
-    keep_larger(held.gpu, after.gpu);
-    keep_larger(held.host, after.host);
-
-    size_t gpu_nbytes = 0;
-    size_t host_nbytes = 0;
-    for (size_t unit = 0; unit < w->params.n_units; unit++) {
-        if (!unit_changes(w, unit))
-            continue;
-        const cz_holdings from = cz_unit_holdings(&w->previous, unit);
-        const cz_holdings to = cz_unit_holdings(&w->plan, unit);
-        gpu_nbytes =
-            cz_max(gpu_nbytes, cz_min(cz_holdings_total(from.gpu), cz_holdings_total(to.gpu)));
-        host_nbytes =
-            cz_max(host_nbytes, cz_min(cz_holdings_total(from.host), cz_holdings_total(to.host)));
+    for (turn now = LEAVING; now < STAYING; now++) {
+        const bool keeps_weights = now == LEAVING || now == COMING;
+        for (size_t unit = 0; unit < w->params.n_units; unit++) {
+            if (turn_of(w, unit) != now)
+                continue;
+            const cz_holdings from = cz_unit_holdings(&w->previous, unit);
+            const cz_holdings to = cz_unit_holdings(&w->plan, unit);
+            cz_holdings peak;
+            move_parts(held.gpu, peak.gpu, from.gpu, to.gpu, keeps_weights);
+            move_parts(held.host, peak.host, from.host, to.host, keeps_weights);
+            move_parts(held.disk, peak.disk, from.disk, to.disk, keeps_weights);
+            note_moment(w, peak);
+        }
     }
-    held.gpu[CZ_FOR_BUFFERS] += gpu_nbytes;
-    held.host[CZ_FOR_BUFFERS] += host_nbytes;
-    note_moment(w, held);
 }
 
 static void grow_model_memory(walk *w, cz_model_mode mode, cz_batch_size batch)
@@ -112,7 +159,7 @@ static void note_training(walk *w)
 {
     const cz_plan *plan = &w->plan;
     cz_footprint *most = &w->footprint;
-    const cz_settings *settings = &w->workload->settings;
+    const cz_settings *settings = &w->settings;
     size_t sent_nbytes = handed_over_nbytes(w);
     for (size_t unit = 0; unit < w->params.n_units; unit++) {
         if (cz_model_holds(&w->model, unit))
@@ -127,28 +174,35 @@ static void note_training(walk *w)
     most->trainable_numel = cz_max(most->trainable_numel, plan->trainable_numel);
     most->checkpoint_nbytes = cz_max(most->checkpoint_nbytes, state_nbytes + frozen_nbytes);
     most->checkpoint_state_nbytes = cz_max(most->checkpoint_state_nbytes, state_nbytes);
+    if (plan->trainable_shard_numel > 0)
+        most->offloaded_share =
+            fmax(most->offloaded_share,
+                 (double)plan->offloaded_numel / (double)plan->trainable_shard_numel);
     if (w->spills)
         most->spill_nbytes = cz_max(most->spill_nbytes, plan->frozen_shard_numel * sizeof(float));
 }
 
-/* `frozen` is NULL for the set that was declared. */
-static cz_status visit_phase(walk *w, const bool *frozen, cz_error *err)
+static void set_frozen(walk *w, const bool *frozen)
 {
-    const cz_workload *workload = w->workload;
-    for (size_t i = 0; frozen && i < w->tensors.count; i++) {
+    for (size_t i = 0; i < w->tensors.count; i++) {
         /* A tensor that has trained has an fp32 value, whatever the model's file held. */
         w->spills |=
-            frozen[i] && !w->tensors.items[i].frozen && workload->settings.weight_dtype != CZ_FP32;
+            frozen[i] && !w->tensors.items[i].frozen && w->settings.weight_dtype != CZ_FP32;
         w->tensors.items[i].frozen = frozen[i];
         w->params.tensors[i].frozen = frozen[i];
     }
+}
+
+static cz_status visit_phase(walk *w, cz_error *err)
+{
+    const cz_workload *workload = w->workload;
     cz_plan_clear(&w->previous);
     w->previous = w->plan;
-    CZ_TRY(cz_plan_make(&w->params, &workload->settings, workload->pipeline_stage,
-                        workload->n_ranks, workload->on_gpu, &w->plan, err));
-    if (frozen)
+    CZ_TRY(cz_plan_make(&w->params, &w->settings, workload->pipeline_stage, workload->n_ranks,
+                        workload->on_gpu, &w->plan, err));
+    if (w->previous.flats)
         note_change(w);
-    grow_model_memory(w, CZ_MODEL_TRAIN, workload->train);
+    grow_model_memory(w, CZ_MODEL_TRAIN, cz_workload_pass(workload));
     grow_model_memory(w, CZ_MODEL_EVALUATE, workload->eval);
     cz_holdings held = cz_plan_holdings(&w->plan);
     held.host[CZ_FOR_SNAPSHOT] = workload->snapshots ? w->plan.snapshot_nbytes : 0;
@@ -168,10 +222,15 @@ static cz_status visit_phases(walk *w, cz_error *err)
     memcpy(w->tensors.items, inputs->tensors.items, count * sizeof *w->tensors.items);
     memcpy(w->params.tensors, w->workload->params->tensors, count * sizeof *w->params.tensors);
 
-    CZ_TRY(visit_phase(w, NULL, err));
-    for (size_t phase = inputs->phase + 1; phase < freezing->n_phases; phase++) {
-        if (inputs->options->do_train && freezing->steps[phase] < w->workload->n_steps)
-            CZ_TRY(visit_phase(w, cz_frozen_in(freezing, phase), err));
+    const size_t first = w->workload->counts_past_phases ? 0 : inputs->phase;
+    if (first != inputs->phase)
+        set_frozen(w, cz_frozen_in(freezing, first));
+    CZ_TRY(visit_phase(w, err));
+    for (size_t phase = first + 1; phase < freezing->n_phases; phase++) {
+        if (!inputs->options->do_train || freezing->steps[phase] >= w->workload->n_steps)
+            continue;
+        set_frozen(w, cz_frozen_in(freezing, phase));
+        CZ_TRY(visit_phase(w, err));
     }
     return CZ_OK;
 }
@@ -189,15 +248,19 @@ cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_err
 
     walk w = {
         .workload = workload,
+        .settings = workload->settings,
         .params = *workload->params,
         .tensors = {.count = inputs->tensors.count, .graphs = inputs->tensors.graphs},
         .model = {.config = &inputs->config,
                   .ops = &ops,
                   .checkpointing = workload->checkpointing,
-                  .max_head_chunk = workload->max_head_chunk,
+                  .max_head_chunk = workload->tuning.max_head_chunk,
                   .n_queued_batches = cz_workload_n_queued(workload)},
         .spills = dtype != CZ_FP32 && dtype != source,
     };
+    w.settings.accumulation_steps = cz_workload_n_passes(workload);
+    w.settings.accumulation_dtype = cz_workload_accumulation_dtype(workload);
+    w.settings.max_gpu_nbytes = workload->tuning.max_gpu_nbytes;
     w.model.tensors = &w.tensors;
     cz_split_apply(&inputs->split, workload->pipeline_stage, &w.model);
     w.params.tensors = NULL;
@@ -205,6 +268,7 @@ cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_err
     *out = w.footprint;
     out->gpu_nbytes = cz_holdings_total(out->parts.gpu);
     out->host_nbytes = cz_holdings_total(out->parts.host);
+    out->disk_nbytes = cz_holdings_total(out->parts.disk);
 
     cz_plan_clear(&w.plan);
     cz_plan_clear(&w.previous);

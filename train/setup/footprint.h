@@ -18,11 +18,20 @@ static inline cz_batch_size cz_batch_size_of(cz_train_task task, size_t n_exampl
     return (cz_batch_size){n_examples * cz_task_rows_an_example(task), row_length};
 }
 
+/* What depends on the GPU's free memory: see tuning.h. All zeros change nothing. */
+typedef struct cz_tuning {
+    size_t max_head_chunk; /* cz_model's. */
+    size_t n_merged;       /* The micro-batches that go through the model together, as one pass. */
+    size_t max_gpu_nbytes; /* cz_engine_options'. */
+} cz_tuning;
+
 typedef struct cz_workload {
     const cz_inputs *inputs; /* Its options, model and phases, from the current one on. */
     const cz_params *params;
     cz_settings settings;
-    uint64_t n_steps; /* Phases that begin later do not count. */
+    bool names_accumulation_dtype; /* Its config does. */
+    uint64_t n_steps;              /* Phases that begin later do not count. */
+    bool counts_past_phases;
     size_t pipeline_stage;
     size_t n_ranks; /* Of that pipeline stage. */
     size_t n_threads;
@@ -31,8 +40,26 @@ typedef struct cz_workload {
     bool snapshots; /* It saves in the background. */
     cz_batch_size train;
     cz_batch_size eval;
-    size_t max_head_chunk; /* cz_model's. */
+    size_t max_train_rows; /* Those of the data, or 0 if that is not known. */
+    cz_tuning tuning;
 } cz_workload;
+
+static inline bool cz_offloads(const cz_settings *settings)
+{
+    return settings->offload_optimizer || settings->offload_param;
+}
+
+/* The passes of a step, and the largest of them. */
+static inline size_t cz_workload_n_passes(const cz_workload *workload)
+{
+    return cz_divide_up(workload->settings.accumulation_steps,
+                        cz_max(workload->tuning.n_merged, 1));
+}
+
+cz_batch_size cz_workload_pass(const cz_workload *workload);
+
+/* A single pass has nothing to add its gradients to, so they keep the weights' type. */
+cz_dtype cz_workload_accumulation_dtype(const cz_workload *workload);
 
 static inline size_t cz_workload_n_slots(const cz_workload *workload)
 {
@@ -44,7 +71,7 @@ static inline size_t cz_workload_n_slots(const cz_workload *workload)
 /* On a GPU, the host queues a whole step. */
 static inline size_t cz_workload_n_queued(const cz_workload *workload)
 {
-    return workload->on_gpu ? workload->settings.accumulation_steps : 1;
+    return workload->on_gpu ? cz_workload_n_passes(workload) : 1;
 }
 
 /* The most that a pipeline stage hands to another. */
@@ -56,6 +83,8 @@ typedef struct cz_footprint {
     cz_holdings parts;
     size_t gpu_nbytes;
     size_t host_nbytes;
+    size_t disk_nbytes;     /* Of NVMe offload. */
+    double offloaded_share; /* Of the trainable parameters, whose state is not on the device. */
 
     size_t trainable_numel;
     size_t sent_nbytes;     /* To the other ranks, in a step. */

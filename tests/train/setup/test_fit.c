@@ -1,4 +1,7 @@
 /* The plan for a model that is too large to run here: BioMedLM, on one GPU. */
+#include <stdio.h>
+
+#include "core/folders.h"
 #include "tests/support/support.h"
 #include "train/setup/fit.h"
 #include "train/setup/inputs.h"
@@ -55,16 +58,78 @@ static int tear_down(void **state)
     return 0;
 }
 
+#define NUMEL ((size_t)2594247680)
+
+static cz_footprint tuned(cz_workload *workload, size_t gpu_nbytes)
+{
+    cz_footprint footprint;
+    assert_ok(cz_tune(workload, gpu_nbytes, &footprint, &err));
+    return footprint;
+}
+
 static void it_needs_8_gb_on_the_gpu_and_44_on_the_host(void **state)
 {
-    const size_t numel = 2594247680;
-    const job *j = *state;
-    cz_footprint footprint;
-    assert_ok(cz_footprint_of(&j->workload, &footprint, &err));
-    print_message("%zu bytes on the GPU, %zu on the host\n", footprint.gpu_nbytes,
-                  footprint.host_nbytes);
-    assert_in_range(footprint.gpu_nbytes, 2 * numel, 8000000000);
-    assert_in_range(footprint.host_nbytes, 16 * numel, 44000000000);
+    cz_workload workload = ((const job *)*state)->workload;
+    const cz_footprint footprint = tuned(&workload, 8000000000);
+    assert_int_equal(cz_workload_n_passes(&workload), 2);
+    assert_true(cz_fits_gpu(&footprint, 8000000000));
+    assert_in_range(footprint.host_nbytes, 16 * NUMEL, 44000000000);
+}
+
+static void in_one_pass_the_host_holds_14_bytes_a_parameter(void **state)
+{
+    cz_workload workload = ((const job *)*state)->workload;
+    const cz_footprint footprint = tuned(&workload, 80 * CZ_GIB);
+    assert_int_equal(cz_workload_n_passes(&workload), 1);
+    assert_in_range(footprint.gpu_nbytes, 2 * NUMEL, 10000000000);
+    assert_in_range(footprint.host_nbytes, 14 * NUMEL, 14 * NUMEL + 200 * CZ_MIB);
+
+    workload.names_accumulation_dtype = true;
+    assert_in_range(tuned(&workload, 80 * CZ_GIB).host_nbytes, 16 * NUMEL, 42000000000);
+    assert_int_equal(cz_workload_n_passes(&workload), 1);
+}
+
+static void a_step_takes_the_fewest_passes_that_fit(void **state)
+{
+    cz_workload workload = ((const job *)*state)->workload;
+    workload.settings.accumulation_steps = 10;
+    const struct {
+        size_t gib;
+        size_t n_merged;
+    } cases[] = {{8, 1}, {9, 2}, {11, 3}, {13, 4}, {20, 5}, {24, 10}};
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
+        const cz_footprint footprint = tuned(&workload, cases[i].gib * CZ_GIB);
+        assert_true(cz_fits_gpu(&footprint, cases[i].gib * CZ_GIB));
+        assert_int_equal(cz_workload_pass(&workload).n_rows, cases[i].n_merged);
+    }
+
+    workload.settings.accumulation_steps = 1000000;
+    tuned(&workload, SIZE_MAX);
+    assert_in_range(560 * cz_workload_pass(&workload).n_rows, 1 << 23, 1 << 24);
+
+    workload.settings.offload_optimizer = CZ_OFFLOAD_NONE;
+    tuned(&workload, SIZE_MAX);
+    assert_int_equal(cz_workload_pass(&workload).n_rows, 1);
+}
+
+static void an_automatic_ratio_fills_the_gpu(void **state)
+{
+    const size_t block_nbytes = 14 * (size_t)(12 * 2560 * 2560 + 13 * 2560);
+    cz_workload workload = ((const job *)*state)->workload;
+    workload.settings.has_auto_ratio = true;
+    for (size_t nbytes = 10 * CZ_GIB; nbytes < 40 * CZ_GIB; nbytes += 7 * CZ_GIB) {
+        const cz_footprint footprint = tuned(&workload, nbytes);
+        assert_int_equal(cz_workload_n_passes(&workload), 1);
+        assert_true(cz_fits_gpu(&footprint, nbytes));
+        assert_false(cz_fits_gpu(&footprint, nbytes - block_nbytes - 10 * CZ_MIB));
+    }
+    assert_near(tuned(&workload, 80 * CZ_GIB).offloaded_share, 0, 0);
+    assert_near(tuned(&workload, SIZE_MAX).offloaded_share, 1, 0);
+
+    /* Merged, these would leave no room for the state. */
+    workload.settings.accumulation_steps = 32;
+    assert_near(tuned(&workload, 60 * CZ_GIB).offloaded_share, 0, 0);
+    assert_int_equal(cz_workload_n_passes(&workload), 32);
 }
 
 static void the_mildest_setting_that_fits_is_named(void **state)
@@ -74,7 +139,11 @@ static void the_mildest_setting_that_fits_is_named(void **state)
     workload.settings.offload_optimizer = false;
     assert_ok(cz_check_fit(&workload, comm, 80 * CZ_GIB, &err));
     assert_fails(cz_check_fit(&workload, comm, 24 * CZ_GIB, &err), CZ_ERR_MEMORY,
-                 "but 24.0 GiB are free", "GiB, with offload_optimizer");
+                 "but 24.0 GiB are free", "GiB, with --optim adamw_8bit",
+                 "and with a larger batch in place of the accumulation. With fp32 state",
+                 "GiB, with offload_optimizer, as in configs/offload.json, at \"ratio\": \"auto\"");
+    assert_fails(cz_check_fit(&workload, comm, 44 * CZ_GIB, &err), CZ_ERR_MEMORY,
+                 "it would fit, in 42.0 GiB, with a larger batch");
     assert_fails(cz_check_fit(&workload, comm, 6 * CZ_GIB, &err), CZ_ERR_MEMORY,
                  "with --gradient_checkpointing, and with offload_optimizer");
     assert_fails(cz_check_fit(&workload, comm, 4 * CZ_GIB, &err), CZ_ERR_MEMORY,
@@ -103,21 +172,58 @@ static void an_offload_must_fit_in_ram(void **state)
 {
     const job *j = *state;
     cz_workload workload = j->workload;
-    setenv("CZ_FREE_RAM_MIB", "16384", 1);
+    setenv("CZ_FREE_RAM_MIB", "24576", 1);
     assert_fails(cz_check_fit(&workload, j->comm, 24 * CZ_GIB, &err), CZ_ERR_MEMORY,
-                 "of RAM for 1 rank, but 16.0 GiB are free", "offload less");
-    workload.settings.offload_optimizer = false;
-    assert_fails(cz_check_fit(&workload, j->comm, 24 * CZ_GIB, &err), CZ_ERR_MEMORY, "on the GPU",
+                 "of RAM for 1 rank, but 24.0 GiB are free",
+                 "GiB, with \"ratio\": \"auto\" in offload_optimizer. To try");
+    setenv("CZ_FREE_RAM_MIB", "18432", 1);
+    assert_fails(cz_check_fit(&workload, j->comm, 10 * CZ_GIB, &err), CZ_ERR_MEMORY,
+                 "GiB, with --optim adamw_8bit (whose numbers differ a little). With fp32 state",
+                 "and 29.0 GiB a rank on the disk, with \"device\": \"nvme\"");
+    setenv("CZ_FREE_RAM_MIB", "1024", 1);
+    assert_fails(cz_check_fit(&workload, j->comm, 10 * CZ_GIB, &err), CZ_ERR_MEMORY,
+                 "of RAM for 1 rank, but 1.0 GiB are free", "offload less");
+    workload.settings.offload_optimizer = CZ_OFFLOAD_NONE;
+    assert_fails(cz_check_fit(&workload, j->comm, 10 * CZ_GIB, &err), CZ_ERR_MEMORY, "on the GPU",
                  "the RAM is too small to offload");
     setenv("CZ_FREE_RAM_MIB", "unlimited", 1);
+}
+
+/* Like the system, it knows nothing of a folder that is missing. */
+static size_t report_30_gib(void *context, const char *path)
+{
+    (void)context;
+    return cz_is_folder(cz_system_fs(), path) ? 30 * CZ_GIB : SIZE_MAX;
+}
+
+static void nvme_offload_must_fit_on_the_disk(void **state)
+{
+    const job *j = *state;
+    cz_fs fs = *cz_system_fs();
+    fs.free_nbytes = report_30_gib;
+    cz_workload workload = j->workload;
+    cz_settings *settings = &workload.settings;
+    const char *dir = scratch_format("%s/not/made", scratch_folder());
+    settings->stage = 3;
+    settings->offload_optimizer = settings->offload_param = CZ_OFFLOAD_NVME;
+    snprintf(settings->optimizer_nvme_path, PATH_MAX, "%s", dir);
+    snprintf(settings->param_nvme_path, PATH_MAX, "elsewhere");
+    assert_ok(cz_check_disk_fit(&fs, &workload, j->comm, &err));
+    snprintf(settings->param_nvme_path, PATH_MAX, "%s", dir);
+    assert_fails(cz_check_disk_fit(&fs, &workload, j->comm, &err), CZ_ERR_IO, "needs 33.8 GiB in ",
+                 dir, "but 30.0 GiB are free there");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_needs_8_gb_on_the_gpu_and_44_on_the_host),
+        cmocka_unit_test(in_one_pass_the_host_holds_14_bytes_a_parameter),
+        cmocka_unit_test(a_step_takes_the_fewest_passes_that_fit),
+        cmocka_unit_test(an_automatic_ratio_fills_the_gpu),
         cmocka_unit_test(the_mildest_setting_that_fits_is_named),
         cmocka_unit_test(an_offload_must_fit_in_ram),
+        cmocka_unit_test(nvme_offload_must_fit_on_the_disk),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
