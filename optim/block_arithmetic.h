@@ -57,7 +57,7 @@ LANEWISE vec moved_master(const cz_update *u, adam_state state)
     return state.master * u->shrink - state.avg / (vec_sqrt(state.avg_sq) + u->eps) * u->step_size;
 }
 
-/* In the low 16 and the low 8 bits. */
+/* The residual is the low byte of its field. */
 typedef struct split_master {
     words weight;
     words residual;

@@ -1,5 +1,6 @@
 /* 8-bit optimizer state. A master is its 16-bit weight and 8 more bits, and each moment is a byte,
- * companded, with a scale for each block. An fp32 weight is its own master.
+ * companded, with a scale for each block. An fp32 weight is its own master. codes.h has the
+ * formats.
  *
  * Blocks are counted from the start of their tensor, so no result depends on how ranks share it. */
 #ifndef CZ_OPTIM_BLOCKS_H
@@ -32,7 +33,9 @@ typedef struct cz_packed_state {
 void cz_unpack_state(const cz_packed_state *state, cz_role role, float *dst);
 
 /* Rounds to the nearest, and leaves the other roles as they are. Packing what was unpacked gives
- * the same bytes, which is how a checkpoint in fp32 resumes bit for bit. */
+ * the same bytes, which is how a checkpoint in fp32 resumes bit for bit. Each weight is what
+ * cz_convert() makes of its master. A moment is cut to 2^126, and becomes 0 if it is NaN, or a
+ * negative exp_avg_sq. */
 void cz_pack_state(const cz_packed_state *state, cz_role role, const float *src);
 
 #endif

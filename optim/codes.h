@@ -44,8 +44,8 @@ LANEWISE words magnitude_of(words bits)
     return bits & ~SIGN_BIT;
 }
 
-/* Adding the scale to a smaller value spaces it as subnormals are. A scale of 0 leaves that to
- * fp32's own. */
+/* Adding the scale to a smaller value gives it the even spacing of subnormals, and a larger value
+ * is doubled to make room for them. With a scale of 0, fp32's own subnormals serve. */
 LANEWISE words level_of(words magnitude, words scale)
 {
     return as_words(as_vec(magnitude) + as_vec(words_max(magnitude, scale))) - scale;

@@ -16,7 +16,8 @@ __device__ inline uint2 cz_fetch_word(const void *src, bool exists)
 /* The bytes as T, widened. */
 template <typename T> __device__ words cz_codes_in(uint2 word)
 {
-    return words::of([&](unsigned k) { return T((k < 4 ? word.x : word.y) >> k % 4 * 8); });
+    return words::of(
+        [&](unsigned k) { return int32_t{T((k < 4 ? word.x : word.y) >> k % 4 * 8)}; });
 }
 
 /* The low bytes of four lanes. */

@@ -319,7 +319,8 @@ static void test_moments_follow_slow_changes_without_bias(void **state)
 }
 
 /* Beside a large gradient, the square of a small one is out of range before it is itself. With
- * fp32 state no step exceeds the rate here. */
+ * fp32 state no step exceeds the rate here. The bound leaves room for rounding in the least codes.
+ */
 static void test_small_elements_take_no_large_steps(void **state)
 {
     (void)state;

@@ -62,7 +62,7 @@ static cz_status make_arrays(bench *b, size_t numel, cz_error *err)
     };
 #pragma omp parallel for
     for (size_t i = 0; i < numel; i++) {
-        b->segment.exp_avg[i] = random_float(GRAD, i);
+        b->segment.exp_avg[i] = random_float(GRAD, i); /* The gradient starts out equal to it. */
         b->segment.master[i] = random_float(MASTER, i);
         b->segment.exp_avg_sq[i] = 0;
     }
@@ -103,7 +103,8 @@ static cz_status run_request(bench *b, const char *request, cz_error *err)
         return step(b, &b->segment, true, err);
     if (!cz_starts_with(request, "traffic "))
         return cz_fail(err, CZ_ERR_ARGUMENT,
-                       "unknown request \"%s\"; ask for fused, 8-bit, clipped or traffic N", request);
+                       "unknown request \"%s\"; ask for fused, 8-bit, clipped or traffic N",
+                       request);
     move_memory(&b->segment, (unsigned)strtoul(strchr(request, ' '), NULL, 10));
     return CZ_OK;
 }
@@ -139,7 +140,8 @@ int main(int argc, char **argv)
 {
     bench b = {0};
     cz_error err;
-    const cz_status status = serve(&b, argc == 2 || argc == 3 ? argv[1] : "", argc == 3 ? argv[2] : "bf16", &err);
+    const char *type = argc == 3 ? argv[2] : "bf16";
+    const cz_status status = serve(&b, argc == 2 || argc == 3 ? argv[1] : "", type, &err);
     if (status != CZ_OK)
         fprintf(stderr, "bench_adamw: %s\n", err.message);
     for (size_t i = 0; i < N_ARRAYS; i++)

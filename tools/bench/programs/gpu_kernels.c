@@ -14,6 +14,7 @@
 #define N_ROUNDS 5
 #define N_CALLS 4 /* In a round, which hides the host's wait at its end. */
 #define EXIT_NO_GPU 2
+#define STATE_8BIT_NBYTES ((double)sizeof(cz_state_block) / CZ_BLOCK_NUMEL) /* An element's. */
 
 enum {
     GRAD,
@@ -149,7 +150,7 @@ static cz_status report(const cz_gpu *gpu, bench *b, size_t numel, cz_error *err
     static const measure measures[] = {
         {"copy", 8, run_copy},
         {"AdamW, fp16 in and out", 28, run_adamw},
-        {"the same, with 8-bit state", 6 + 2.0 * sizeof(cz_state_block) / CZ_BLOCK_NUMEL, run_adamw_8bit},
+        {"the same, with 8-bit state", 6 + 2 * STATE_8BIT_NBYTES, run_adamw_8bit},
         {"norm of fp16, with its wait", 2, run_norm},
         {"fp32 += fp16", 10, run_accumulate},
     };
@@ -159,8 +160,9 @@ static cz_status report(const cz_gpu *gpu, bench *b, size_t numel, cz_error *err
     double bandwidths[CZ_LENGTH(measures)];
     for (size_t i = 0; i < CZ_LENGTH(measures); i++) {
         CZ_TRY(find_bandwidth(b, &measures[i], &bandwidths[i], err));
-        printf("%-28s %8.1f GB/s %5.0f%% of the copy's %7.1f G elements/s\n", measures[i].name, bandwidths[i] / 1e9,
-               100 * bandwidths[i] / bandwidths[0], bandwidths[i] / measures[i].traffic_nbytes / 1e9);
+        printf("%-28s %8.1f GB/s %5.0f%% of the copy's %7.1f G elements/s\n", measures[i].name,
+               bandwidths[i] / 1e9, 100 * bandwidths[i] / bandwidths[0],
+               bandwidths[i] / measures[i].traffic_nbytes / 1e9);
     }
     return CZ_OK;
 }
