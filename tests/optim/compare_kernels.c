@@ -213,6 +213,7 @@ static void pack(const trial *t, const cz_segment *segment, cz_state_block *bloc
 {
     const cz_packed_state state = {blocks, segment->weight, t->arrays[WEIGHT].dtype,
                                    segment->numel};
+    memset(blocks, 0, cz_divide_up(segment->numel, CZ_BLOCK_NUMEL) * sizeof *blocks);
     if (segment->weight)
         cz_pack_state(&state, CZ_ROLE_WEIGHT, segment->master);
     cz_pack_state(&state, CZ_ROLE_EXP_AVG, segment->exp_avg);

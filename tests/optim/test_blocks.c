@@ -337,21 +337,24 @@ static void test_small_elements_take_no_large_steps(void **state)
     }
 }
 
-static void test_a_bad_gradient_spoils_only_its_own_master(void **state)
+/* A huge one raises its block's scales, which holds the others back after the first step. */
+static void test_a_bad_gradient_makes_no_other_master_nan(void **state)
 {
     (void)state;
     static const float bad[] = {NAN, INFINITY, -INFINITY, FLT_MAX};
     for (size_t i = 0; i < 3 * CZ_LENGTH(bad); i++) {
         tensor t = new_tensor(CZ_BLOCK_NUMEL, dtypes[i % 3], 1e-3);
+        const bool is_huge = isfinite(bad[i / 3]);
         for (size_t n_steps = 0; n_steps < 3; n_steps++) {
             fill(&t, t.grad, 1);
             t.grad[0] = n_steps == 0 ? bad[i / 3] : 1;
             step(&t);
         }
         unpack(&t);
-        assert_int_equal(isnan(t.unpacked[CZ_ROLE_WEIGHT][0]) != 0, !isfinite(bad[i / 3]));
+        assert_true(is_huge ? isfinite(t.unpacked[CZ_ROLE_WEIGHT][0])
+                            : isnan(t.unpacked[CZ_ROLE_WEIGHT][0]));
         for (size_t k = 1; k < t.numel; k++)
-            assert_near(t.unpacked[CZ_ROLE_WEIGHT][k], -2e-3, 1.2e-3);
+            assert_near(t.unpacked[CZ_ROLE_WEIGHT][k], is_huge ? -1e-3 : -3e-3, 2e-4);
     }
 }
 
@@ -476,7 +479,7 @@ int main(void)
         cmocka_unit_test(test_a_small_rate_moves_every_master_without_bias),
         cmocka_unit_test(test_moments_follow_slow_changes_without_bias),
         cmocka_unit_test(test_small_elements_take_no_large_steps),
-        cmocka_unit_test(test_a_bad_gradient_spoils_only_its_own_master),
+        cmocka_unit_test(test_a_bad_gradient_makes_no_other_master_nan),
         cmocka_unit_test(test_at_a_rate_of_zero_masters_keep_their_bits),
         cmocka_unit_test(test_a_weight_zeroed_from_outside_stays_tiny),
         cmocka_unit_test(test_noise_depends_on_the_seed_the_place_and_the_step),
