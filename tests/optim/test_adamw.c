@@ -168,10 +168,10 @@ static void loops_reach_past_four_billion_elements(void **state)
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     assert_ptr_not_equal(floats, MAP_FAILED);
     const cz_update sign_descent = {
-        .segment = {.grad = floats,
-                    .master = floats + CZ_LANES,
-                    .exp_avg = floats + 2 * CZ_LANES,
-                    .exp_avg_sq = floats + 3 * CZ_LANES},
+        .grad = floats,
+        .master = floats + CZ_LANES,
+        .exp_avg = floats + 2 * CZ_LANES,
+        .exp_avg_sq = floats + 3 * CZ_LANES,
         .moves_weights = true,
         .grad_factor = 1,
         .one_minus_beta1 = 1,
@@ -182,8 +182,8 @@ static void loops_reach_past_four_billion_elements(void **state)
     floats[last] = 3;
     const cz_loops *loops = best_kernels().context;
     loops->adamw(&sign_descent, begin, last + 1);
-    assert_near(sign_descent.segment.master[last], -1, 0);
-    assert_near(sign_descent.segment.exp_avg_sq[last], 9, 0);
+    assert_near(sign_descent.master[last], -1, 0);
+    assert_near(sign_descent.exp_avg_sq[last], 9, 0);
     munmap(floats, nbytes);
 }
 
