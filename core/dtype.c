@@ -6,6 +6,7 @@
 
 #include "core/half.h"
 #include "core/numbers.h"
+#include "core/vectors.h"
 
 /* Conversions that pass through fp32 do so in blocks that stay in the L1 cache. */
 #define BLOCK_NUMEL 1024
@@ -54,15 +55,7 @@ bool cz_dtype_from_name(const char *name, cz_dtype *out)
     return false;
 }
 
-/* Ranks sum their gradients with these loops, which give the same bits in any instruction set. */
-#if defined(__x86_64__) && __GNUC__ >= 12 && !defined(__clang__)
-#define WITH_WIDEST_VECTORS                                                                        \
-    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define WITH_WIDEST_VECTORS
-#endif
-
-WITH_WIDEST_VECTORS static void to_floats(float *restrict dst, const void *restrict src,
+CZ_WITH_WIDEST_VECTORS static void to_floats(float *restrict dst, const void *restrict src,
                                           cz_dtype dtype, size_t numel)
 {
     const uint16_t *halves = src;
@@ -79,7 +72,7 @@ WITH_WIDEST_VECTORS static void to_floats(float *restrict dst, const void *restr
     }
 }
 
-WITH_WIDEST_VECTORS static void from_floats(void *restrict dst, cz_dtype dtype,
+CZ_WITH_WIDEST_VECTORS static void from_floats(void *restrict dst, cz_dtype dtype,
                                             const float *restrict src, size_t numel)
 {
     uint16_t *halves = dst;
@@ -136,7 +129,7 @@ static float *as_floats(const void *elements, cz_dtype dtype, size_t numel, floa
     return block;
 }
 
-WITH_WIDEST_VECTORS static void add_floats(float *restrict totals, const float *restrict terms,
+CZ_WITH_WIDEST_VECTORS static void add_floats(float *restrict totals, const float *restrict terms,
                                            size_t numel)
 {
     for (size_t i = 0; i < numel; i++)
@@ -160,7 +153,7 @@ void cz_add(void *sum, cz_dtype sum_dtype, const void *src, cz_dtype src_dtype, 
 }
 
 /* Adding 1 to an exponent carries into the sign exactly if all of its bits are set. */
-WITH_WIDEST_VECTORS static bool are_finite(const void *array, cz_dtype dtype, size_t numel)
+CZ_WITH_WIDEST_VECTORS static bool are_finite(const void *array, cz_dtype dtype, size_t numel)
 {
     if (dtype == CZ_FP32) {
         const float *floats = array;

@@ -4,6 +4,7 @@
 #include "ckpt/table/table.h"
 #include "core/memory.h"
 #include "core/numbers.h"
+#include "core/vectors.h"
 #include "train/model/weights.h"
 
 #define BLOCK_NUMEL 2048
@@ -34,10 +35,10 @@ static void take_cosines(float *angles, const uint8_t *octants, size_t numel)
 }
 
 /* At most a block. The Box-Muller transform, on the two halves of one random number. */
-static void draw_normal(distribution from, size_t begin, size_t numel, float *values)
+CZ_WITH_WIDEST_VECTORS static void draw_normal(distribution from, size_t begin, size_t numel, float *values)
 {
     float angles[BLOCK_NUMEL];
-    uint8_t octants[BLOCK_NUMEL];
+    uint8_t octants[BLOCK_NUMEL] = {0};
     for (size_t i = 0; i < numel; i++) {
         const uint64_t bits = cz_mix(from.seed, begin + i);
         values[i] = ((float)(uint32_t)(bits >> 32) + 1) * 0x1p-32F;
