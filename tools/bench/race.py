@@ -23,8 +23,8 @@ from race_run import Result, RunError, Track, measure, profile
 
 OURS = ("czero", "front-end")
 PEERS = ("torch", "compile", "deepspeed")
-CANNOT_OFFLOAD = ("torch", "compile")
-PACKAGES = ("torch", "transformers", "peft", "deepspeed")
+PLAIN_PYTORCH = ("torch", "compile")
+PACKAGES = ("torch", "transformers", "peft", "deepspeed", "bitsandbytes")
 SEES_GPU = "import sys, torch; sys.exit(not torch.cuda.is_available())"
 HEADER = [
     *("Job and contender", "ms", "/ best peer", "GPU MiB", "/ best peer"),
@@ -34,7 +34,7 @@ HEADER = [
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"The jobs: {', '.join(JOBS)}.")
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default all but the tiny ones")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default all but tiny and nvme")
     parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS, default=OURS + PEERS)
     parser.add_argument("--kernels", action="store_true", help="also time each of czero's kernels")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="CMake's build folder")
@@ -65,8 +65,14 @@ def pytorch_obstacle(device: str) -> str | None:
 def job_obstacle(job: Job, contender: str) -> str | None:
     if contender == "deepspeed" and not find_spec("deepspeed"):
         return "deepspeed is not installed"
-    if contender in CANNOT_OFFLOAD and job.offload:
+    if contender == "deepspeed" and job.has_8bit_state:
+        return "it has no 8-bit state"
+    if contender == "deepspeed" and job.ratio == "auto":
+        return 'it has no "auto" ratio'
+    if contender in PLAIN_PYTORCH and job.offload:
         return "it has no offload"
+    if contender in PLAIN_PYTORCH and job.has_8bit_state and not find_spec("bitsandbytes"):
+        return "bitsandbytes is not installed"
     if contender != "czero" and job.lora and not find_spec("peft"):
         return "peft is not installed"
     return None

@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -33,6 +34,7 @@ MODELS: dict[str, Json] = {
     },
     "gpt2": {**GPT2, "n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257},
     "biomedlm": {**GPT2, "n_layer": 32, "n_embd": 2560, "n_head": 20, "vocab_size": 28896},
+    "biomedlm-small": {**GPT2, "n_layer": 4, "n_embd": 160, "n_head": 5, "vocab_size": 1806},
     "llama-1b": {
         **LLAMA,
         "num_hidden_layers": 16,
@@ -83,7 +85,11 @@ class Job:
     accumulation: int = 1
     dtype: str = "bf16"
     stage: int = 2
-    offload: bool = False
+    offload: str | None = None
+    """The device that gets the optimizer state: "cpu" or "nvme"."""
+    ratio: float | str = 1
+    """The share of the state that is offloaded, or "auto"."""
+    has_8bit_state: bool = False
     only: str | None = None
     """Only the parameters with this in their name train."""
     lora: int = 0
@@ -96,11 +102,17 @@ class Job:
     def model_config(self) -> Json:
         return MODELS[self.model]
 
-    @property
-    def zero_config(self) -> Json:
-        zero: Json = {"stage": self.stage}
+    def zero_config(self, folder: Path, library: str = "czero") -> Json:
+        """With "nvme", the state goes into the folder. DeepSpeed has that, and a ratio, only in
+        stage 3."""
+        offload: Json = {"device": self.offload, "pin_memory": True, "ratio": self.ratio}
+        if self.offload == "nvme":
+            offload["nvme_path"] = str(folder)
+        needs_stage_3 = library == "deepspeed" and (self.offload == "nvme" or self.ratio != 1)
+        zero: Json = {"stage": 3 if needs_stage_3 else self.stage}
         if self.offload:
-            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": True}
+            zero["offload_optimizer"] = offload
+        own_keys = {"czero": {"optimizer_state": "8bit"}} if self.has_8bit_state else {}
         precision: Json = {"enabled": True}
         if self.dtype == "fp16":
             precision["initial_scale_power"] = 8
@@ -111,6 +123,7 @@ class Job:
             "optimizer": {"type": "AdamW", "params": {"lr": LEARNING_RATE, "weight_decay": 0.0}},
             "zero_optimization": zero,
             self.dtype: precision,
+            **own_keys,
         }
 
     def make_rows(self) -> Iterator[Json]:
@@ -124,10 +137,21 @@ class Job:
             yield {"input_ids": ids, **label}
 
 
+TINY = Job("tiny", rows=2, tokens=32, steps=5)
+BIOMEDLM = Job(
+    "biomedlm", rows=1, tokens=560, accumulation=2, dtype="fp16", stage=1, offload="cpu", steps=7
+)
+
 # For trying the race out, on the CPU or the simulator.
 TINY_JOBS = {
-    "tiny": Job("tiny", rows=2, tokens=32, steps=5),
-    "tiny-lora": Job("tiny", rows=2, tokens=32, steps=5, lora=4),
+    "tiny": TINY,
+    "tiny-lora": replace(TINY, lora=4),
+    "tiny-8bit": replace(TINY, has_8bit_state=True),
+    "tiny-offload": replace(TINY, offload="cpu", accumulation=2),
+    "tiny-offload-8bit": replace(TINY, offload="cpu", has_8bit_state=True),
+    "tiny-offload-half": replace(TINY, offload="cpu", ratio=0.5),
+    "tiny-offload-auto": replace(TINY, offload="cpu", ratio="auto"),
+    "tiny-nvme": replace(TINY, offload="nvme"),
 }
 GPU_JOBS = {
     "gpt2": Job("gpt2", rows=16, tokens=1024),
@@ -135,12 +159,16 @@ GPU_JOBS = {
     "llama-1b": Job("llama-1b", rows=4, tokens=2048),
     "llama-1b-stage3": Job("llama-1b", rows=4, tokens=2048, stage=3),
     "llama-1b-long": Job("llama-1b", rows=1, tokens=8192, steps=8),
-    "llama-1b-offload": Job("llama-1b", rows=4, tokens=2048, offload=True, steps=8),
+    "llama-1b-offload": Job("llama-1b", rows=4, tokens=2048, offload="cpu", steps=8),
     "llama-7b-embedding": Job("llama-7b", rows=1, tokens=512, only="embed_tokens", stage=3),
     "llama-7b-lora": Job("llama-7b", rows=2, tokens=2048, lora=16, steps=8),
     "roberta-classifier": Job("roberta", rows=32, tokens=256, ragged=True, steps=30),
-    "biomedlm-offload": Job(
-        "biomedlm", rows=1, tokens=560, accumulation=2, dtype="fp16", stage=1, offload=True, steps=7
-    ),
+    "biomedlm-offload": BIOMEDLM,
+    "biomedlm-offload-8bit": replace(BIOMEDLM, has_8bit_state=True),
+    "biomedlm-offload-half": replace(BIOMEDLM, ratio=0.5),
+    "biomedlm-offload-auto": replace(BIOMEDLM, ratio="auto"),
+    "biomedlm-8bit": Job("biomedlm", rows=1, tokens=560, stage=1, has_8bit_state=True),
 }
-JOBS = TINY_JOBS | GPU_JOBS
+# These run only when named: each step reads and writes 31 GB in TMPDIR.
+DISK_JOBS = {"biomedlm-nvme": replace(BIOMEDLM, offload="nvme", steps=6)}
+JOBS = TINY_JOBS | GPU_JOBS | DISK_JOBS

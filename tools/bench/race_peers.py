@@ -1,9 +1,7 @@
-"""The race's contenders in Python. Each step appends its seconds and its loss to a file."""
+"""The race's contenders in Python. After each step they print a line like zero_train's."""
 
 import argparse
 import importlib
-import json
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -51,9 +49,9 @@ def build_model(job: Job, contender: str, folder: Path, device: str) -> torch.nn
     return model.train()
 
 
-def engine_step(job: Job, model: torch.nn.Module, library: str) -> Step:
+def engine_step(job: Job, model: torch.nn.Module, library: str, folder: Path) -> Step:
     engine, *_ = importlib.import_module(library).initialize(
-        model=model, model_parameters=trainable(model), config=job.zero_config
+        model=model, model_parameters=trainable(model), config=job.zero_config(folder, library)
     )
 
     def step(batches: Sequence[Batch]) -> torch.Tensor:
@@ -78,7 +76,11 @@ def compiled(job: Job, model: torch.nn.Module) -> torch.nn.Module:
 
 def pytorch_step(job: Job, model: torch.nn.Module, device: str) -> Step:
     parameters = trainable(model)
-    optimizer = torch.optim.AdamW(parameters, lr=LEARNING_RATE, fused=True)
+    if job.has_8bit_state:
+        bitsandbytes = importlib.import_module("bitsandbytes")
+        optimizer = bitsandbytes.optim.AdamW8bit(parameters, lr=LEARNING_RATE)
+    else:
+        optimizer = torch.optim.AdamW(parameters, lr=LEARNING_RATE, fused=True)
 
     def step(batches: Sequence[Batch]) -> torch.Tensor:
         for batch in batches:
@@ -109,13 +111,12 @@ def main() -> None:
     parser.add_argument("contender", choices=["torch", "compile", *ENGINES])
     parser.add_argument("device")
     parser.add_argument("folder", type=Path, help="has the model's config.json")
-    parser.add_argument("metrics", type=Path, help="the file to write")
     options = parser.parse_args()
 
     job = JOBS[options.job]
     model = build_model(job, options.contender, options.folder, options.device)
     if options.contender in ENGINES:
-        step = engine_step(job, model, ENGINES[options.contender])
+        step = engine_step(job, model, ENGINES[options.contender], options.folder)
     else:
         model = compiled(job, model) if options.contender == "compile" else model
         step = pytorch_step(job, model, options.device)
@@ -123,14 +124,9 @@ def main() -> None:
     rows = list(job.make_rows())
     starts = range(0, len(rows), job.rows)
     batches = [collate(job, rows[i : i + job.rows], options.device) for i in starts]
-    options.metrics.parent.mkdir(exist_ok=True)
-    with options.metrics.open("w", buffering=1) as metrics:
-        for i in range(job.steps):
-            start = time.perf_counter()
-            loss = step(batches[i * job.accumulation : (i + 1) * job.accumulation]).item()
-            if options.device == "cuda":
-                torch.cuda.synchronize()
-            print(json.dumps({"seconds": time.perf_counter() - start, "loss": loss}), file=metrics)
+    for i in range(job.steps):
+        loss = step(batches[i * job.accumulation : (i + 1) * job.accumulation]).item()
+        print(f"step {i + 1}: loss {loss:.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,22 @@
-"""Runs one contender on one job, in a process of its own, and watches its steps and its memory."""
+"""Runs one contender on one job, in a process of its own, and watches its steps and its memory.
+
+A step's time is the period between two of the lines that a contender prints after each step. The
+time of a call would miss what runs on after it returns, such as an offloaded update.
+"""
 
 import json
+import math
+import os
+import re
 import socket
 import statistics
 import subprocess
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,13 +24,16 @@ import kernel_times
 import nvml
 import random_llama
 from harness import MIB, ROOT, Command, Variables, child_environment, python
-from race_jobs import JOBS, Job, Json
+from race_jobs import JOBS, Job
 
 WARM_UP_STEPS = 3
 EXTRA_STEPS = 20  # zero_train is killed during these, before it writes a model of many GiB.
 POLL_SECONDS = 0.05
+DRAIN_SECONDS = 5
 FLUSH_SECONDS = 0.5  # Longer than kernel_times.cpp keeps its records.
 LOG_TAIL_LENGTH = 1500
+STEP_LINE = re.compile(r"step \d+: loss ([^\s,]+)")
+MERGE_LINE = re.compile(r"(\d+) of a step's \d+ micro-batches run together")
 
 
 class RunError(Exception):
@@ -50,37 +62,69 @@ class Result:
     contender: str
     ms: float
     """The median step after the warm-up."""
-    fastest_ms: float
     gpu_mib: int | None
     """The most that was in use, less what was before the start."""
     host_mib: int
     first_step_s: float
-    """From the start of the process to the end of its first step."""
+    """From the start of the process to its first step's line."""
     loss: float | None
 
 
+@dataclass(frozen=True)
+class Step:
+    seconds: float
+    """From the start of the process."""
+    loss: float
+
+
+class Output:
+    """What a child prints into a pipe. A thread reads it, and so times each step's line."""
+
+    def __init__(self, pipe: int) -> None:
+        self.start = time.perf_counter()
+        self.lines: list[str] = []
+        self.steps: list[Step] = []
+        self._reader = threading.Thread(target=self._read, args=[pipe], daemon=True)
+        self._reader.start()
+
+    def _read(self, pipe: int) -> None:
+        with os.fdopen(pipe, errors="replace") as lines:
+            for line in lines:
+                seconds = time.perf_counter() - self.start
+                self.lines.append(line)
+                if match := STEP_LINE.search(line):
+                    self.steps.append(Step(seconds, float(match[1])))
+
+    def drain(self) -> None:
+        """For a child that has ended. Children of its own may hold the pipe open."""
+        self._reader.join(DRAIN_SECONDS)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.lines)
+
+    @property
+    def tail(self) -> str:
+        return self.text[-LOG_TAIL_LENGTH:].strip()
+
+
 @dataclass
-class Observed:
-    steps: list[Json]
-    first_step_seconds: float = 0
+class Peaks:
     gpu_nbytes: int = 0
+    """Of all processes."""
     host_nbytes: int = 0
 
 
-def metrics_file(folder: Path) -> Path:
-    return folder / "out" / "metrics.jsonl"
-
-
-def czero_command(job: Job, track: Track, folder: Path) -> Command:
-    """Also writes the files that it names."""
+def training_flags(job: Job, device: str, n_steps: int, folder: Path) -> Command:
+    """zero_train's. It also writes the files that it names."""
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in job.make_rows()))
-    (folder / "zero.json").write_text(json.dumps(job.zero_config))
+    (folder / "zero.json").write_text(json.dumps(job.zero_config(folder)))
     command: list[str | Path] = [
-        *(track.build / "bin" / "zero_train", "--device", track.device),
+        *("--device", device),
         *("--deepspeed", folder / "zero.json", "--train_file", folder / "rows.jsonl"),
-        *("--max_seq_length", str(job.tokens), "--max_steps", str(job.steps + EXTRA_STEPS)),
+        *("--max_seq_length", str(job.tokens), "--max_steps", str(n_steps)),
         *("--shuffle", "false", "--logging_steps", "1", "--save_strategy", "no"),
-        *("--output_dir", metrics_file(folder).parent),
+        *("--output_dir", folder / "out"),
     ]
     if job.lora:
         random_llama.write_model(job.model_config, folder / "base")
@@ -90,7 +134,12 @@ def czero_command(job: Job, track: Track, folder: Path) -> Command:
         command += ["--config_name", folder]
     if job.only:
         command += ["--train_only", f"*{job.only}*"]
-    return [*command, *track.flags]
+    return command
+
+
+def czero_command(job: Job, track: Track, folder: Path) -> Command:
+    flags = training_flags(job, track.device, job.steps + EXTRA_STEPS, folder)
+    return [track.build / "bin" / "zero_train", *flags, *track.flags]
 
 
 def python_variables(track: Track) -> Variables:
@@ -121,21 +170,18 @@ def job_folder(job: Job) -> Iterator[Path]:
 
 @contextmanager
 def running(
-    command: Command, variables: Variables, folder: Path
-) -> Iterator[subprocess.Popen[bytes]]:
+    command: Command, variables: Variables
+) -> Iterator[tuple[subprocess.Popen[bytes], Output]]:
     environment = child_environment(None, {**nvml.SAME_ORDER, **variables})
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as child,
-    ):
+    read_end, write_end = os.pipe()
+    output = Output(read_end)
+    with os.fdopen(write_end, "wb") as pipe:
+        child = subprocess.Popen(command, stdout=pipe, stderr=pipe, env=environment)
+    with child:
         try:
-            yield child
+            yield child, output
         finally:
             child.kill()
-
-
-def log_tail(folder: Path) -> str:
-    return (folder / "log").read_text(errors="replace")[-LOG_TAIL_LENGTH:].strip()
 
 
 def peak_resident_nbytes(pid: int) -> int:
@@ -147,35 +193,22 @@ def peak_resident_nbytes(pid: int) -> int:
     return 0
 
 
-def watch(child: subprocess.Popen[bytes], n_steps: int, track: Track, folder: Path) -> Observed:
-    """Returns once the child has logged that many steps. Its `gpu_nbytes` counts all processes."""
-    start = time.perf_counter()
-    seen = Observed([])
+def watch(child: subprocess.Popen[bytes], output: Output, n_steps: int, track: Track) -> Peaks:
+    """Returns once the child has logged that many steps."""
+    peaks = Peaks()
     while True:
         has_ended = child.poll() is not None
-        seconds = time.perf_counter() - start
-        with suppress(FileNotFoundError):
-            whole_lines = metrics_file(folder).read_text().split("\n")[:-1]
-            seen.steps = [json.loads(line) for line in whole_lines[:n_steps]]
-        if seen.steps and not seen.first_step_seconds:
-            seen.first_step_seconds = seconds
-        if not has_ended:
-            seen.host_nbytes = max(seen.host_nbytes, peak_resident_nbytes(child.pid))
-            seen.gpu_nbytes = max(seen.gpu_nbytes, track.gpu.used_nbytes() if track.gpu else 0)
-        if len(seen.steps) == n_steps:
-            return seen
-        if has_ended or seconds > track.timeout_seconds:
+        if has_ended:
+            output.drain()
+        else:
+            peaks.host_nbytes = max(peaks.host_nbytes, peak_resident_nbytes(child.pid))
+            peaks.gpu_nbytes = max(peaks.gpu_nbytes, track.gpu.used_nbytes() if track.gpu else 0)
+        if len(output.steps) >= n_steps:
+            return peaks
+        if has_ended or time.perf_counter() - output.start > track.timeout_seconds:
             fate = f"ended with status {child.returncode}" if has_ended else "ran past --timeout"
-            raise RunError(f"it {fate} after {len(seen.steps)} steps\n{log_tail(folder)}")
+            raise RunError(f"it {fate} after {len(output.steps)} steps\n{output.tail}")
         time.sleep(POLL_SECONDS)
-
-
-def step_seconds(job: Job, steps: Sequence[Json]) -> Iterator[float]:
-    """zero_train logs tokens a second, and the others seconds."""
-    rows = job.make_rows()
-    for step in steps:
-        n_tokens = sum(len(next(rows)["input_ids"]) for _ in range(job.rows * job.accumulation))
-        yield step["seconds"] if "seconds" in step else n_tokens / step["tokens_per_second"]
 
 
 def measure(name: str, contender: str, track: Track) -> Result:
@@ -186,22 +219,27 @@ def measure(name: str, contender: str, track: Track) -> Result:
             command = czero_command(job, track, folder)
         else:
             variables = python_variables(track)
-            files = (folder, metrics_file(folder))
-            command = python("race_peers.py", name, contender, track.device, *files)
+            command = python("race_peers.py", name, contender, track.device, folder)
         idle_nbytes = track.gpu.used_nbytes() if track.gpu else 0
-        with running(command, variables, folder) as child:
-            seen = watch(child, job.steps, track, folder)
-    seconds = list(step_seconds(job, seen.steps))[WARM_UP_STEPS:]
+        with running(command, variables) as (child, output):
+            peaks = watch(child, output, job.steps, track)
+    steps = output.steps[: job.steps]
+    periods = [b.seconds - a.seconds for a, b in pairwise(steps[WARM_UP_STEPS - 1 :])]
     return Result(
         job=name,
         contender=contender,
-        ms=round(1000 * statistics.median(seconds), 2),
-        fastest_ms=round(1000 * min(seconds), 2),
-        gpu_mib=(seen.gpu_nbytes - idle_nbytes) // MIB if seen.gpu_nbytes > idle_nbytes else None,
-        host_mib=seen.host_nbytes // MIB,
-        first_step_s=round(seen.first_step_seconds, 1),
-        loss=seen.steps[-1]["loss"],
+        ms=round(1000 * statistics.median(periods), 2),
+        gpu_mib=(peaks.gpu_nbytes - idle_nbytes) // MIB if peaks.gpu_nbytes > idle_nbytes else None,
+        host_mib=peaks.host_nbytes // MIB,
+        first_step_s=round(steps[0].seconds, 1),
+        loss=steps[-1].loss if math.isfinite(steps[-1].loss) else None,
     )
+
+
+def count_passes(job: Job, log: str) -> int:
+    """Of one of zero_train's steps, which may run micro-batches together."""
+    merged = MERGE_LINE.search(log)
+    return math.ceil(job.accumulation / int(merged[1])) if merged else job.accumulation
 
 
 def profile(name: str, track: Track) -> str:
@@ -211,13 +249,13 @@ def profile(name: str, track: Track) -> str:
         record = folder / "spans.txt"
         record.touch()
         variables = {"CUDA_INJECTION64_PATH": str(track.recorder), "CZ_KERNEL_TIMES": str(record)}
-        with running(czero_command(job, track, folder), variables, folder) as child:
-            watch(child, job.steps, track, folder)
+        with running(czero_command(job, track, folder), variables) as (child, output):
+            watch(child, output, job.steps, track)
             time.sleep(FLUSH_SECONDS)
-        report = kernel_times.report(record.read_text(), job.accumulation)
+        report = kernel_times.report(record.read_text(), count_passes(job, output.text))
         if report is None:
             raise RunError(
                 f'too few launches of "{kernel_times.FIRST_KERNEL}" were recorded; that needs a '
-                f"real GPU, and CUPTI on LD_LIBRARY_PATH\n{log_tail(folder)}"
+                f"real GPU, and CUPTI on LD_LIBRARY_PATH\n{output.tail}"
             )
     return report

@@ -30,6 +30,13 @@ def test_czero_is_timed_beside_a_peer():
     assert float(row.split("|")[3]) == pytest.approx(ours["ms"] / theirs["ms"], abs=0.006)
 
 
+def test_every_place_and_format_of_state_is_timed():
+    jobs = ["tiny-8bit", "tiny-offload-8bit", "tiny-offload-half", "tiny-offload-auto", "tiny-nvme"]
+    finished = race(*jobs, "--contenders", "czero")
+    assert finished.returncode == 0, finished.stderr
+    assert [json.loads(line)["job"] for line in finished.stderr.splitlines()] == jobs
+
+
 def test_a_failure_of_czero_fails_the_race():
     finished = race("tiny", "--contenders", "czero", "--flags=--no_such_flag")
     assert finished.returncode == 1
