@@ -51,3 +51,10 @@ if(TARGET czero_cuda_sim)
         COST 100 # They are the longest, so they start first.
         ENVIRONMENT "OMP_WAIT_POLICY=passive;CZ_CUDA_MODULE=$<TARGET_FILE:czero_cuda_sim>")
 endif()
+
+find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+if(TARGET czero_cuda_sim AND Python3_FOUND AND NOT CZ_SANITIZE)
+    add_test(NAME e2e/host_bytes
+             COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/bench/host_bytes.py
+                     --build ${PROJECT_BINARY_DIR} --only-target)
+endif()

@@ -50,6 +50,10 @@ target_link_options(czero_cuda_sim PRIVATE LINKER:-z,nodelete LINKER:--no-undefi
 set_target_properties(czero_cuda_sim PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+if(TARGET benchmarks)
+    add_dependencies(benchmarks czero_cuda_sim)
+endif()
+
 add_executable(test_sim_catches test_catches.cpp ${kernel_scenarios} scenarios/cublas.cpp
                                 scenarios/cublas_lt.cpp scenarios/runtime.cpp
                                 scenarios/scenarios.cpp)

@@ -10,6 +10,7 @@ import adamw
 import chart
 import gradients
 import growth
+import host_bytes
 import limits
 import nvme
 import start
@@ -23,6 +24,7 @@ PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "adamw": adamw.rows,
     "gradients": gradients.rows,
     "nvme": nvme.rows,
+    "host-bytes": host_bytes.rows,
     "one-rank": step.one_rank,
     "two-ranks": step.two_ranks,
     "long-rows": step.long_rows,

@@ -17,8 +17,11 @@ if(CZ_TRAINER)
         add_executable(bench_${name} ${name}.c)
         target_link_libraries(bench_${name} PRIVATE czero_train)
     endforeach()
+    add_executable(bench_host_bytes host_bytes.c)
+    target_link_libraries(bench_host_bytes PRIVATE czero_cli czero_train)
+    target_link_options(bench_host_bytes PRIVATE LINKER:--wrap=cz_optim_cpu_kernels)
     add_custom_target(benchmarks
-        DEPENDS bench_adamw bench_gradients bench_matmuls bench_save bench_tokens)
+        DEPENDS bench_adamw bench_gradients bench_host_bytes bench_matmuls bench_save bench_tokens)
 endif()
 
 # The library with which race.py records each kernel's time. CUPTI is an optional part of CUDA.
