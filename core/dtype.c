@@ -56,7 +56,7 @@ bool cz_dtype_from_name(const char *name, cz_dtype *out)
 }
 
 CZ_WITH_WIDEST_VECTORS static void to_floats(float *restrict dst, const void *restrict src,
-                                          cz_dtype dtype, size_t numel)
+                                             cz_dtype dtype, size_t numel)
 {
     const uint16_t *halves = src;
     const double *doubles = src;
@@ -73,7 +73,7 @@ CZ_WITH_WIDEST_VECTORS static void to_floats(float *restrict dst, const void *re
 }
 
 CZ_WITH_WIDEST_VECTORS static void from_floats(void *restrict dst, cz_dtype dtype,
-                                            const float *restrict src, size_t numel)
+                                               const float *restrict src, size_t numel)
 {
     uint16_t *halves = dst;
     double *doubles = dst;
@@ -130,7 +130,7 @@ static float *as_floats(const void *elements, cz_dtype dtype, size_t numel, floa
 }
 
 CZ_WITH_WIDEST_VECTORS static void add_floats(float *restrict totals, const float *restrict terms,
-                                           size_t numel)
+                                              size_t numel)
 {
     for (size_t i = 0; i < numel; i++)
         totals[i] += terms[i];

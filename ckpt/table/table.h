@@ -41,8 +41,8 @@ void cz_table_set_hooks(cz_table *table, const cz_table_hooks *hooks);
 /* Has the table call `release` when it is closed, after its source: for what that borrows. */
 void cz_table_adopt(cz_table *table, void (*release)(void *owned), void *owned);
 
-/* Whether several threads may now read the entry at once, in its own type. Ask straight after a read
- * of it, which may have had to open a file. */
+/* Whether several threads may now read the entry at once, in its own type. Ask straight after a
+ * read of it, which may have had to open a file. */
 bool cz_table_allows_threads(const cz_table *table, const cz_entry *entry);
 
 /* cz_table_read() on all threads. They share the conversion, and also the reading if the source

@@ -113,8 +113,10 @@ cz_status cz_view_create(const char *name, cz_view **view, cz_table **table, cz_
     CZ_TRY(CZ_NEW(*view, 1, err));
     const cz_source source = {sizeof source, name, *view, read_view, close_view};
     CZ_TRY(cz_table_create(&source, table, err));
-    const cz_table_hooks hooks = {
-        .walk = walk_view, .verify = verify_view, .park = park_view, .allows_threads = allows_threads};
+    const cz_table_hooks hooks = {.walk = walk_view,
+                                  .verify = verify_view,
+                                  .park = park_view,
+                                  .allows_threads = allows_threads};
     cz_table_set_hooks(*table, &hooks);
     (*view)->table = *table;
     return CZ_OK;

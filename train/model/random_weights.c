@@ -35,7 +35,8 @@ static void take_cosines(float *angles, const uint8_t *octants, size_t numel)
 }
 
 /* At most a block. The Box-Muller transform, on the two halves of one random number. */
-CZ_WITH_WIDEST_VECTORS static void draw_normal(distribution from, size_t begin, size_t numel, float *values)
+CZ_WITH_WIDEST_VECTORS static void draw_normal(distribution from, size_t begin, size_t numel,
+                                               float *values)
 {
     float angles[BLOCK_NUMEL];
     uint8_t octants[BLOCK_NUMEL] = {0};

@@ -21,7 +21,8 @@ cz_status cz_state_read(const cz_flat_state *flat, cz_role role, cz_range range,
         return cz_shard_buffer_download(cz_state_array(flat, role), range, dst, err);
 
     const cz_range whole = whole_blocks(range);
-    const cz_packed_state packed = {scratch->blocks, scratch->weights, cz_masters_of(flat)->dtype, cz_range_numel(whole)};
+    const cz_packed_state packed = {scratch->blocks, scratch->weights, cz_masters_of(flat)->dtype,
+                                    cz_range_numel(whole)};
     CZ_TRY(cz_shard_buffer_download(&flat->state[CZ_STATE_BLOCKS], whole, packed.blocks, err));
     if (role == CZ_ROLE_WEIGHT)
         CZ_TRY(cz_shard_buffer_download(cz_masters_of(flat), whole, packed.weights, err));
@@ -59,7 +60,8 @@ static void pack_threaded(const cz_packed_state *state, cz_role role, const floa
             .numel = cz_min(PIECE_NUMEL, state->numel - begin),
         };
         if (clears)
-            memset(piece.blocks, 0, cz_divide_up(piece.numel, CZ_BLOCK_NUMEL) * sizeof *piece.blocks);
+            memset(piece.blocks, 0,
+                   cz_divide_up(piece.numel, CZ_BLOCK_NUMEL) * sizeof *piece.blocks);
         cz_pack_state(&piece, role, src + begin);
     }
 }

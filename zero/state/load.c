@@ -251,7 +251,8 @@ cz_status cz_load_from(cz_engine *engine, const cz_load_source *from, cz_error *
 
 cz_status cz_engine_fill(cz_engine *engine, const cz_engine_setup *setup, cz_error *err)
 {
-    const cz_load_source from = {.table = setup->weights, .resumed = setup->resumed, .starts_engine = true};
+    const cz_load_source from = {
+        .table = setup->weights, .resumed = setup->resumed, .starts_engine = true};
     if (from.resumed && from.resumed->missing_checksums)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "%s was saved without its frozen weights; start the engine from the model "

@@ -193,7 +193,8 @@ cz_status cz_ds_source_create(cz_ckpt *ckpt, cz_ds_source **out, cz_error *err)
     s->shards = (cz_ds_shards){.fs = ckpt->fs, .dir = ckpt->dir, .layout = &s->layout};
     const cz_source source = {sizeof source, ckpt->dir, s, read_entry, close_source};
     CZ_TRY(cz_table_create(&source, &ckpt->table, err));
-    cz_table_set_hooks(ckpt->table, &(cz_table_hooks){.walk = walk, .verify = verify, .park = park});
+    cz_table_set_hooks(ckpt->table,
+                       &(cz_table_hooks){.walk = walk, .verify = verify, .park = park});
     s->table = ckpt->table;
     *out = s;
     return CZ_OK;

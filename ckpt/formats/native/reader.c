@@ -235,7 +235,9 @@ cz_status cz_native_read(cz_ckpt *ckpt, cz_error *err)
     const cz_source source = {sizeof source, ckpt->dir, r, read_entry, close_reader};
     CZ_TRY(cz_table_create(&source, &ckpt->table, err));
     r->table = ckpt->table;
-    cz_table_set_hooks(r->table, &(cz_table_hooks){.walk = walk, .verify = verify, .park = park, .checks_reads = true});
+    cz_table_set_hooks(
+        r->table,
+        &(cz_table_hooks){.walk = walk, .verify = verify, .park = park, .checks_reads = true});
 
     const cz_manifest *manifest = &r->manifest;
     CZ_TRY(cz_manifest_read(r->fs, r->dir, &r->manifest, err));

@@ -178,7 +178,8 @@ cz_status cz_records_verify(cz_records *records, size_t index, cz_error *err)
     check sum = {0};
     if (record->nbytes > SECTION_NBYTES && cz_records_allow_threads(records, index)) {
         threaded_sum whole = {records->file, record, 0};
-        CZ_TRY(cz_parallel_for(cz_divide_up(record->nbytes, SECTION_NBYTES), sum_section, &whole, err));
+        CZ_TRY(cz_parallel_for(cz_divide_up(record->nbytes, SECTION_NBYTES), sum_section, &whole,
+                               err));
         sum = (check){.nbytes = record->nbytes, .crc = whole.crc};
     }
     return finish_sum(records, record, &sum, err);

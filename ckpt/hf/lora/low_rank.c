@@ -288,7 +288,9 @@ static cz_status set_up(merger *m, const cz_low_rank_update *updates, cz_error *
     CZ_TRY(CZ_NEW(m->left.values, FACTOR_NUMEL, err));
     CZ_TRY(CZ_NEW(m->right.values, FACTOR_NUMEL, err));
     CZ_TRY(CZ_NEW(m->staging, FACTOR_NUMEL, err));
-    cz_table_set_hooks(m->table, &(cz_table_hooks){.walk = walk_merged, .verify = verify_merged, .park = park_merged});
+    cz_table_set_hooks(
+        m->table,
+        &(cz_table_hooks){.walk = walk_merged, .verify = verify_merged, .park = park_merged});
     return add_entries(m, err);
 }
 

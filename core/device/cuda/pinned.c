@@ -17,7 +17,8 @@ static bool has_attribute(size_t index, enum cudaDeviceAttr attribute)
 
 static bool registers(size_t index, size_t nbytes)
 {
-    return nbytes >= CZ_HUGE_PAGE_NBYTES && has_attribute(index, cudaDevAttrHostRegisterSupported) &&
+    return nbytes >= CZ_HUGE_PAGE_NBYTES &&
+           has_attribute(index, cudaDevAttrHostRegisterSupported) &&
            has_attribute(index, cudaDevAttrCanUseHostPointerForRegisteredMem);
 }
 

@@ -13,8 +13,9 @@
 static int reset_knobs(void **state)
 {
     static const char *const knobs[] = {
-        "CUDA_VISIBLE_DEVICES", "CZ_SIM_CAPABILITY", "CZ_SIM_FAIL",           "CZ_SIM_FAIL_NCCL",
-        "CZ_SIM_GPUS",          "CZ_SIM_MEMORY",     "CZ_SIM_REFUSE_PINNING", "NCCL_HOSTID", "CZ_SIM_HOST_REGISTER",
+        "CUDA_VISIBLE_DEVICES",  "CZ_SIM_CAPABILITY", "CZ_SIM_FAIL",
+        "CZ_SIM_FAIL_NCCL",      "CZ_SIM_GPUS",       "CZ_SIM_MEMORY",
+        "CZ_SIM_REFUSE_PINNING", "NCCL_HOSTID",       "CZ_SIM_HOST_REGISTER",
     };
     (void)state;
     for (size_t i = 0; i < CZ_LENGTH(knobs); i++)

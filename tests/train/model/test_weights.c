@@ -181,8 +181,8 @@ static void random_weights_keep_their_bits(void **state)
     float *values = scratch_alloc(numel, sizeof *values);
     cz_table *table;
     assert_ok(cz_model_random_weights(&tensors, 1, &table, &err));
-    assert_ok(cz_table_read_threaded(table, cz_table_find(table, name, CZ_ROLE_WEIGHT), begin, numel,
-                                     CZ_FP32, values, &err));
+    assert_ok(cz_table_read_threaded(table, cz_table_find(table, name, CZ_ROLE_WEIGHT), begin,
+                                     numel, CZ_FP32, values, &err));
     for (size_t i = 0; i < numel; i++) {
         const uint64_t bits = cz_mix(cz_hash_bytes(1, name, strlen(name)), begin + i);
         const float radius = sqrtf(-2 * logf(((float)(bits >> 32) + 1) * 0x1p-32F));

@@ -1,6 +1,6 @@
 /* Tensors of several chunks, and of enough of a checkpoint's blocks for threads to share. */
-#include <omp.h>
 #include <math.h>
+#include <omp.h>
 
 #include "tests/support/support.h"
 #include "tests/support/tables.h"
@@ -12,10 +12,11 @@ static const char *const names[FIXTURE_N_TENSORS] = {"embedding", "a.w", "a.b", 
 
 static const char *config_with(const char *format, const char *device)
 {
-    return scratch_format("{\"bf16\": {\"enabled\": true}, \"czero\": {\"optimizer_state\": \"%s\"}, "
-                          "\"zero_optimization\": {\"stage\": 2, \"offload_optimizer\": "
-                          "{\"device\": \"%s\", \"nvme_path\": \"%s\"}}}",
-                          format, device, scratch_folder());
+    return scratch_format(
+        "{\"bf16\": {\"enabled\": true}, \"czero\": {\"optimizer_state\": \"%s\"}, "
+        "\"zero_optimization\": {\"stage\": 2, \"offload_optimizer\": "
+        "{\"device\": \"%s\", \"nvme_path\": \"%s\"}}}",
+        format, device, scratch_folder());
 }
 
 static void check_start(cz_engine *engine, double tolerance)
