@@ -58,15 +58,14 @@ static cz_status declare(cz_params **params, cz_table **weights, cz_error *err)
     return CZ_OK;
 }
 
-/* Small multiples of 1/8, whose sums and norm are exact in any order. */
-static cz_status make_gradients(rig *r, cz_dtype dtype, cz_error *err)
+cz_status rig_set_gradients(rig *r, float unit, cz_error *err)
 {
-    const size_t nbytes = RIG_NUMEL * cz_dtype_nbytes(dtype);
+    const cz_dtype dtype = r->engine->plan.weight_dtype;
+    const size_t nbytes = r->gradients.nbytes;
     float *values = NULL;
-    CZ_TRY(cz_buffer_alloc(r->gpu->device, nbytes, &r->gradients, err));
     CZ_TRY(CZ_NEW(values, 2 * RIG_NUMEL, err));
     for (size_t i = 0; i < RIG_NUMEL; i++)
-        values[i] = (float)(cz_mix(1, i) % 5) / 8 - 0.25f;
+        values[i] = ((float)(cz_mix(1, i) % 5) - 2) * unit;
     cz_convert(values + RIG_NUMEL, dtype, values, CZ_FP32, RIG_NUMEL);
     const cz_status status = cz_copy_now(r->gpu->device, r->gradients.data, values + RIG_NUMEL,
                                          nbytes, CZ_HOST_TO_DEVICE, err);
@@ -81,7 +80,8 @@ cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error 
     cz_status status;
     *r = (rig){0};
     CZ_TRY(cz_gpu_open(comm, CZ_ANY_GPU, &r->gpu, err));
-    CZ_TRY(make_gradients(r, settings->weight_dtype, err));
+    CZ_TRY(cz_buffer_alloc(r->gpu->device, RIG_NUMEL * cz_dtype_nbytes(settings->weight_dtype),
+                           &r->gradients, err));
     CZ_TRY(cz_buffer_alloc(r->gpu->device->pinned, RIG_N_TENSORS * r->gradients.nbytes, &r->seen,
                            err));
     CZ_TRY_CLEANUP(declare(&params, &weights, err));
@@ -97,6 +97,7 @@ cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error 
     };
     CZ_TRY_CLEANUP(cz_engine_build(&setup, &r->engine, err));
     watch_offload(&r->watch, r->engine, NAP_NANOSECONDS);
+    status = rig_set_gradients(r, 0.125f, err);
 
 cleanup:
     cz_table_close(weights);

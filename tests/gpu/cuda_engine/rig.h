@@ -27,10 +27,14 @@ cz_settings rig_settings(cz_offload_device optimizer, cz_offload_device param);
 cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error *err);
 void rig_close(rig *r);
 
+/* Makes the gradients small multiples of `unit`. At first that is 1/8, so that their sums and their
+ * norm are exact in any order. */
+cz_status rig_set_gradients(rig *r, float unit, cz_error *err);
+
 /* Acquires and releases a unit, and queues a copy of its weights to `seen`. */
 cz_status rig_forward(rig *r, size_t unit, cz_error *err);
 
-/* Gives the unit's tensors the same gradients as ever, and reduces it. */
+/* Gives the unit's tensors those gradients, and reduces it. */
 cz_status rig_backward(rig *r, size_t unit, cz_error *err);
 
 /* Forward through all units, and backward. */

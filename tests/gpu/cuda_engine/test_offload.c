@@ -243,6 +243,48 @@ static void a_broken_disk_stops_all_ranks(void **state)
     }
 }
 
+typedef struct ratio_run {
+    cz_settings settings;
+    uint64_t hash; /* Rank 0's. */
+} ratio_run;
+
+static cz_status add_inexact_gradients(cz_comm *comm, void *context, cz_error *err)
+{
+    ratio_run *run = context;
+    rig r;
+    cz_status status;
+    CZ_TRY_CLEANUP(rig_open(&r, comm, &run->settings, err));
+    for (size_t i = 0; i < 3; i++) {
+        CZ_TRY_CLEANUP(
+            rig_set_gradients(&r, 0.1f / (float)(1 + 2 * i + 7 * cz_comm_rank(comm)), err));
+        CZ_TRY_CLEANUP(rig_pass(&r, err));
+    }
+    CZ_TRY_CLEANUP(cz_engine_step(r.engine, NULL, err));
+    if (cz_comm_rank(comm) == 0)
+        CZ_TRY_CLEANUP(rig_hash_state(&r, &run->hash, err));
+    status = cz_engine_end_pass(r.engine, err);
+
+cleanup:
+    rig_close(&r);
+    return status;
+}
+
+static void the_ratio_changes_no_rounding_of_a_sum(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < 2 * cz_min(count_usable_gpus(), 2); i++) {
+        const test_ranks ranks = {1 + i / 2, 0};
+        ratio_run all = {.settings = rig_settings(CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE)};
+        all.settings.max_grad_norm = 0;
+        all.settings.accumulation_dtype = i % 2 ? CZ_FP32 : CZ_BF16;
+        ratio_run some = all;
+        some.settings.offload_ratio = 0.25;
+        assert_ok(run_ranks(ranks, add_inexact_gradients, &all, &err));
+        assert_ok(run_ranks(ranks, add_inexact_gradients, &some, &err));
+        assert_int_equal(some.hash, all.hash);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -252,6 +294,7 @@ int main(void)
         cmocka_unit_test(gradients_land_and_their_norm_is_taken_before_the_step),
         cmocka_unit_test(an_automatic_ratio_keeps_what_fits),
         cmocka_unit_test(a_broken_disk_stops_all_ranks),
+        cmocka_unit_test(the_ratio_changes_no_rounding_of_a_sum),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
