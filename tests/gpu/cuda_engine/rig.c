@@ -58,14 +58,14 @@ static cz_status declare(cz_params **params, cz_table **weights, cz_error *err)
     return CZ_OK;
 }
 
-cz_status rig_set_gradients(rig *r, float unit, cz_error *err)
+cz_status rig_set_gradients(rig *r, uint64_t seed, size_t n_levels, cz_error *err)
 {
     const cz_dtype dtype = r->engine->plan.weight_dtype;
     const size_t nbytes = r->gradients.nbytes;
     float *values = NULL;
     CZ_TRY(CZ_NEW(values, 2 * RIG_NUMEL, err));
     for (size_t i = 0; i < RIG_NUMEL; i++)
-        values[i] = ((float)(cz_mix(1, i) % 5) - 2) * unit;
+        values[i] = (float)(cz_mix(seed, i) % n_levels) / (float)(2 * (n_levels - 1)) - 0.25f;
     cz_convert(values + RIG_NUMEL, dtype, values, CZ_FP32, RIG_NUMEL);
     const cz_status status = cz_copy_now(r->gpu->device, r->gradients.data, values + RIG_NUMEL,
                                          nbytes, CZ_HOST_TO_DEVICE, err);
@@ -82,8 +82,7 @@ cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error 
     CZ_TRY(cz_gpu_open(comm, CZ_ANY_GPU, &r->gpu, err));
     CZ_TRY(cz_buffer_alloc(r->gpu->device, RIG_NUMEL * cz_dtype_nbytes(settings->weight_dtype),
                            &r->gradients, err));
-    CZ_TRY(cz_buffer_alloc(r->gpu->device->pinned, RIG_N_TENSORS * r->gradients.nbytes, &r->seen,
-                           err));
+    CZ_TRY(cz_buffer_alloc(r->gpu->device, RIG_N_TENSORS * r->gradients.nbytes, &r->seen, err));
     CZ_TRY_CLEANUP(declare(&params, &weights, err));
     const cz_engine_setup setup = {
         .seams = {cz_system_fs(), cz_cpu_device(), lazy_disk_open},
@@ -97,7 +96,7 @@ cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error 
     };
     CZ_TRY_CLEANUP(cz_engine_build(&setup, &r->engine, err));
     watch_offload(&r->watch, r->engine, NAP_NANOSECONDS);
-    status = rig_set_gradients(r, 0.125f, err);
+    status = rig_set_gradients(r, 1, 5, err);
 
 cleanup:
     cz_table_close(weights);
@@ -125,7 +124,7 @@ cz_status rig_forward(rig *r, size_t unit, cz_error *err)
     CZ_TRY(cz_engine_prefetch(r->engine, (unit + 1) % RIG_N_UNITS, err));
     for (size_t i = 2 * unit; i < 2 * unit + 2; i++)
         CZ_TRY(device->copy(device->context, seen_at(r, i), cz_engine_weight(r->engine, i),
-                            r->gradients.nbytes, CZ_DEVICE_TO_HOST, device->stream, err));
+                            r->gradients.nbytes, CZ_DEVICE_TO_DEVICE, device->stream, err));
     return cz_engine_release(r->engine, unit, err);
 }
 
@@ -155,10 +154,14 @@ cz_status rig_pass(rig *r, cz_error *err)
 
 cz_status rig_hash_seen(rig *r, size_t unit, uint64_t *out, cz_error *err)
 {
-    const cz_device *device = r->gpu->device;
-    CZ_TRY(device->finish_stream(device->context, device->stream, err));
-    *out = cz_hash_bytes(0, seen_at(r, 2 * unit), 2 * r->gradients.nbytes);
-    return CZ_OK;
+    const size_t nbytes = 2 * r->gradients.nbytes;
+    char *bytes = NULL;
+    CZ_TRY(CZ_NEW(bytes, nbytes, err));
+    const cz_status status =
+        cz_copy_now(r->gpu->device, bytes, seen_at(r, 2 * unit), nbytes, CZ_DEVICE_TO_HOST, err);
+    *out = cz_hash_bytes(0, bytes, nbytes);
+    free(bytes);
+    return status;
 }
 
 /* It reads the last tensors first, since those are updated last. */

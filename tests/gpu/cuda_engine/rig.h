@@ -14,7 +14,7 @@ typedef struct rig {
     cz_engine *engine;
     watch watch;
     cz_buffer gradients; /* On the GPU, for one tensor. */
-    cz_buffer seen;      /* Pinned: [RIG_N_TENSORS][RIG_NUMEL] weights, as last acquired. */
+    cz_buffer seen;      /* There too: [RIG_N_TENSORS][RIG_NUMEL] weights, as last acquired. */
 } rig;
 
 /* As many ranks as can have a GPU each. */
@@ -27,9 +27,9 @@ cz_settings rig_settings(cz_offload_device optimizer, cz_offload_device param);
 cz_status rig_open(rig *r, cz_comm *comm, const cz_settings *settings, cz_error *err);
 void rig_close(rig *r);
 
-/* Makes the gradients small multiples of `unit`. At first that is 1/8, so that their sums and their
- * norm are exact in any order. */
-cz_status rig_set_gradients(rig *r, float unit, cz_error *err);
+/* Draws the gradients from `n_levels` evenly spaced values between -1/4 and 1/4. At first there are
+ * five, so that sums and norms are exact in any order. */
+cz_status rig_set_gradients(rig *r, uint64_t seed, size_t n_levels, cz_error *err);
 
 /* Acquires and releases a unit, and queues a copy of its weights to `seen`. */
 cz_status rig_forward(rig *r, size_t unit, cz_error *err);

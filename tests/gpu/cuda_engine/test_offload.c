@@ -100,34 +100,83 @@ static void no_location_changes_a_bit(void **state)
     assert_same_everywhere(train, CZ_FP32, true);
 }
 
-/* Each call comes straight after a step, or after a gradient whose norm has been taken. */
-static cz_status interrupt(rig *r, uint64_t *hash, cz_error *err)
-{
-    const size_t last = RIG_N_UNITS - 1;
-    const size_t tensor = 2 * last;
-    cz_sum_part parts[RIG_N_TENSORS];
-    CZ_TRY(rig_pass(r, err));
-    CZ_TRY(step(r, hash, err));
+/* The calls that follow each come straight after a step. */
 
-    CZ_TRY(rig_backward(r, last, err));
+#define SLOWER 20 /* For an update that must still be under way when weights are changed. */
+
+static cz_status give_other_gradients(rig *r, cz_error *err)
+{
+    CZ_TRY(rig_set_gradients(r, 2, 5, err));
+    CZ_TRY(rig_backward(r, RIG_N_UNITS - 1, err));
+    CZ_TRY(cz_streams_finish(&r->engine->streams, err));
     CZ_TRY(rig_backward(r, 1, err));
     CZ_TRY(cz_engine_discard(r->engine, &(size_t){2}, 1, true, err));
-    CZ_TRY(step(r, hash, err));
+    r->watch.nap_nanoseconds *= SLOWER;
+    return CZ_OK;
+}
 
-    CZ_TRY(cz_engine_acquire(r->engine, last, err));
+static cz_status change_weights(rig *r, cz_error *err)
+{
+    const cz_device *device = r->gpu->device;
+    const size_t unit = 1;
+    const size_t tensor = 2 * unit + 1;
+    CZ_TRY(cz_engine_acquire(r->engine, unit, err));
+    void *weights = (void *)cz_engine_weight(r->engine, tensor);
+    CZ_TRY(device->zero(device->context, weights, r->gradients.nbytes, device->stream, err));
     CZ_TRY(cz_engine_keep_weight(r->engine, tensor, err));
-    CZ_TRY(cz_engine_release(r->engine, last, err));
+    CZ_TRY(cz_engine_release(r->engine, unit, err));
+    r->watch.nap_nanoseconds /= SLOWER;
+    return rig_pass(r, err);
+}
+
+static cz_status change_the_sum(rig *r, cz_error *err)
+{
+    cz_sum_part parts[RIG_N_TENSORS];
     CZ_TRY(rig_pass(r, err));
     CZ_TRY(cz_engine_open_sum(r->engine, parts, err));
-    const cz_device *device = parts[tensor].on_host ? cz_cpu_device() : r->gpu->device;
-    CZ_TRY(device->zero(device->context, parts[tensor].data, RIG_NUMEL, device->stream, err));
-    CZ_TRY(step(r, hash, err));
+    const cz_sum_part *part = &parts[RIG_N_TENSORS - 2];
+    const cz_device *device = part->on_host ? cz_cpu_device() : r->gpu->device;
+    return device->zero(device->context, part->data, RIG_NUMEL, device->stream, err);
+}
 
+/* With a ratio, other units then leave the GPU or come to it. */
+static cz_status freeze_first_unit(rig *r, cz_error *err)
+{
     CZ_TRY(cz_engine_freeze(r->engine, (cz_freeze_change[]){{"a", true}, {"b", true}}, 2, err));
+    return rig_pass(r, err);
+}
+
+static cz_status unfreeze_all(rig *r, cz_error *err)
+{
+    const cz_freeze_change changes[] = {{"a", false}, {"b", false}, {"h", false}};
+    CZ_TRY(cz_engine_freeze(r->engine, changes, CZ_LENGTH(changes), err));
+    return rig_pass(r, err);
+}
+
+/* The step must not overwrite weights that queued work has yet to read. */
+static cz_status look_again(rig *r, cz_error *err)
+{
     CZ_TRY(rig_pass(r, err));
-    CZ_TRY(step(r, hash, err));
-    CZ_TRY(cz_engine_freeze(r->engine, (cz_freeze_change[]){{"a", false}, {"h", false}}, 2, err));
-    return train(r, hash, err);
+    CZ_TRY(cz_downloads_finish(r->engine, err));
+    for (size_t unit = 0; unit < RIG_N_UNITS; unit++)
+        CZ_TRY(rig_forward(r, unit, err));
+    return CZ_OK;
+}
+
+static cz_status interrupt(rig *r, uint64_t *hash, cz_error *err)
+{
+    static cz_status (*const calls[])(rig *, cz_error *) = {
+        rig_pass,          give_other_gradients, change_weights, change_the_sum,
+        freeze_first_unit, unfreeze_all,         look_again,
+    };
+    for (size_t i = 0; i < CZ_LENGTH(calls); i++) {
+        CZ_TRY(calls[i](r, err));
+        CZ_TRY(step(r, hash, err));
+    }
+    CZ_TRY(cz_engine_end_pass(r->engine, err));
+    for (size_t unit = 0; unit < RIG_N_UNITS; unit++)
+        CZ_TRY(mix_seen(r, unit, hash, err));
+    return mix_state(r, hash, err);
 }
 
 static void other_calls_wait_for_the_update(void **state)
@@ -255,9 +304,10 @@ static cz_status add_inexact_gradients(cz_comm *comm, void *context, cz_error *e
     cz_status status;
     CZ_TRY_CLEANUP(rig_open(&r, comm, &run->settings, err));
     for (size_t i = 0; i < 3; i++) {
-        CZ_TRY_CLEANUP(
-            rig_set_gradients(&r, 0.1f / (float)(1 + 2 * i + 7 * cz_comm_rank(comm)), err));
-        CZ_TRY_CLEANUP(rig_pass(&r, err));
+        CZ_TRY_CLEANUP(rig_set_gradients(&r, cz_mix(i, cz_comm_rank(comm)), 1000, err));
+        /* In the last pass, the other rank only serves. */
+        if (i < 2 || cz_comm_rank(comm) == 0)
+            CZ_TRY_CLEANUP(rig_pass(&r, err));
     }
     CZ_TRY_CLEANUP(cz_engine_step(r.engine, NULL, err));
     if (cz_comm_rank(comm) == 0)
