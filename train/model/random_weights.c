@@ -29,8 +29,11 @@ static void take_cosines(float *angles, const uint8_t *octants, size_t numel)
     for (size_t i = 0; i < numel; i++)
         members[octants[i]][counts[octants[i]]++] = (uint16_t)i;
     for (size_t octant = 0; octant < N_OCTANTS; octant++) {
-        for (size_t i = 0; i < counts[octant]; i++)
-            angles[members[octant][i]] = cosf(angles[members[octant][i]]);
+        for (size_t i = 0; i < counts[octant]; i++) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.ArraySubscript): it was counted. */
+            float *angle = &angles[members[octant][i]];
+            *angle = cosf(*angle);
+        }
     }
 }
 

@@ -27,7 +27,7 @@ static void check_start(cz_engine *engine, double tolerance)
         const float *values = read_weight(table, names[tensor], NULL);
         size_t n_wrong = 0;
         for (size_t i = 0; i < NUMEL; i++)
-            n_wrong += !(fabs(values[i] - pattern_value(tensor, i, CZ_FP32)) <= tolerance);
+            n_wrong += !(fabsf(values[i] - pattern_value(tensor, i, CZ_FP32)) <= tolerance);
         assert_int_equal(n_wrong, 0);
     }
     cz_table_close(table);
