@@ -133,10 +133,6 @@ class OverlappedWeights(Weights):
         self.await_weights([link.weight])
         return super().guard(view, link)
 
-    def move_views(self, link: Link, values: torch.Tensor) -> None:
-        self.await_weights([link.weight])
-        super().move_views(link, values)
-
     @contextlib.contextmanager
     def gathered(self, weights: Sequence[Weight]) -> Iterator[None]:
         self.await_weights(weights)

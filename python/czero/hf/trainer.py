@@ -7,7 +7,6 @@ The loop stays transformers' own: it reaches the engine through the accelerator 
 # ruff: noqa: ANN401
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 from torch import nn
+from transformers.training_args import OptimizerNames
 
 from czero._checkpointing import _hyperparameters
 from czero._initialize import initialize
@@ -136,16 +136,14 @@ class TrainerMixin(_Trainer):
         self._scheduler_settings = _hyperparameters.describe_scheduler(self.lr_scheduler)
         return scheduler
 
-    @staticmethod
-    def get_optimizer_cls_and_kwargs(args: Any, model: Any = None) -> Any:
-        """The engine has the state, so no kind of AdamW needs its own package."""
-        plain = copy.copy(args)
-        plain.optim = transformers.training_args.OptimizerNames.ADAMW_TORCH
-        return transformers.Trainer.get_optimizer_cls_and_kwargs(plain, model)
-
     def create_optimizer(self, *arguments: Any, **named: Any) -> Any:
         is_own = self.optimizer is None and self.optimizer_cls_and_kwargs is None
-        optimizer = super().create_optimizer(*arguments, **named)
+        # The engine has the state, so no kind of AdamW needs its own package.
+        asked, self.args.optim = self.args.optim, OptimizerNames.ADAMW_TORCH
+        try:
+            optimizer = super().create_optimizer(*arguments, **named)
+        finally:
+            self.args.optim = asked
         if is_own:
             self._own_optimizer = optimizer
         return optimizer
