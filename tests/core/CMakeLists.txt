@@ -1,4 +1,4 @@
-foreach(name crc dtype encoding error half json memory name_map system task_queue text)
+foreach(name crc dtype encoding error half json memory name_map parallel system task_queue text)
     cz_add_test(${name})
 endforeach()
 cz_add_test(files SOURCES faulty_fs.c)
