@@ -45,7 +45,8 @@ if(TARGET czero_cuda_sim)
         list(APPEND simulated e2e/gpu_${family})
     endforeach()
     add_test(NAME e2e/gpu_shared COMMAND test_e2e_gpu ranks_on_one_gpu)
-    list(APPEND simulated e2e/gpu_shared)
+    add_test(NAME e2e/gpu_offload COMMAND test_e2e_gpu disks_and_ratios)
+    list(APPEND simulated e2e/gpu_shared e2e/gpu_offload)
     set_tests_properties(${simulated} PROPERTIES
         TIMEOUT 1800
         COST 100 # They are the longest, so they start first.

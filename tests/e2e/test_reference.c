@@ -19,6 +19,8 @@ typedef struct layout {
     int pipeline_stages; /* 0 for no pipeline. */
     bool offload_optimizer;
     bool offload_param;
+    bool uses_nvme;
+    double kept_share; /* 1 - the offload ratio. */
     bool on_one_gpu;
 } layout;
 
@@ -38,11 +40,16 @@ static layout read_layout(const cJSON *json)
 static const char *write_config(const char *dir, const layout *l)
 {
     const char *rest = strchr(read_file(scratch_format("%s/config.json", dir), NULL), '{') + 1;
-    return scratch_file("ds.json", scratch_format("{\"zero_optimization\": {\"stage\": %d,"
-                                                  " \"offload_optimizer\": {\"device\": \"%s\"},"
-                                                  " \"offload_param\": {\"device\": \"%s\"}}, %s",
-                                                  l->stage, l->offload_optimizer ? "cpu" : "none",
-                                                  l->offload_param ? "cpu" : "none", rest));
+    const char *device = l->uses_nvme ? "nvme" : "cpu";
+    const char *nvme_path = scratch_folder();
+    return scratch_file(
+        "ds.json",
+        scratch_format("{\"zero_optimization\": {\"stage\": %d,"
+                       " \"offload_optimizer\": {\"device\": \"%s\", \"nvme_path\": \"%s\","
+                       "                         \"ratio\": %g},"
+                       " \"offload_param\": {\"device\": \"%s\", \"nvme_path\": \"%s\"}}, %s",
+                       l->stage, l->offload_optimizer ? device : "none", nvme_path,
+                       1 - l->kept_share, l->offload_param ? device : "none", nvme_path, rest));
 }
 
 static command training(const char *dir, const cJSON *info, const layout *l, const char *out)
@@ -204,6 +211,28 @@ static void ranks_on_one_gpu(void **state)
     }
 }
 
+static void disks_and_ratios(void **state)
+{
+    static const struct {
+        const char *name;
+        layout layout;
+    } runs[] = {
+        {"gpt2-fp16", {.stage = 1, .ranks = 1, .uses_nvme = true}},
+        {"gpt2-bf16", {.stage = 2, .ranks = 1, .kept_share = 0.5}},
+        {"thaw-gradual",
+         {.stage = 3, .ranks = 2, .offload_param = true, .uses_nvme = true, .kept_share = 0.4}},
+    };
+    (void)state;
+    for (size_t i = 0; i < CZ_LENGTH(runs); i++) {
+        layout l = runs[i].layout;
+        l.accumulation = 2;
+        l.offload_optimizer = true;
+        cJSON *info = load_case(runs[i].name);
+        check_layout(runs[i].name, info, l);
+        cJSON_Delete(info);
+    }
+}
+
 #define CASE(case_name)                                                                            \
     {                                                                                              \
         .name = (case_name), .test_func = matches_pytorch, .initial_state = (case_name)            \
@@ -229,6 +258,7 @@ int main(int argc, char **argv)
         CASE("roberta-unused-pooler"),
         CASE("pipeline-frozen-tied"),
         CASE("pipeline-trained-tied"),
+        cmocka_unit_test(disks_and_ratios),
         cmocka_unit_test(ranks_on_one_gpu),
     };
     if (argc > 1)

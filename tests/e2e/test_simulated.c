@@ -488,12 +488,24 @@ static void a_gpu_that_will_not_do_is_explained(void **state)
 static void a_failure_on_one_gpu_ends_every_rank(void **state)
 {
     (void)state;
-    static const char *const faults[][2] = {{"CZ_SIM_FAIL", "1:40"}, {"CZ_SIM_FAIL_NCCL", "1:4"}};
+    const command plain = COMMAND("--zero_stage", "3");
+    const command offloaded =
+        COMMAND("--deepspeed", config_with("\"stage\": 2, \"cpu_offload\": true"));
+    /* In the last, offload's thread waits for gradients that never come. */
+    const struct {
+        const char *knob;
+        const char *value;
+        command flags;
+    } faults[] = {
+        {"CZ_SIM_FAIL", "1:40", plain},
+        {"CZ_SIM_FAIL_NCCL", "1:4", plain},
+        {"CZ_SIM_FAIL_NCCL", "1:7", offloaded},
+    };
     for (size_t i = 0; i < CZ_LENGTH(faults); i++) {
-        const command c = WITH(training(scratch_folder()), "--nproc", "3", "--zero_stage", "3");
+        const command c = WITH(concat(training(scratch_folder()), faults[i].flags), "--nproc", "3");
         /* The other ranks then hear nothing from NCCL, and the failed one gets no help from it. */
         setenv("CZ_SIM_ABORT_HANGS", "1", true);
-        const outcome result = run_with(faults[i][0], faults[i][1], c, 1);
+        const outcome result = run_with(faults[i].knob, faults[i].value, c, 1);
         unsetenv("CZ_SIM_ABORT_HANGS");
         assert_int_equal(count_occurrences(result.err, "error:"), 1);
         assert_contains(result.err, "error: rank 1 on ");

@@ -172,14 +172,11 @@ cz_status cz_download_release(cz_engine *engine, cz_error *err)
 
 cz_status cz_downloads_finish(cz_engine *engine, cz_error *err)
 {
-    cz_task_queue *queue = engine->offload.queue;
-    if (!queue)
-        return CZ_OK;
-    const cz_device *device = engine->device;
+    const cz_unit_downloads *units = engine->offload.downloads.units;
     CZ_TRY(cz_download_release(engine, err));
-    /* As in await_task(). */
-    CZ_TRY(device->finish_stream(device->context, engine->streams.comm, err));
-    return cz_task_queue_wait(queue, cz_task_queue_last(queue), err);
+    for (size_t i = 0; units && i < engine->params->n_units; i++)
+        CZ_TRY(await_task(engine, &units[i], err));
+    return CZ_OK;
 }
 
 void cz_downloads_note_change(cz_engine *engine, size_t flat)

@@ -36,7 +36,7 @@ cz_status cz_download_start(cz_engine *engine, const cz_download *download, cz_s
 /* Frees the last download's source for other use. It waits only if a task has to read it. */
 cz_status cz_download_release(cz_engine *engine, cz_error *err);
 
-/* Waits until all gradients have been accumulated, and nothing reads them. */
+/* Waits until all gradients have been accumulated. */
 cz_status cz_downloads_finish(cz_engine *engine, cz_error *err);
 
 /* To be called when an accumulated gradient changes otherwise, since its norm is then stale. */

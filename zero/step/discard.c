@@ -4,6 +4,7 @@
 #include "zero/engine/shard_buffer.h"
 #include "zero/engine/streams.h"
 #include "zero/offload/download.h"
+#include "zero/offload/sweep.h"
 #include "zero/step/failure.h"
 #include "zero/step/gradients.h"
 #include "zero/step/negotiate.h"
@@ -41,6 +42,7 @@ static cz_status discard(cz_engine *engine, const size_t *tensors, size_t n_tens
     const uint64_t hash = cz_hash_bytes(as_zeros, tensors, n_tensors * sizeof *tensors);
     CZ_TRY(cz_require_same(engine, hash, "discarded gradients", err));
 
+    CZ_TRY(cz_sweep_finish(engine, err));
     CZ_TRY(cz_downloads_finish(engine, err));
     CZ_TRY(cz_streams_finish(&engine->streams, err));
     for (size_t i = 0; i < n_tensors; i++) {

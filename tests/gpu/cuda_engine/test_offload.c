@@ -115,6 +115,12 @@ static cz_status give_other_gradients(rig *r, cz_error *err)
     return CZ_OK;
 }
 
+static cz_status discard_nothing(rig *r, cz_error *err)
+{
+    CZ_TRY(cz_engine_discard(r->engine, &(size_t){RIG_N_TENSORS - 2}, 1, false, err));
+    return rig_pass(r, err);
+}
+
 static cz_status change_weights(rig *r, cz_error *err)
 {
     const cz_device *device = r->gpu->device;
@@ -166,8 +172,8 @@ static cz_status look_again(rig *r, cz_error *err)
 static cz_status interrupt(rig *r, uint64_t *hash, cz_error *err)
 {
     static cz_status (*const calls[])(rig *, cz_error *) = {
-        rig_pass,          give_other_gradients, change_weights, change_the_sum,
-        freeze_first_unit, unfreeze_all,         look_again,
+        rig_pass,        give_other_gradients, change_weights, change_the_sum,
+        discard_nothing, freeze_first_unit,    unfreeze_all,   look_again,
     };
     for (size_t i = 0; i < CZ_LENGTH(calls); i++) {
         CZ_TRY(calls[i](r, err));
