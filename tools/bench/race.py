@@ -62,6 +62,11 @@ def pytorch_obstacle(device: str) -> str | None:
     return None
 
 
+def has_libaio_header() -> bool:
+    probe = "cc $CFLAGS -E -include libaio.h -x c /dev/null"
+    return subprocess.run(probe, shell=True, capture_output=True).returncode == 0
+
+
 def job_obstacle(job: Job, contender: str) -> str | None:
     if contender == "deepspeed" and not find_spec("deepspeed"):
         return "deepspeed is not installed"
@@ -69,6 +74,8 @@ def job_obstacle(job: Job, contender: str) -> str | None:
         return "it has no 8-bit state"
     if contender == "deepspeed" and job.ratio == "auto":
         return 'it has no "auto" ratio'
+    if contender == "deepspeed" and job.offload == "nvme" and not has_libaio_header():
+        return "its nvme needs libaio-dev"
     if contender in PLAIN_PYTORCH and job.offload:
         return "it has no offload"
     if contender in PLAIN_PYTORCH and job.has_8bit_state and not find_spec("bitsandbytes"):
