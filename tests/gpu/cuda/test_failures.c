@@ -222,8 +222,15 @@ static cz_status run_doomed(cz_comm *comm, void *context, cz_error *err)
     cz_buffer flat = {0};
     CZ_TRY(cz_gpu_open(comm, CZ_ANY_GPU, &gpu, err));
     cz_status status = cz_buffer_alloc(gpu->device, NUMEL * sizeof(float), &flat, err);
+    const cz_device *aside = NULL;
     if (status == CZ_OK)
+        status = gpu->device->open_aside(gpu->device->context, &aside, err);
+    if (status == CZ_OK) {
         reduce_and_wait(gpu, &flat, run->how, run->host[rank], &run->errors[rank]);
+        if (aside->finish_stream(aside->context, aside->stream, NULL) != CZ_ERR_DEVICE)
+            status = cz_fail(err, CZ_ERR_NUMERIC, "a table that was opened aside is not lost too");
+        gpu->device->close_aside(aside);
+    }
     status = cz_comm_agree(comm, status, err);
     cz_buffer_free(&flat);
     cz_gpu_close(gpu);
