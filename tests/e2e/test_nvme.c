@@ -124,8 +124,7 @@ static void a_disk_that_is_too_small_is_refused_at_the_start(void **state)
     const char *left = list_folder(dir);
     assert_int_equal(umount2(dir, MNT_DETACH), 0);
 
-    assert_contains(said, scratch_format("the disk of %s is full", dir));
-    assert_contains(said, "4.0 MiB is free");
+    assert_contains(said, scratch_format("needs 4.8 MiB in %s, but 4.0 MiB are free", dir));
     assert_contains(said, "nvme_path");
     assert_string_equal(left, "");
     assert_int_equal(lines_in(out, "metrics.jsonl"), 0);
