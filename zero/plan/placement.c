@@ -162,8 +162,10 @@ static void size_staging(cz_plan *plan)
 
 static void count_bytes(cz_plan *plan)
 {
-    const size_t staging_nbytes = cz_offload_staging_nbytes(plan);
-    plan->working_nbytes = staging_nbytes + device_buffer_nbytes(plan);
+    const size_t n_disks =
+        (size_t)(plan->state_location == CZ_ON_DISK) + (plan->weight_location == CZ_ON_DISK);
+    plan->working_nbytes = cz_offload_staging_nbytes(plan) + n_disks * CZ_DISK_HOST_NBYTES +
+                           device_buffer_nbytes(plan);
     plan->gpu_nbytes = plan->on_gpu ? device_buffer_nbytes(plan) : 0;
     plan->host_nbytes = plan->working_nbytes - plan->gpu_nbytes;
     for (size_t unit = 0; unit < plan->n_flats / CZ_FLATS_PER_UNIT; unit++) {
