@@ -21,8 +21,8 @@ if(CZ_NCCL_INCLUDE AND CZ_NCCL_LIBRARY)
     list(APPEND folders core/comm/nccl)
 endif()
 
-set(CZ_MODULE_SOURCES core/dtype.c core/error.c core/memory.c core/quantities.c core/text.c
-                      core/device/device.c core/device/cpu.c)
+set(CZ_MODULE_SOURCES core/dtype.c core/error.c core/memory.c core/parallel.c core/quantities.c
+                      core/text.c core/device/device.c core/device/cpu.c)
 list(TRANSFORM CZ_MODULE_SOURCES PREPEND ${CZ_ROOT}/)
 foreach(folder ${folders})
     file(GLOB_RECURSE host_files CONFIGURE_DEPENDS ${CZ_ROOT}/${folder}/*.c)

@@ -6,6 +6,7 @@
 
 #include "core/half.h"
 #include "core/numbers.h"
+#include "core/parallel.h"
 #include "core/vectors.h"
 
 /* Conversions that pass through fp32 do so in blocks that stay in the L1 cache. */
@@ -114,7 +115,7 @@ void cz_convert(void *dst, cz_dtype dst_dtype, const void *src, cz_dtype src_dty
 void cz_convert_threaded(void *dst, cz_dtype dst_dtype, const void *src, cz_dtype src_dtype,
                          size_t numel)
 {
-#pragma omp parallel for schedule(static) if (numel >= THREADED_MIN_NUMEL)
+#pragma omp parallel for schedule(static) if (numel >= THREADED_MIN_NUMEL && cz_has_threads())
     for (size_t begin = 0; begin < numel; begin += PIECE_NUMEL)
         cz_convert(cz_element(dst, dst_dtype, begin), dst_dtype, cz_element(src, src_dtype, begin),
                    src_dtype, cz_min(PIECE_NUMEL, numel - begin));

@@ -11,6 +11,7 @@
 #endif
 
 #include "core/numbers.h"
+#include "core/parallel.h"
 #include "core/quantities.h"
 
 #define ALIGNMENT_NBYTES 64
@@ -89,7 +90,7 @@ void cz_pages_touch(void *pages, size_t nbytes)
 {
     const size_t page_nbytes = (size_t)sysconf(_SC_PAGESIZE);
     char *bytes = pages;
-#pragma omp parallel for schedule(static) if (nbytes >= THREADED_MIN_NBYTES)
+#pragma omp parallel for schedule(static) if (nbytes >= THREADED_MIN_NBYTES && cz_has_threads())
     for (size_t offset = 0; offset < nbytes; offset += page_nbytes)
         bytes[offset] = 0;
 }
@@ -100,7 +101,7 @@ void cz_zero_threaded(void *dst, size_t nbytes)
         memset(dst, 0, nbytes);
         return;
     }
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(static) if (cz_has_threads())
     for (size_t offset = 0; offset < nbytes; offset += CZ_HUGE_PAGE_NBYTES)
         memset((char *)dst + offset, 0, cz_min(CZ_HUGE_PAGE_NBYTES, nbytes - offset));
 }

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* A forked child lacks its parent's OpenMP threads, and libgomp would wait for them for ever. */
 static bool is_forked;
 
 static void note_fork(void)
@@ -16,11 +15,16 @@ __attribute__((constructor)) static void watch_for_forks(void)
     pthread_atfork(NULL, NULL, note_fork);
 }
 
+bool cz_has_threads(void)
+{
+    return !is_forked;
+}
+
 cz_status cz_parallel_for(size_t n_pieces, cz_piece_job job, void *state, cz_error *err)
 {
     atomic_size_t lowest_failed = n_pieces;
     cz_status result = CZ_OK;
-#pragma omp parallel for schedule(guided) if (n_pieces > 1 && !is_forked)
+#pragma omp parallel for schedule(guided) if (n_pieces > 1 && cz_has_threads())
     for (size_t piece = 0; piece < n_pieces; piece++) {
         cz_error own;
         const cz_status status = piece < lowest_failed ? job(state, piece, &own) : CZ_OK;

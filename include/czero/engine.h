@@ -139,7 +139,8 @@ CZ_API const void *cz_engine_weight(const cz_engine *engine, size_t tensor);
 
 /* Makes what the caller has written into a tensor's acquired weights its value. Every rank must
  * write the same and call this, but none waits for another. Elements that are as they were keep
- * their fp32 value, and the moments stay. */
+ * their fp32 value, and the moments stay. With 8-bit state, the masters of all elements but zeros
+ * keep their 8 bits below the weight. */
 CZ_API cz_status cz_engine_keep_weight(cz_engine *engine, size_t tensor, cz_error *err);
 
 typedef struct cz_gradient {

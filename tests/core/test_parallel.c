@@ -4,9 +4,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/dtype.h"
+#include "core/memory.h"
 #include "tests/support/support.h"
 
 #define N_PIECES 1000
+#define LARGE_NUMEL (2 * CZ_MIB)
 #define PATIENCE_SECONDS 60
 
 typedef struct tally {
@@ -38,9 +41,13 @@ static void a_forked_child_does_not_wait_for_its_parents_threads(void **state)
     omp_set_num_threads(3);
     tally t = {.first_bad = N_PIECES};
     assert_ok(cz_parallel_for(N_PIECES, count, &t, &err));
+    float *floats = scratch_alloc(2 * LARGE_NUMEL, sizeof *floats);
     const pid_t child = fork();
     if (child == 0) {
         alarm(PATIENCE_SECONDS);
+        cz_pages_touch(floats, LARGE_NUMEL * sizeof *floats);
+        cz_zero_threaded(floats, LARGE_NUMEL * sizeof *floats);
+        cz_convert_threaded(floats + LARGE_NUMEL, CZ_BF16, floats, CZ_FP32, LARGE_NUMEL);
         _exit(cz_parallel_for(N_PIECES, count, &t, NULL) != CZ_OK || t.counts[N_PIECES - 1] != 2);
     }
     int wait_status = -1;

@@ -38,8 +38,8 @@ if(CZ_AARCH64_CC)
 endif()
 if(CZ_X86 AND CZ_AARCH64_QEMU AND IS_ABSOLUTE "${aarch64_libc}")
     set(sources
-        core/dtype.c core/error.c core/memory.c core/quantities.c core/system.c core/text.c
-        optim/blocks.c optim/cpu/kernels.c optim/cpu/neon.c optim/cpu/scalar.c
+        core/dtype.c core/error.c core/memory.c core/parallel.c core/quantities.c core/system.c
+        core/text.c optim/blocks.c optim/cpu/kernels.c optim/cpu/neon.c optim/cpu/scalar.c
         tests/optim/compare_kernels.c)
     get_directory_property(options COMPILE_OPTIONS)
     list(FILTER options EXCLUDE REGEX sanitize)

@@ -160,6 +160,14 @@ cudaError_t cudaGetDevice(int *device)
     return cudaSuccess;
 }
 
+/* Nothing is ever captured, so the mode is only kept. */
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode)
+{
+    static thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
+    std::swap(current, *mode);
+    return cudaSuccess;
+}
+
 cudaError_t cudaDeviceSynchronize()
 {
     Lock held = lock();

@@ -10,7 +10,6 @@
 #include "zero/engine/ram_check.h"
 #include "zero/engine/streams.h"
 #include "zero/engine/working_memory.h"
-#include "zero/plan/memory_estimate.h"
 #include "zero/state/load.h"
 #include "zero/state/snapshot.h"
 #include "zero/step/hyperparams.h"
@@ -101,27 +100,13 @@ static cz_status open_kernels(cz_engine *engine, cz_error *err)
     return CZ_OK;
 }
 
-/* Claims all that is planned for a moment, so that a full disk is told with the true need. */
-static cz_status try_disk(const cz_disk *disk, size_t nbytes, cz_error *err)
-{
-    cz_buffer room;
-    CZ_TRY(cz_buffer_alloc(&disk->device, nbytes, &room, err));
-    cz_buffer_free(&room);
-    return CZ_OK;
-}
-
 static cz_status open_disks(cz_engine *engine, const cz_seams *seams, cz_error *err)
 {
     const cz_disk **disks = engine->memory.disks;
-    const cz_holdings held = cz_plan_holdings(&engine->plan);
-    if (engine->plan.state_location == CZ_ON_DISK) {
+    if (engine->plan.state_location == CZ_ON_DISK)
         CZ_TRY(seams->open_disk(engine->settings.optimizer_nvme_path, &disks[CZ_STATE_DISK], err));
-        CZ_TRY(try_disk(disks[CZ_STATE_DISK], held.disk[CZ_FOR_STATE], err));
-    }
-    if (engine->plan.weight_location == CZ_ON_DISK) {
+    if (engine->plan.weight_location == CZ_ON_DISK)
         CZ_TRY(seams->open_disk(engine->settings.param_nvme_path, &disks[CZ_WEIGHT_DISK], err));
-        CZ_TRY(try_disk(disks[CZ_WEIGHT_DISK], held.disk[CZ_FOR_WEIGHTS], err));
-    }
     return CZ_OK;
 }
 
@@ -230,7 +215,7 @@ static void free_device_side(cz_engine *engine)
 
 void cz_engine_destroy(cz_engine *engine)
 {
-    if (!engine)
+    if (!engine || cz_offload_is_foreign(&engine->offload))
         return;
     if (engine->saving.in_flight)
         engine->saving.in_flight->abandon(engine);

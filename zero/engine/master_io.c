@@ -128,15 +128,22 @@ cz_range cz_stored_range(const cz_engine *engine, size_t tensor)
     return cz_overlap(place->range, cz_engine_shard(engine, place->flat));
 }
 
-/* Where the weights are a part of 8-bit masters, the caller has written over that part, and nothing
- * tells which elements changed. All keep their 8 further bits, but a zero is meant exactly. */
-static void clear_zeros(float *masters, const void *weights, size_t numel)
+/* 16-bit weights are a part of 8-bit masters. On the device the caller has written over that part,
+ * and nothing tells which elements changed. So wherever the state lies, all keep their 8 further
+ * bits, without which a weight that is clamped after each step would stop learning. Only a zero is
+ * taken exactly. The weights are in `chunks[1]`, and the masters go to `chunks[0]`. */
+static cz_status add_residuals(cz_engine *engine, size_t flat, cz_range range, cz_error *err)
 {
-    const uint16_t *bits = weights;
-    for (size_t i = 0; i < numel; i++) {
+    const uint16_t *bits = (const void *)engine->master_io.chunks[1];
+    float *masters = engine->master_io.chunks[0];
+    CZ_TRY(cz_shard_buffer_upload(cz_masters_of(&engine->flats[flat]), range, bits, err));
+    CZ_TRY(cz_state_read(&engine->flats[flat], CZ_ROLE_WEIGHT, range, masters,
+                         engine->master_io.scratch, err));
+    for (size_t i = 0; i < cz_range_numel(range); i++) {
         if ((bits[i] & INT16_MAX) == 0)
             masters[i] = bits[i] ? -0.0f : 0.0f;
     }
+    return CZ_OK;
 }
 
 cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *weights, cz_error *err)
@@ -144,19 +151,21 @@ cz_status cz_take_over_weights(cz_engine *engine, size_t tensor, const void *wei
     const cz_place *place = &engine->plan.places[tensor];
     const cz_dtype dtype = engine->plan.weight_dtype;
     const cz_dtype exact_dtype = cz_exact_dtype(engine, engine->plan.flats[place->flat].frozen);
+    const bool has_residuals = cz_has_blocks(&engine->flats[place->flat]) && dtype != CZ_FP32;
     const cz_range mine = cz_stored_range(engine, tensor);
     for (size_t begin = mine.begin; begin < mine.end; begin += CZ_CHUNK_NUMEL) {
         const cz_range chunk = {begin, cz_min(begin + CZ_CHUNK_NUMEL, mine.end)};
         const size_t numel = cz_range_numel(chunk);
-        CZ_TRY(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk,
-                             engine->master_io.chunks[0], err));
+        if (!has_residuals)
+            CZ_TRY(cz_read_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk,
+                                 engine->master_io.chunks[0], err));
         CZ_TRY(cz_copy_now(engine->device, engine->master_io.chunks[1],
                            cz_element(weights, dtype, begin - place->range.begin),
                            numel * cz_dtype_nbytes(dtype), CZ_DEVICE_TO_HOST, err));
+        if (has_residuals)
+            CZ_TRY(add_residuals(engine, place->flat, chunk, err));
         overrule(engine->master_io.chunks[0], exact_dtype, engine->master_io.chunks[1], dtype,
                  numel);
-        if (cz_has_blocks(&engine->flats[place->flat]) && dtype != CZ_FP32)
-            clear_zeros(engine->master_io.chunks[0], engine->master_io.chunks[1], numel);
         CZ_TRY(cz_store_exact(engine, place->flat, CZ_ROLE_WEIGHT, chunk, err));
     }
     return CZ_OK;

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "core/parallel.h"
 #include "zero/engine/allocate.h"
 
 #define PIECE_NUMEL (256 * CZ_BLOCK_NUMEL)
@@ -51,7 +52,8 @@ cz_status cz_array_write(const cz_engine *engine, const cz_shard_buffer *array, 
 
 static void pack_threaded(const cz_packed_state *state, cz_role role, const float *src, bool clears)
 {
-#pragma omp parallel for schedule(static) if (state->numel >= THREADED_MIN_NUMEL)
+#pragma omp parallel for schedule(static) if (state->numel >= THREADED_MIN_NUMEL &&                \
+                                              cz_has_threads())
     for (size_t begin = 0; begin < state->numel; begin += PIECE_NUMEL) {
         const cz_packed_state piece = {
             .blocks = state->blocks + begin / CZ_BLOCK_NUMEL,

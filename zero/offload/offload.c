@@ -33,6 +33,7 @@ cz_status cz_offload_open(cz_engine *engine, cz_error *err)
     cz_offload *offload = &engine->offload;
     if (!cz_plan_offloads(&engine->plan))
         return CZ_OK;
+    offload->process = getpid();
     CZ_TRY(open_staging(engine, err));
     CZ_TRY(cz_segment_list_init(&offload->list, engine->params->n_tensors, err));
     CZ_TRY(cz_downloads_open(engine, err));

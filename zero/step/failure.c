@@ -4,6 +4,10 @@
 
 cz_status cz_check_running(const cz_engine *engine, cz_error *err)
 {
+    if (cz_offload_is_foreign(&engine->offload))
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "an engine with offload does not work in a forked process; use it in the "
+                       "one that made it");
     if (!engine->failure.stopped)
         return CZ_OK;
     if (err)

@@ -298,6 +298,9 @@ static cz_status open_aside(void *context, const cz_device **out, cz_error *err)
     CZ_TRY(cz_cuda_open(gpu->index, out, err));
     cuda_device *aside = (*out)->context;
     aside->parent = gpu;
+    /* By default, this thread's queries would spoil a graph that another thread captures. */
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
     return CZ_OK;
 }
 

@@ -128,7 +128,8 @@ static cz_status change_weights(rig *r, cz_error *err)
     const size_t tensor = 2 * unit + 1;
     CZ_TRY(cz_engine_acquire(r->engine, unit, err));
     void *weights = (void *)cz_engine_weight(r->engine, tensor);
-    CZ_TRY(device->zero(device->context, weights, r->gradients.nbytes, device->stream, err));
+    CZ_TRY(device->copy(device->context, weights, r->gradients.data, r->gradients.nbytes,
+                        CZ_DEVICE_TO_DEVICE, device->stream, err));
     CZ_TRY(cz_engine_keep_weight(r->engine, tensor, err));
     CZ_TRY(cz_engine_release(r->engine, unit, err));
     r->watch.nap_nanoseconds /= SLOWER;

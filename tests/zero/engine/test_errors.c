@@ -1,6 +1,7 @@
 /* Misuse and failures: each gives one error, the same on all ranks, and never a hang. */
 #include <math.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
@@ -257,6 +258,32 @@ static void an_unused_tensor_is_an_error_only_on_request(void **state)
     cz_engine_destroy(engine);
 }
 
+static void a_forked_child_leaves_the_disk_alone(void **state)
+{
+    (void)state;
+    const char *config = scratch_format("{bf16: {enabled: true}, zero_optimization: {stage: 2,"
+                                        " offload_optimizer: {device: nvme, nvme_path: \"%s\"}}}",
+                                        scratch_folder());
+    cz_engine *engine = NULL;
+    assert_ok(fixture_create((fixture){.config = config}, NULL, &engine, &err));
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        const cz_status status = cz_engine_step(engine, NULL, NULL);
+        cz_engine_destroy(engine);
+        _exit(status != CZ_ERR_ARGUMENT);
+    }
+    int wait_status = -1;
+    assert_int_equal(waitpid(child, &wait_status, 0), child);
+    assert_int_equal(wait_status, 0);
+
+    cz_table *table = NULL;
+    assert_ok(cz_engine_open_table(engine, &table, &err));
+    assert_near(read_weight(table, "a.w", NULL)[5], pattern_value(1, 5, CZ_FP32), 0);
+    cz_table_close(table);
+    cz_engine_destroy(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -268,6 +295,7 @@ int main(void)
         cmocka_unit_test(no_rank_is_blamed_for_a_sum_that_overflows),
         cmocka_unit_test(an_unused_tensor_is_named_once),
         cmocka_unit_test(an_unused_tensor_is_an_error_only_on_request),
+        cmocka_unit_test(a_forked_child_leaves_the_disk_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
