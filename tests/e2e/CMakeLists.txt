@@ -1,8 +1,5 @@
 set(names bad_input configs container evaluation foreign heads pipeline reference replacing
     resume runs saving tasks)
-if(TARGET czero_cuda_sim)
-    list(APPEND names simulated)
-endif()
 foreach(name ${names})
     cz_add_test(${name} SOURCES results.c)
     add_dependencies(test_e2e_${name} zero_train zero_to_fp32)
@@ -31,8 +28,11 @@ target_compile_definitions(test_e2e_gpu PRIVATE DEVICE="cuda")
 target_link_libraries(test_e2e_gpu PRIVATE test_support)
 add_dependencies(test_e2e_gpu zero_train zero_to_fp32)
 if(TARGET czero_cuda_sim)
-    add_dependencies(test_e2e_simulated zero_plan)
-    set(simulated e2e/simulated)
+    foreach(name offload simulated)
+        cz_add_test(${name} SOURCES results.c simulated.c)
+        add_dependencies(test_e2e_${name} zero_train zero_to_fp32 zero_plan)
+    endforeach()
+    set(simulated e2e/offload e2e/simulated)
     # The sanitizers get one run of each model family and one pipeline. The others take the same
     # paths through the host's code.
     set(cases gpt2-* gpt2cls-* llama-* pipeline-* roberta-* thaw-*)

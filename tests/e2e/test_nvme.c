@@ -113,6 +113,29 @@ static void two_ranks_may_keep_8_bit_state_and_weights_in_two_folders(void **sta
     assert_has_8_bit_state(compare_with_ram(3, missing_folder(), missing_folder(), flags));
 }
 
+static void the_summary_and_the_checkpoint_say_where_and_how_the_state_is_kept(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const char *config =
+        scratch_format("{\"zero_optimization\": {\"stage\": 2, \"offload_optimizer\":"
+                       " {\"device\": \"nvme\", \"nvme_path\": \"%s\", \"ratio\": 0.5}}}",
+                       missing_folder());
+    const command c = WITH(from_scratch(out), "--deepspeed", scratch_file("ds.json", config),
+                           "--resume_from_checkpoint", "auto");
+    const command inspect = COMMAND("zero_ckpt", "inspect", out);
+    assert_contains(run_command(WITH(c, "--max_steps", "1"), 0).err,
+                    "% in RAM, and the rest on the disk");
+    assert_null(strstr(run_command(inspect, 0).out, "8-bit"));
+
+    assert_contains(run_command(WITH(c, "--max_steps", "2", "--optim", "adamw_8bit"), 0).err,
+                    "czero.optimizer_state, from fp32 to 8bit");
+    assert_contains(run_command(inspect, 0).out, "with moments, from 8-bit state");
+    assert_contains(run_command(WITH(inspect, "--json"), 0).out, "\"optimizer_state\": \"8bit\"");
+    assert_contains(run_command(WITH(c, "--max_steps", "3", "--optim", "adamw_torch"), 0).err,
+                    "czero.optimizer_state, from 8bit to fp32");
+}
+
 static void a_disk_that_is_too_small_is_refused_at_the_start(void **state)
 {
     (void)state;
@@ -181,6 +204,7 @@ int main(void)
         cmocka_unit_test(weights_on_disk_give_the_same_bits),
         cmocka_unit_test(two_ranks_may_keep_both_in_one_folder),
         cmocka_unit_test(two_ranks_may_keep_8_bit_state_and_weights_in_two_folders),
+        cmocka_unit_test(the_summary_and_the_checkpoint_say_where_and_how_the_state_is_kept),
         cmocka_unit_test(a_disk_that_is_too_small_is_refused_at_the_start),
         cmocka_unit_test(a_failed_write_ends_the_run_and_spares_its_checkpoint),
         cmocka_unit_test(a_failed_write_of_one_rank_ends_both),

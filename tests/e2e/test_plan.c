@@ -181,11 +181,18 @@ static void biomedlm_fits_one_gpu_with_8bit_state_or_offload(void **state)
     static const char config[] = TEST_SOURCE_DIR "/configs/offload.json";
     const command offloaded =
         WITH(biomedlm(), "--fp16", "--gradient_accumulation_steps", "2", "--deepspeed", config);
-    assert_int_equal(planned(offloaded, "merged_micro_batches"), 2);
-    assert_in_range(planned(offloaded, "device_bytes"), 0, 10000000000);
-    assert_in_range(planned(offloaded, "host_bytes"), 0, 42000000000);
+    const command roomy = WITH(offloaded, "--gpu_memory", "80GB");
+    assert_int_equal(planned(roomy, "merged_micro_batches"), 2);
+    assert_in_range(planned(roomy, "device_bytes"), 0, 10000000000);
+    assert_in_range(planned(roomy, "host_bytes"), 0, 42000000000);
     assert_int_equal(planned(WITH(offloaded, "--gpu_memory", "8GB"), "merged_micro_batches"), 1);
-    assert_contains(run_command(offloaded, 0).out, "without --gpu_memory all are taken to fit");
+
+    /* Without --gpu_memory, it plans the least that the GPU needs. */
+    assert_int_equal(planned(offloaded, "device_bytes"),
+                     planned(WITH(roomy, "--merged_micro_batches", "1"), "device_bytes"));
+    assert_int_equal(planned(WITH(offloaded, "--merged_micro_batches", "9"), "device_bytes"),
+                     planned(roomy, "device_bytes"));
+    assert_contains(run_command(offloaded, 0).out, "--gpu_memory shows that");
 }
 
 /* Choosing an alternative gives the figures that were shown for it. */

@@ -194,7 +194,7 @@ static void the_kind_of_state_stays_until_it_is_changed(void **state)
     run_command(WITH(from_scratch(out), "--max_steps", "1", "--optim", "adamw_8bit"), 0);
     assert_int_equal(count_occurrences(resume_until(out, "2", "{}"), "optimizer_state"), 0);
     assert_contains(resume_until(out, "3", "{czero: {optimizer_state: fp32}}"),
-                    "changed: the config's czero.optimizer_state, from 8bit to unset");
+                    "changed: the config's czero.optimizer_state, from 8bit to fp32");
     assert_int_equal(count_occurrences(resume_until(out, "4", "{}"), "optimizer_state"), 0);
 }
 

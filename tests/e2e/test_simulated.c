@@ -1,74 +1,12 @@
 /* What only simulated GPUs can show of zero_train: its allocations, and GPUs that lack or fail. */
-#include <ctype.h>
 #include <string.h>
 
-#include "tests/e2e/results.h"
-#include "tests/support/programs.h"
+#include "tests/e2e/simulated.h"
 #include "tests/support/support.h"
 #include "train/setup/fit.h"
 
-static const char model[] = REFERENCE_DIR "/gpt2-plain/model";
-static const char rows[] = REFERENCE_DIR "/gpt2-ragged/train.jsonl";
-
+static const char rows[] = RAGGED_ROWS;
 static const char full_rows[] = REFERENCE_DIR "/gpt2-plain/train.jsonl";
-
-static command training(const char *out)
-{
-    return COMMAND("zero_train", "--device", "cuda", "--model_name_or_path", model, "--train_file",
-                   rows, "--per_device_train_batch_size", "2", "--max_steps", "2", "--output_dir",
-                   out);
-}
-
-static const char *config_with(const char *zero_keys)
-{
-    return scratch_file("ds.json", scratch_format("{\"zero_optimization\": {%s}}", zero_keys));
-}
-
-static outcome run_with(const char *variable, const char *value, command c, int expected_status)
-{
-    setenv(variable, value, true);
-    const outcome result = run_command(c, ANY_STATUS);
-    unsetenv(variable);
-    if (result.exit_status != expected_status)
-        test_fail("it ended with %d: %s", result.exit_status, result.err);
-    return result;
-}
-
-/* From the summary's "in all 1.2 MiB on the GPU (1,234,567 bytes)". */
-static double planned_nbytes(const char *log)
-{
-    double nbytes = 0;
-    assert_contains(log, "on the GPU (");
-    for (const char *at = strstr(log, "on the GPU ("); *at != ')'; at++)
-        nbytes = isdigit((unsigned char)*at) ? 10 * nbytes + (*at - '0') : nbytes;
-    return nbytes;
-}
-
-typedef struct usage {
-    double planned_nbytes;
-    double peak_nbytes;
-    double n_allocations;
-    double n_device_waits;
-    double n_launches;
-    double n_host_waits;
-    double n_heuristics;
-    const char *log;
-} usage;
-
-static usage measure(command c)
-{
-    const char *dir = scratch_folder();
-    const outcome result = run_with("CZ_SIM_REPORT", dir, c, 0);
-    cJSON *report = NULL;
-    assert_ok(
-        cz_json_load(cz_system_fs(), scratch_format("%s/gpu0.json", dir), CZ_MIB, &report, &err));
-    const usage u = {planned_nbytes(result.err),         number_in(report, "peak_nbytes"),
-                     number_in(report, "n_allocations"), number_in(report, "n_device_waits"),
-                     number_in(report, "n_launches"),    number_in(report, "n_host_waits"),
-                     number_in(report, "n_heuristics"),  result.err};
-    cJSON_Delete(report);
-    return u;
-}
 
 static void the_plan_is_the_peak_and_steps_allocate_nothing(void **state)
 {
@@ -119,20 +57,6 @@ static const char *small_model(const char *members)
                                        " \"hidden_size\": 32, \"num_attention_heads\": 2,"
                                        " \"max_position_embeddings\": 400}",
                                        members, N_LAYERS));
-}
-
-/* Rows of this length, less their number. */
-static const char *made_up_rows(size_t length, bool has_labels)
-{
-    const char *text = "";
-    for (size_t row = 0; row < 8; row++) {
-        const char *ids = "7";
-        for (size_t t = 1; t < length - row; t++)
-            ids = scratch_format("%s, %zu", ids, 3 + (t * t + row) % 50);
-        const char *label = has_labels ? scratch_format(", \"label\": %zu", row % 2) : "";
-        text = scratch_format("%s{\"input_ids\": [%s]%s}\n", text, ids, label);
-    }
-    return scratch_file("rows.jsonl", text);
 }
 
 static const char *write_base(const char *config)
@@ -190,20 +114,6 @@ static void a_step_makes_few_launches_and_waits_once(void **state)
         measure_step(COMMAND("--config_name", llama, "--train_file", made_up_rows(20, false),
                              "--gradient_accumulation_steps", "4"));
     assert_near(accumulating.n_host_waits, 1, 0);
-}
-
-/* An error in a gradient shows in its norm, and at this rate in the next losses. */
-static void assert_same_course(const char *dir, const char *other_dir)
-{
-    cJSON *lines = read_lines(dir, "metrics.jsonl");
-    cJSON *others = read_lines(other_dir, "metrics.jsonl");
-    assert_same_losses(dir, other_dir, 2e-3);
-    for (int i = 0; i < cJSON_GetArraySize(lines); i++) {
-        const double norm = number_in(cJSON_GetArrayItem(others, i), "grad_norm");
-        assert_near(number_in(cJSON_GetArrayItem(lines, i), "grad_norm"), norm, 0.02 * norm);
-    }
-    cJSON_Delete(others);
-    cJSON_Delete(lines);
 }
 
 static void adapters_that_share_kernels_train_as_on_the_cpu(void **state)
@@ -264,162 +174,6 @@ static void the_head_takes_smaller_chunks_on_a_smaller_gpu(void **state)
     const char *report = run_command(plan, 0).out;
     assert_null(strstr(report, "\"fits\": false"));
     assert_contains(report, scratch_format("%.0f", lean.peak_nbytes));
-}
-
-/* `keys` are those of offload_optimizer besides nvme_path. */
-static command keeping(const char *state, const char *keys, const char *param_device)
-{
-    const char *dir = scratch_folder();
-    const char *config = scratch_format(
-        "{\"czero\": {\"optimizer_state\": \"%s\"}, \"zero_optimization\": {\"stage\": 3,"
-        " \"offload_optimizer\": {%s, \"nvme_path\": \"%s\"},"
-        " \"offload_param\": {\"device\": \"%s\", \"nvme_path\": \"%s\"}}}",
-        state, keys, dir, param_device, dir);
-    return COMMAND("--deepspeed", scratch_file("ds.json", config));
-}
-
-static command offloading(const char *keys, const char *param_device)
-{
-    return keeping("fp32", keys, param_device);
-}
-
-#define IN_RAM "\"device\": \"cpu\""
-#define ON_DISK "\"device\": \"nvme\""
-#define HALF ", \"ratio\": 0.5"
-#define AUTO ", \"ratio\": \"auto\""
-
-static void the_plan_is_the_peak_wherever_the_state_is(void **state)
-{
-    (void)state;
-    const struct {
-        command flags;
-        const char *said;
-    } layouts[] = {
-        {keeping("8bit", "\"device\": \"none\"", "none"), "state:   8-bit, on the GPU"},
-        {keeping("8bit", IN_RAM, "none"), "state:   8-bit, in RAM"},
-        {WITH(offloading(IN_RAM HALF, "none"), "--nproc", "2"),
-         "% on the GPU, and the rest in RAM"},
-        {keeping("8bit", IN_RAM HALF, "cpu"), "% on the GPU, and the rest in RAM"},
-        {offloading(IN_RAM AUTO, "none"), "state:   fp32, on the GPU"},
-        {offloading(ON_DISK HALF, "none"), "% on the GPU, and the rest on the disk"},
-        {offloading(ON_DISK, "nvme"), " of weights a rank, in "},
-    };
-    for (size_t i = 0; i < CZ_LENGTH(layouts); i++) {
-        const usage u = measure(WITH(concat(training(scratch_folder()), layouts[i].flags), "--bf16",
-                                     "--gradient_accumulation_steps", "2"));
-        assert_near(u.peak_nbytes, u.planned_nbytes, 0);
-        assert_contains(u.log, layouts[i].said);
-    }
-}
-
-/* Its weights outweigh its activations. */
-static command wide_run(void)
-{
-    const char *config = scratch_file(
-        "config.json", "{\"model_type\": \"gpt2\", \"vocab_size\": 400, \"n_positions\": 12,"
-                       " \"n_embd\": 32, \"n_head\": 2, \"n_layer\": 3}");
-    return COMMAND("zero_train", "--bf16", "--config_name", config, "--train_file",
-                   made_up_rows(12, false), "--per_device_train_batch_size", "1", "--max_steps",
-                   "3", "--logging_steps", "1", "--learning_rate", "5e-3");
-}
-
-static usage measure_in(double nbytes, command c, const char *out)
-{
-    setenv("CZ_SIM_MEMORY", scratch_format("%.0f", nbytes + CZ_GPU_RESERVE_NBYTES), true);
-    const usage u = measure(WITH(c, "--device", "cuda", "--output_dir", out));
-    unsetenv("CZ_SIM_MEMORY");
-    assert_near(u.peak_nbytes, u.planned_nbytes, 0);
-    assert_true(u.peak_nbytes <= nbytes);
-    return u;
-}
-
-static void an_automatic_ratio_fills_the_gpu_in_every_phase(void **state)
-{
-    (void)state;
-    const command phases[] = {
-        COMMAND("--seed", "1"),
-        COMMAND("--freeze", "*.h.0.*", "--unfreeze_at", "1:*.h.0.*"),
-        COMMAND("--freeze_at", "1:*.h.0.mlp.*", "--freeze_at", "2:*.h.1.*"),
-    };
-    for (size_t i = 0; i < CZ_LENGTH(phases); i++) {
-        const command c = concat(wide_run(), phases[i]);
-        const char *dirs[] = {scratch_folder(), scratch_folder()};
-        const usage least = measure_in(CZ_GIB, concat(c, offloading(IN_RAM, "none")), dirs[0]);
-        const double nbytes = least.peak_nbytes + 420000;
-        command automatic = concat(c, offloading(IN_RAM AUTO, "none"));
-        const usage u = measure_in(nbytes, automatic, dirs[1]);
-        assert_contains(u.log, "% on the GPU, and the rest in RAM");
-        assert_true(u.peak_nbytes > nbytes - 14 * 12 * 32 * 32); /* No room for another block. */
-        assert_same_losses(dirs[1], dirs[0], 1e-4);
-
-        automatic.words[0] = "zero_plan";
-        const char *size = scratch_format("%.0f", nbytes + CZ_GPU_RESERVE_NBYTES);
-        assert_contains(run_command(WITH(automatic, "--json", "--gpu_memory", size), 0).out,
-                        scratch_format("\"chosen\": true,\n      \"fits\": true,\n      "
-                                       "\"device_bytes\": %.0f,",
-                                       u.peak_nbytes));
-    }
-}
-
-static void offload_runs_the_micro_batches_together_that_fit(void **state)
-{
-    (void)state;
-    const command offloaded = concat(wide_run(), offloading(IN_RAM, "none"));
-    const command c = WITH(offloaded, "--gradient_accumulation_steps", "5");
-    const char *dirs[] = {scratch_folder(), scratch_folder(), scratch_folder(), scratch_folder()};
-    const usage all = measure_in(CZ_GIB, c, dirs[0]);
-    assert_contains(all.log, "5 of a step's 5 micro-batches run together");
-    const usage large =
-        measure_in(CZ_GIB, WITH(offloaded, "--per_device_train_batch_size", "5"), dirs[1]);
-    assert_near(all.n_launches, large.n_launches, 0);
-    assert_same_file(consolidate(dirs[0]), consolidate(dirs[1]));
-
-    const usage some = measure_in(all.peak_nbytes - 1, c, dirs[2]);
-    assert_contains(some.log, "3 of a step's 5 micro-batches run together");
-    run_command(WITH(c, "--device", "cpu", "--output_dir", dirs[3]), 0);
-    assert_same_course(dirs[0], dirs[3]);
-    assert_same_course(dirs[2], dirs[3]);
-    assert_same_file(scratch_format("%s/resolved_config.json", dirs[0]),
-                     scratch_format("%s/resolved_config.json", dirs[3]));
-
-    /* The checkpoint has the batch that was asked for, and the gradients' true type. */
-    const char *said = run_command(WITH(c, "--device", "cpu", "--output_dir", dirs[0],
-                                        "--max_steps", "4", "--resume_from_checkpoint", "auto"),
-                                   0)
-                           .err;
-    assert_contains(said, "grad_accum_dtype, from bf16 to fp32");
-    assert_null(strstr(said, "gradient_accumulation_steps"));
-}
-
-/* With the first block frozen there would be room to merge, which would change the last bits. */
-static void a_resumed_run_merges_as_the_whole_run_did(void **state)
-{
-    (void)state;
-    const command c = WITH(concat(wide_run(), offloading(IN_RAM, "none")), "--save_steps", "2",
-                           "--gradient_accumulation_steps", "2", "--freeze_at", "1:*.w?e.*",
-                           "--freeze_at", "1:*.h.[01].*");
-    const char *dirs[] = {scratch_folder(), scratch_folder()};
-    const double nbytes = measure_in(CZ_GIB, c, scratch_folder()).peak_nbytes - 1;
-    measure_in(nbytes, c, dirs[0]);
-    const char *tag = scratch_format("%s/global_step2", dirs[0]);
-    const usage resumed = measure_in(nbytes, WITH(c, "--resume_from_checkpoint", tag), dirs[1]);
-    assert_null(strstr(resumed.log, "run together"));
-    assert_same_file(consolidate(dirs[0]), consolidate(dirs[1]));
-}
-
-static void the_order_of_streams_and_refused_pinning_change_no_bit(void **state)
-{
-    (void)state;
-    const char *dirs[] = {scratch_folder(), scratch_folder(), scratch_folder()};
-    const command flags = COMMAND("--nproc", "2", "--bf16", "--deepspeed",
-                                  config_with("\"stage\": 3, \"cpu_offload_param\": true"));
-    assert_contains(run_with("CZ_SIM_SEED", "1", concat(training(dirs[0]), flags), 0).err,
-                    "offload_param takes the optimizer to the CPU too");
-    run_with("CZ_SIM_SEED", "2", concat(training(dirs[1]), flags), 0);
-    assert_contains(run_with("CZ_SIM_REFUSE_PINNING", "1", concat(training(dirs[2]), flags), 0).err,
-                    "warning: the system refused to pin");
-    assert_same_file(consolidate(dirs[0]), consolidate(dirs[1]));
-    assert_same_file(consolidate(dirs[0]), consolidate(dirs[2]));
 }
 
 static void a_run_with_dropout_moves_between_gpu_and_cpu(void **state)
@@ -520,11 +274,6 @@ int main(void)
         cmocka_unit_test(a_step_makes_few_launches_and_waits_once),
         cmocka_unit_test(adapters_that_share_kernels_train_as_on_the_cpu),
         cmocka_unit_test(the_head_takes_smaller_chunks_on_a_smaller_gpu),
-        cmocka_unit_test(the_plan_is_the_peak_wherever_the_state_is),
-        cmocka_unit_test(an_automatic_ratio_fills_the_gpu_in_every_phase),
-        cmocka_unit_test(offload_runs_the_micro_batches_together_that_fit),
-        cmocka_unit_test(a_resumed_run_merges_as_the_whole_run_did),
-        cmocka_unit_test(the_order_of_streams_and_refused_pinning_change_no_bit),
         cmocka_unit_test(a_run_with_dropout_moves_between_gpu_and_cpu),
         cmocka_unit_test(a_background_save_reads_frozen_weights_from_the_gpu),
         cmocka_unit_test(auto_says_what_it_chose),

@@ -5,6 +5,7 @@
 
 #include "ckpt/find.h"
 #include "core/dtype.h"
+#include "core/json.h"
 #include "core/numbers.h"
 #include "core/text.h"
 #include "tools/cli/statistics.h"
@@ -19,6 +20,13 @@ typedef struct inspection {
     cz_names tags; /* Of the folder that was named. */
     char tag[NAME_MAX + 1];
 } inspection;
+
+/* The files hold fp32 values either way. */
+static bool had_8bit_state(const cz_ckpt *ckpt)
+{
+    const cJSON *state = cz_json_get(cz_json_get(ckpt->config, "czero"), "optimizer_state");
+    return cJSON_IsString(state) && strcmp(state->valuestring, "8bit") == 0;
+}
 
 static void print_json_list(const char *key, const cz_names *names)
 {
@@ -69,6 +77,7 @@ static void print_json(const inspection *s)
         printf("  \"pipeline_stages\": %zu,\n", cz_max(ckpt->n_pipeline_stages, 1));
         print_json_member("weight_dtype", cz_dtype_name(ckpt->run.weight_dtype));
         printf("  \"has_moments\": %s,\n", cz_ckpt_input_has_moments(&s->input) ? "true" : "false");
+        print_json_member("optimizer_state", had_8bit_state(ckpt) ? "8bit" : "fp32");
         printf("  \"trainable_elements\": %zu,\n", s->stats.numel[CZ_KIND_TRAINABLE]);
         print_json_list("missing", &ckpt->missing);
         print_json_member("doubt", ckpt->doubt);
@@ -103,8 +112,9 @@ static void print_run(const inspection *s)
            ckpt->n_ranks == 1 ? "" : "s");
     if (ckpt->n_pipeline_stages > 1)
         printf(" in %zu pipeline stages", ckpt->n_pipeline_stages);
-    printf(", %s weights, %s moments\n", cz_dtype_name(ckpt->run.weight_dtype),
-           cz_ckpt_input_has_moments(&s->input) ? "with" : "without");
+    printf(", %s weights, %s moments%s\n", cz_dtype_name(ckpt->run.weight_dtype),
+           cz_ckpt_input_has_moments(&s->input) ? "with" : "without",
+           had_8bit_state(ckpt) ? ", from 8-bit state" : "");
     printf("sources   ");
     cz_statistics_print_origins(&s->stats, stdout);
     printf("\n");

@@ -91,28 +91,28 @@ static cz_status add_plain_layouts(const cz_workload *workload, size_t gpu_nbyte
 static cz_status add_alternatives(const cz_workload *workload, size_t gpu_nbytes,
                                   cz_forecast *forecast, cz_error *err)
 {
-    const cz_settings *given = &workload->settings;
-    const bool same_state = given->has_8bit_state;
     const struct {
         bool is_shown;
         cz_offload_device offload_optimizer;
         cz_offload_device offload_param;
-        bool has_8bit_state;
+        bool has_other_state;
         bool has_auto_ratio;
     } alternatives[] = {
-        {true, CZ_OFFLOAD_NONE, CZ_OFFLOAD_NONE, !same_state, false},
-        {gpu_nbytes > 0, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, same_state, true},
-        {workload->on_gpu, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, same_state, false},
-        {workload->on_gpu, CZ_OFFLOAD_CPU, CZ_OFFLOAD_NONE, !same_state, false},
-        {true, CZ_OFFLOAD_NVME, CZ_OFFLOAD_NONE, same_state, false},
-        {true, CZ_OFFLOAD_NVME, CZ_OFFLOAD_NVME, same_state, false},
+        {.is_shown = true, .has_other_state = true},
+        {.is_shown = gpu_nbytes > 0, .offload_optimizer = CZ_OFFLOAD_CPU, .has_auto_ratio = true},
+        {.is_shown = workload->on_gpu, .offload_optimizer = CZ_OFFLOAD_CPU},
+        {.is_shown = workload->on_gpu,
+         .offload_optimizer = CZ_OFFLOAD_CPU,
+         .has_other_state = true},
+        {.is_shown = true, .offload_optimizer = CZ_OFFLOAD_NVME},
+        {.is_shown = true, .offload_optimizer = CZ_OFFLOAD_NVME, .offload_param = CZ_OFFLOAD_NVME},
     };
     for (size_t i = 0; i < CZ_LENGTH(alternatives) && workload->train.n_rows > 0; i++) {
         cz_workload changed = *workload;
         cz_settings *settings = &changed.settings;
         settings->offload_optimizer = alternatives[i].offload_optimizer;
         settings->offload_param = alternatives[i].offload_param;
-        settings->has_8bit_state = alternatives[i].has_8bit_state;
+        settings->has_8bit_state ^= alternatives[i].has_other_state;
         settings->has_auto_ratio = alternatives[i].has_auto_ratio;
         settings->offload_ratio = 1;
         if (settings->offload_param)
@@ -167,6 +167,7 @@ cz_status cz_forecast_make(const cz_train_options *options, size_t n_ranks, size
         .on_gpu = options->device != CZ_USE_CPU,
         .checkpointing = options->gradient_checkpointing,
         .snapshots = cz_wants_snapshots(options),
+        .asked_n_merged = options->merged_micro_batches,
     };
     CZ_TRY_CLEANUP(cz_comm_create(&(cz_transport)CZ_TRANSPORT_INIT, &inputs.comm, err));
     CZ_TRY_CLEANUP(cz_inputs_load_model(&inputs, err));

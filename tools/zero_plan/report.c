@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/text.h"
+#include "zero/config/keys.h"
 
 static const char *const purposes[CZ_N_PURPOSES] = {
     [CZ_FOR_WEIGHTS] = "weights",
@@ -15,12 +16,6 @@ static const char *const purposes[CZ_N_PURPOSES] = {
     [CZ_FOR_ACTIVATIONS] = "activations",
     [CZ_FOR_SNAPSHOT] = "snapshot",
     [CZ_FOR_PROCESS] = "process",
-};
-
-static const char *const devices[] = {
-    [CZ_OFFLOAD_NONE] = "none",
-    [CZ_OFFLOAD_CPU] = "cpu",
-    [CZ_OFFLOAD_NVME] = "nvme",
 };
 
 static const char *plural(size_t count)
@@ -268,6 +263,9 @@ static void print_table(const cz_forecast *forecast, bool of_gpu, size_t gpu_nby
 static void print_tuning(const cz_forecast *forecast, size_t gpu_nbytes)
 {
     const cz_workload *workload = &forecast->workload;
+    const bool could_merge = gpu_nbytes == 0 && workload->on_gpu && n_stages(forecast) == 1 &&
+                             workload->train.n_rows > 0 && workload->asked_n_merged == 0 &&
+                             workload->settings.accumulation_steps > 1;
     bool merges = false;
     bool has_auto_ratio = false;
     for (size_t i = 0; i < forecast->n_layouts; i++) {
@@ -281,13 +279,13 @@ static void print_tuning(const cz_forecast *forecast, size_t gpu_nbytes)
                "GPU.\n");
     else if (has_auto_ratio)
         printf("Without --gpu_memory, \"ratio\": \"auto\" is taken to keep no state on the GPU.\n");
-    if (merges && gpu_nbytes > 0)
-        printf(
-            "With offload, the activations are those of as many micro-batches as fit together.\n");
+    if (merges && workload->asked_n_merged > 0)
+        printf("The activations are those of the micro-batches that run together.\n");
     else if (merges)
-        printf(
-            "With offload, micro-batches run together, and without --gpu_memory all are taken to "
-            "fit.\nA smaller GPU runs fewer at once, with fewer activations.\n");
+        printf("With offload, the activations are those of the micro-batches that run together.\n");
+    else if (could_merge)
+        printf("With offload, a run takes micro-batches together where the GPU has room. "
+               "--gpu_memory shows that.\n");
 }
 
 void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
@@ -349,9 +347,12 @@ static void print_layout_json(const cz_forecast *forecast, const cz_forecast_lay
     printf("    {\n      \"stage\": %d,\n", layout->stage);
     printf("      \"offload_optimizer\": %s,\n", boolean(layout->offload_optimizer));
     printf("      \"offload_param\": %s,\n", boolean(layout->offload_param));
-    printf("      \"optimizer_device\": \"%s\",\n", devices[layout->offload_optimizer]);
-    printf("      \"param_device\": \"%s\",\n", devices[layout->offload_param]);
-    printf("      \"optimizer_state\": \"%s\",\n", layout->has_8bit_state ? "8bit" : "fp32");
+    printf("      \"optimizer_device\": \"%s\",\n",
+           cz_choice_name(CZ_KEY_OFFLOAD_OPTIMIZER, (int)layout->offload_optimizer));
+    printf("      \"param_device\": \"%s\",\n",
+           cz_choice_name(CZ_KEY_OFFLOAD_PARAM, (int)layout->offload_param));
+    printf("      \"optimizer_state\": \"%s\",\n",
+           cz_choice_name(CZ_KEY_8BIT_STATE, layout->has_8bit_state));
     printf("      \"auto_ratio\": %s,\n", boolean(layout->has_auto_ratio));
     printf("      \"offloaded_share\": %.4f,\n", offloaded_share(forecast, layout));
     printf("      \"merged_micro_batches\": %zu,\n", layout->n_merged);

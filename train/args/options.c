@@ -107,6 +107,11 @@ static void settle_pipeline(cz_train_options *options, cz_notes *faults)
                      "--pipeline_split makes %zu stages, but --pipeline_stages is %zu; name the "
                      "first layer of each pipeline stage after the first",
                      n_starts + 1, options->pipeline_stages);
+    if (options->pipeline_stages > 1 && options->merged_micro_batches > 1)
+        cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                     "--merged_micro_batches is %zu, but a pipeline runs them one by one; drop it, "
+                     "or raise --per_device_train_batch_size",
+                     options->merged_micro_batches);
 }
 
 static void check_method(const cz_train_options *options, cz_notes *faults)

@@ -69,8 +69,7 @@ static cz_status resolve_length(cz_run *run, cz_error *err)
     cz_inputs *inputs = &run->inputs;
     cz_inputs_enter_phase(inputs, cz_phase_after(&inputs->freezing, cz_run_counted_steps(run)));
     cz_run_check_phases(run);
-    CZ_TRY(cz_run_prepare_best(run, err));
-    return cz_run_record_choices(run, &run->state.choices, err);
+    return cz_run_prepare_best(run, err);
 }
 
 /* Whether the checkpoint has only checksums of its frozen weights, which the model supplies. */
@@ -158,6 +157,7 @@ static cz_status set_up(cz_run *run, cz_error *err)
     CZ_TRY(cz_comm_agree(comm, resolve_length(run, err), err));
     CZ_TRY(cz_comm_agree(comm, leads ? cz_run_guard_folder(run, err) : CZ_OK, err));
     CZ_TRY(cz_comm_agree(comm, cz_run_prepare_model(run, err), err));
+    CZ_TRY(cz_comm_agree(comm, cz_run_record_choices(run, &run->state.choices, err), err));
     if (!run->resumed || run->state.is_foreign) {
         CZ_TRY(cz_inputs_open_weights(&run->inputs, run->resumed, err));
         run->state.source_dtype = run->resumed ? run->inputs.config.stored_dtype

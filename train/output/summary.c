@@ -8,6 +8,7 @@
 #include "core/dtype.h"
 #include "core/folders.h"
 #include "core/system.h"
+#include "train/resume/resume_diff.h"
 #include "train/resume/saving.h"
 #include "train/setup/device.h"
 #include "zero/plan/plan.h"
@@ -114,10 +115,10 @@ static void describe_state(const cz_run *run, const cz_footprint *footprint)
     const char *format = settings->has_8bit_state ? "8-bit" : "fp32";
     const double share = footprint->offloaded_share;
     const bool changes = run->inputs.phase + 1 < run->inputs.freezing.n_phases;
-    if (run->gpu && share > 0 && share < 1)
-        cz_log_message(run->log, CZ_LOG_INFO, "state:   %s; %s%.3g%% on the GPU, and the rest %s",
-                       format, changes ? "at least " : "", 100 * (1 - share),
-                       is_on_disk ? "on the disk" : "in RAM");
+    if ((run->gpu || is_on_disk) && share > 0 && share < 1)
+        cz_log_message(run->log, CZ_LOG_INFO, "state:   %s; %s%.3g%% %s, and the rest %s", format,
+                       changes ? "at least " : "", 100 * (1 - share),
+                       run->gpu ? "on the GPU" : "in RAM", is_on_disk ? "on the disk" : "in RAM");
     else if (run->gpu && share == 0)
         cz_log_message(run->log, CZ_LOG_INFO, "state:   %s, on the GPU", format);
     else if (run->gpu || is_on_disk || settings->has_8bit_state)
@@ -134,12 +135,16 @@ static void describe_disk(const cz_run *run, const char *what, size_t nbytes, co
 
 static void describe_merging(const cz_run *run)
 {
-    const size_t n_micro_batches = run->resolved.settings.accumulation_steps;
-    if (run->tuning.n_merged > 1)
+    const size_t n_merged = run->tuning.n_merged;
+    const char *reason = "so that offload moves less";
+    if (run->options->merged_micro_batches > 0)
+        reason = "as asked";
+    else if (n_merged == cz_run_resumed_n_merged(run))
+        reason = "as in the resumed run";
+    if (n_merged > 1 && run->options->do_train)
         cz_log_message(run->log, CZ_LOG_INFO,
-                       "         %zu of a step's %zu micro-batches run together, so that offload "
-                       "moves less",
-                       run->tuning.n_merged, n_micro_batches);
+                       "         %zu of a step's %zu micro-batches run together, %s", n_merged,
+                       run->resolved.settings.accumulation_steps, reason);
 }
 
 static cz_status describe_peak(const cz_run *run, cz_error *err)

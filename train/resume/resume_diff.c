@@ -10,9 +10,12 @@
 #include "core/json.h"
 #include "core/numbers.h"
 #include "train/loop/progress.h"
+#include "train/setup/device.h"
+#include "zero/config/keys.h"
 
 #define MAX_DEPTH 8
 #define LENGTH_KEY "the number of steps"
+#define MERGED_KEY "--merged_micro_batches"
 
 typedef struct choice {
     const char *name;
@@ -34,6 +37,9 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
     const cz_label length = cz_count_text(options->max_seq_length);
     const cz_label masked = cz_double_text(options->mlm_probability);
     const cz_label lora_dropout = cz_double_text(options->lora_dropout);
+    const cz_workload workload = cz_run_workload(run);
+    const bool may_merge = workload.asked_n_merged > 0 || cz_merges_by_itself(&workload);
+    const cz_name n_merged = cz_name_of("%zu", cz_max(run->tuning.n_merged, 1));
     const choice choices[] = {
         {"the number of ranks", n_ranks.text},
         {"--pipeline_stages", n_stages.text},
@@ -48,6 +54,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         {"--seed", seed.text},
         {"--load_best_model_at_end", yes_or_no(options->load_best_model_at_end)},
         {"--gradient_checkpointing", yes_or_no(options->gradient_checkpointing)},
+        {MERGED_KEY, may_merge ? n_merged.text : "unset"},
     };
     for (size_t i = 0; i < CZ_LENGTH(choices); i++) {
         CZ_TRY(cz_string_format(json, err, "%s\"%s\": ", i == 0 ? "{" : ", ", choices[i].name));
@@ -61,6 +68,22 @@ bool cz_run_asks_anew(const cz_run *run)
     const char *length = cJSON_GetStringValue(cz_json_get(run->state.saved_choices, LENGTH_KEY));
     return !length || strcmp(length, cz_count_text(run->resolved.length).text) != 0 ||
            run->resumed->run.weight_dtype != run->resolved.settings.weight_dtype;
+}
+
+static bool had_count(const cz_run *run, const char *key, size_t count)
+{
+    size_t saved = 0;
+    return cz_json_size(cz_json_get(run->resumed->config, key), &saved) && saved == count;
+}
+
+size_t cz_run_resumed_n_merged(const cz_run *run)
+{
+    const cz_settings *settings = &run->resolved.settings;
+    const char *text = cJSON_GetStringValue(cz_json_get(run->state.saved_choices, MERGED_KEY));
+    if (!text || !had_count(run, "train_micro_batch_size_per_gpu", settings->micro_batch_rows) ||
+        !had_count(run, "gradient_accumulation_steps", settings->accumulation_steps))
+        return 0;
+    return cz_min(strtoull(text, NULL, 10), settings->accumulation_steps);
 }
 
 /* Room for a key's path or its value. What is longer is cut. */
@@ -260,6 +283,25 @@ static void compare_choices(const cz_run *run, const cJSON *now)
     }
 }
 
+/* A config leaves out the state's format where it is fp32. */
+static void spell_out_state(cJSON *config)
+{
+    cJSON *block = cJSON_GetObjectItemCaseSensitive(config, "czero");
+    if (!block)
+        block = cJSON_AddObjectToObject(config, "czero");
+    if (!cz_json_get(block, "optimizer_state"))
+        cJSON_AddStringToObject(block, "optimizer_state", cz_choice_name(CZ_KEY_8BIT_STATE, false));
+}
+
+static void compare_configs(const cz_run *run, cJSON *now)
+{
+    cJSON *before = cJSON_Duplicate(run->resumed->config, true);
+    spell_out_state(before);
+    spell_out_state(now);
+    compare_objects(run->log, "the config's ", 0, before, now);
+    cJSON_Delete(before);
+}
+
 static cz_status parse_own(const char *text, cJSON **out, cz_error *err)
 {
     return cz_json_parse(text, strlen(text), "this run's settings", 1, out, err);
@@ -279,7 +321,7 @@ cz_status cz_run_report_changes(const cz_run *run, cz_error *err)
     CZ_TRY(parse_own(run->state.choices.data, &now.choices, err));
     CZ_TRY_CLEANUP(parse_own(cz_run_engine_info(run).config, &now.config, err));
     compare_choices(run, now.choices);
-    compare_objects(run->log, "the config's ", 0, run->resumed->config, now.config);
+    compare_configs(run, now.config);
     CZ_TRY_CLEANUP(compare_models(run, &now.has_other_model, err));
     const char *request = is_finished ? find_late_request(run, &now) : NULL;
     status = request ? refuse_late(run, request, err) : CZ_OK;

@@ -14,4 +14,8 @@ bool cz_run_asks_anew(const cz_run *run);
  * is a change for which no step is left. */
 cz_status cz_run_report_changes(const cz_run *run, cz_error *err);
 
+/* How many micro-batches the resumed run took together. 0 if it had no such choice to make, if its
+ * batches were others, or if there is no such run. */
+size_t cz_run_resumed_n_merged(const cz_run *run);
+
 #endif

@@ -5,6 +5,7 @@
 /* Ways to need less. Each costs more speed than all before it, so that sets of them, as bits, are
  * in the order of their cost too. */
 typedef enum remedy {
+    OTHER_MERGING,
     AUTO_RATIO,
     ONE_EVAL_ROW,
     ONE_PASS,
@@ -14,6 +15,7 @@ typedef enum remedy {
     RECOMPUTE,
     OFFLOAD_STATE,
     OFFLOAD_WEIGHTS,
+    REAL_DISK,
     STATE_ON_DISK,
     WEIGHTS_ON_DISK,
     N_REMEDIES,
@@ -21,18 +23,31 @@ typedef enum remedy {
 
 #define N_SETS (1U << N_REMEDIES)
 
-static const char *const remedy_texts[N_REMEDIES] = {
-    [AUTO_RATIO] = "\"ratio\": \"auto\" in offload_optimizer",
-    [ONE_EVAL_ROW] = "--per_device_eval_batch_size 1",
-    [ONE_PASS] = "a larger batch in place of the accumulation",
-    [SHARD_GRADIENTS] = "ZeRO stage 2",
-    [SHARD_ALL] = "ZeRO stage 3",
-    [ONE_ROW] = "--per_device_train_batch_size 1 and more accumulation",
-    [RECOMPUTE] = "--gradient_checkpointing",
-    [OFFLOAD_STATE] = "offload_optimizer, as in configs/offload.json, at \"ratio\": \"auto\"",
-    [OFFLOAD_WEIGHTS] = "offload_param in stage 3",
-    [STATE_ON_DISK] = "\"device\": \"nvme\" and an nvme_path in offload_optimizer",
-    [WEIGHTS_ON_DISK] = "\"device\": \"nvme\" and an nvme_path in stage 3's offload_param",
+/* How far from the GPU a remedy takes things. */
+typedef enum reach {
+    NO_OFFLOAD = 0,
+    STATE_TO_RAM,
+    WEIGHTS_TO_RAM,
+    STATE_TO_DISK,
+    WEIGHTS_TO_DISK,
+} reach;
+
+static const struct {
+    const char *text; /* NULL if it has values: see name_remedy(). */
+    reach reach;
+} remedies[N_REMEDIES] = {
+    [AUTO_RATIO] = {.text = "\"ratio\": \"auto\" in offload_optimizer"},
+    [ONE_EVAL_ROW] = {.text = "--per_device_eval_batch_size 1"},
+    [SHARD_GRADIENTS] = {.text = "ZeRO stage 2"},
+    [SHARD_ALL] = {.text = "ZeRO stage 3"},
+    [RECOMPUTE] = {.text = "--gradient_checkpointing"},
+    [OFFLOAD_STATE] = {"offload_optimizer, as in configs/offload.json, at \"ratio\": \"auto\"",
+                       STATE_TO_RAM},
+    [OFFLOAD_WEIGHTS] = {"offload_param in stage 3", WEIGHTS_TO_RAM},
+    [REAL_DISK] = {"an nvme_path on a real disk", STATE_TO_DISK},
+    [STATE_ON_DISK] = {"\"device\": \"nvme\" and an nvme_path in offload_optimizer", STATE_TO_DISK},
+    [WEIGHTS_ON_DISK] = {"\"device\": \"nvme\" and an nvme_path in stage 3's offload_param",
+                         WEIGHTS_TO_DISK},
 };
 
 /* Gives a step the same rows in other micro-batches. */
@@ -41,6 +56,7 @@ static void rebatch(cz_workload *workload, size_t n_rows)
     cz_settings *settings = &workload->settings;
     settings->accumulation_steps = settings->accumulation_steps * workload->train.n_rows / n_rows;
     workload->train.n_rows = n_rows;
+    workload->resumed_n_merged = 0;
     if (!workload->names_accumulation_dtype)
         settings->accumulation_dtype =
             settings->accumulation_steps > 1 ? CZ_FP32 : settings->weight_dtype;
@@ -68,11 +84,12 @@ static bool change_batch(cz_workload *workload, remedy chosen)
 static bool change_offload(cz_settings *settings, bool on_gpu, remedy chosen)
 {
     const bool of_weights = chosen == OFFLOAD_WEIGHTS || chosen == WEIGHTS_ON_DISK;
-    const cz_offload_device device = chosen >= STATE_ON_DISK ? CZ_OFFLOAD_NVME : CZ_OFFLOAD_CPU;
+    const bool to_disk = chosen == STATE_ON_DISK || chosen == WEIGHTS_ON_DISK;
+    const cz_offload_device device = to_disk ? CZ_OFFLOAD_NVME : CZ_OFFLOAD_CPU;
     cz_offload_device *key = of_weights ? &settings->offload_param : &settings->offload_optimizer;
     /* On a GPU the others add to OFFLOAD_STATE, for the sake of its ratio. */
     const bool is_possible =
-        on_gpu ? chosen == OFFLOAD_STATE || settings->offload_optimizer : device == CZ_OFFLOAD_NVME;
+        on_gpu ? chosen == OFFLOAD_STATE || settings->offload_optimizer : to_disk;
     if (!is_possible || *key >= device)
         return false;
     *key = device;
@@ -87,6 +104,14 @@ static bool apply(cz_workload *workload, remedy chosen)
     cz_settings *settings = &workload->settings;
     bool helps = false;
     switch (chosen) {
+    case OTHER_MERGING:
+        helps = workload->asked_n_merged > 0 || workload->resumed_n_merged > 0;
+        workload->asked_n_merged = workload->resumed_n_merged = 0;
+        return helps;
+    case REAL_DISK:
+        helps = workload->state_dir_is_ram || workload->weights_dir_is_ram;
+        workload->state_dir_is_ram = workload->weights_dir_is_ram = false;
+        return helps;
     case AUTO_RATIO:
         helps = workload->on_gpu && settings->offload_optimizer && !settings->has_auto_ratio;
         settings->has_auto_ratio = true;
@@ -129,25 +154,33 @@ static bool apply_all(cz_workload *workload, unsigned set)
     return true;
 }
 
-/* What the pipeline's largest stage needs of a GPU and a disk, and of RAM for each rank that shares
- * it. Unless those are all the ranks, their pipeline stages are not known, and each counts as the
- * largest. */
-static cz_status weigh_stages(cz_workload workload, cz_room room, cz_footprint *out, cz_error *err)
+static reach reach_of(unsigned set)
 {
-    const size_t n_cuts = workload.inputs->split.n_cuts;
+    size_t most = NO_OFFLOAD;
+    for (remedy each = 0; each < N_REMEDIES; each++)
+        most = cz_max(most, has(set, each) ? remedies[each].reach : NO_OFFLOAD);
+    return (reach)most;
+}
+
+/* Tunes the workload. Gives what the pipeline's largest stage needs of a GPU and a disk, and of RAM
+ * for each rank that shares it. Unless those are all the ranks, their pipeline stages are not
+ * known, and each counts as the largest. */
+static cz_status weigh_stages(cz_workload *workload, cz_room room, cz_footprint *out, cz_error *err)
+{
+    const size_t n_cuts = workload->inputs->split.n_cuts;
     size_t total_host_nbytes = 0;
     *out = (cz_footprint){0};
-    for (workload.pipeline_stage = 0;
-         workload.pipeline_stage <= n_cuts && cz_fits_gpu(out, room.gpu_nbytes);
-         workload.pipeline_stage++) {
+    for (workload->pipeline_stage = 0;
+         workload->pipeline_stage <= n_cuts && cz_fits_gpu(out, room.gpu_nbytes);
+         workload->pipeline_stage++) {
         cz_footprint stage;
-        CZ_TRY(cz_tune(&workload, room.gpu_nbytes, &stage, err));
+        CZ_TRY(cz_tune(workload, room.gpu_nbytes, &stage, err));
         out->gpu_nbytes = cz_max(out->gpu_nbytes, stage.gpu_nbytes);
-        out->host_nbytes = cz_max(out->host_nbytes, stage.host_nbytes);
+        out->host_nbytes = cz_max(out->host_nbytes, cz_ram_nbytes(workload, &stage));
         out->disk_nbytes = cz_max(out->disk_nbytes, stage.disk_nbytes);
-        total_host_nbytes += stage.host_nbytes;
+        total_host_nbytes += cz_ram_nbytes(workload, &stage);
     }
-    if (room.n_sharing == (n_cuts + 1) * workload.n_ranks)
+    if (room.n_sharing == (n_cuts + 1) * workload->n_ranks)
         out->host_nbytes = cz_divide_up(total_host_nbytes, n_cuts + 1);
     return CZ_OK;
 }
@@ -156,19 +189,22 @@ typedef struct finding {
     bool fits;
     bool fits_gpu; /* Some set does, be the RAM too small or not. */
     unsigned set;
+    cz_workload workload; /* With that set. */
     cz_footprint footprint;
 } finding;
 
-/* Finds the first set below `end` that fits. */
-static cz_status find_mildest(const cz_workload *workload, cz_room room, unsigned end, finding *out,
-                              cz_error *err)
+/* Finds the first set that fits. If `rival` fits, it must offload less than that. */
+static cz_status find_mildest(const cz_workload *workload, cz_room room, const finding *rival,
+                              finding *out, cz_error *err)
 {
     *out = (finding){0};
-    for (unsigned set = 0; set < end && !out->fits; set++) {
-        cz_workload changed = *workload;
-        if (!apply_all(&changed, set))
+    for (unsigned set = 0; set < N_SETS && !out->fits; set++) {
+        if (rival && rival->fits && reach_of(set) >= reach_of(rival->set))
             continue;
-        CZ_TRY(weigh_stages(changed, room, &out->footprint, err));
+        out->workload = *workload;
+        if (!apply_all(&out->workload, set))
+            continue;
+        CZ_TRY(weigh_stages(&out->workload, room, &out->footprint, err));
         const bool fits_gpu = cz_fits_gpu(&out->footprint, room.gpu_nbytes);
         out->fits_gpu |= fits_gpu;
         out->fits = fits_gpu && out->footprint.host_nbytes <= room.host_nbytes;
@@ -177,27 +213,54 @@ static cz_status find_mildest(const cz_workload *workload, cz_room room, unsigne
     return CZ_OK;
 }
 
-/* `first` is a change that goes with the set's, or NULL. */
+/* `changed` has taken the remedy. */
+static cz_name name_remedy(const cz_workload *changed, remedy chosen)
+{
+    const cz_inputs *inputs = changed->inputs;
+    if (remedies[chosen].text)
+        return cz_name_of("%s", remedies[chosen].text);
+    if (chosen == OTHER_MERGING)
+        return cz_name_of("--merged_micro_batches %zu", cz_max(changed->tuning.n_merged, 1));
+    const size_t n_examples = changed->train.n_rows / cz_task_rows_an_example(inputs->config.task);
+    return cz_name_of("--per_device_train_batch_size %zu --gradient_accumulation_steps %zu",
+                      n_examples * (inputs->options->split_batches ? changed->n_ranks : 1),
+                      changed->settings.accumulation_steps);
+}
+
+/* `first` is a change that goes with the set's, or NULL. More than two are numbered. */
+static cz_status list_changes(const finding *found, const char *first, cz_string *advice,
+                              cz_error *err)
+{
+    cz_name changes[1 + N_REMEDIES];
+    size_t count = 0;
+    if (first)
+        changes[count++] = cz_name_of("%s", first);
+    for (remedy each = 0; each < N_REMEDIES; each++) {
+        if (has(found->set, each))
+            changes[count++] = name_remedy(&found->workload, each);
+    }
+    const bool is_long = count > 2;
+    if (is_long)
+        CZ_TRY(cz_string_format(advice, err, ", with %zu changes", count));
+    for (size_t i = 0; i < count; i++) {
+        const cz_name joint = is_long ? cz_name_of("%s (%zu)", i == 0 ? ":" : ";", i + 1)
+                                      : cz_name_of(", %swith", i == 0 ? "" : "and ");
+        CZ_TRY(cz_string_format(advice, err, "%s %s", joint.text, changes[i].text));
+    }
+    return CZ_OK;
+}
+
 static cz_status describe(const finding *found, cz_room room, const char *first, cz_string *advice,
                           cz_error *err)
 {
     const cz_footprint *footprint = &found->footprint;
     const size_t nbytes =
-        room.n_sharing ? room.n_sharing * footprint->host_nbytes : footprint->gpu_nbytes;
+        room.lacks_ram ? room.n_sharing * footprint->host_nbytes : footprint->gpu_nbytes;
     CZ_TRY(cz_string_format(advice, err, "in %s", cz_bytes_text((double)nbytes).text));
     if (footprint->disk_nbytes > 0)
         CZ_TRY(cz_string_format(advice, err, " and %s a rank on the disk",
                                 cz_bytes_text((double)footprint->disk_nbytes).text));
-    if (first)
-        CZ_TRY(cz_string_format(advice, err, ", with %s", first));
-    const char *joint = first ? ", and with " : ", with ";
-    for (remedy each = 0; each < N_REMEDIES; each++) {
-        if (!has(found->set, each))
-            continue;
-        CZ_TRY(cz_string_format(advice, err, "%s%s", joint, remedy_texts[each]));
-        joint = ", and with ";
-    }
-    return CZ_OK;
+    return list_changes(found, first, advice, err);
 }
 
 static cz_status give_up(const cz_workload *workload, cz_room room, bool fits_gpu,
@@ -211,40 +274,62 @@ static cz_status give_up(const cz_workload *workload, cz_room room, bool fits_gp
         advice, err,
         "%s: %s, train fewer tensors with --freeze, or use more machines. "
         "zero_plan shows what each takes",
-        room.n_sharing ? "no stage makes it fit" : "the RAM is too small to offload",
-        workload->on_gpu && room.n_sharing ? "offload less"
+        room.lacks_ram ? "no stage makes it fit" : "the RAM is too small to offload",
+        workload->on_gpu && room.lacks_ram ? "offload less"
                                            : "shorten the rows with --max_seq_length");
 }
 
-/* The first set that offloads as far as this one does. */
-static unsigned first_as_offloaded(unsigned set)
+/* A flag that contradicts the config is an error. */
+static const char *way_to_8bit_state(const cz_workload *workload)
 {
-    for (remedy each = N_REMEDIES - 1; each >= OFFLOAD_STATE; each--) {
-        if (has(set, each))
-            return 1U << each;
+    if (!workload->names_state_format)
+        return "--optim adamw_8bit";
+    return workload->inputs->options->optim
+               ? "--optim adamw_8bit and \"optimizer_state\": \"8bit\" in the config"
+               : "\"optimizer_state\": \"8bit\" in the config";
+}
+
+static bool takes_disk(const finding *found)
+{
+    return found->fits && reach_of(found->set) >= STATE_TO_DISK;
+}
+
+/* One of the two fits. `smaller` has 8-bit state. */
+static cz_status recommend(const finding *smaller, const finding *same, cz_room room,
+                           cz_string *advice, cz_error *err)
+{
+    CZ_TRY(cz_string_format(advice, err, "it would fit, "));
+    if (smaller->fits) {
+        const cz_name state =
+            cz_name_of("%s (whose numbers differ a little)", way_to_8bit_state(&smaller->workload));
+        CZ_TRY(describe(smaller, room, state.text, advice, err));
     }
-    return 0;
+    if (smaller->fits && same->fits)
+        CZ_TRY(cz_string_format(advice, err, ". With fp32 state it would be slower, and fit, "));
+    if (same->fits)
+        CZ_TRY(describe(same, room, NULL, advice, err));
+    if (room.lacks_ram || !(takes_disk(smaller) || takes_disk(same)))
+        return CZ_OK;
+    return cz_string_format(advice, err, ". It takes the disk since only %s of RAM are free",
+                            cz_bytes_text((double)room.n_sharing * (double)room.host_nbytes).text);
 }
 
 cz_status cz_advise(const cz_workload *workload, cz_room room, cz_string *advice, cz_error *err)
 {
     finding same;
     finding smaller = {0};
-    CZ_TRY(find_mildest(workload, room, N_SETS, &same, err));
+    CZ_TRY(find_mildest(workload, room, NULL, &same, err));
     if (!workload->settings.has_8bit_state && workload->train.n_rows > 0) {
         cz_workload changed = *workload;
         changed.settings.has_8bit_state = true;
-        const unsigned end = same.fits ? first_as_offloaded(same.set) : N_SETS;
-        CZ_TRY(find_mildest(&changed, room, end, &smaller, err));
+        CZ_TRY(find_mildest(&changed, room, &same, &smaller, err));
     }
-    if (!same.fits && !smaller.fits)
-        return give_up(workload, room, same.fits_gpu || smaller.fits_gpu, advice, err);
-
-    CZ_TRY(cz_string_format(advice, err, "it would fit, "));
-    if (smaller.fits)
-        CZ_TRY(describe(&smaller, room, "--optim adamw_8bit (whose numbers differ a little)",
-                        advice, err));
-    if (smaller.fits && same.fits)
-        CZ_TRY(cz_string_format(advice, err, ". With fp32 state it would be slower, and fit, "));
-    return same.fits ? describe(&same, room, NULL, advice, err) : CZ_OK;
+    if (same.fits || smaller.fits)
+        CZ_TRY(recommend(&smaller, &same, room, advice, err));
+    else
+        CZ_TRY(give_up(workload, room, same.fits_gpu || smaller.fits_gpu, advice, err));
+    if (!workload->gpu_has_bf16 || workload->settings.weight_dtype != CZ_FP32)
+        return CZ_OK;
+    return cz_string_format(advice, err,
+                            ". The run is in fp32: --bf16 would halve its weights and activations");
 }

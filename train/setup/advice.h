@@ -5,11 +5,12 @@
 #include "core/text.h"
 #include "train/setup/footprint.h"
 
-/* What is free for one rank. */
 typedef struct cz_room {
+    /* What is free for one rank. */
     size_t gpu_nbytes;
     size_t host_nbytes;
-    size_t n_sharing; /* The ranks whose RAM is short, or 0 if the GPU's memory is. */
+    size_t n_sharing; /* The ranks that each have so much of the same RAM. */
+    bool lacks_ram;   /* The run as it is fits the GPU, so the advice gives figures of RAM. */
 } cz_room;
 
 /* Appends the fastest settings that fit with the run's kind of state. If those offload more, or if

@@ -8,7 +8,13 @@
 #include "core/text.h"
 #include "train/ops/cpu.h"
 #include "train/ops/gpu.h"
+#include "train/resume/resume_diff.h"
 #include "zero/config/config.h"
+
+static bool has_bf16(const cz_gpu *gpu)
+{
+    return gpu->info.capability >= CZ_BF16_CAPABILITY;
+}
 
 static cz_status create_ops(cz_run *run, cz_error *err)
 {
@@ -16,7 +22,7 @@ static cz_status create_ops(cz_run *run, cz_error *err)
     const cz_dtype dtype = run->resolved.settings.weight_dtype;
     if (!gpu)
         return cz_cpu_ops_create(dtype, &run->ops, err);
-    if (dtype == CZ_BF16 && gpu->info.capability < CZ_BF16_CAPABILITY)
+    if (dtype == CZ_BF16 && !has_bf16(gpu))
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has no bf16 tensor cores, which came with Ampere; use --fp16",
                        gpu->info.name);
@@ -55,6 +61,11 @@ static cz_batch_size largest_eval_batch(const cz_run *run)
                            cz_max(eval.row_length, test.row_length)};
 }
 
+static bool is_from_file(const cz_config *config, cz_key_id id)
+{
+    return cz_config_is_set(config, id) && config->values[id].origin[0] == '\0';
+}
+
 cz_workload cz_run_workload(const cz_run *run)
 {
     const cz_settings *settings = &run->resolved.settings;
@@ -63,16 +74,20 @@ cz_workload cz_run_workload(const cz_run *run)
         .params = run->params,
         .settings = *settings,
         .names_accumulation_dtype = cz_config_is_set(run->resolved.config, CZ_KEY_SUM_DTYPE),
+        .names_state_format = is_from_file(run->resolved.config, CZ_KEY_8BIT_STATE),
         .n_steps = run->resolved.length,
         .pipeline_stage = cz_comm_stage(run->comm),
         .n_ranks = run->n_replicas,
         .n_threads = cz_thread_count(),
         .on_gpu = run->gpu != NULL,
+        .gpu_has_bf16 = run->gpu && has_bf16(run->gpu),
         .checkpointing = run->options->gradient_checkpointing,
         .snapshots = run->saves.has_snapshots,
         .train = largest_batch(run->inputs.train_data, settings->micro_batch_rows),
         .eval = largest_eval_batch(run),
         .max_train_rows = largest_batch(run->inputs.train_data, SIZE_MAX).n_rows,
+        .asked_n_merged = run->options->merged_micro_batches,
+        .resumed_n_merged = cz_run_resumed_n_merged(run),
         .tuning = run->tuning,
     };
 }
@@ -101,6 +116,23 @@ static cz_status find_least(const cz_run *run, size_t *nbytes, cz_error *err)
     return status;
 }
 
+static void warn_of_last_bits(const cz_run *run, const cz_workload *workload, size_t free_nbytes)
+{
+    const cz_label room = cz_bytes_text((double)free_nbytes);
+    const size_t n_merged = cz_max(run->tuning.n_merged, 1);
+    if (run->tuning.max_head_chunk > 0)
+        cz_log_message(run->log, CZ_LOG_WARNING,
+                       "to fit in %s, the head takes %zu targets at a time; with more GPU memory "
+                       "it is faster, and the last bits differ",
+                       room.text, run->tuning.max_head_chunk);
+    if (cz_merges_by_itself(workload) && workload->asked_n_merged == 0 &&
+        workload->resumed_n_merged > 0 && workload->resumed_n_merged != n_merged)
+        cz_log_message(run->log, CZ_LOG_WARNING,
+                       "the resumed run took its micro-batches %zu at a time, which does not fit "
+                       "in %s; this one takes %zu, so the last bits differ",
+                       workload->resumed_n_merged, room.text, n_merged);
+}
+
 /* Collective. */
 static cz_status tune(cz_run *run, size_t free_nbytes, cz_error *err)
 {
@@ -110,11 +142,8 @@ static cz_status tune(cz_run *run, size_t free_nbytes, cz_error *err)
     CZ_TRY(cz_comm_agree(run->comm, cz_tune(&workload, free_nbytes, &footprint, err), err));
     run->tuning = workload.tuning;
     run->model.max_head_chunk = run->tuning.max_head_chunk;
-    if (run->tuning.max_head_chunk > 0 && cz_fits_gpu(&footprint, free_nbytes))
-        cz_log_message(run->log, CZ_LOG_WARNING,
-                       "to fit in %s, the head takes %zu targets at a time; with more GPU memory "
-                       "it is faster, and the last bits differ",
-                       cz_bytes_text((double)free_nbytes).text, run->tuning.max_head_chunk);
+    if (cz_fits_gpu(&footprint, free_nbytes))
+        warn_of_last_bits(run, &workload, free_nbytes);
     return CZ_OK;
 }
 

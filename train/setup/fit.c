@@ -1,7 +1,9 @@
 #include "train/setup/fit.h"
 
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 
 #include "core/comm/comm.h"
 #include "core/folders.h"
@@ -10,6 +12,44 @@
 #include "train/setup/advice.h"
 #include "zero/engine/ram_check.h"
 
+/* An nvme_path may have yet to be made, on the disk of the nearest folder above it. */
+static cz_path nearest_folder(const cz_fs *fs, const char *dir)
+{
+    cz_path existing = cz_path_in(dir[0] == '/' ? "/." : ".", dir);
+    while (!cz_is_folder(fs, existing.text) && strrchr(existing.text, '/'))
+        *strrchr(existing.text, '/') = '\0';
+    return existing;
+}
+
+static bool is_ram_disk(cz_offload_device device, const char *dir)
+{
+    struct statfs system;
+    return device == CZ_OFFLOAD_NVME &&
+           statfs(nearest_folder(cz_system_fs(), dir).text, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+static void find_ram_disks(cz_workload *workload)
+{
+    const cz_settings *settings = &workload->settings;
+    workload->state_dir_is_ram =
+        is_ram_disk(settings->offload_optimizer, settings->optimizer_nvme_path);
+    workload->weights_dir_is_ram = is_ram_disk(settings->offload_param, settings->param_nvme_path);
+}
+
+static cz_status explain_ram_disk(const cz_workload *workload, const cz_footprint *footprint,
+                                  cz_string *advice, cz_error *err)
+{
+    const cz_settings *settings = &workload->settings;
+    const size_t nbytes = cz_ram_disk_nbytes(workload, footprint);
+    if (nbytes == 0)
+        return CZ_OK;
+    return cz_string_format(
+        advice, err, "the nvme_path %s lies in RAM, so its %s a rank count too; ",
+        workload->state_dir_is_ram ? settings->optimizer_nvme_path : settings->param_nvme_path,
+        cz_bytes_text((double)nbytes).text);
+}
+
 static cz_status judge(const cz_workload *workload, const cz_footprint *footprint,
                        const cz_ram_demand *demand, size_t gpu_nbytes, cz_error *err)
 {
@@ -17,10 +57,16 @@ static cz_status judge(const cz_workload *workload, const cz_footprint *footprin
     const bool fits_gpu = cz_fits_gpu(footprint, free_nbytes);
     if (fits_gpu && demand->nbytes <= demand->limit.free_nbytes)
         return CZ_OK;
-    const cz_room room = {free_nbytes, demand->limit.free_nbytes / demand->n_ranks,
-                          fits_gpu ? demand->n_ranks : 0};
+    const cz_room room = {
+        .gpu_nbytes = free_nbytes,
+        .host_nbytes = demand->limit.free_nbytes / demand->n_ranks,
+        .n_sharing = demand->n_ranks,
+        .lacks_ram = fits_gpu,
+    };
     cz_string advice = {0};
-    cz_status status = cz_advise(workload, room, &advice, err);
+    cz_status status = fits_gpu ? explain_ram_disk(workload, footprint, &advice, err) : CZ_OK;
+    if (status == CZ_OK)
+        status = cz_advise(workload, room, &advice, err);
     if (status == CZ_OK && fits_gpu)
         status = cz_judge_ram(demand, advice.data, err);
     else if (status == CZ_OK)
@@ -38,9 +84,12 @@ cz_status cz_check_fit(const cz_workload *workload, cz_comm *comm, size_t gpu_nb
 {
     cz_footprint footprint = {0};
     cz_ram_demand demand;
-    CZ_TRY(cz_comm_agree(comm, cz_footprint_of(workload, &footprint, err), err));
-    CZ_TRY(cz_weigh_ram(cz_system_fs(), cz_host_id(), comm, footprint.host_nbytes, &demand, err));
-    return cz_comm_agree(comm, judge(workload, &footprint, &demand, gpu_nbytes, err), err);
+    cz_workload placed = *workload;
+    find_ram_disks(&placed);
+    CZ_TRY(cz_comm_agree(comm, cz_footprint_of(&placed, &footprint, err), err));
+    CZ_TRY(cz_weigh_ram(cz_system_fs(), cz_host_id(), comm, cz_ram_nbytes(&placed, &footprint),
+                        &demand, err));
+    return cz_comm_agree(comm, judge(&placed, &footprint, &demand, gpu_nbytes, err), err);
 }
 
 /* What a rank, or all on its machine, would write to the disk. */
@@ -50,16 +99,12 @@ typedef struct disk_claim {
     size_t weight_nbytes;
 } disk_claim;
 
-/* The folder may have yet to be made, on the disk of the nearest one above it. */
 static cz_status judge_disk(const cz_fs *fs, const char *key, const char *dir, size_t nbytes,
                             cz_error *err)
 {
     if (nbytes == 0)
         return CZ_OK;
-    cz_path existing = cz_path_in(dir[0] == '/' ? "/." : ".", dir);
-    while (!cz_is_folder(fs, existing.text) && strrchr(existing.text, '/'))
-        *strrchr(existing.text, '/') = '\0';
-    const size_t free_nbytes = fs->free_nbytes(fs->context, existing.text);
+    const size_t free_nbytes = fs->free_nbytes(fs->context, nearest_folder(fs, dir).text);
     if (nbytes <= free_nbytes)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_IO,
@@ -109,6 +154,7 @@ cz_status cz_snapshots_fit(cz_workload workload, cz_comm *comm, bool *fits, cz_e
 {
     cz_footprint footprint = {0};
     workload.snapshots = true;
+    find_ram_disks(&workload);
     CZ_TRY(cz_comm_agree(comm, cz_footprint_of(&workload, &footprint, err), err));
-    return cz_ram_holds(comm, footprint.host_nbytes, fits, err);
+    return cz_ram_holds(comm, cz_ram_nbytes(&workload, &footprint), fits, err);
 }

@@ -5,7 +5,8 @@
 #include "train/setup/tuning.h"
 
 /* Collective. Fails with CZ_ERR_MEMORY unless the run fits in RAM, all ranks of a machine together,
- * and in `gpu_nbytes` if it uses a GPU. The error names the fastest settings that fit both. */
+ * and in `gpu_nbytes` if it uses a GPU. The error names the fastest settings that fit both.
+ * Files in an nvme_path on tmpfs or ramfs count as RAM. */
 cz_status cz_check_fit(const cz_workload *workload, cz_comm *comm, size_t gpu_nbytes,
                        cz_error *err);
 

@@ -222,11 +222,8 @@ static cz_status visit_phases(walk *w, cz_error *err)
     memcpy(w->tensors.items, inputs->tensors.items, count * sizeof *w->tensors.items);
     memcpy(w->params.tensors, w->workload->params->tensors, count * sizeof *w->params.tensors);
 
-    const size_t first = w->workload->counts_past_phases ? 0 : inputs->phase;
-    if (first != inputs->phase)
-        set_frozen(w, cz_frozen_in(freezing, first));
     CZ_TRY(visit_phase(w, err));
-    for (size_t phase = first + 1; phase < freezing->n_phases; phase++) {
+    for (size_t phase = inputs->phase + 1; phase < freezing->n_phases; phase++) {
         if (!inputs->options->do_train || freezing->steps[phase] >= w->workload->n_steps)
             continue;
         set_frozen(w, cz_frozen_in(freezing, phase));
@@ -240,7 +237,8 @@ cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_err
     const cz_inputs *inputs = workload->inputs;
     const cz_dtype dtype = workload->settings.weight_dtype;
     const cz_dtype source = inputs->options->config_name ? CZ_FP32 : inputs->config.stored_dtype;
-    CZ_TRY(cz_model_check_batch_size(workload->train.n_rows, workload->train.row_length, err));
+    const cz_batch_size pass = cz_workload_pass(workload);
+    CZ_TRY(cz_model_check_batch_size(pass.n_rows, pass.row_length, err));
     CZ_TRY(cz_model_check_batch_size(workload->eval.n_rows, workload->eval.row_length, err));
     cz_ops ops = cz_gpu_ops_outline(dtype);
     if (!workload->on_gpu)

@@ -30,17 +30,24 @@ typedef struct cz_workload {
     const cz_params *params;
     cz_settings settings;
     bool names_accumulation_dtype; /* Its config does. */
+    bool names_state_format;       /* Its config's file does, so no flag can change that. */
     uint64_t n_steps;              /* Phases that begin later do not count. */
-    bool counts_past_phases;
     size_t pipeline_stage;
     size_t n_ranks; /* Of that pipeline stage. */
     size_t n_threads;
     bool on_gpu;
+    bool gpu_has_bf16;
     bool checkpointing;
     bool snapshots; /* It saves in the background. */
     cz_batch_size train;
     cz_batch_size eval;
     size_t max_train_rows; /* Those of the data, or 0 if that is not known. */
+    /* Whether each nvme_path is on a file system in RAM. The checks of fit.h find that out. */
+    bool state_dir_is_ram;
+    bool weights_dir_is_ram;
+    /* The tuning's `n_merged` as a flag sets it, and as the resumed run had it. Either may be 0. */
+    size_t asked_n_merged;
+    size_t resumed_n_merged;
     cz_tuning tuning;
 } cz_workload;
 
@@ -93,6 +100,18 @@ typedef struct cz_footprint {
     size_t checkpoint_nbytes;
     size_t checkpoint_state_nbytes; /* Without the frozen weights, which tags share. */
 } cz_footprint;
+
+/* The part of `disk_nbytes` that takes RAM after all. */
+static inline size_t cz_ram_disk_nbytes(const cz_workload *workload, const cz_footprint *footprint)
+{
+    return (workload->state_dir_is_ram ? footprint->parts.disk[CZ_FOR_STATE] : 0) +
+           (workload->weights_dir_is_ram ? footprint->parts.disk[CZ_FOR_WEIGHTS] : 0);
+}
+
+static inline size_t cz_ram_nbytes(const cz_workload *workload, const cz_footprint *footprint)
+{
+    return footprint->host_nbytes + cz_ram_disk_nbytes(workload, footprint);
+}
 
 static inline bool cz_wants_snapshots(const cz_train_options *options)
 {

@@ -1,9 +1,14 @@
 #include "train/setup/tuning.h"
 
+#include "core/dtype.h"
+
 #define MAX_HEAD_CHUNK 2048
 #define MIN_HEAD_CHUNK 256
 /* An automatic ratio may leave one part in so many of the free memory unused. */
 #define RATIO_RESOLUTION 4096
+/* Each number of merged micro-batches that is weighed is less than the last by one part in so many,
+ * or by 1. */
+#define MERGE_RESOLUTION 8
 
 /* The best tuning so far. */
 typedef struct search {
@@ -64,26 +69,16 @@ static cz_status merge_what_fits(search *s, cz_error *err)
     return CZ_OK;
 }
 
-/* Each pass of an offloaded run sends all gradients to the host, and perhaps all weights back.
- *
- * The number of passes decides the last bits. So that a resumed run on the same GPU repeats them,
- * the phases that are over count too. */
-static cz_status merge_micro_batches(search *s, cz_error *err)
+static bool has_auto_ratio(const search *s)
 {
-    const cz_workload *workload = &s->workload;
-    if (!cz_offloads(&workload->settings) || workload->train.n_rows == 0 ||
-        workload->inputs->split.n_cuts > 0)
-        return CZ_OK;
-    search whole_run = *s;
-    whole_run.workload.counts_past_phases = true;
-    CZ_TRY(merge_what_fits(&whole_run, err));
-    bool fits = false;
-    return attempt(s, whole_run.workload.tuning, &fits, err);
+    return s->workload.settings.offload_optimizer && s->workload.settings.has_auto_ratio;
 }
 
 /* It bisects, since a change of the frozen set holds some units twice. */
 static cz_status keep_state(search *s, cz_error *err)
 {
+    if (!has_auto_ratio(s) || !cz_fits_gpu(&s->footprint, s->gpu_nbytes))
+        return CZ_OK;
     cz_tuning tuning = s->workload.tuning;
     size_t enough = tuning.max_gpu_nbytes;
     size_t too_much = s->gpu_nbytes - CZ_GPU_RESERVE_NBYTES + 1;
@@ -98,35 +93,81 @@ static cz_status keep_state(search *s, cz_error *err)
     return CZ_OK;
 }
 
-/* Merging is no reason to offload what would otherwise all stay on the GPU. */
-static cz_status choose_ratio(search *s, search unmerged, cz_error *err)
+/* About the bytes that a step moves through the host's memory, on all ranks.
+ * tools/bench/host_bytes.py counts the real ones. */
+static double host_traffic(const search *s)
 {
+    const cz_workload *workload = &s->workload;
+    const cz_footprint *footprint = &s->footprint;
+    cz_settings settings = workload->settings;
+    settings.accumulation_dtype = cz_workload_accumulation_dtype(workload);
+    const double n_passes = (double)cz_workload_n_passes(workload);
+    const double width = (double)cz_dtype_nbytes(settings.weight_dtype);
+    const double sum_width = (double)cz_dtype_nbytes(settings.accumulation_dtype);
+
+    /* A gradient lands and is read. With several passes, its sum is read and written too. */
+    const double gradients = n_passes * 2 * (width + (n_passes > 1 ? sum_width : 0));
+    /* The sum is read. The state is read and written, and the weight is written and sent. */
+    const double update = 2 * cz_trainable_element_nbytes(&settings) - sum_width;
+    /* Offloaded weights, frozen ones too, go up for each forward and each backward pass. */
+    const size_t weight_nbytes =
+        footprint->parts.host[CZ_FOR_WEIGHTS] + footprint->parts.disk[CZ_FOR_WEIGHTS];
+    return footprint->offloaded_share * (double)footprint->trainable_numel * (gradients + update) +
+           n_passes * 2 * (double)(weight_nbytes * workload->n_ranks);
+}
+
+/* The next smaller pass to weigh, as even as its number of passes allows. */
+static size_t merge_fewer(size_t n_merged, size_t n_micro_batches)
+{
+    const size_t most = n_merged - cz_max(n_merged / MERGE_RESOLUTION, 1);
+    return cz_divide_up(n_micro_batches, cz_divide_up(n_micro_batches, most));
+}
+
+/* Smaller passes are more, but leave room for state. Of equals, the largest pass wins. */
+static cz_status move_least(search *s, cz_error *err)
+{
+    const size_t n_micro_batches = s->workload.settings.accumulation_steps;
+    CZ_TRY(merge_what_fits(s, err));
+    cz_tuning tuning = s->workload.tuning;
     CZ_TRY(keep_state(s, err));
-    if (s->footprint.offloaded_share == 0 || !cz_fits_gpu(&unmerged.footprint, s->gpu_nbytes))
-        return CZ_OK;
-    bool fits = false;
-    cz_tuning tuning = unmerged.workload.tuning;
-    tuning.max_gpu_nbytes = s->gpu_nbytes;
-    CZ_TRY(attempt(&unmerged, tuning, &fits, err));
-    if (fits && unmerged.footprint.offloaded_share == 0 && !s->workload.settings.offload_param)
-        *s = unmerged;
+    while (has_auto_ratio(s) && tuning.n_merged > 1 && host_traffic(s) > 0) {
+        search other = *s;
+        bool fits = false;
+        tuning.n_merged = merge_fewer(tuning.n_merged, n_micro_batches);
+        CZ_TRY(attempt(&other, tuning, &fits, err));
+        if (!fits)
+            continue;
+        CZ_TRY(keep_state(&other, err));
+        if (host_traffic(&other) < host_traffic(s))
+            *s = other;
+    }
     return CZ_OK;
+}
+
+/* The number of passes decides the last bits, so a resumed run keeps it if it can. */
+static cz_status spend_rest(search *s, cz_error *err)
+{
+    if (s->workload.asked_n_merged > 0 || !cz_merges_by_itself(&s->workload))
+        return keep_state(s, err);
+    bool repeats = false;
+    cz_tuning resumed = s->workload.tuning;
+    resumed.n_merged = s->workload.resumed_n_merged;
+    if (resumed.n_merged > 0)
+        CZ_TRY(attempt(s, resumed, &repeats, err));
+    return repeats ? keep_state(s, err) : move_least(s, err);
 }
 
 cz_status cz_tune(cz_workload *workload, size_t gpu_nbytes, cz_footprint *out, cz_error *err)
 {
     search s = {.workload = *workload, .gpu_nbytes = gpu_nbytes};
-    const cz_settings *settings = &workload->settings;
-    const bool has_auto_ratio = settings->offload_optimizer && settings->has_auto_ratio;
-    /* One byte keeps nothing. With 0 the engine would choose for itself. */
-    s.workload.tuning = (cz_tuning){.max_gpu_nbytes = 1};
+    s.workload.tuning = (cz_tuning){
+        .n_merged = cz_min(workload->asked_n_merged, workload->settings.accumulation_steps),
+        .max_gpu_nbytes = 1, /* It keeps nothing. With 0 the engine would choose for itself. */
+    };
     CZ_TRY(cz_footprint_of(&s.workload, &s.footprint, err));
-    if (workload->on_gpu) {
+    if (workload->on_gpu && gpu_nbytes != SIZE_MAX) {
         CZ_TRY(fit_head(&s, err));
-        const search unmerged = s;
-        CZ_TRY(merge_micro_batches(&s, err));
-        if (has_auto_ratio && gpu_nbytes != SIZE_MAX && cz_fits_gpu(&s.footprint, gpu_nbytes))
-            CZ_TRY(choose_ratio(&s, unmerged, err));
+        CZ_TRY(spend_rest(&s, err));
     }
     workload->tuning = s.workload.tuning;
     *out = s.footprint;

@@ -1,5 +1,7 @@
 /* The plan for a model that is too large to run here: BioMedLM, on one GPU. */
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/vfs.h>
 
 #include "core/folders.h"
 #include "tests/support/support.h"
@@ -105,10 +107,12 @@ static void a_step_takes_the_fewest_passes_that_fit(void **state)
 
     workload.settings.accumulation_steps = 1000000;
     tuned(&workload, SIZE_MAX);
+    assert_int_equal(cz_workload_pass(&workload).n_rows, 1);
+    tuned(&workload, SIZE_MAX - 1);
     assert_in_range(560 * cz_workload_pass(&workload).n_rows, 1 << 23, 1 << 24);
 
     workload.settings.offload_optimizer = CZ_OFFLOAD_NONE;
-    tuned(&workload, SIZE_MAX);
+    tuned(&workload, SIZE_MAX - 1);
     assert_int_equal(cz_workload_pass(&workload).n_rows, 1);
 }
 
@@ -125,11 +129,23 @@ static void an_automatic_ratio_fills_the_gpu(void **state)
     }
     assert_near(tuned(&workload, 80 * CZ_GIB).offloaded_share, 0, 0);
     assert_near(tuned(&workload, SIZE_MAX).offloaded_share, 1, 0);
+}
 
-    /* Merged, these would leave no room for the state. */
+static void merging_and_the_ratio_share_the_gpu_for_the_least_traffic(void **state)
+{
+    cz_workload workload = ((const job *)*state)->workload;
+    workload.settings.has_auto_ratio = true;
     workload.settings.accumulation_steps = 32;
     assert_near(tuned(&workload, 60 * CZ_GIB).offloaded_share, 0, 0);
-    assert_int_equal(cz_workload_n_passes(&workload), 32);
+    assert_in_range(cz_workload_n_passes(&workload), 2, 31);
+    /* Nearly all of the state stays, if the passes are small. */
+    assert_near(tuned(&workload, 49000000000).offloaded_share, 0.05, 0.03);
+    /* Most of it leaves in any case, so the passes are few. */
+    assert_near(tuned(&workload, 24000000000).offloaded_share, 0.9, 0.1);
+    assert_in_range(cz_workload_n_passes(&workload), 2, 4);
+
+    workload.settings.has_8bit_state = true;
+    assert_near(tuned(&workload, 26000000000).offloaded_share, 0.05, 0.03);
 }
 
 static void the_mildest_setting_that_fits_is_named(void **state)
@@ -140,14 +156,14 @@ static void the_mildest_setting_that_fits_is_named(void **state)
     assert_ok(cz_check_fit(&workload, comm, 80 * CZ_GIB, &err));
     assert_fails(cz_check_fit(&workload, comm, 24 * CZ_GIB, &err), CZ_ERR_MEMORY,
                  "but 24.0 GiB are free", "GiB, with --optim adamw_8bit",
-                 "and with a larger batch in place of the accumulation. With fp32 state",
+                 "and with --per_device_train_batch_size 2 --gradient_accumulation_steps 1. With",
                  "GiB, with offload_optimizer, as in configs/offload.json, at \"ratio\": \"auto\"");
     assert_fails(cz_check_fit(&workload, comm, 44 * CZ_GIB, &err), CZ_ERR_MEMORY,
-                 "it would fit, in 42.0 GiB, with a larger batch");
+                 "it would fit, in 42.0 GiB, with --per_device_train_batch_size 2 ");
     assert_fails(cz_check_fit(&workload, comm, 6 * CZ_GIB, &err), CZ_ERR_MEMORY,
                  "with --gradient_checkpointing, and with offload_optimizer");
     assert_fails(cz_check_fit(&workload, comm, 4 * CZ_GIB, &err), CZ_ERR_MEMORY,
-                 "with offload_param");
+                 ", and with offload_param");
     assert_fails(cz_check_fit(&workload, comm, CZ_GIB / 2, &err), CZ_ERR_MEMORY,
                  "--max_seq_length");
 
@@ -166,6 +182,41 @@ static void the_mildest_setting_that_fits_is_named(void **state)
                  "with ZeRO stage 2");
     assert_fails(cz_check_fit(&workload, comm, 10 * CZ_GIB, &err), CZ_ERR_MEMORY,
                  "with ZeRO stage 3");
+}
+
+static void long_advice_is_a_list_with_values_and_reasons(void **state)
+{
+    const job *j = *state;
+    cz_workload workload = j->workload;
+    workload.settings.offload_optimizer = CZ_OFFLOAD_NONE;
+    workload.train.n_rows = 64;
+    setenv("CZ_FREE_RAM_MIB", "12288", 1);
+    assert_fails(cz_check_fit(&workload, j->comm, 8 * CZ_GIB, &err), CZ_ERR_MEMORY,
+                 "with 3 changes: (1) --per_device_train_batch_size 1 "
+                 "--gradient_accumulation_steps 128; (2) offload_optimizer",
+                 "; (3) \"device\": \"nvme\"", "the disk since only 12.0 GiB of RAM are free");
+    setenv("CZ_FREE_RAM_MIB", "unlimited", 1);
+}
+
+static void an_nvme_path_in_ram_counts_as_ram(void **state)
+{
+    const job *j = *state;
+    struct statfs system;
+    if (statfs("/dev/shm", &system) != 0 || system.f_type != TMPFS_MAGIC)
+        skip();
+    cz_workload workload = j->workload;
+    workload.settings.offload_optimizer = CZ_OFFLOAD_NVME;
+    snprintf(workload.settings.optimizer_nvme_path, PATH_MAX, "/dev/shm/not/made");
+    setenv("CZ_FREE_RAM_MIB", "12288", 1);
+    assert_fails(cz_check_fit(&workload, j->comm, 10 * CZ_GIB, &err), CZ_ERR_MEMORY,
+                 "the nvme_path /dev/shm/not/made lies in RAM, so its 29.0 GiB a rank count too",
+                 "with an nvme_path on a real disk");
+    bool fits = true;
+    setenv("CZ_FREE_RAM_MIB", "51200", 1);
+    assert_ok(cz_check_fit(&workload, j->comm, 10 * CZ_GIB, &err));
+    assert_ok(cz_snapshots_fit(workload, j->comm, &fits, &err));
+    assert_false(fits);
+    setenv("CZ_FREE_RAM_MIB", "unlimited", 1);
 }
 
 static void an_offload_must_fit_in_ram(void **state)
@@ -221,7 +272,10 @@ int main(void)
         cmocka_unit_test(in_one_pass_the_host_holds_14_bytes_a_parameter),
         cmocka_unit_test(a_step_takes_the_fewest_passes_that_fit),
         cmocka_unit_test(an_automatic_ratio_fills_the_gpu),
+        cmocka_unit_test(merging_and_the_ratio_share_the_gpu_for_the_least_traffic),
         cmocka_unit_test(the_mildest_setting_that_fits_is_named),
+        cmocka_unit_test(long_advice_is_a_list_with_values_and_reasons),
+        cmocka_unit_test(an_nvme_path_in_ram_counts_as_ram),
         cmocka_unit_test(an_offload_must_fit_in_ram),
         cmocka_unit_test(nvme_offload_must_fit_on_the_disk),
     };
