@@ -153,7 +153,12 @@ static void disk_close(void *context)
 static const char *write_warning(disk_state *state, const char *dir)
 {
     const int refusal = cz_disk_queue_refusal(state->queue);
-    if (refusal != 0)
+    if (cz_disk_file_is_in_ram(state->file))
+        snprintf(state->warning, sizeof state->warning,
+                 "%.300s lies in RAM (tmpfs or ramfs), and so does what is offloaded there; set "
+                 "nvme_path to a folder on a local disk with ext4 or XFS",
+                 dir);
+    else if (refusal != 0)
         snprintf(state->warning, sizeof state->warning,
                  "io_uring is not available (%s), so the disk's reads and writes do not overlap "
                  "the update; allow it in the container's seccomp profile, or in the sysctl "

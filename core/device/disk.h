@@ -23,7 +23,7 @@ typedef struct cz_transfer {
 
 typedef struct cz_disk {
     cz_device device;
-    const char *warning; /* NULL, or why it is slower than it could be. */
+    const char *warning; /* NULL, or why it is slower than it could be, or saves no RAM. */
 
     /* These two are for one thread, and take the device's context. Transfers run in any order and
      * beside the caller. `finish` waits for all that were started with the tag, also if it fails.

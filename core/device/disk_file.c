@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/device/disk.h"
@@ -54,6 +56,8 @@ static cz_status open_unnamed(cz_disk_file *file, cz_error *err)
     file->handle = open(file->dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (file->handle >= 0)
         return CZ_OK;
+    if (errno != EOPNOTSUPP && errno != EISDIR && errno != EINVAL)
+        return cz_errno_status(errno, "create a file in", file->dir, err);
 
     /* Without O_TMPFILE, the file has a name for a moment, while it is empty. */
     cz_file *unlinked = NULL;
@@ -125,6 +129,13 @@ int cz_disk_file_handle(const cz_disk_file *file)
 bool cz_disk_file_is_direct(const cz_disk_file *file)
 {
     return file->is_direct;
+}
+
+bool cz_disk_file_is_in_ram(const cz_disk_file *file)
+{
+    struct statfs info;
+    return fstatfs(file->handle, &info) == 0 &&
+           (info.f_type == TMPFS_MAGIC || info.f_type == RAMFS_MAGIC);
 }
 
 /* ---- Reading and writing ---- */

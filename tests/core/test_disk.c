@@ -437,6 +437,8 @@ static void on_a_small_disk(const char *dir)
     if (!mount_small_disk(dir))
         _exit(SKIPPED);
     const cz_disk *disk = open_disk(dir);
+    assert_non_null(disk->warning); /* It is a tmpfs. */
+    assert_contains(disk->warning, scratch_format("%s lies in RAM", dir));
     cz_buffer first = allocate(disk, 3 * CZ_MIB);
     cz_buffer second = {0};
     assert_fails(cz_buffer_alloc(&disk->device, 2 * CZ_MIB, &second, &err), CZ_ERR_IO, dir,
@@ -530,6 +532,20 @@ static void a_path_that_is_no_folder_is_refused(void **state)
     assert_null(disk);
 }
 
+static void without_permission(const char *dir)
+{
+    forbid(SYS_openat, 2, O_EXCL, EACCES); /* A folder's mode would not stop root. */
+    const cz_disk *disk = NULL;
+    assert_fails(cz_disk_open(dir, &disk, &err), CZ_ERR_IO, "nvme_path",
+                 scratch_format("a file in %s: Permission denied", dir));
+}
+
+static void a_folder_that_takes_no_file_is_named(void **state)
+{
+    (void)state;
+    run_in_child(without_permission);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -546,6 +562,7 @@ int main(void)
         cmocka_unit_test(a_failed_read_is_an_error_of_its_tag_alone),
         cmocka_unit_test(it_makes_its_folder_and_leaves_it_empty_even_if_killed),
         cmocka_unit_test(a_path_that_is_no_folder_is_refused),
+        cmocka_unit_test(a_folder_that_takes_no_file_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
