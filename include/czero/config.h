@@ -17,9 +17,10 @@ CZ_API void cz_config_destroy(cz_config *config);
 CZ_API cz_status cz_config_fill(cz_config *config, const char *key, const char *json_value,
                                 const char *origin, cz_error *err);
 
-/* One of a trainer's arguments, and the key that it fills. Two keys are special. Each beta is an
- * argument of its own, "optimizer.params.betas[0]" and "[1]". And "scheduler.params" takes the
- * Trainer's lr_scheduler_kwargs, with a JSON object as its text. */
+/* One of a trainer's arguments, and the key that it fills. Three keys are special. Each beta is an
+ * argument of its own, "optimizer.params.betas[0]" and "[1]". "scheduler.params" takes the
+ * Trainer's lr_scheduler_kwargs, with a JSON object as its text. And "czero.optimizer_state" also
+ * takes the Trainer's optim, such as "adamw_8bit". */
 typedef struct cz_config_argument {
     const char *key;
     const char *name; /* For messages: "--learning_rate". */

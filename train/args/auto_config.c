@@ -2,10 +2,8 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "train/args/flags.h"
-#include "zero/config/keys.h"
 
 #define MAX_ARGUMENTS sizeof(cz_given_options) /* It has a byte for each flag. */
 #define MAX_NAME_NBYTES 64
@@ -85,10 +83,6 @@ static bool convert(const cz_train_options *options, const cz_flag *flag, run_sh
         return convert_length(options, field == &options->max_steps, run.total_steps, argument);
     if (field == &options->per_device_train_batch_size && options->split_batches)
         argument->value /= (double)run.n_ranks;
-    if (field == &options->optim && options->optim) {
-        const bool is_small = strstr(options->optim, "8bit") || strstr(options->optim, "4bit");
-        argument->text = cz_choice_name(CZ_KEY_8BIT_STATE, is_small);
-    }
     if (field == &options->lr_scheduler_kwargs && !argument->text &&
         *options->inherited_scheduler_kwargs) {
         argument->name = "the Trainer's lr_scheduler_kwargs";

@@ -83,8 +83,6 @@ static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log 
             "--test_file is not used; add --do_predict");
     warn_if(log, options->metric_for_best_model && !options->load_best_model_at_end,
             "--metric_for_best_model has no effect without --load_best_model_at_end");
-    warn_if(log, options->optim && strstr(options->optim, "4bit"),
-            "--optim asks for 4-bit state, and gets czero's 8-bit state");
     for (const char *const *name = options->report_to; name && *name; name++) {
         if (strcmp(*name, "tensorboard") != 0 && strcmp(*name, "all") != 0 &&
             strcasecmp(*name, "none") != 0)

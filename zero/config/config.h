@@ -10,9 +10,9 @@
 struct cz_config {
     char *name; /* The file's path, or "the config". */
     cz_key_value values[CZ_KEY_COUNT];
-    cz_notes file_warnings; /* About single keys of the file. */
-    cz_notes warnings;      /* Those, and what the values as they now stand add. */
-    cz_phrase answer;       /* Of cz_config_get(). */
+    cz_notes lasting_warnings; /* About single keys of the file, and single arguments. */
+    cz_notes warnings;         /* Those, and what the values as they now stand add. */
+    cz_phrase answer;          /* Of cz_config_get(). */
 };
 
 static inline bool cz_config_is_set(const cz_config *config, cz_key_id id)

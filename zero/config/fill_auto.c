@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/text.h"
+#include "zero/config/rules.h"
 #include "zero/config/scheduler.h"
 #include "zero/config/syntax.h"
 
@@ -19,6 +20,7 @@ typedef enum rule {
     BETA2,
     EPS,
     WEIGHT_DECAY,
+    OPTIMIZER_STATE,
     SCHEDULER_TYPE,
     SCHEDULER_PARAMS,
     WARMUP_STEPS,
@@ -34,6 +36,7 @@ static const char *const rule_keys[N_RULES] = {
     [BETA2] = "optimizer.params.betas[1]",
     [EPS] = "optimizer.params.eps",
     [WEIGHT_DECAY] = "optimizer.params.weight_decay",
+    [OPTIMIZER_STATE] = "czero.optimizer_state",
     [SCHEDULER_TYPE] = "scheduler.type",
     [SCHEDULER_PARAMS] = "scheduler.params",
     [WARMUP_STEPS] = "scheduler.params.warmup_num_steps",
@@ -205,6 +208,30 @@ static void fill_optimizer(filler *f)
     offer(f, CZ_KEY_WEIGHT_DECAY, f->arguments[WEIGHT_DECAY], omitted);
 }
 
+static void warn_of_4bit_state(cz_config *config, const char *name)
+{
+    static const char text[] = "asks for 4-bit state, and gets czero's 8-bit state";
+    if (strstr(config->lasting_warnings.text, text)) /* From an earlier call. */
+        return;
+    cz_notes_add(&config->lasting_warnings, CZ_OK, "%s %s", name, text);
+    cz_config_review(config);
+}
+
+/* The Trainer's names for AdamW also say how its state is kept. */
+static void fill_optimizer_state(filler *f)
+{
+    if (!f->arguments[OPTIMIZER_STATE])
+        return;
+    cz_config_argument state = *f->arguments[OPTIMIZER_STATE];
+    if (state.text && strstr(state.text, "adamw")) {
+        const bool is_4bit = strstr(state.text, "4bit");
+        if (is_4bit)
+            warn_of_4bit_state(f->config, state.name);
+        state.text = cz_choice_name(CZ_KEY_8BIT_STATE, is_4bit || strstr(state.text, "8bit"));
+    }
+    offer(f, CZ_KEY_8BIT_STATE, &state, LEAVE_OMITTED);
+}
+
 static void fill_scheduler_param(filler *f, const cJSON *member)
 {
     const cz_config_argument *params = f->arguments[SCHEDULER_PARAMS];
@@ -339,6 +366,7 @@ cz_status cz_config_fill_auto(cz_config *config, const cz_fill_options *options,
     fill_batch(&f);
     fill_scheduler(&f); /* Its type decides which keys the learning rate fills. */
     fill_optimizer(&f);
+    fill_optimizer_state(&f);
     for (size_t i = 0; i < f.options.n_arguments; i++) {
         if (rule_of(f.options.arguments[i].key) == N_RULES)
             fill_plain_key(&f, &f.options.arguments[i]);

@@ -321,6 +321,8 @@ const cz_key cz_keys[] = {
      .auto_is_fallback = true},
     {"czero.optimizer_state", CZ_RULE_CHOICE, .id = CZ_KEY_8BIT_STATE, .choices = states,
      .auto_is_fallback = true},
+    {"czero.overlap_update", CZ_RULE_BOOLEAN, .id = CZ_KEY_OVERLAP_UPDATE, .fallback = true,
+     .auto_is_fallback = true},
 
     /* Other features */
     {"tensor_parallel", .kind = CZ_RULE_OPEN_BLOCK},

@@ -82,6 +82,7 @@ typedef enum cz_key_id {
     CZ_KEY_GATHER_ON_SAVE,
     CZ_KEY_DECAY_ALL,
     CZ_KEY_8BIT_STATE,
+    CZ_KEY_OVERLAP_UPDATE,
     CZ_KEY_COUNT,
 } cz_key_id;
 

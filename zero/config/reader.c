@@ -30,7 +30,7 @@ __attribute__((format(printf, 4, 5))) static void note(reader *r, cz_status stat
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    cz_notes_add(status == CZ_OK ? &r->config->file_warnings : r->faults, status,
+    cz_notes_add(status == CZ_OK ? &r->config->lasting_warnings : r->faults, status,
                  "%s, line %zu: %s", r->config->name, cz_member_line(member), text);
 }
 

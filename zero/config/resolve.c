@@ -135,6 +135,10 @@ static cz_offload_device resolve_device(const cz_config *config, cz_key_id id, c
                      "%s, but there is no nvme_path beside it; set %s to a folder on a fast disk",
                      cz_config_describe(config, id).text, cz_key_of(path_id)->path);
     snprintf(path, PATH_MAX, "%s", config->values[path_id].path);
+    if (path[0] == '~')
+        cz_notes_add(faults, CZ_ERR_CONFIG,
+                     "%s, but only a shell takes ~ for a home folder; write the whole path",
+                     cz_config_describe(config, path_id).text);
     return device;
 }
 
@@ -163,6 +167,7 @@ cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings
         .stage = (int)cz_config_number(config, CZ_KEY_STAGE),
         .offload_ratio = 1,
         .has_8bit_state = cz_config_is_on(config, CZ_KEY_8BIT_STATE),
+        .waits_for_update = !cz_config_is_on(config, CZ_KEY_OVERLAP_UPDATE),
         .max_grad_norm = cz_config_number(config, CZ_KEY_CLIPPING),
         .allow_unused = cz_config_is_on(config, CZ_KEY_IGNORE_UNUSED),
         .drop_last = cz_config_is_on(config, CZ_KEY_DROP_LAST),

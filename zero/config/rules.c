@@ -61,7 +61,7 @@ static void review_schedule(cz_config *config)
 
 void cz_config_review(cz_config *config)
 {
-    config->warnings = config->file_warnings;
+    config->warnings = config->lasting_warnings;
     const double stage = cz_config_number(config, CZ_KEY_STAGE);
     if (stage == 0 && cz_config_is_on(config, CZ_KEY_OFFLOAD_OPTIMIZER))
         warn(config, CZ_KEY_OFFLOAD_OPTIMIZER, "stage 0 offloads nothing; use stage 1, 2 or 3");

@@ -27,6 +27,7 @@ typedef struct cz_settings {
     bool has_auto_ratio;   /* Instead of that: the GPU keeps what fits in `max_gpu_nbytes`. */
     size_t max_gpu_nbytes; /* For the whole plan. It is not the config's, and 0 until it is set. */
     bool has_8bit_state;
+    bool waits_for_update; /* A step never returns while offload's update is running. */
 
     size_t micro_batch_rows; /* 0 if the config gives no batch size: the engine needs none. */
     size_t accumulation_steps;

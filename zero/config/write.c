@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "zero/config/rules.h"
 #include "zero/config/settings.h"
@@ -146,12 +147,19 @@ static cz_status write_zero(cz_string *json, const cz_settings *settings, cz_err
 /* czero's own block holds only what differs from the defaults. */
 static cz_status write_czero(cz_string *json, const cz_settings *settings, cz_error *err)
 {
-    if (!settings->spare_biases && !settings->has_8bit_state)
-        return CZ_OK;
-    return cz_string_format(json, err, "  \"czero\": {%s%s%s},\n",
-                            settings->spare_biases ? "\"decay_biases_and_norms\": false" : "",
-                            settings->spare_biases && settings->has_8bit_state ? ", " : "",
-                            settings->has_8bit_state ? "\"optimizer_state\": \"8bit\"" : "");
+    const char *const members[] = {
+        settings->spare_biases ? "\"decay_biases_and_norms\": false" : NULL,
+        settings->has_8bit_state ? "\"optimizer_state\": \"8bit\"" : NULL,
+        settings->waits_for_update ? "\"overlap_update\": false" : NULL,
+    };
+    bool is_open = false;
+    for (size_t i = 0; i < CZ_LENGTH(members); i++) {
+        if (!members[i])
+            continue;
+        CZ_TRY(cz_string_format(json, err, "%s%s", is_open ? ", " : "  \"czero\": {", members[i]));
+        is_open = true;
+    }
+    return is_open ? cz_string_format(json, err, "},\n") : CZ_OK;
 }
 
 static cz_status write_all(cz_string *json, const cz_settings *settings, cz_error *err)

@@ -134,7 +134,8 @@ static inline size_t cz_engine_n_ranks(const cz_engine *engine)
  * they all-gather the weights. */
 static inline bool cz_overlaps_update(const cz_engine *engine)
 {
-    return cz_plan_offloads(&engine->plan) && cz_engine_n_ranks(engine) == 1;
+    return cz_plan_offloads(&engine->plan) && cz_engine_n_ranks(engine) == 1 &&
+           !engine->settings.waits_for_update;
 }
 
 /* This rank's shard of a flat parameter. It is empty unless its pipeline stage has the unit. */

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from czero._config import Config
 from czero._ffi import _c
-from czero.hf.arguments import TrainingArgumentsMixin, optimizer_state
+from czero.hf.arguments import TrainingArgumentsMixin, optimizer_name
 
 _DEFAULT_CONFIG = {"zero_optimization": {"stage": 2}}
 
@@ -46,9 +46,9 @@ def _optimizer(args: TrainingArgumentsMixin) -> Iterator[_c.cz_config_argument]:
         value = getattr(args, name)
         yield _argument(key, value, name, given=bool(value != defaults[name]))
     if args.optim != defaults["optim"]:
-        state = optimizer_state(args).encode()
+        text = optimizer_name(args).encode()
         yield _c.cz_config_argument(
-            key=b"czero.optimizer_state", name=b"optim", text=state, given=True
+            key=b"czero.optimizer_state", name=b"optim", text=text, given=True
         )
 
 

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="misc, valid-type"
 
 import os
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,17 +17,17 @@ if TYPE_CHECKING:
 else:
     _Arguments = object
 
-# The values of `optim`, each with the czero.optimizer_state that it asks for.
-_OPTIMIZER_STATES = {
-    "adamw_torch": "fp32",
-    "adamw_torch_fused": "fp32",
-    "paged_adamw_32bit": "fp32",
-    "adamw_8bit": "8bit",
-    "adamw_bnb_8bit": "8bit",
-    "adamw_torch_8bit": "8bit",
-    "paged_adamw_8bit": "8bit",
-    "adamw_torch_4bit": "8bit",
-}
+# The values of `optim` that czero honours.
+_OPTIMIZERS = (
+    "adamw_torch",
+    "adamw_torch_fused",
+    "paged_adamw_32bit",
+    "adamw_8bit",
+    "adamw_bnb_8bit",
+    "adamw_torch_8bit",
+    "paged_adamw_8bit",
+    "adamw_torch_4bit",
+)
 
 # The arguments that czero cannot honour, each with what to do instead.
 _REFUSED = {
@@ -74,9 +73,7 @@ class TrainingArgumentsMixin(_Arguments):
         for name, remedy in _REFUSED.items():
             if getattr(self, name, None):
                 raise UnsupportedError(f"{name} does not work with czero; {remedy}")
-        optimizer_state(self)
-        if self.optim == "adamw_torch_4bit":
-            warnings.warn("optim asks for 4-bit state, and gets czero's 8-bit state", stacklevel=1)
+        optimizer_name(self)
 
 
 @dataclass
@@ -89,13 +86,13 @@ class Seq2SeqTrainingArguments(TrainingArgumentsMixin, transformers.Seq2SeqTrain
     """transformers.Seq2SeqTrainingArguments, whose `deepspeed` config is for czero."""
 
 
-def optimizer_state(arguments: TrainingArgumentsMixin) -> str:
+def optimizer_name(arguments: TrainingArgumentsMixin) -> str:
     name = getattr(arguments.optim, "value", arguments.optim)
-    if name not in _OPTIMIZER_STATES:
+    if name not in _OPTIMIZERS:
         raise UnsupportedError(
             f'optim is "{name}", but czero trains with AdamW; use "adamw_torch" or "adamw_8bit"'
         )
-    return _OPTIMIZER_STATES[name]
+    return str(name)
 
 
 def _is_set(variable: str) -> bool:

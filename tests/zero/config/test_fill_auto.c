@@ -73,6 +73,33 @@ static void any_honoured_key_can_have_an_argument(void **state)
     assert_string_equal(filled("{}", options_of(&type, 1), key), "\"bf16\"");
 }
 
+static void an_optimizer_s_name_chooses_the_state(void **state)
+{
+    (void)state;
+    static const char key[] = "czero.optimizer_state";
+    static const char *const cases[][2] = {
+        {"fp32", "\"fp32\""},
+        {"paged_adamw_32bit", "\"fp32\""},
+        {"adamw_bnb_8bit", "\"8bit\""},
+        {"adamw_torch_4bit", "\"8bit\""},
+    };
+    cz_config_argument optim = {.key = key, .name = "optim", .given = true};
+    const cz_fill_options options = options_of(&optim, 1);
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
+        optim.text = cases[i][0];
+        assert_string_equal(filled("{}", options, key), cases[i][1]);
+    }
+
+    cz_config *config = NULL;
+    assert_ok(cz_config_parse("{czero: {optimizer_state: '8bit'}}", &config, &err));
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(cz_config_fill_auto(config, &options, &err));
+        assert_string_equal(cz_config_warnings(config),
+                            "optim asks for 4-bit state, and gets czero's 8-bit state");
+    }
+    cz_config_destroy(config);
+}
+
 static void wrong_arguments_are_refused(void **state)
 {
     (void)state;
@@ -100,6 +127,7 @@ int main(void)
         cmocka_unit_test(a_default_yields_unless_it_must_agree),
         cmocka_unit_test(an_own_optimizer_keeps_omitted_blocks_out),
         cmocka_unit_test(any_honoured_key_can_have_an_argument),
+        cmocka_unit_test(an_optimizer_s_name_chooses_the_state),
         cmocka_unit_test(wrong_arguments_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

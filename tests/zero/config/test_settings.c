@@ -214,6 +214,7 @@ static cz_settings random_settings(test_rng *rng)
     else if (s.offload_optimizer != CZ_OFFLOAD_NONE)
         s.has_auto_ratio = rng_chance(rng, 0.5);
     s.has_8bit_state = rng_chance(rng, 0.5);
+    s.waits_for_update = rng_chance(rng, 0.5);
     s.micro_batch_rows = rng_below(rng, 5);
     s.accumulation_steps = 1 + rng_below(rng, 3);
     s.weight_dtype = (cz_dtype)rng_below(rng, 3);
@@ -257,7 +258,7 @@ static bool same_state(const cz_settings *a, const cz_settings *b)
            strcmp(a->optimizer_nvme_path, b->optimizer_nvme_path) == 0 &&
            strcmp(a->param_nvme_path, b->param_nvme_path) == 0 &&
            a->offload_ratio == b->offload_ratio && a->has_auto_ratio == b->has_auto_ratio &&
-           a->has_8bit_state == b->has_8bit_state;
+           a->has_8bit_state == b->has_8bit_state && a->waits_for_update == b->waits_for_update;
 }
 
 static bool same_settings(const cz_settings *a, const cz_settings *b)
@@ -316,6 +317,16 @@ static void nvme_needs_a_path_where_it_has_an_effect(void **state)
                  "\"none\", \"cpu\", \"nvme\"");
 }
 
+static void a_home_folder_must_be_spelled_out(void **state)
+{
+    (void)state;
+    static const char block[] = "offload_optimizer";
+    assert_fails(check_text(offloading(2, block, "device: nvme, nvme_path: '~/x'"), &err),
+                 CZ_ERR_CONFIG, "nvme_path", "~/x", "write the whole path");
+    assert_ok(check_text(offloading(2, block, "device: nvme, nvme_path: './~/x'"), &err));
+    assert_ok(check_text(offloading(2, block, "device: cpu, nvme_path: '~/x'"), &err));
+}
+
 static void a_path_is_kept_whole_or_refused(void **state)
 {
     (void)state;
@@ -362,6 +373,14 @@ static void state_is_fp32_unless_told_otherwise(void **state)
                  "\"fp32\", \"8bit\"");
 }
 
+static void the_update_overlaps_unless_told_otherwise(void **state)
+{
+    (void)state;
+    assert_false(settings_of("{}").waits_for_update);
+    assert_false(settings_of("{czero: {overlap_update: auto}}").waits_for_update);
+    assert_true(settings_of("{czero: {overlap_update: false}}").waits_for_update);
+}
+
 static void a_caller_can_ask_what_a_key_holds(void **state)
 {
     (void)state;
@@ -390,9 +409,11 @@ int main(void)
         cmocka_unit_test(schedules_have_deepspeeds_defaults),
         cmocka_unit_test(auto_must_be_filled),
         cmocka_unit_test(nvme_needs_a_path_where_it_has_an_effect),
+        cmocka_unit_test(a_home_folder_must_be_spelled_out),
         cmocka_unit_test(a_path_is_kept_whole_or_refused),
         cmocka_unit_test(the_ratio_counts_only_with_offload),
         cmocka_unit_test(state_is_fp32_unless_told_otherwise),
+        cmocka_unit_test(the_update_overlaps_unless_told_otherwise),
         cmocka_unit_test(a_caller_can_ask_what_a_key_holds),
         cmocka_unit_test(settings_survive_json_exactly),
     };
