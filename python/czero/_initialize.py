@@ -22,7 +22,7 @@ from czero._ffi._memory import return_free_memory
 from czero._ffi._native import Native
 from czero._initial_weights import Files, InitialWeights, place_buffers
 from czero._registry import ParameterRegistry
-from czero._sharding._access import CAN_FORBID
+from czero._sharding._access import CAN_MAKE_DECOYS
 from czero._sharding._allocator import Allocator
 from czero._sharding._overlapped_weights import OverlappedWeights
 from czero._sharding._parameter import link_of
@@ -99,7 +99,7 @@ def _start_engine(
 def _choose_weights(info: _c.cz_engine_info) -> type[Weights]:
     if info.shards_weights:
         return ShardedWeights
-    return OverlappedWeights if info.overlaps_update and CAN_FORBID else Weights
+    return OverlappedWeights if info.overlaps_update and CAN_MAKE_DECOYS else Weights
 
 
 def _choose_scheduler(

@@ -374,6 +374,8 @@ class Engine(Settings, nn.Module):
                 module.set_extra_state(state["extra_state"][name])
         if not load_module_only:
             self._resume(state, load_optimizer_states, load_lr_scheduler_states)
+            if load_optimizer_states and self.global_rank == 0:
+                checkpoint.warn_of_other_state(self.config)
         return checkpoint.path, state.get("client_state", {})
 
     def _check_base(

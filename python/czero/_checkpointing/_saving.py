@@ -154,6 +154,10 @@ def save(
         native.begin_save(options)
 
 
+def _state_kind(config: dict[str, Any]) -> str:
+    return str(config.get("czero", {}).get("optimizer_state", "fp32"))
+
+
 class Checkpoint:
     """An open checkpoint, czero's or DeepSpeed's."""
 
@@ -176,6 +180,19 @@ class Checkpoint:
                 f"{self.path}/{_STATE_FILE} holds objects that could run code when loaded; if you "
                 "trust it, list their classes with torch.serialization.add_safe_globals()"
             ) from error
+
+    def warn_of_other_state(self, config: dict[str, Any]) -> None:
+        """If a run with this config keeps another kind of optimizer state."""
+        manifest = Path(self.path, "manifest.json")  # DeepSpeed's tags have none.
+        saved_config = json.loads(manifest.read_bytes()).get("config") if manifest.exists() else {}
+        saved, own = _state_kind(saved_config or {}), _state_kind(config)
+        if saved != own:
+            warnings.warn(
+                f'{self.path} has "{saved}" optimizer state, and this run goes on with "{own}"; to '
+                f'keep it, set the config\'s czero.optimizer_state to "{saved}", or name such an '
+                "optimizer in the Trainer's optim",
+                stacklevel=3,
+            )
 
     def read_buffers(self, weights: Weights, strict: bool) -> dict[str, torch.Tensor]:
         values = {}

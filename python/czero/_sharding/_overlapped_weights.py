@@ -1,7 +1,8 @@
 """Stages 0 to 2 where step() returns while the engine is still writing the new weights.
 
 A parameter is pending from the step until its unit has been awaited. Its module awaits it, and so
-does any operation on it. What neither can see is awaited at the step, or else is an error.
+does any operation on it. What neither can see is awaited at the step, or else is an error: a
+pending parameter points at a decoy, whose values PyTorch refuses to read.
 """
 
 # mypy: disable-error-code="misc, untyped-decorator"
@@ -10,9 +11,11 @@ does any operation on it. What neither can see is awaited at the step, or else i
 import atexit
 import contextlib
 import os
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from inspect import signature
 from typing import Any, cast
 
 import torch
@@ -23,13 +26,13 @@ from czero._hooks import Hook
 from czero._registry import ParameterRegistry, Unit, Weight
 from czero._sharding import _access, _guards, _views
 from czero._sharding._allocator import Allocator
-from czero._sharding._parameter import Link, Parameter, unguarded
+from czero._sharding._parameter import Link, Parameter, set_data, unguarded
 from czero._sharding._weights import Weights
 from czero.errors import Error
 
 _NOT_YET = (
     "czero is still updating this parameter, and cannot wait for it here; call engine.end_pass() "
-    "after engine.step()"
+    "after engine.step(), or set the config's czero.overlap_update to false"
 )
 
 _all_weights: "weakref.WeakSet[OverlappedWeights]" = weakref.WeakSet()
@@ -40,11 +43,23 @@ def _await_everything() -> None:
         weights.await_units(weights.registry.units)
 
 
-os.register_at_fork(before=_await_everything)  # A child has no thread to finish the update.
-atexit.register(_await_everything)  # Python is about to free the memory that the thread writes.
+def _await_and_report() -> None:
+    """For where Python ignores what is raised. The engine's next call fails as well."""
+    for weights in list(_all_weights):
+        try:
+            weights.await_units(weights.registry.units)
+        except Error as failure:
+            print(f"czero: the last update failed: {failure}", file=sys.stderr)
 
 
-@torch.compiler.disable
+os.register_at_fork(before=_await_and_report)  # A child has no thread to finish the update.
+atexit.register(_await_and_report)  # Python is about to free the memory that the thread writes.
+
+# Where a graph must not break, PyTorch's error quotes the reason. Older releases take none.
+_REASON = {"reason": _NOT_YET} if "reason" in signature(torch.compiler.disable).parameters else {}
+
+
+@torch.compiler.disable(**_REASON)
 def _call_when_ready(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     if not _guards.needs_values(function):
         with unguarded():
@@ -72,10 +87,18 @@ class PendingParameter(Parameter):
         return _call_when_ready(function, args, kwargs or {})
 
 
+def _is_within_reach(pending: Weight) -> bool:
+    """Whether something can reach its new values past the guards. Call it unguarded."""
+    link = pending.parameter._czero
+    n_views = _views.count(link) + 1  # That discounts the parameter, which is at its decoy.
+    return n_views > 0 or _views.is_storage_kept(link) or _views.is_held_natively(link)
+
+
 class OverlappedWeights(Weights):
     def __init__(self, native: Native, registry: ParameterRegistry, allocator: Allocator) -> None:
         super().__init__(native, registry, allocator)
         self._pending: dict[int, list[Weight]] = {}  # By unit.
+        self._decoys: dict[Weight, torch.Tensor] = {}
         self._is_traced = False  # A graph of the model may run without its hooks.
         self._hooks = [
             module.register_forward_pre_hook(Hook(self._enter, unit), prepend=True)
@@ -83,6 +106,10 @@ class OverlappedWeights(Weights):
             for module in unit.users
         ]
         _all_weights.add(self)
+
+    def _bind(self, weight: Weight) -> None:
+        super()._bind(weight)
+        self._decoys[weight] = _access.make_decoy(weight.parameter._czero.data, _NOT_YET)
 
     @contextlib.contextmanager
     def updating(self) -> Iterator[None]:
@@ -95,20 +122,20 @@ class OverlappedWeights(Weights):
 
     def _defer(self, unit: Unit) -> None:
         self._pending[unit.index] = [weight for weight in unit.weights if not weight.frozen]
-        for weight in self._pending[unit.index]:
-            weight.parameter.__class__ = PendingParameter
-            _access.forbid(weight.parameter._czero.data.untyped_storage(), _NOT_YET)
+        with unguarded():
+            for weight in self._pending[unit.index]:
+                weight.parameter.__class__ = PendingParameter
+                set_data(weight.parameter, self._decoys[weight])
 
     def _is_exposed(self, unit: Unit) -> bool:
-        """Whether something can reach its new weights past the guards."""
-        links = [weight.parameter._czero for weight in self._pending.get(unit.index, ())]
         with unguarded():
-            return any(_views.count(link) > 0 or _views.is_held_natively(link) for link in links)
+            return any(map(_is_within_reach, self._pending.get(unit.index, ())))
 
     def _lift_guards(self, unit: int) -> None:
-        for weight in self._pending.get(unit, ()):
-            _access.allow(weight.parameter._czero.data.untyped_storage())
-            weight.parameter.__class__ = Parameter
+        with unguarded():
+            for weight in self._pending.get(unit, ()):
+                set_data(weight.parameter, weight.parameter._czero.data)
+                weight.parameter.__class__ = Parameter
         self._pending.pop(unit, None)
 
     @torch.compiler.disable

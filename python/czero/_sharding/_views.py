@@ -3,6 +3,8 @@
 PyTorch moves the parameter; ours must stay, so its views move instead.
 """
 
+import sys
+
 import torch
 
 from czero._sharding._parameter import Link, set_data
@@ -15,6 +17,18 @@ _N_OWN_USERS = 3
 def count(link: Link) -> int:
     """Of a parameter that has a storage of its own, whose users PyTorch counts."""
     return int(torch._C._storage_Use_Count(link.data.untyped_storage()._cdata)) - _N_OWN_USERS
+
+
+def _count_storage_references(tensor: torch.Tensor) -> int:
+    return sys.getrefcount(tensor.untyped_storage())
+
+
+_N_OWN_REFERENCES = _count_storage_references(torch.empty(0, device="cpu"))
+
+
+def is_storage_kept(link: Link) -> bool:
+    """Whether the script holds the storage's Python object, which is one user however often."""
+    return _count_storage_references(link.data) > _N_OWN_REFERENCES
 
 
 def is_held_natively(link: Link) -> bool:

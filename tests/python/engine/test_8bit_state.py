@@ -1,5 +1,6 @@
 """The ways to ask for 8-bit optimizer state, and checkpoints that hold it."""
 
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -58,7 +59,8 @@ def resume_with_the_other_kind(folder, saved, resumed):
     first, second = start_with(saved), start_with(resumed)
     train(first, token_loss, 2)
     first.save_checkpoint(folder)
-    second.load_checkpoint(folder)
+    with pytest.warns(UserWarning, match="optimizer state"):
+        second.load_checkpoint(folder)
     moves = []
     for engine in (first, second):
         before = torch.nn.utils.parameters_to_vector(engine.parameters()).float()
@@ -71,6 +73,27 @@ def resume_with_the_other_kind(folder, saved, resumed):
 def test_the_moments_carry_over_to_the_other_kind(ranks, tmp_path, kinds):
     (difference,) = ranks(1).run(resume_with_the_other_kind, tmp_path, *kinds)
     assert difference < 0.1
+
+
+def warnings_of_resuming(folder, saved, resumed):
+    first = start_with(saved)
+    train(first, token_loss, 1)
+    first.save_checkpoint(folder)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        first.load_checkpoint(folder)
+        start_with(resumed).load_checkpoint(folder, load_module_only=True)
+        start_with(resumed).load_checkpoint(folder, load_optimizer_states=False)
+        assert caught == []
+        start_with(resumed).load_checkpoint(folder)
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(("saved", "resumed"), [("8bit", "fp32"), ("fp32", "8bit")])
+def test_rank_0_says_that_the_kind_changes(ranks, tmp_path, saved, resumed):
+    (message,), others = ranks(2).run(warnings_of_resuming, tmp_path, saved, resumed)
+    assert f'has "{saved}" optimizer state, and this run goes on with "{resumed}"' in message
+    assert others == []
 
 
 def stand_in(module, name, bits):

@@ -6,6 +6,8 @@ The tests watch which units have been awaited, so none depends on winning a race
 import copy
 import os
 import pickle
+import subprocess
+import sys
 import warnings
 
 import pytest
@@ -36,8 +38,9 @@ def inputs():
     return torch.arange(20.0).view(4, 5).sin()
 
 
-def start_mlp(zero):
-    return czero.initialize(model=build("mlp"), config=config(2, zero=zero), device="cpu")[0]
+def start_mlp(zero, **more):
+    settings = config(2, zero=zero, **more)
+    return czero.initialize(model=build("mlp"), config=settings, device="cpu")[0]
 
 
 def step(engine):
@@ -171,6 +174,7 @@ def hold_in_cpp(model):
 KEPT = {
     "view": lambda model: model[-1].weight[0],
     "data": lambda model: model[-1].weight.data,
+    "storage": lambda model: model[-1].weight.untyped_storage(),
     "numpy": lambda model: model[-1].weight.detach().numpy(),
     "state dict": lambda model: model[-1].state_dict(),
     "graph": lambda model: model[-1].weight.square(),
@@ -196,20 +200,68 @@ def test_the_step_awaits_what_cannot_be_guarded(ranks, tmp_path, name):
     ranks(1).run(step_while_keeping, tmp_path, name)
 
 
-def reach_past_the_guards(folder):
+def as_an_extension(weight):
+    with torch._C.DisableTorchFunction():
+        return weight + 1
+
+
+def compile_whole(weight):
+    torch.compiler.reset()
+    return torch.compile(lambda tensor: tensor * 2, backend="eager", fullgraph=True)(weight)
+
+
+UNSEEN = {
+    "extension": as_an_extension,
+    "as_tensor": lambda weight: torch.as_tensor(weight, dtype=torch.float64),
+    "as_subclass": lambda weight: weight.as_subclass(torch.Tensor).clone(),
+    "vmap": torch.vmap(torch.sum),
+    "fullgraph": compile_whole,
+}
+
+
+def reach_past_the_guards(folder, name):
     engine = start_mlp(on_disk(folder))
-    storage = engine.module[-1].weight.untyped_storage()
     step(engine)
-    with pytest.raises(RuntimeError, match=r"call engine\.end_pass"):
-        storage.data_ptr()
-    with pytest.raises(RuntimeError, match="end_pass"), torch._C.DisableTorchFunction():
-        engine.module[-1].weight + 1  # As an extension would.
+    with pytest.raises(RuntimeError, match=r"engine\.end_pass.*czero\.overlap_update to false"):
+        UNSEEN[name](engine.module[-1].weight)
     engine.end_pass()
-    assert storage.data_ptr() == engine.module[-1].weight.data_ptr()
+    waiting = start_mlp(on_disk(folder), czero={"overlap_update": False})
+    step(waiting)
+    assert_equal(*(UNSEEN[name](each.module[-1].weight) for each in (waiting, engine)))
 
 
-def test_what_reaches_past_the_guards_is_an_error(ranks, tmp_path):
-    ranks(1).run(reach_past_the_guards, tmp_path)
+@pytest.mark.parametrize("name", UNSEEN)
+def test_what_reaches_past_the_guards_is_an_error_with_two_remedies(ranks, tmp_path, name):
+    ranks(1).run(reach_past_the_guards, tmp_path, name)
+
+
+def evaluate(model):
+    with torch.inference_mode():
+        return model(inputs())
+
+
+# Each awaits the units where PyTorch treats tensors in another way.
+CALLS = {
+    "inference": evaluate,
+    "vmap": lambda model: torch.vmap(model)(inputs()).detach(),
+    "grad": lambda model: torch.func.grad(lambda rows: model(rows).sum())(inputs()).detach(),
+}
+
+
+def call_after_step(folder, name):
+    results = []
+    for zero in ({}, on_disk(folder)):
+        engine = start_mlp(zero)
+        step(engine)
+        result = CALLS[name](engine.module)
+        step(engine)
+        results.append((result, engine.module.state_dict()))
+    assert_equal(*results)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_module_may_await_its_unit_in_any_mode(ranks, tmp_path, name):
+    ranks(1).run(call_after_step, tmp_path, name)
 
 
 def compile_model(folder, n_eager_steps):
@@ -255,6 +307,30 @@ def end_with(folder, name):
 @pytest.mark.parametrize("name", ENDINGS)
 def test_what_awaits_every_unit(ranks, tmp_path, name):
     ranks(1).run(end_with, tmp_path, name)
+
+
+FAIL_IN_THE_LAST_STEP = """
+import os, sys, torch, czero
+
+folder = sys.argv[1]
+zero = {"stage": 2, "offload_optimizer": {"device": "nvme", "nvme_path": folder}}
+model = torch.nn.Linear(2, 1)
+engine = czero.initialize(model=model, config={"zero_optimization": zero}, device="cpu")[0]
+engine.backward(engine(torch.ones(2)).sum())
+engine.step()
+engine.backward(engine(torch.ones(2)).sum())
+for handle in os.listdir("/proc/self/fd"):
+    if os.path.realpath(f"/proc/self/fd/{handle}").startswith(folder):
+        os.ftruncate(int(handle), 0)
+engine.step()
+"""
+
+
+def test_a_failure_that_only_the_exit_sees_takes_one_line(tmp_path):
+    command = [sys.executable, "-W", "ignore", "-c", FAIL_IN_THE_LAST_STEP, tmp_path.resolve()]
+    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert line.startswith("czero: the last update failed: ")
+    assert "cut short" in line
 
 
 def load_into_pending(folder):
