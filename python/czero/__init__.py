@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from czero._compat import _modules
+
 if TYPE_CHECKING:
     from czero import errors as errors
     from czero import utils as utils
@@ -50,6 +52,8 @@ _MODULES = (
 
 __all__ = list(_NAMES)
 
+_modules.install_finder()
+
 
 def __getattr__(name: str) -> Any:  # noqa: ANN401
     if name in _NAMES:
@@ -58,8 +62,8 @@ def __getattr__(name: str) -> Any:  # noqa: ANN401
         return import_module(f"czero.{name}")
     if name == "__version__":
         return import_module("czero._ffi._c").lib.cz_version().decode()
-    raise AttributeError(f"module 'czero' has no attribute {name!r}")
+    return _modules.find_attribute(__name__, name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_NAMES, *_MODULES})
+    return sorted({*globals(), *_NAMES, *_MODULES, *_modules.listed_names(__name__)})

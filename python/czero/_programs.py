@@ -9,13 +9,17 @@ from typing import NoReturn
 from czero._ffi import _load
 
 
+def restore_signals() -> None:
+    """Python ignores these, and the program that it becomes would inherit that."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def _become(name: str) -> NoReturn:
     path = _load.program_path(name)
     if fault := _load.find_fault(path):
         sys.exit(f"{name}: error: {fault}")
-    # Python ignores these, and the program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    restore_signals()
     os.execv(path, [name, *sys.argv[1:]])
 
 

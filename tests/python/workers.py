@@ -1,13 +1,19 @@
 """Ranks that start once, and then run the functions that tests send them."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 import traceback
 import warnings
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
+from unittest import mock
+
+from czero._run import _command
 
 # Imported once, in the process from which all ranks are forked.
 PRELOADED = [
@@ -98,3 +104,21 @@ class Workers:
                 if failure:
                     raise AssertionError(failure)
         return [results[connection] for connection in self.connections]
+
+
+class WorkersUnderRun(Workers):
+    """Ranks as `czero run` starts them: `deepspeed` is czero.
+
+    Libraries look for DeepSpeed as they are imported, so these are forked from another process.
+    """
+
+    server = forkserver.ForkServer()
+    server.set_forkserver_preload(PRELOADED)
+
+    def start(self):
+        connect = self.server.connect_to_new_process
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.dict(os.environ, _command.variables(os.environ)))
+            stack.enter_context(mock.patch.object(sys, "path", [str(_command.PACKAGES), *sys.path]))
+            stack.enter_context(mock.patch.object(forkserver, "connect_to_new_process", connect))
+            super().start()

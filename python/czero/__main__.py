@@ -1,0 +1,3 @@
+from czero._run._command import main
+
+main()

@@ -1,0 +1,1 @@
+"""DeepSpeed's names, over czero's one engine."""

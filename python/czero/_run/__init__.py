@@ -1,0 +1,1 @@
+"""`czero run`, and the `deepspeed` package and launcher that its command gets."""

@@ -1,0 +1,20 @@
+"""`deepspeed.initialize`, which tells the user who answers to that name."""
+
+import functools
+import sys
+from typing import Any
+
+import czero
+
+
+@functools.cache
+def _announce() -> None:
+    print(f"czero {czero.__version__} is training, in DeepSpeed's place", file=sys.stderr)
+
+
+@functools.wraps(czero.initialize)
+def initialize(*args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+    result = czero.initialize(*args, **kwargs)
+    if result[0].global_rank == 0:
+        _announce()
+    return result
