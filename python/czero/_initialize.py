@@ -5,7 +5,7 @@
 import argparse
 import contextlib
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -75,12 +75,34 @@ def _take_over(model: Any) -> None:
             raise ArgumentError("the model's weights went with its last engine; build it again")
 
 
+def _list_parameters(model: nn.Module, given: Iterable[Any] | None) -> list[Any]:
+    """They are read twice, and so are those of each group."""
+    if isinstance(given, torch.Tensor | set):
+        raise ArgumentError(f"model_parameters is a {type(given).__name__}; give a list")
+    entries = list(model.parameters() if given is None else given)
+    for entry in entries:
+        if isinstance(entry, dict) and isinstance(entry.get("params"), Iterator):
+            entry["params"] = list(entry["params"])
+    return entries
+
+
+def _trains(
+    parameters: list[Any], optimizer: Any, config: Config, has_default_optimizer: bool
+) -> bool:
+    if optimizer is not None or config.get("optimizer") is not None:
+        return True
+    groups = optim.make_groups(parameters) if parameters else []
+    may_train = any(p.requires_grad for group in groups for p in group["params"])
+    return has_default_optimizer and may_train
+
+
 def _start_engine(
     native: Native,
     registry: ParameterRegistry,
     groups: list[optim.Group],
     config: Config,
     initial: InitialWeights,
+    trains: bool,
 ) -> Weights:
     allocator = Allocator(native)
     with contextlib.ExitStack() as stack:
@@ -91,6 +113,7 @@ def _start_engine(
             registry.declare(params)
             table = stack.enter_context(_tables.make("the model", initial.items()))
         options = _c.cz_engine_options(config=config.handle, params=params, weights=table)
+        options.evaluate_only = not trains
         options.allocator = allocator.pointer
         native.start(options)
     return _choose_weights(native.info())(native, registry, allocator)
@@ -136,7 +159,8 @@ def initialize(
     units: Iterable[Selector] | None = None,
     weights: Files | None = None,
     device: torch.device | str | None = None,
-) -> tuple[Engine, optim.Optimizer, Any, Any]:
+    default_optimizer: bool = True,
+) -> tuple[Engine, optim.Optimizer | None, Any, Any]:
     """Collective. Returns the engine, its optimizer, a loader or None, and a scheduler or None.
 
     `optimizer` is an Adam or AdamW, or a function that makes one from `model_parameters`, which
@@ -146,6 +170,9 @@ def initialize(
     `units` names modules whose parameters are gathered together. `weights` is a model's folder or
     file to start from, as a model on the meta device needs. `device` is by default the model's
     GPU, or else this rank's GPU, or else the CPU.
+
+    With no optimizer here or in the config, AdamW trains what requires a gradient. If nothing
+    does, or without `default_optimizer`, the engine only evaluates, and the optimizer is None.
     """
     if mpu is not None or mesh_param is not None:
         raise UnsupportedError("czero is data-parallel only; remove mpu and mesh_param")
@@ -160,14 +187,17 @@ def initialize(
         with native.comm.propagating_failure():
             settings = _choose_config(args, config, config_params)
             registry = ParameterRegistry(model, unit_modules(model, units))
-            parameters = model.parameters() if model_parameters is None else model_parameters
+            parameters = _list_parameters(model, model_parameters)
+            trains = _trains(parameters, optimizer, settings, default_optimizer)
             if callable(optimizer):
                 optimizer = optimizer(parameters)
             if optimizer is not None:
                 optim.check_client(optimizer)
                 optim.fill_config(settings, optimizer)
             _check_scheduler(lr_scheduler, optimizer)
-            groups = optimizer.param_groups if optimizer else optim.make_groups(parameters)
+            groups: list[optim.Group] = [{"params": []}]
+            if trains:
+                groups = optimizer.param_groups if optimizer else optim.make_groups(parameters)
             registry.join_groups(groups)
             gpu = _choose_gpu(model, device)
             initial = InitialWeights(registry, weights, stack)
@@ -176,7 +206,7 @@ def initialize(
         initial.broadcast(native.comm)
         with native.comm.propagating_failure():
             base = _base_model.describe(model, initial)
-        bound = _start_engine(native, registry, groups, settings, initial)
+        bound = _start_engine(native, registry, groups, settings, initial, trains)
         bound.bind(registry.units)
         on_failure.pop_all()
     place_buffers(registry, native.device, native.dtype)
@@ -186,9 +216,16 @@ def initialize(
         for line in (*settings.warnings(), *_c.decode(native.info().warning or b"").splitlines()):
             warnings.warn(line, stacklevel=2)
     engine_optimizer = optim.Optimizer(native, groups, optimizer)
-    scheduler = _choose_scheduler(native, engine_optimizer, lr_scheduler, settings)
+    scheduler = None
+    if trains:
+        scheduler = _choose_scheduler(native, engine_optimizer, lr_scheduler, settings)
     engine = Engine(bound, engine_optimizer, scheduler, base)
     if training_data is not None:
         drop_last = bool(settings.get("dataloader_drop_last"))
         engine.training_dataloader = make_loader(engine, training_data, collate_fn, drop_last)
-    return engine, engine_optimizer, engine.training_dataloader, engine.lr_scheduler
+    return (
+        engine,
+        engine_optimizer if trains else None,
+        engine.training_dataloader,
+        engine.lr_scheduler,
+    )

@@ -105,6 +105,11 @@ class ParameterRegistry:
                 if name in by_name:
                     by_name[name].shared_with = other
 
+    @property
+    def trains(self) -> bool:
+        """False for a model that only evaluates, which has no optimizer."""
+        return any(weight.group is not None for weight in self.weights)
+
     def find(self, parameter: torch.Tensor) -> Weight | None:
         return self._by_id.get(id(parameter))
 

@@ -18,6 +18,7 @@ from czero._checkpointing import _base_model, _hyperparameters, _saving
 from czero._checkpointing._saving import PathLike
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
+from czero._ffi._memory import return_free_memory
 from czero._freezing import Freezing
 from czero._hooks import Hook
 from czero._settings import Settings
@@ -48,6 +49,7 @@ class Engine(Settings, nn.Module):
         self.global_samples = 0
 
         self._weights = weights
+        self._trains = weights.registry.trains
         self._accumulated = weights.gradient
         self._reducer = Reducer(weights.native, weights.registry, weights.gradient)
         self._freezing = Freezing(weights)
@@ -86,7 +88,7 @@ class Engine(Settings, nn.Module):
         return self.module(*args, **kwargs)
 
     def _before_forward(self, module: nn.Module, _inputs: object) -> None:
-        if self._has_graph and module is not self.module:
+        if not self._trains or (self._has_graph and module is not self.module):
             return
         if not torch.is_grad_enabled() or self._accumulated.is_in_backward:
             return
@@ -101,6 +103,13 @@ class Engine(Settings, nn.Module):
     def _is_within_step(self) -> bool:
         return self._has_backward or self._n_accumulated > 0
 
+    def _check_trains(self, action: str) -> None:
+        if not self._trains:
+            raise ArgumentError(
+                f"cannot {action}, because this engine only evaluates; give initialize an "
+                "optimizer, or a config with one, and parameters that require a gradient"
+            )
+
     def backward(
         self, loss: torch.Tensor, retain_graph: bool = False, scale_wrt_gas: bool = True
     ) -> torch.Tensor:
@@ -109,6 +118,7 @@ class Engine(Settings, nn.Module):
         Returns the loss, divided by the number of micro-batches if `scale_wrt_gas`.
         """
         native = self._native
+        self._check_trains("call backward()")
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             given = tuple(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
             raise ArgumentError(f"the loss must be a tensor of one element, not {given}")
@@ -140,6 +150,13 @@ class Engine(Settings, nn.Module):
         """Waits for all ranks and for the update, and releases the weights still gathered."""
         self._weights.check_idle("end a pass")
         self._barrier.wait(CallSite.OUTSIDE)
+
+    def empty_partition_cache(self) -> None:
+        """Releases the gathered weights that nothing uses. Any rank may call it alone."""
+        if not self._accumulated.is_in_backward:
+            self._weights.forget_backward()
+        self._weights.release_idle()
+        return_free_memory(self.device)
 
     def _barrier_for_gradients(self) -> None:
         self._weights.check_idle("use the values of .grad")
@@ -182,6 +199,7 @@ class Engine(Settings, nn.Module):
 
     def step(self, lr_kwargs: Mapping[str, Any] | None = None) -> None:
         """Ends a micro-batch. At a boundary, updates the weights and moves the schedule."""
+        self._check_trains("step")
         if not self._has_backward:
             raise ArgumentError("step() has no gradients; call engine.backward(loss) before each")
         self._was_applied = False
@@ -281,6 +299,7 @@ class Engine(Settings, nn.Module):
         their checksums stand in for them. `keep` removes all but that many of the run's tags.
         With `background` it returns once the state is copied: see wait_for_checkpoint().
         """
+        self._check_trains("save a checkpoint")
         if not save_latest:
             raise UnsupportedError("the newest tag always becomes `latest`; use another folder")
         if keep < 0:
@@ -336,6 +355,7 @@ class Engine(Settings, nn.Module):
         """
         if custom_load_fn is not None:
             raise UnsupportedError("czero has no custom_load_fn; use the model's load_state_dict()")
+        load_module_only = load_module_only or not self._trains
         self._accumulated.discard_if_requested()
         self._between_steps("load a checkpoint")
         self.wait_for_checkpoint()

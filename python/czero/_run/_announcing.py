@@ -14,7 +14,8 @@ def _announce() -> None:
 
 @functools.wraps(czero.initialize)
 def initialize(*args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-    result = czero.initialize(*args, **kwargs)
+    # In DeepSpeed a model without an optimizer only evaluates, as TRL's reference models do.
+    result = czero.initialize(*args, **{"default_optimizer": False, **kwargs})
     if result[0].global_rank == 0:
         _announce()
     return result

@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, cast
 
 import torch
+from torch import nn
 
+from czero._compat._partitioning import ZeroParamStatus
 from czero._sharding._parameter import Link, Parameter, unguarded
 from czero.errors import ArgumentError
 
@@ -38,6 +40,8 @@ class _Gatherer(Protocol):
 
     def using(self, link: Link) -> contextlib.AbstractContextManager[None]: ...
     def hold_for_backward(self, links: Sequence[Link]) -> None: ...
+    def is_held(self, link: Link) -> bool: ...
+    def running_modules(self, link: Link) -> set[nn.Module]: ...
 
 
 @functools.cache
@@ -119,8 +123,56 @@ class _Guarded:
         return f'<sharded "{self._czero.weight.name}": {self.dtype} {tuple(self.shape)}>'
 
 
+class _Share(torch.Tensor):
+    """An inference tensor, so PyTorch refuses writes, which .data would get around."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self
+
+
 class ShardedParameter(_Guarded, Parameter):
-    pass
+    """It has the attributes by which libraries know a parameter of DeepSpeed's stage 3."""
+
+    @property
+    def ds_id(self) -> int:
+        """Alike on all ranks, and unique within its engine."""
+        return self._czero.weight.index
+
+    @property
+    def ds_shape(self) -> torch.Size:
+        return self._czero.weight.shape
+
+    @property
+    def ds_numel(self) -> int:
+        return int(self.ds_shape.numel())
+
+    @property
+    def ds_status(self) -> ZeroParamStatus:
+        is_held = _owner(self._czero).is_held(self._czero)
+        return ZeroParamStatus.AVAILABLE if is_held else ZeroParamStatus.NOT_AVAILABLE
+
+    @property
+    def ds_active_sub_modules(self) -> set[nn.Module]:
+        """A new set, so clearing it cannot release a unit that is in use."""
+        return _owner(self._czero).running_modules(self._czero)
+
+    def partition_numel(self) -> int:
+        """A rank's even share. The engine cuts units, so only the sum over a unit is its own."""
+        return -(-self.ds_numel // self._czero.owner.native.comm.world_size)
+
+    @property
+    def ds_tensor(self) -> torch.Tensor:
+        """A copy of this rank's even share, padded with zeros. It refuses writes."""
+        numel = self.partition_numel()
+        begin = numel * self._czero.owner.native.comm.rank
+        values = self.detach().flatten()[begin : begin + numel].clone()
+        with torch.inference_mode():
+            share = torch.cat([values, values.new_zeros(numel - len(values))])
+        share.__class__ = _Share
+        return share
 
 
 class View(_Guarded, torch.Tensor):

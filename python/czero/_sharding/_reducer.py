@@ -28,6 +28,7 @@ class Reducer:
         self._registry = registry
         self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
         self._has_warned = False
+        self._trains = registry.trains
         take_rows = functools.partial(Reducer._take_rows, weakref.proxy(self))
         self._hooks = use_sparse_gradients(registry.model, take_rows)
         for weight in registry.weights:
@@ -73,6 +74,8 @@ class Reducer:
         return self._accumulated.is_in_backward
 
     def _is_wanted(self, weight: Weight) -> bool:
+        if not self._trains:
+            return False
         if not self._accumulated.is_in_backward:
             raise ArgumentError(
                 f'"{weight.name}" got a gradient outside the engine; call engine.backward(loss) '

@@ -71,7 +71,7 @@ class ShardedWeights(Weights):
     def _gather(self, unit: int) -> None:
         if unit in self._gathered:
             return
-        self._release_idle()
+        self.release_idle()
         self._request(lib.cz_engine_acquire, unit)
         self._gathered.add(unit)
         following = unit + (-1 if self._in_backward else 1)
@@ -90,12 +90,15 @@ class ShardedWeights(Weights):
                 self._keep_writes(written)
                 self._progress.barrier_after_write(written[0].name)
 
-    def _release_idle(self) -> None:
+    def release_idle(self) -> None:
         for unit in sorted(self._gathered - self._in_backward - self._in_graphs):
             if not self._users[unit] and not self._user_gathers[unit]:
                 self._keep_writes(self._take_written(self.registry.units[unit].weights))
                 self._gathered.remove(unit)
                 self.native.call(lib.cz_engine_release, unit)
+
+    def forget_backward(self) -> None:
+        self._in_backward, self._in_graphs = set(), set()
 
     def _unit_of(self, link: Link) -> int:
         if link_of(link.weight.parameter) is not link:
@@ -146,7 +149,13 @@ class ShardedWeights(Weights):
         finally:
             self._user_gathers -= units
         self._synchronize_writes(weights)
-        self._release_idle()
+        self.release_idle()
+
+    def is_held(self, link: Link) -> bool:
+        return bool(self._user_gathers[link.weight.unit] or self._users[link.weight.unit])
+
+    def running_modules(self, link: Link) -> set[nn.Module]:
+        return {unit.module for unit in self._running if unit.index == link.weight.unit}
 
     def is_idle(self) -> bool:
         return not self._user_gathers and not self._running
@@ -154,8 +163,8 @@ class ShardedWeights(Weights):
     def settle(self) -> None:
         while self._running:  # KeyboardInterrupt skips a module's hooks.
             self._leave(self._running[-1])
-        self._in_backward, self._in_graphs = set(), set()
-        self._release_idle()
+        self.forget_backward()
+        self.release_idle()
         self._refuse_lost_writes()
 
     def _refuse_lost_writes(self) -> None:

@@ -103,6 +103,12 @@ class Weights:
     def check_idle(self, action: str) -> None:
         """Fails if settle() could not release everything."""
 
+    def release_idle(self) -> None:
+        """Releases the gathered units that nothing uses. Not collective."""
+
+    def forget_backward(self) -> None:
+        """After a backward pass: no unit needs to stay for it."""
+
     def settle(self) -> None:
         """Tells the engine of the user's writes, and leaves no unit acquired."""
         self._keep_writes(self._take_written(self.registry.weights))
