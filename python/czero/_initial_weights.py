@@ -9,6 +9,7 @@ from ctypes import c_void_p
 import torch
 from torch import nn
 
+from czero import _staging
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._ffi._communicator import Communicator
@@ -111,7 +112,7 @@ class InitialWeights:
                     f'the models of ranks 0 and {rank} differ at "{odd[0]}"; build the same one on '
                     "all ranks"
                 )
-        comm.broadcast([*self._own.values(), *self._registry.buffers().values()])
+        _staging.broadcast([*self._own.values(), *self._registry.buffers().values()], comm)
         if self._files is not None and self._own and comm.rank == 0:
             warnings.warn(
                 f"{self._files} lacks {len(self._own)} of the model's parameters, such as "
