@@ -21,6 +21,7 @@ import torch.distributed as dist
 from torch import nn
 
 from czero._ffi._communicator import Communicator
+from czero._ffi._memory import return_free_memory
 
 _MIN_FILE_NBYTES = 1 << 20
 
@@ -178,3 +179,4 @@ def broadcast(tensors: Iterable[torch.Tensor], comm: Communicator, source: int =
     for tensor, folder in itertools.compress(zip(tensors, folders, strict=True), in_file):
         assert folder is not None
         _share_through_file(tensor, folder, comm, source)
+        return_free_memory(tensor.device)

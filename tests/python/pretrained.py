@@ -1,6 +1,7 @@
 """Tiny models whose tensors transformers renames or fuses as it loads them."""
 
 import torch
+import torch.distributed as dist
 import transformers
 
 import training
@@ -35,6 +36,8 @@ def build(kind, seed=0, **sizes):
         )
         config = t.LlavaConfig(vision_config=vision, text_config=t.LlamaConfig(**sizes))
         return t.LlavaForConditionalGeneration(config)
+    if kind == "nomic":  # One matrix is split into the queries', keys' and values'.
+        return t.NomicBertForMaskedLM(t.NomicBertConfig(**sizes))
     if kind == "llama":
         return t.LlamaForCausalLM(t.LlamaConfig(**sizes))
     return training.build(kind, seed)
@@ -43,3 +46,9 @@ def build(kind, seed=0, **sizes):
 def logits(model):
     with torch.no_grad():
         return model.eval()(input_ids=training.tokens(99)).logits
+
+
+def assert_alike_on_all_ranks(model):
+    states = [None] * dist.get_world_size()
+    dist.all_gather_object(states, model.state_dict())
+    training.assert_equal(states[0], states[1])

@@ -5,7 +5,6 @@ asked for, and an adapter would go on to name a base that it never saw.
 """
 
 import bisect
-import contextlib
 import math
 import weakref
 from ctypes import c_void_p
@@ -15,6 +14,7 @@ from typing import TypedDict
 import torch
 from torch import nn
 
+from czero._drawing import token_tables
 from czero._ffi import _c, _tables
 from czero._initial_weights import InitialWeights
 from czero._registry import Weight
@@ -101,15 +101,6 @@ def _is_frozen_in_both(weight: Weight, saved: c_void_p) -> bool:
     return bool(entry.shape.to_tuple() == weight.shape)
 
 
-def _token_tables(model: nn.Module) -> set[torch.Tensor]:
-    """The parameters that have a row for each token."""
-    tables: set[torch.Tensor] = set()
-    for getter in ("get_input_embeddings", "get_output_embeddings"):
-        with contextlib.suppress(AttributeError, NotImplementedError):
-            tables.update(getattr(model, getter)().parameters())
-    return tables
-
-
 def _numel_before_added_rows(items: list[_tables.Item]) -> int:
     """Added tokens are drawn anew at each start, so they are the last rows, and all differ."""
     n_rows, width = items[0].shape[0], math.prod(items[0].shape[1:])
@@ -125,7 +116,7 @@ def _numel_before_added_rows(items: list[_tables.Item]) -> int:
 def _find_other_frozen(
     weights: Weights, now: BaseModel, saved: c_void_p, has_same_name: bool
 ) -> str | None:
-    may_have_grown = _token_tables(weights.registry.model) if has_same_name else set()
+    may_have_grown = token_tables(weights.registry.model) if has_same_name else set()
     compared = [w for w in _base_weights(weights, now) if _is_frozen_in_both(w, saved)]
     with weights.native.table() as live:
         for weight in compared:

@@ -4,6 +4,7 @@ Only the model's class can tell which tensors a config stands for, so a save rec
 """
 
 import copy
+import re
 import sys
 import weakref
 from typing import Any
@@ -45,6 +46,11 @@ def find_pretrained(model: nn.Module) -> tuple[str, Any] | None:
 
 def _without(parts: set[str], name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in parts)
+
+
+def bare_name(name: str) -> str:
+    """What a tensor would be called without wrappers. PEFT's copies get their originals' names."""
+    return _without(_WRAPPER_PARTS | _PEFT_PARTS, re.sub(r"\.modules_to_save\.[^.]+", "", name))
 
 
 def _build(pretrained: Any) -> Shapes | None:  # noqa: ANN401

@@ -7,6 +7,7 @@ import pretrained
 import torch
 import torch.distributed as dist
 import transformers
+from pretrained import assert_alike_on_all_ranks
 from transformers.integrations import deepspeed as integration
 
 import training
@@ -23,12 +24,6 @@ def stage_3():
         yield
     finally:
         integration.unset_hf_deepspeed_config()
-
-
-def assert_alike_on_all_ranks(model):
-    states = [None] * dist.get_world_size()
-    dist.all_gather_object(states, model.state_dict())
-    assert_equal(states[0], states[1])
 
 
 def loads(folder):
