@@ -42,7 +42,14 @@ def _draw_lora(layer: Any, adapter: str, config: Any, parts: list[Any]) -> None:
 
 def draw_adapters(model: nn.Module, lacking: set[nn.Parameter]) -> set[nn.Parameter]:
     """Initializes the LoRA layers whose parameters are all `lacking`, and returns those."""
-    configs = next((m.peft_config for m in model.modules() if hasattr(m, "peft_config")), {})
+    if not lacking:
+        return set()
+    configs = {
+        adapter: config
+        for module in model.modules()
+        for adapter, config in getattr(module, "peft_config", {}).items()
+        if config.peft_type == "LORA"
+    }
     drawn: set[nn.Parameter] = set()
     for layer in (m for m in model.modules() if hasattr(type(m), "reset_lora_parameters")):
         for adapter, config in configs.items():
