@@ -34,7 +34,7 @@ MODULES: dict[str, dict[str, str]] = {
     "comm": _COMM,
     "comm.comm": _COMM,
     "launcher": {},
-    "launcher.runner": _from("czero._run._launcher", "DEEPSPEED_ENVIRONMENT_NAME"),
+    "launcher.runner": _from("czero._run._remote", "DEEPSPEED_ENVIRONMENT_NAME"),
     "ops": {},
     "ops.adam": _ADAMS,
     "ops.adam.cpu_adam": _from("czero._compat._adam", "DeepSpeedCPUAdam"),
