@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._registry import Weight
+from czero._sharding._carried_gradient import carrying_gradient
 from czero._sharding._parameter import unguarded
+from czero._sharding._reducer import Reducer
 from czero._sharding._weights import Weights
 
 
 class Freezing:
     """A parameter that is switched off keeps its state if it has trained, and else gives it up."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, reducer: Reducer) -> None:
+        self._reducer = reducer
         self._weights = weights
         self._all = weights.registry.weights
         self._trained: set[Weight] = set()  # The weights that are known to have trained.
@@ -33,9 +36,22 @@ class Freezing:
                 self._trained.update(w for w in unknown if _tables.n_updates(table, w.name) > 0)
         return [weight for weight in off if weight not in self._trained]
 
-    def follow(self, even_trained: bool = False) -> None:
-        """Between steps. Collective if anything has changed."""
-        self.change(self.to_unfreeze(), self._to_freeze(even_trained))
+    def follow(self) -> None:
+        """Collective if anything has changed. No state is given up while it has a gradient."""
+        gradient = self._weights.gradient
+        if not gradient.exists:
+            freeze = [] if gradient.foreign.may_exist else self._to_freeze(even_trained=False)
+            self.change(self.to_unfreeze(), freeze)
+        elif unfreeze := self.to_unfreeze():
+            with carrying_gradient(self._weights, self._reducer):
+                self.change(unfreeze, [])
+
+    def release(self) -> None:
+        """Collective, between steps. Also those that have trained give up their state."""
+        freeze = self._to_freeze(even_trained=True)
+        for weight in freeze:
+            self._weights.gradient.foreign.discard(weight, as_zeros=False)
+        self.change(self.to_unfreeze(), freeze)
 
     def forget_history(self) -> None:
         self._trained.clear()

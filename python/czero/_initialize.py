@@ -204,7 +204,10 @@ def initialize(
         if gpu is not None:
             native.open_gpu(gpu)
         initial.broadcast(native.comm)
+        samples = native.comm.all_gather_object(registry.quantized.samples)
         with native.comm.propagating_failure():
+            registry.quantized.check_alike(samples)
+            registry.quantized.check_device(native.device)
             base = _base_model.describe(model, initial)
         bound = _start_engine(native, registry, groups, settings, initial, trains)
         bound.bind(registry.units)

@@ -11,7 +11,11 @@ from torch import nn
 from czero import _shared_memory
 from czero._ffi import _c
 from czero._ffi._c import lib
+from czero._quantized import QuantizedLayers
 from czero.errors import ArgumentError, UnsupportedError
+
+# Begins the name of a parameter that only the optimizer has. Exports leave those out.
+OUTSIDE_PREFIX = "_outside_model."
 
 
 @dataclass(eq=False)
@@ -22,7 +26,7 @@ class Weight:
     parameter: nn.Parameter
     shape: torch.Size
     given_dtype: torch.dtype  # Before the engine converted it.
-    names: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # In the model, if that has it.
     unit: int = 0
     group: int | None = None  # None: the optimizer does not have it.
     frozen: bool = True  # In the engine, which may keep the state of one that is switched off.
@@ -30,7 +34,7 @@ class Weight:
 
     @property
     def name(self) -> str:
-        return self.names[0]
+        return self.names[0] if self.names else f"{OUTSIDE_PREFIX}{self.index}"
 
     def wants_training(self) -> bool:
         return self.group is not None and self.parameter.requires_grad
@@ -43,7 +47,7 @@ class Weight:
 @dataclass(eq=False)
 class Unit:
     index: int
-    module: nn.Module | None  # None for a tensor that several units use.
+    module: nn.Module | None  # None for a tensor that several units use, or only the optimizer.
     users: set[nn.Module]  # That module, or the modules of those units.
     weights: list[Weight] = field(default_factory=list)
 
@@ -72,13 +76,17 @@ def _check_kind(name: str, parameter: nn.Parameter) -> None:
 
 
 class ParameterRegistry:
-    """Parameters that are not floats stay with the model, like buffers."""
+    """Parameters that are not floats stay with the model, like buffers. So do quantized ones."""
 
     def __init__(self, model: nn.Module, heads: set[nn.Module]) -> None:
         self.model = model
         self._by_id: dict[int, Weight] = {}
         users: dict[Weight, set[nn.Module]] = {}
+        self.quantized = QuantizedLayers(model)
+        kept = set(map(id, self.quantized.parameters().values()))
         for name, parameter, head in _walk(model, "", model, heads):
+            if id(parameter) in kept:
+                continue
             _check_kind(name, parameter)
             if parameter.is_floating_point():
                 new = Weight(len(self._by_id), parameter, parameter.shape, parameter.dtype)
@@ -114,6 +122,8 @@ class ParameterRegistry:
         return self._by_id.get(id(parameter))
 
     def join_groups(self, groups: Sequence[dict[str, Any]]) -> None:
+        listed = [parameter for group in groups for parameter in group["params"]]
+        self._add_outside([p for p in listed if p.requires_grad and not self.find(p)], listed)
         for index, group in enumerate(groups):
             for parameter in group["params"]:
                 if weight := self.find(parameter):
@@ -121,11 +131,28 @@ class ParameterRegistry:
                     weight.frozen = not parameter.requires_grad
                     if not weight.frozen:
                         weight.check_trainable()
-                elif parameter.requires_grad:
-                    raise ArgumentError(
-                        f"group {index} has a tensor of shape {tuple(parameter.shape)} that is not "
-                        "a parameter of the model; make it one"
-                    )
+
+    def _add_outside(self, outside: list[nn.Parameter], listed: list[nn.Parameter]) -> None:
+        """Those that only the optimizer has, as a loss's own, form one more unit."""
+        if not outside:
+            return
+        may_train = any(weight.parameter.requires_grad for weight in self.weights)
+        if may_train and not any(map(self.find, listed)):
+            raise ArgumentError(
+                f"the optimizer has a tensor of shape {tuple(outside[0].shape)} that is not a "
+                "parameter of the model, and none that is; give it this model's parameters, or "
+                "freeze them"
+            )
+        unit = Unit(len(self.units), None, set())
+        for parameter in outside:
+            weight = Weight(len(self.weights), parameter, parameter.shape, parameter.dtype)
+            _check_kind(f"the optimizer's tensor of shape {tuple(weight.shape)}", parameter)
+            weight.unit = unit.index
+            unit.weights.append(weight)
+            self.weights.append(weight)
+            self._by_id[id(parameter)] = weight
+        self.units.append(unit)
+        self._note_shared_memory()
 
     def declare(self, params: c_void_p) -> None:
         for weight in self.weights:
@@ -142,10 +169,13 @@ class ParameterRegistry:
 
     def check_unchanged(self) -> None:
         """Fails if the model has a parameter that the engine would not train or save."""
-        present = set()
+        self.quantized.check_frozen()
+        kept = set(map(id, self.quantized.parameters().values()))
+        present = {id(weight.parameter) for weight in self.weights if not weight.names}
         for name, parameter in self.model.named_parameters():
             present.add(id(parameter))
-            if id(parameter) not in self._by_id and parameter.is_floating_point():
+            is_known = id(parameter) in self._by_id or id(parameter) in kept
+            if not is_known and parameter.is_floating_point():
                 raise ArgumentError(
                     f'the parameter "{name}" was replaced or added after initialize; change the '
                     "model before it, or write into the old parameter with copy_()"
@@ -165,11 +195,12 @@ class ParameterRegistry:
         }
 
     def buffers(self, persistent_only: bool = True) -> dict[str, torch.Tensor]:
-        """The model's other tensors, under all their names."""
+        """The model's other tensors, under all their names, except those of quantized layers."""
         found = {}
         for prefix, module in self.model.named_modules(remove_duplicate=False):
             skipped = module._non_persistent_buffers_set if persistent_only else ()
             for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-                if tensor is not None and name not in skipped and id(tensor) not in self._by_id:
+                is_taken = id(tensor) in self._by_id or self.quantized.keeps(module, name)
+                if tensor is not None and name not in skipped and not is_taken:
                     found[f"{prefix}.{name}" if prefix else name] = tensor
         return found

@@ -20,8 +20,9 @@ from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._ffi._memory import return_free_memory
 from czero._freezing import Freezing
-from czero._hooks import Hook
+from czero._hooks import EagerHook, UncompiledHook
 from czero._settings import Settings
+from czero._sharding._foreign_gradients import is_any_in_backward
 from czero._sharding._gradient_shards import GradientShards
 from czero._sharding._reducer import Reducer
 from czero._sharding._step_barrier import CallSite, StepBarrier
@@ -52,13 +53,14 @@ class Engine(Settings, nn.Module):
         self._trains = weights.registry.trains
         self._accumulated = weights.gradient
         self._reducer = Reducer(weights.native, weights.registry, weights.gradient)
-        self._freezing = Freezing(weights)
+        self._freezing = Freezing(weights, self._reducer)
         self._batch_norm = BatchNormSnapshot(self.module)
         self._barrier = StepBarrier(weights, self._abandon_step)
         n_tensors = len(weights.registry.weights)
         self._accumulated.shards = GradientShards(
             weights.native, n_tensors, self._barrier_for_gradients
         )
+        self._accumulated.foreign.loss_factor = self._loss_factor
         self._own_base = self._run_base = base  # They differ once a run is resumed.
         self._initial_values = _hyperparameters.describe(optimizer, lr_scheduler)
         self._schedule_scale = _hyperparameters.describe_schedule_scale(
@@ -72,7 +74,9 @@ class Engine(Settings, nn.Module):
         self._was_applied = False
 
         heads = {self.module, *(u.module for u in weights.registry.units if u.module is not None)}
-        hook = Hook(self._before_forward)
+        # Stage 3 breaks a compiled graph anyway. In the others, backward() makes up for the hook.
+        is_sharded = self.zero_optimization_partition_weights()
+        hook = (EagerHook if is_sharded else UncompiledHook)(self._before_forward)
         self._hooks = [head.register_forward_pre_hook(hook, prepend=True) for head in heads]
         weights.close = self.destroy
 
@@ -85,16 +89,31 @@ class Engine(Settings, nn.Module):
             return getattr(self.module, name)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.module._compiled_call_impl is not None and not torch.compiler.is_compiling():
+            self._before_forward(self.module, args)
         return self.module(*args, **kwargs)
+
+    def compile(
+        self,
+        backend: str | Callable[..., Any] = "inductor",
+        compile_kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        """Compiles the model in place. Both `compile_kwargs` and `options` go to torch.compile."""
+        self.module.compile(**{**(compile_kwargs or {}), **options, "backend": backend})
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.module._compiled_call_impl is not None or hasattr(self.module, "_orig_mod")
 
     def _before_forward(self, module: nn.Module, _inputs: object) -> None:
         if not self._trains or (self._has_graph and module is not self.module):
             return
-        if not torch.is_grad_enabled() or self._accumulated.is_in_backward:
+        if not torch.is_grad_enabled() or is_any_in_backward():
             return
         # Giving up state can wait until no graph has views of the weights.
         is_due = not self._has_graph or self._freezing.to_unfreeze()
-        if is_due and not self._accumulated.exists and self._weights.is_idle():
+        if is_due and self._weights.is_idle():
             self._freezing.follow()
         if not self._has_graph and not self._is_within_step():
             self._batch_norm.take()
@@ -117,7 +136,6 @@ class Engine(Settings, nn.Module):
 
         Returns the loss, divided by the number of micro-batches if `scale_wrt_gas`.
         """
-        native = self._native
         self._check_trains("call backward()")
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             given = tuple(loss.shape) if isinstance(loss, torch.Tensor) else type(loss).__name__
@@ -127,24 +145,43 @@ class Engine(Settings, nn.Module):
                 "the loss depends on no parameter that trains; compute it outside no_grad()"
             )
         self._weights.check_idle("call backward()")
-        if not self._has_graph and not self._accumulated.exists:
+        if not self._has_graph:
             self._freezing.follow()
 
-        n_micro_batches = self.gradient_accumulation_steps() if scale_wrt_gas else 1
-        scale = native.info().loss_scale / (n_micro_batches * self.world_size)
+        with self._micro_batch(), self._accumulated.foreign.own_backward(scale_wrt_gas):
+            self._reducer.backward(loss.float() * self._loss_factor(scale_wrt_gas), retain_graph)
+        return loss / self._loss_divisor(scale_wrt_gas)
+
+    def _loss_divisor(self, scale_wrt_gas: bool) -> int:
+        return self.gradient_accumulation_steps() if scale_wrt_gas else 1
+
+    def _loss_factor(self, scale_wrt_gas: bool) -> float:
+        divisor = self._loss_divisor(scale_wrt_gas) * self.world_size
+        return float(self._native.info().loss_scale / divisor)
+
+    def _take_foreign_gradients(self) -> None:
+        """Collective. Another engine's backward pass then counts as one of this engine's."""
+        if self._accumulated.foreign.may_exist:
+            with self._micro_batch():
+                pass
+
+    @contextlib.contextmanager
+    def _micro_batch(self) -> Iterator[None]:
+        """Collective. Around the giving of gradients."""
         self._flush_discards()
         self._accumulated.begin_micro_batch()
         self._has_graph = False
         self._has_backward = True
         try:
-            self._reducer.backward(loss.float() * scale, retain_graph)
+            self._reducer.hand_over(self._accumulated.foreign.take())
+            yield
+            self._accumulated.end_backward()
         except BaseException as failure:
             if self.world_size > 1:
                 self._barrier.wait(CallSite.BACKWARD, failure)
             raise
         if self.zero_optimization_partition_gradients() or self.zero_use_cpu_optimizer():
             self._barrier.wait(CallSite.BACKWARD)
-        return loss / n_micro_batches
 
     def end_pass(self) -> None:
         """Waits for all ranks and for the update, and releases the weights still gathered."""
@@ -153,13 +190,14 @@ class Engine(Settings, nn.Module):
 
     def empty_partition_cache(self) -> None:
         """Releases the gathered weights that nothing uses. Any rank may call it alone."""
-        if not self._accumulated.is_in_backward:
+        if not is_any_in_backward():
             self._weights.forget_backward()
         self._weights.release_idle()
         return_free_memory(self.device)
 
     def _barrier_for_gradients(self) -> None:
         self._weights.check_idle("use the values of .grad")
+        self._take_foreign_gradients()
         self._flush_discards()
         self._barrier.wait(CallSite.GRADIENTS)
 
@@ -200,6 +238,7 @@ class Engine(Settings, nn.Module):
     def step(self, lr_kwargs: Mapping[str, Any] | None = None) -> None:
         """Ends a micro-batch. At a boundary, updates the weights and moves the schedule."""
         self._check_trains("step")
+        self._take_foreign_gradients()
         if not self._has_backward:
             raise ArgumentError("step() has no gradients; call engine.backward(loss) before each")
         self._was_applied = False
@@ -278,7 +317,7 @@ class Engine(Settings, nn.Module):
     def release_frozen(self) -> None:
         """Frees the optimizer state of parameters that have trained and are now switched off."""
         self._between_steps("release state")
-        self._freezing.follow(even_trained=True)
+        self._freezing.release()
 
     def save_checkpoint(
         self,
@@ -317,6 +356,7 @@ class Engine(Settings, nn.Module):
             "pace": self._schedule_scale,
             "base": self._run_base,
             "global_samples": self.global_samples,
+            "quantized": self._weights.registry.quantized.samples,
             "extra_state": {name: module.get_extra_state() for name, module in modules.items()},
         }
         name = f"global_step{self.global_steps}" if tag is None else str(tag)
@@ -372,6 +412,8 @@ class Engine(Settings, nn.Module):
                     raise
                 warnings.warn(f"nothing was loaded: {error}", stacklevel=2)
                 return None, None
+            if saved := state.get("quantized"):
+                self._weights.registry.quantized.check_saved(saved, checkpoint.path)
             if not load_module_only or _base_model.adapters_of(self.module):
                 self._check_base(checkpoint, state.get("base"))
             if load_lr_scheduler_states and not load_module_only:

@@ -7,6 +7,7 @@ import torch
 from czero._ffi._c import lib
 from czero._ffi._native import Native
 from czero._registry import ParameterRegistry, Weight
+from czero._sharding._foreign_gradients import ForeignGradients
 from czero._sharding._gradient_proxy import GradientProxy
 from czero._sharding._gradient_shards import GradientShards, refusal
 from czero._sharding._zero_grad import ZeroGradTracker
@@ -26,6 +27,7 @@ class AccumulatedGradient:
         self._given: set[Weight] = set()  # Weights that have one on this rank.
         self._discarded: dict[Weight, bool] = {}  # True: zeros take its place.
         self._zero_grad = ZeroGradTracker()
+        self.foreign = ForeignGradients(native.comm.world_size)
 
     @property
     def exists(self) -> bool:
@@ -65,16 +67,20 @@ class AccumulatedGradient:
         """Collective. Discards all that any rank has accumulated."""
         self._discarded = {weight: False for weight in self._registry.weights if not weight.frozen}
         self.flush_discards()
+        self.foreign.take()
         self.clear()
 
+    def _may_have(self, weight: Weight) -> bool:
+        return weight in self._held or self.foreign.may_have(weight)
+
     def shards_of(self, weight: Weight) -> GradientShards:
-        if weight not in self._held:
+        if not self._may_have(weight):
             raise refusal(f'use a .grad of "{weight.name}" from before step() or zero_grad()')
         return self.shards
 
     def proxy_for(self, weight: Weight) -> torch.Tensor | None:
         """What reading .grad gives."""
-        if weight not in self._held:
+        if not self._may_have(weight):
             return None
         native = self._native
         blank = torch.empty((), dtype=native.dtype, device=native.device).expand(weight.shape)
@@ -83,6 +89,7 @@ class AccumulatedGradient:
         return gradient
 
     def discard(self, weight: Weight, as_zeros: bool = False) -> None:
+        self.foreign.discard(weight, as_zeros)
         if weight not in self._held:
             return
         if self._zero_grad.is_between_micro_batches:

@@ -27,7 +27,8 @@ class GradientShards:
         self._shards = None
         self._norms.clear()
 
-    def _open(self) -> list[torch.Tensor]:
+    def parts(self) -> list[torch.Tensor]:
+        """This rank's elements of each tensor. The ranks' parts follow each other."""
         if self._shards is None:
             self._barrier()
             shards = (_c.cz_sum_part * self._n_tensors)()
@@ -37,7 +38,7 @@ class GradientShards:
 
     def _view(self, shard: _c.cz_sum_part) -> torch.Tensor:
         if shard.numel == 0:
-            return torch.zeros(1, device="cpu")  # It adds nothing to a norm.
+            return torch.zeros(0, device="cpu")
         device = torch.device("cpu") if shard.on_host else self._native.device
         return _memory.view(shard.data, shard.numel, _memory.DTYPES[shard.dtype], device)
 
@@ -48,7 +49,9 @@ class GradientShards:
                 self._barrier()
             own = [
                 torch.linalg.vector_norm(shard, order, dtype=torch.float32).item()
-                for shard in self._open()
+                if len(shard)
+                else 0.0
+                for shard in self.parts()
             ]
             by_rank = torch.tensor(self._native.comm.all_gather_object(own), dtype=torch.float64)
             norms = torch.linalg.vector_norm(by_rank, order, dim=0) / self._loss_scale()
@@ -56,14 +59,14 @@ class GradientShards:
         return self._norms[order][weight.index]
 
     def multiply(self, weight: Weight, factor: float) -> None:
-        shard = self._open()[weight.index]
+        shard = self.parts()[weight.index]
         if factor != 1:
             self._norms.clear()
             shard.mul_(factor)
 
     def clamp(self, weight: Weight, low: float = -math.inf, high: float = math.inf) -> None:
         """What is not finite stays, so that the step still sees an overflow."""
-        shard = self._open()[weight.index]
+        shard = self.parts()[weight.index]
         if low > 0 or high < 0:
             raise refusal("clamp .grad to a range without 0")
         self._norms.clear()

@@ -103,6 +103,13 @@ def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     return result
 
 
+@torch.compiler.disable
+def _dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A compiled graph would read the weights, in both passes, without gathering them."""
+    with unguarded():
+        return _run(function, args, kwargs) if needs_values(function) else function(*args, **kwargs)
+
+
 class _Guarded:
     _czero: Link
 
@@ -114,10 +121,7 @@ class _Guarded:
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        with unguarded():
-            if needs_values(function):
-                return _run(function, args, kwargs or {})
-            return function(*args, **(kwargs or {}))
+        return _dispatch(function, args, kwargs or {})
 
     def __repr__(self: Any) -> str:
         return f'<sharded "{self._czero.weight.name}": {self.dtype} {tuple(self.shape)}>'

@@ -13,6 +13,7 @@ from torch import nn
 from czero._ffi._native import Native
 from czero._registry import ParameterRegistry, Weight
 from czero._sharding._accumulated_gradient import AccumulatedGradient
+from czero._sharding._foreign_gradients import is_any_in_backward
 from czero._sharding._gradient_proxy import GradientProxy
 from czero._sharding._gradient_shards import refusal
 from czero.errors import ArgumentError, UnsupportedError
@@ -126,7 +127,7 @@ class Parameter(nn.Parameter):
     @property
     def grad(self) -> torch.Tensor | None:
         accumulated = self._czero.owner.gradient
-        if not accumulated.is_in_backward:
+        if not is_any_in_backward():
             return accumulated.proxy_for(self._czero.weight)
         with unguarded():
             return _own_gradient.__get__(self)
@@ -134,7 +135,7 @@ class Parameter(nn.Parameter):
     @grad.setter
     def grad(self, gradient: torch.Tensor | None) -> None:
         accumulated, weight = self._czero.owner.gradient, self._czero.weight
-        if accumulated.is_in_backward:
+        if is_any_in_backward():
             with unguarded():
                 _own_gradient.__set__(self, gradient)
         elif gradient is None:

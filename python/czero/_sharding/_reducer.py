@@ -11,6 +11,7 @@ from czero._ffi._c import lib
 from czero._ffi._native import Native
 from czero._registry import ParameterRegistry, Weight
 from czero._sharding._accumulated_gradient import AccumulatedGradient
+from czero._sharding._foreign_gradients import is_any_in_backward
 from czero._sharding._parameter import take_gradient, unguarded
 from czero._sharding._sparse_embeddings import use_sparse_gradients
 from czero.errors import ArgumentError
@@ -43,6 +44,13 @@ class Reducer:
         for hook in self._hooks:
             hook.remove()
 
+    def hand_over(self, gradients: dict[Weight, torch.Tensor]) -> None:
+        """Outside a backward pass. Empties `gradients`, so that each is freed once it is stored."""
+        for weight in sorted(gradients, key=lambda weight: weight.unit):
+            self._store(weight, gradients.pop(weight))
+            self._await(weight.unit)
+        self._reduce_all()
+
     def backward(self, loss: torch.Tensor, retain_graph: bool) -> None:
         self._accumulated.is_in_backward = True
         try:
@@ -53,17 +61,24 @@ class Reducer:
             raise
         finally:
             self._accumulated.is_in_backward = False
+        self._reduce_all()
+
+    def _reduce_all(self) -> None:
         for unit in list(self._awaited):
             self._reduce(unit)
-        self._accumulated.end_backward()
 
     def _take(self, index: int, parameter: torch.Tensor) -> None:
         weight = self._registry.weights[index]
         with unguarded():
             gradient = take_gradient(parameter)
-            if gradient is not None and self._is_wanted(weight):
+            if gradient is None or not self._is_wanted(weight):
+                return
+            if self._accumulated.is_in_backward:
                 self._store(weight, gradient.detach())
                 self._count(weight)
+            else:
+                self._accumulated.foreign.add(weight, gradient.detach())
+                self._accumulated.shards.close()
 
     def _take_rows(self, index: int, rows: torch.Tensor) -> bool:
         weight = self._registry.weights[index]
@@ -76,15 +91,15 @@ class Reducer:
     def _is_wanted(self, weight: Weight) -> bool:
         if not self._trains:
             return False
-        if not self._accumulated.is_in_backward:
+        if not is_any_in_backward():
             raise ArgumentError(
                 f'"{weight.name}" got a gradient outside the engine; call engine.backward(loss) '
                 "in place of loss.backward()"
             )
         if weight.group is not None and weight.frozen:
             raise ArgumentError(
-                f'"{weight.name}" was unfrozen in the middle of a step; set requires_grad after '
-                "engine.step(), before the model is called"
+                f'"{weight.name}" was unfrozen in the middle of a pass; set requires_grad before '
+                "the model is called"
             )
         if weight.group is None and not self._has_warned:
             self._has_warned = True

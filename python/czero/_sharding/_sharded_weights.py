@@ -11,7 +11,7 @@ from torch import nn
 
 from czero._ffi._c import lib
 from czero._ffi._native import Native
-from czero._hooks import Hook
+from czero._hooks import EagerHook, Hook
 from czero._registry import ParameterRegistry, Unit, Weight
 from czero._sharding import _guards, _views
 from czero._sharding._allocator import Allocator
@@ -43,7 +43,7 @@ class ShardedWeights(Weights):
         self._hooks = []
         for unit in registry.units:
             if unit.module is not None:
-                enter, leave = Hook(self._enter, unit), Hook(self._leave, unit)
+                enter, leave = EagerHook(self._enter, unit), EagerHook(self._leave, unit)
                 self._hooks.append(unit.module.register_forward_pre_hook(enter))
                 self._hooks.append(unit.module.register_forward_hook(leave, always_call=True))
         self._running: list[Unit] = []

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from czero._hooks import Hook
+from czero._hooks import UncompiledHook
 from czero._sharding._parameter import link_of, unguarded
 
 _MIN_NUMEL = 1 << 20
@@ -51,7 +51,8 @@ def use_sparse_gradients(model: nn.Module, take: Taker) -> list[RemovableHandle]
     """Only for the time of each call, so that copies of the model are as they were."""
     hooks = []
     for module in filter(_qualifies, model.modules()):
-        hooks.append(module.register_forward_pre_hook(Hook(_begin)))
+        hooks.append(module.register_forward_pre_hook(UncompiledHook(_begin)))
         # First, so that it sees the lookup's own output, and not what another hook makes of it.
-        hooks.append(module.register_forward_hook(Hook(_end, take), prepend=True, always_call=True))
+        end = UncompiledHook(_end, take)
+        hooks.append(module.register_forward_hook(end, prepend=True, always_call=True))
     return hooks

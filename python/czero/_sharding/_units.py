@@ -30,7 +30,7 @@ def _find(module: nn.Module, found: set[nn.Module], is_root: bool = False) -> No
         found.update(module)
     elif is_root or is_list or any(map(_is_stack, module.modules())):
         for child in module.children():
-            _find(child, found)
+            _find(child, found, is_root and child is getattr(module, "_orig_mod", None))
 
 
 def _matches(selector: Selector, name: str, module: nn.Module) -> bool:

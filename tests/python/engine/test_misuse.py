@@ -106,11 +106,10 @@ def fatal_mistakes(stage):
 
     engine = start(build("mlp"), stage, accumulation=2)
     engine.module[0].requires_grad_(False)
-    engine.backward(row_loss(engine, 0))
-    engine.step()
+    loss = row_loss(engine, 0)
     engine.module[0].requires_grad_(True)
-    with pytest.raises(czero.Error, match="middle of a step"):
-        engine.backward(row_loss(engine, 0))
+    with pytest.raises(czero.Error, match="middle of a pass"):
+        engine.backward(loss + engine.module[0].bias.sum())
 
 
 @pytest.mark.parametrize("stage", [1, 3])
