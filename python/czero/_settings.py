@@ -63,6 +63,10 @@ class Settings:
     def zero_optimization_partition_weights(self) -> bool:
         return self.zero_optimization_stage() >= 3
 
+    def zero_gather_16bit_weights_on_model_save(self) -> bool:
+        """What the config asks of a caller that saves. The engine gathers them either way."""
+        return bool(self.config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"])
+
     def _offload_device(self) -> str:
         return str(self.config["zero_optimization"]["offload_optimizer"]["device"])
 

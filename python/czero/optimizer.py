@@ -110,6 +110,30 @@ def declare_groups(params: c_void_p, groups: list[Group], config: Config) -> Non
         _c.call(lib.cz_params_add_group, params, _c.cz_group(rate_factor=factor))
 
 
+class ParameterOffload(torch.nn.Module):
+    """DeepSpeed's hooks of stage 3, which TRL takes off while it generates, and then puts back.
+
+    czero's hooks leave alone what GatheredParameters holds, so it has none to take off.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.forward_hooks: list[object] = []
+        self.backward_hooks: list[object] = []
+
+    @property
+    def module(self) -> "ParameterOffload":
+        """That of the hooks, whose parameters the caller resets. This one has none."""
+        return self
+
+    def ds_external_parameters(self) -> tuple[()]:
+        return ()
+
+    def _register_deepspeed_module(self, module: torch.nn.Module) -> None:
+        if module is not self:
+            raise UnsupportedError("czero hooks a model in initialize; give the module to that")
+
+
 class Optimizer(torch.optim.Optimizer):
     """Its param_groups, which are those of the user's optimizer, say how the next step goes."""
 
@@ -124,6 +148,7 @@ class Optimizer(torch.optim.Optimizer):
         self._sizes = [len(group["params"]) for group in groups]
         self.optimizer = client or self
         self.overflow = False
+        self.parameter_offload = ParameterOffload()
         self._guard = client.register_step_pre_hook(_refuse_step) if client else None
         if client:
             self.param_groups = client.param_groups

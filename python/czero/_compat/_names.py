@@ -10,11 +10,10 @@ _COMM = {
         "torch.distributed",
         """ProcessGroup ReduceOp all_gather all_gather_into_tensor all_gather_object all_reduce
         all_to_all all_to_all_single barrier broadcast broadcast_object_list destroy_process_group
-        gather get_global_rank get_rank get_world_size irecv is_available is_initialized isend
-        monitored_barrier new_group recv reduce reduce_scatter reduce_scatter_tensor scatter
-        send""",
+        gather get_global_rank get_rank get_world_size irecv is_available isend monitored_barrier
+        new_group recv reduce reduce_scatter reduce_scatter_tensor scatter send""",
     ),
-    "init_distributed": "czero.distributed:init_distributed",
+    **_from("czero._compat._connecting", "init_distributed is_initialized"),
     "get_local_rank": "czero.distributed:local_rank",
 }
 _ACCELERATOR = _from("czero._compat._accelerator", "get_accelerator")

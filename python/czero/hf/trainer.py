@@ -7,6 +7,7 @@ The loop stays transformers' own: it reaches the engine through the accelerator 
 # ruff: noqa: ANN401
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,34 @@ if _gone := [name for name in _PRIVATE_HOOKS if not hasattr(transformers.Trainer
     )
 
 
+def _position_of_args(kind: type) -> int | None:
+    """Among the positional arguments of the first constructor after the mixin's to name it."""
+    for base in kind.__mro__[kind.__mro__.index(TrainerMixin) + 1 :]:
+        _, *parameters = inspect.signature(base.__init__).parameters.values()
+        for position, parameter in enumerate(parameters):
+            if parameter.name == "args" and parameter.kind is not parameter.VAR_POSITIONAL:
+                return position if parameter.kind is not parameter.KEYWORD_ONLY else None
+    return None
+
+
+def _with_default_args(
+    kind: type, arguments: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A constructor's arguments, with czero's TrainingArguments if they have none."""
+    given = (*arguments, named.get("args"))
+    if any(isinstance(value, transformers.TrainingArguments) for value in given):
+        return arguments, named
+    default = TrainingArguments(output_dir="tmp_trainer")
+    position = _position_of_args(kind)
+    if position is None or position >= len(arguments):
+        return arguments, {**named, "args": named.get("args") or default}
+    return (
+        *arguments[:position],
+        arguments[position] or default,
+        *arguments[position + 1 :],
+    ), named
+
+
 class TrainerMixin(_Trainer):
     """Goes before a subclass of transformers.Trainer among a class's bases."""
 
@@ -57,17 +86,12 @@ class TrainerMixin(_Trainer):
     _plan: _run_plan.RunPlan
     _scheduler_settings: dict[str, Any] | None
 
-    def __init__(self, model: Any = None, args: Any = None, *others: Any, **named: Any) -> None:
-        args = args or TrainingArguments(output_dir="tmp_trainer")
-        if not isinstance(args, TrainingArgumentsMixin):
-            raise ArgumentError(
-                f"args is a {type(args).__module__}.{type(args).__name__}; use "
-                "czero.hf.TrainingArguments, or a class with czero.hf.TrainingArgumentsMixin"
-            )
+    def __init__(self, *arguments: Any, **named: Any) -> None:
         self._caster: InputCaster | None = None  # In a 16-bit run.
         self._own_optimizer: torch.optim.Optimizer | None = None  # Not one from the user's code.
         self._given_optimizers: tuple[Any, Any] = (None, None)
-        super().__init__(model, args, *others, **named)
+        arguments, named = _with_default_args(type(self), arguments, named)
+        super().__init__(*arguments, **named)
         make_config(self.args, n_steps=None)  # Its faults should not wait for train().
         # On the instance, so that it also covers a subclass's own prediction_step.
         self.prediction_step: Any = self._serving_others()(self.prediction_step)
@@ -78,6 +102,13 @@ class TrainerMixin(_Trainer):
         return self.accelerator.engine
 
     def create_accelerator_and_postprocess(self) -> None:
+        # Checked here, since a subclass may replace its `args`, as TRL's do with other classes.
+        kind = type(self.args)
+        if not issubclass(kind, TrainingArgumentsMixin):
+            raise ArgumentError(
+                f"args is a {kind.__module__}.{kind.__name__}; use czero.hf.TrainingArguments, "
+                f"or a class with the bases czero.hf.TrainingArgumentsMixin and {kind.__name__}"
+            )
         super().create_accelerator_and_postprocess()
         self.accelerator: EngineAccelerator = EngineAccelerator(self.accelerator, self._start)
 

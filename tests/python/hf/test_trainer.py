@@ -1,5 +1,6 @@
 """czero.hf's Trainer against the plain one, in one process on the same batches."""
 
+import contextlib
 import functools
 import math
 
@@ -396,3 +397,28 @@ def resolve_offload(folder):
 
 def test_the_trainer_leaves_the_ratio_auto(ranks, tmp_path):
     ranks(1).run(resolve_offload, tmp_path)
+
+
+class Comparing(transformers.Trainer):
+    def __init__(self, model, reference=None, args=None):
+        super().__init__(model, args)
+        self.reference = reference
+
+
+class ShardedComparing(czero.hf.TrainerMixin, Comparing):
+    pass
+
+
+def place_default_arguments(folder):
+    model, reference = make_model("gpt2"), object()
+    with contextlib.chdir(folder):
+        for trainer in (
+            ShardedComparing(model, reference),
+            ShardedComparing(model, reference, None),
+        ):
+            assert trainer.reference is reference
+            assert isinstance(trainer.args, czero.hf.TrainingArguments)
+
+
+def test_mixin_gives_default_arguments_where_the_trainer_takes_them(ranks, tmp_path):
+    ranks(1).run(place_default_arguments, tmp_path)
