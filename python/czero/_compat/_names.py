@@ -57,4 +57,8 @@ MODULES: dict[str, dict[str, str]] = {
 OVERRIDES = {
     "deepspeed.initialize": "czero._run._announcing:initialize",
     "deepspeed.__version__": "czero._compat._version:DEEPSPEED_VERSION",
+    **{
+        f"deepspeed.utils.zero_to_fp32.{name}": f"czero._compat._lightning:{name}"
+        for name in ("get_model_state_file", "get_optim_files")
+    },
 }
