@@ -36,6 +36,7 @@ class Config:
             self.handle = _c.create(lib.cz_config_load, _c.encode(source))
         else:
             raise ConfigError(f"config is a {type(source).__name__}; give a dict or a file's path")
+        self.source = source
         weakref.finalize(self, lib.cz_config_destroy, self.handle)
 
     def get(self, key: str) -> Any:  # noqa: ANN401

@@ -21,6 +21,7 @@ from czero._ffi._communicator import Communicator
 from czero._ffi._memory import return_free_memory
 from czero._ffi._native import Native
 from czero._initial_weights import Files, InitialWeights, place_buffers
+from czero._monitor import Monitor
 from czero._registry import ParameterRegistry
 from czero._sharding._access import CAN_MAKE_DECOYS
 from czero._sharding._allocator import Allocator
@@ -199,6 +200,7 @@ def initialize(
             if trains:
                 groups = optimizer.param_groups if optimizer else optim.make_groups(parameters)
             registry.join_groups(groups)
+            monitor = Monitor(settings.source if trains else {}, native.comm.rank)
             gpu = _choose_gpu(model, device)
             initial = InitialWeights(registry, weights, stack)
         if gpu is not None:
@@ -223,6 +225,7 @@ def initialize(
     if trains:
         scheduler = _choose_scheduler(native, engine_optimizer, lr_scheduler, settings)
     engine = Engine(bound, engine_optimizer, scheduler, base)
+    engine.monitor = monitor
     if training_data is not None:
         drop_last = bool(settings.get("dataloader_drop_last"))
         engine.training_dataloader = make_loader(engine, training_data, collate_fn, drop_last)

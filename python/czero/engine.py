@@ -21,6 +21,7 @@ from czero._ffi._c import lib
 from czero._ffi._memory import return_free_memory
 from czero._freezing import Freezing
 from czero._hooks import EagerHook, UncompiledHook
+from czero._monitor import Monitor
 from czero._settings import Settings
 from czero._sharding._foreign_gradients import is_any_in_backward
 from czero._sharding._gradient_shards import GradientShards
@@ -48,6 +49,7 @@ class Engine(Settings, nn.Module):
         self.training_dataloader: Any = None
         self.micro_steps = 0
         self.global_samples = 0
+        self.monitor = Monitor({}, self.global_rank)  # initialize puts the config's in its place.
 
         self._weights = weights
         self._trains = weights.registry.trains

@@ -18,6 +18,21 @@ _COMM = {
 }
 _ACCELERATOR = _from("czero._compat._accelerator", "get_accelerator")
 _ADAMS = _from("czero._compat._adam", "DeepSpeedCPUAdam FusedAdam")
+_CHECKPOINTING = _from(
+    "czero._compat._activations",
+    "checkpoint configure is_configured non_reentrant_checkpoint reset",
+)
+_FULL_VALUES = _from(
+    "czero._compat._full_values",
+    """safe_get_full_fp32_param safe_get_full_grad safe_get_full_optimizer_state
+    safe_get_local_fp32_param safe_get_local_grad safe_get_local_optimizer_state
+    safe_set_full_fp32_param safe_set_full_grad safe_set_local_fp32_param safe_set_local_grad""",
+)
+_LEAF_MODULES = _from(
+    "czero._compat._leaf_modules",
+    """get_z3_leaf_modules set_z3_leaf_module set_z3_leaf_modules unset_z3_leaf_modules
+    z3_leaf_module""",
+)
 _LOGGING = _from("czero._compat._logging", "log_dist logger")
 _PARTITIONING = {
     **_from("czero.zero", "GatheredParameters Init"),
@@ -26,10 +41,11 @@ _PARTITIONING = {
 
 # For each module under `deepspeed` and `czero`, its names and where each is defined.
 MODULES: dict[str, dict[str, str]] = {
-    "": _ACCELERATOR,
+    "": {**_ACCELERATOR, **_LOGGING},
     "accelerator": _ACCELERATOR,
     "checkpoint": {},
     "checkpoint.utils": _from("czero._compat._saving", "clone_tensors_for_torch_save"),
+    "checkpointing": _CHECKPOINTING,
     "comm": _COMM,
     "comm.comm": _COMM,
     "launcher": {},
@@ -39,6 +55,8 @@ MODULES: dict[str, dict[str, str]] = {
     "ops.adam.cpu_adam": _from("czero._compat._adam", "DeepSpeedCPUAdam"),
     "ops.adam.fused_adam": _from("czero._compat._adam", "FusedAdam"),
     "runtime": {},
+    "runtime.activation_checkpointing": {},
+    "runtime.activation_checkpointing.checkpointing": _CHECKPOINTING,
     "runtime.base_optimizer": {"DeepSpeedOptimizer": "czero.optimizer:Optimizer"},
     "runtime.engine": _from("czero.engine", "DeepSpeedEngine"),
     "runtime.lr_schedules": _from("czero._compat._adam", "VALID_LR_SCHEDULES"),
@@ -47,8 +65,9 @@ MODULES: dict[str, dict[str, str]] = {
         **_PARTITIONING,
         **_from("czero._compat._partitioning", "zero_wrapper_for_fp_tensor_constructor"),
     },
-    "utils": _LOGGING,
+    "utils": {**_FULL_VALUES, **_LEAF_MODULES, **_LOGGING},
     "utils.logging": _LOGGING,
+    "utils.tensor_fragment": _FULL_VALUES,
     "utils.zero_to_fp32": {},
     "zero": _PARTITIONING,
 }

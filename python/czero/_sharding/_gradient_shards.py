@@ -42,6 +42,12 @@ class GradientShards:
         device = torch.device("cpu") if shard.on_host else self._native.device
         return _memory.view(shard.data, shard.numel, _memory.DTYPES[shard.dtype], device)
 
+    def own_part(self, weight: Weight) -> torch.Tensor:
+        """This rank's elements, with the loss scale. The caller may change them."""
+        part = self.parts()[weight.index]
+        self._norms.clear()
+        return part
+
     def norm(self, weight: Weight, order: float) -> float:
         """`order` is above 0."""
         if order not in self._norms:

@@ -25,6 +25,8 @@ def _is_stack(module: nn.Module) -> bool:
 
 def _find(module: nn.Module, found: set[nn.Module], is_root: bool = False) -> None:
     found.add(module)
+    if getattr(module, "_z3_leaf", False):  # From set_z3_leaf_modules().
+        return
     is_list = isinstance(module, nn.ModuleList | nn.ModuleDict | nn.Sequential)
     if _is_stack(module):
         found.update(module)
