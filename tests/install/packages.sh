@@ -45,6 +45,11 @@ check_python() {
     python3 -m venv venv
     venv/bin/pip install "$1"
     run_job "$PWD/venv"
+    # `czero run` holds also where PYTHONPATH is replaced, and nowhere else.
+    local probe='import deepspeed, importlib.metadata as m; print(m.metadata("deepspeed"))'
+    venv/bin/czero run env PYTHONPATH=. venv/bin/python -c "$probe" | grep '^Summary: czero'
+    venv/bin/czero run deepspeed --help | grep "^czero's launcher"
+    venv/bin/python -c 'import importlib.util; assert not importlib.util.find_spec("deepspeed")'
     venv/bin/python - <<'PROGRAM'
 import czero, czero._ffi._c
 with czero.Checkpoint("out") as checkpoint:

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from czero._programs import restore_signals
 
+# Its metadata is an .egg-info, since the builder leaves any .dist-info out of the wheel.
 PACKAGES = Path(__file__).parent / "path"
 _PROGRAMS = Path(__file__).parent / "bin"
 
@@ -32,6 +33,7 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         "PYTHONPATH": _put_first(PACKAGES, environment.get("PYTHONPATH", "")),
         "PATH": _put_first(_PROGRAMS, environment.get("PATH", os.defpath)),
+        "CZERO_RUN_PATH": str(PACKAGES),  # For czero_run.pth.
         "CZERO_RUN_PYTHON": sys.executable,
     }
 
