@@ -152,6 +152,7 @@ class Engine(Settings, nn.Module):
 
         with self._micro_batch(), self._accumulated.foreign.own_backward(scale_wrt_gas):
             self._reducer.backward(loss.float() * self._loss_factor(scale_wrt_gas), retain_graph)
+        self.monitor.add_loss(loss, self._loss_divisor(scale_wrt_gas))
         return loss / self._loss_divisor(scale_wrt_gas)
 
     def _loss_divisor(self, scale_wrt_gas: bool) -> int:
@@ -218,6 +219,7 @@ class Engine(Settings, nn.Module):
     def _abandon_step(self) -> None:
         """The ranks may have got to different micro-batches, so all go back to the last update."""
         self._accumulated.abandon()
+        self.monitor.discard_losses()
         self.micro_steps -= self._n_accumulated
         self._n_accumulated = 0
         self._has_graph = self._has_backward = False
@@ -253,6 +255,9 @@ class Engine(Settings, nn.Module):
         self.micro_steps += 1
         if self._was_applied and self.lr_scheduler is not None:
             self.lr_scheduler.step(**(lr_kwargs or {}))
+        if self.monitor.enabled and self._n_accumulated == 0:
+            loss_scale = self.optimizer.loss_scale if self.fp16_enabled() else None
+            self.monitor.write_update(self.global_samples, self.get_lr()[0], loss_scale)
 
     def _update(self) -> None:
         native, registry = self._native, self._weights.registry

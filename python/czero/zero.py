@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from czero import _staging, distributed
+from czero._compat import _modules
 from czero._ffi._communicator import Communicator
 from czero._sharding._parameter import Link, Owner, link_of
 from czero.errors import ArgumentError
@@ -119,3 +120,6 @@ def Init(  # noqa: N802
         distributed.init_distributed()
     with _staging.staging(os.fspath(folder or os.environ.get("TMPDIR") or "/var/tmp")):
         yield
+
+
+__getattr__, __dir__ = _modules.accessors(__name__)

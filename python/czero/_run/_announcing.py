@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import czero
+from czero._compat._optimizer_state import withhold_state
 
 
 @functools.cache
@@ -16,6 +17,8 @@ def _announce() -> None:
 def initialize(*args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
     # In DeepSpeed a model without an optimizer only evaluates, as TRL's reference models do.
     result = czero.initialize(*args, **{"default_optimizer": False, **kwargs})
-    if result[0].global_rank == 0:
+    engine = result[0]
+    withhold_state(engine.optimizer)
+    if engine.global_rank == 0:
         _announce()
     return result

@@ -1,7 +1,9 @@
 """DeepSpeed's names, under `deepspeed` and under `czero`."""
 
+import contextlib
 import importlib
 import importlib.util
+import io
 
 import pytest
 
@@ -18,9 +20,7 @@ def look_up_every_name():
         theirs = importlib.import_module(f"deepspeed.{inner}".rstrip("."))
         ours = importlib.import_module(f"czero.{inner}".rstrip("."))
         for name in names:
-            assert hasattr(theirs, name), (inner, name)
-            if inner != "zero":
-                assert getattr(theirs, name) is getattr(ours, name)
+            assert getattr(theirs, name) is getattr(ours, name)
 
 
 def test_every_name_is_under_both_packages(run_ranks):
@@ -44,3 +44,26 @@ def ask_for_what_is_missing():
 
 def test_a_missing_name_says_so(run_ranks):
     run_ranks(2).run(ask_for_what_is_missing)
+
+
+def initialize_twice():
+    import deepspeed
+    import torch
+
+    from czero._run import _announcing
+
+    _announcing._announce.cache_clear()
+    config = {"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        for _ in range(2):
+            _, optimizer, *_ = deepspeed.initialize(model=torch.nn.Linear(2, 2), config=config)
+    state = optimizer.state_dict()
+    assert state["param_groups"][0]["lr"] == 0.5
+    for use in (dict, lambda state: torch.save(state, io.BytesIO())):
+        with pytest.raises(NotImplementedError, match="save_checkpoint"):
+            use(state)
+    return said.getvalue().count("is training")
+
+
+def test_initialize_speaks_once_and_withholds_the_moments(run_ranks):
+    assert run_ranks(2).run(initialize_twice) == [1, 0]
