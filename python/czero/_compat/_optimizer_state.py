@@ -34,5 +34,5 @@ class WithheldState(Mapping[str, Any]):
 
 
 def withhold_state(optimizer: Optimizer) -> None:
-    weak = weakref.proxy(optimizer)  # A cycle would keep the engine's memory until a collection.
-    vars(optimizer)["state_dict"] = lambda: WithheldState(weak)
+    weak: Any = weakref.proxy(optimizer)  # A cycle would delay the freeing of the engine's memory.
+    weak.state_dict = lambda: WithheldState(weak)
