@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from czero._batch_norm import BatchNormSnapshot
-from czero._checkpointing import _base_model, _hyperparameters, _saving
+from czero._checkpointing import _base_model, _hyperparameters, _outside_scheduler, _saving
 from czero._checkpointing._saving import PathLike
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
@@ -443,6 +443,9 @@ class Engine(Settings, nn.Module):
                 module.set_extra_state(state["extra_state"][name])
         if not load_module_only:
             self._resume(state, load_optimizer_states, load_lr_scheduler_states)
+            if self.lr_scheduler is None and load_optimizer_states and load_lr_scheduler_states:
+                groups = self.optimizer.param_groups
+                _outside_scheduler.restore_rates(groups, state, Path(checkpoint.path))
             if load_optimizer_states and self.global_rank == 0:
                 checkpoint.warn_of_other_state(self.config)
         return checkpoint.path, state.get("client_state", {})

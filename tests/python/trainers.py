@@ -1,15 +1,20 @@
 """One small job, for czero's Trainer on any ranks and for the plain Trainer on one."""
 
 import gc
+import json
 import sys
 import tempfile
+from pathlib import Path
 
+import pytest
 import torch
 import transformers
 
 import czero.hf
 from training import VOCABULARY, build
 
+E2E = Path(__file__).parents[1] / "e2e"
+RECORDED_CHECKPOINT = E2E / "trainer" / "run" / "checkpoint-7"
 MICRO_BATCH_ROWS = 6  # Over all ranks.
 # 30 rows make an epoch of two whole steps and a half one.
 ARGUMENTS = {
@@ -95,3 +100,34 @@ def assert_same(ours, theirs, tolerance=2e-5):
         return {key: torch.tensor(value) for key, value in result.items()}
 
     torch.testing.assert_close(tensors(ours), tensors(theirs), rtol=tolerance, atol=tolerance)
+
+
+class InOrder:
+    """Goes before a Trainer among a class's bases."""
+
+    def _get_train_sampler(self, *_):
+        return torch.utils.data.SequentialSampler(self.train_dataset)
+
+
+def pad_as_recorded(rows):
+    batch = pad(rows)
+    batch["labels"][:, 0] = -100
+    return batch
+
+
+def recorded_job():
+    """The model, the data and the arguments of e2e/trainer/make.py, which DeepSpeed ran."""
+    case = E2E / "reference" / "gpt2-frozen-embedding"
+    model = transformers.AutoModelForCausalLM.from_pretrained(case / "model")
+    model.transformer.wte.weight.requires_grad = False
+    rows = [json.loads(line) for line in (case / "train.jsonl").read_text().splitlines()]
+    parts = {"train_dataset": rows, "data_collator": pad_as_recorded}
+    changes = {"num_train_epochs": 3, "learning_rate": 3e-3, "warmup_steps": 0.2}
+    return model, parts, changes | {"adam_beta2": 0.95, "adam_epsilon": 1e-8}
+
+
+def assert_as_recorded(result, keys):
+    """After RECORDED_CHECKPOINT."""
+    lines = (E2E / "trainer" / "metrics.jsonl").read_text().splitlines()
+    for key in keys:
+        assert result[key][7:] == pytest.approx([json.loads(line)[key] for line in lines], rel=1e-4)

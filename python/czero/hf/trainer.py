@@ -186,7 +186,8 @@ class TrainerMixin(_Trainer):
         self._given_optimizers = (None if is_own else optimizer, self.lr_scheduler)
         groups: list[dict[str, Any]] | None = None
         if is_own and config.get("optimizer"):
-            groups = [{"params": [p for p in model.parameters() if p.requires_grad]}]
+            # A loss's own parameters are in the optimizer, but not in the model.
+            groups = [{"params": [p for group in optimizer.param_groups for p in group["params"]]}]
             if config.get("czero.decay_biases_and_norms") is False:
                 decaying, others = (group["params"] for group in optimizer.param_groups)
                 groups = [{"params": decaying}, {"params": others, "weight_decay": 0.0}]

@@ -2,19 +2,26 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
 from test_trainer import OPTIMIZER, SCHEDULER
-from trainers import assert_same, make_model, make_trainer, pad, train
+from trainers import (
+    RECORDED_CHECKPOINT,
+    InOrder,
+    assert_as_recorded,
+    assert_same,
+    make_model,
+    make_trainer,
+    recorded_job,
+    train,
+)
 
 import czero.hf
 from czero._ffi._load import program_path
 
-PROGRAMS = Path(__file__).parents[2] / "e2e"
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 
 
@@ -114,35 +121,18 @@ def test_resume_in_another_stage_on_other_ranks(ranks, tmp_path):
     assert_same(ranks(3).run(train, 3, resume=str(tmp_path / "checkpoint-4"))[0], whole)
 
 
-class InOrder(czero.hf.Trainer):
-    def _get_train_sampler(self, *_):
-        return torch.utils.data.SequentialSampler(self.train_dataset)
-
-
-def pad_as_recorded(rows):
-    batch = pad(rows)
-    batch["labels"][:, 0] = -100
-    return batch
+class ShardedInOrder(InOrder, czero.hf.Trainer):
+    pass
 
 
 def resume_from_deepspeed():
-    """The job of e2e/trainer/make.py."""
-    case = PROGRAMS / "reference" / "gpt2-frozen-embedding"
-    model = transformers.AutoModelForCausalLM.from_pretrained(case / "model")
-    model.transformer.wte.weight.requires_grad = False
-    rows = [json.loads(line) for line in (case / "train.jsonl").read_text().splitlines()]
-    parts = {"train_dataset": rows, "data_collator": pad_as_recorded}
-    changes = {"num_train_epochs": 3, "learning_rate": 3e-3, "warmup_steps": 0.2}
-    changes |= {"adam_beta2": 0.95, "adam_epsilon": 1e-8}
-    folder = str(PROGRAMS / "trainer" / "run" / "checkpoint-7")
-    return train(3, model, parts, InOrder, resume=folder, **changes)
+    model, parts, changes = recorded_job()
+    return train(3, model, parts, ShardedInOrder, resume=str(RECORDED_CHECKPOINT), **changes)
 
 
 def test_resume_from_deepspeeds_folder(ranks):
     result = ranks(2).run(resume_from_deepspeed)[0]
-    lines = (PROGRAMS / "trainer" / "metrics.jsonl").read_text().splitlines()
-    for key in ("loss", "grad_norm", "learning_rate"):
-        assert result[key][7:] == pytest.approx([json.loads(line)[key] for line in lines], rel=1e-4)
+    assert_as_recorded(result, ("loss", "grad_norm", "learning_rate"))
 
 
 def train_for_best(stage, kind, folder, **changes):

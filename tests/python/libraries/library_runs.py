@@ -23,7 +23,8 @@ from accelerate.commands import launch
 from accelerate.state import AcceleratorState, GradientState
 from accelerate.utils.launch import prepare_deepspeed_cmd_env
 from sentence_transformers.sentence_transformer import losses, modules
-from trainers import make_rows, pad
+from trainers import ARGUMENTS as TRAINER_ARGUMENTS
+from trainers import MICRO_BATCH_ROWS, InOrder, make_rows, pad, recorded_job
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import DPOTrainer, GRPOTrainer, SFTTrainer
 
@@ -150,6 +151,14 @@ def sentences(models, options, mix):
     model = st.SentenceTransformer(modules=[encoder, modules.Pooling(16)], device="cpu")
     loss = losses.MultipleNegativesRankingLoss(model)
     return mix(st.SentenceTransformerTrainer)(model, arguments, texts("query", "answer"), loss=loss)
+
+
+def recorded(_models, options, _mix):
+    model, parts, changes = recorded_job()
+    own = {name: options[name] for name in ("output_dir", "deepspeed")}
+    rows = {"per_device_train_batch_size": MICRO_BATCH_ROWS // 2}
+    arguments = transformers.TrainingArguments(**TRAINER_ARGUMENTS | own | rows | changes)
+    return type("InOrder", (InOrder, transformers.Trainer), {})(model, arguments, **parts)
 
 
 def read_model(folder):

@@ -4,7 +4,7 @@ import functools
 import importlib
 
 import pytest
-from trainers import assert_same
+from trainers import RECORDED_CHECKPOINT, assert_as_recorded, assert_same
 
 STAGES = pytest.mark.parametrize("stage", [2, 3])
 
@@ -58,6 +58,41 @@ def test_trains_as_without_deepspeed_and_resumes(run, models, plain, tmp_path, j
     assert list(checkpoint.glob("global_step2/manifest.json"))
     resumed = run("train", job, stage, models, tmp_path / "rest", lora=lora, resume=checkpoint)
     assert resumed == whole
+
+
+def test_trainer_resumes_from_deepspeeds_folder(run, tmp_path):
+    result = run("train", "recorded", 3, None, tmp_path, resume=RECORDED_CHECKPOINT)
+    assert_as_recorded(result, ("loss", "grad_norm"))
+
+
+def test_trainer_resumes_the_saved_schedule_whatever_its_rate(run, models, plain, tmp_path):
+    run("train", "trainer", 2, models, tmp_path)
+    changes = {"resume": tmp_path / "checkpoint-2", "learning_rate": 1.0}
+    resumed = run("train", "trainer", 2, models, tmp_path / "rest", **changes)
+    assert_same(resumed, plain("trainer", lora=False))
+
+
+def test_trainer_with_offload_loads_its_best_model(run, models, plain, tmp_path):
+    """With offload, accelerate replaces the optimizer. The worst is the best, and so the first."""
+    best = {"load_best_model_at_end": True, "greater_is_better": True, "max_steps": 2}
+    best |= {"eval_strategy": "steps", "save_strategy": "steps", "save_steps": 1}
+    zero = {"stage": 2, "offload_optimizer": {"device": "cpu"}}
+    ours = run("train", "trainer", 2, models, tmp_path, config={"zero_optimization": zero}, **best)
+    assert ours["eval_loss"][0] > ours["eval_loss"][1]
+    assert_same(ours, plain("trainer", **best))
+
+
+def test_trainer_fills_the_configs_optimizer_and_scheduler_as_czero_hf(run, models, tmp_path):
+    adam = dict.fromkeys(("lr", "betas", "eps", "weight_decay"), "auto")
+    schedule = ("warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps")
+    config = {
+        "optimizer": {"type": "AdamW", "params": adam},
+        "scheduler": {"type": "WarmupDecayLR", "params": dict.fromkeys(schedule, "auto")},
+    }
+    train = functools.partial(run, "train", "trainer", 2, models, config=config, warmup_steps=2)
+    whole = train(tmp_path / "whole")
+    assert_same(whole, train(tmp_path / "mixin", mixin=True, save_strategy="no"))
+    assert train(tmp_path / "rest", resume=tmp_path / "whole/checkpoint-2") == whole
 
 
 @STAGES
