@@ -9,8 +9,8 @@ from typing import Any
 from czero._config import Source
 
 
-def read_block(source: Source, key: str) -> Mapping[str, Any]:
-    """Empty if it is absent."""
+def read_value(source: Source, key: str) -> Any:  # noqa: ANN401
+    """Of a key at the top level. None if it is absent."""
     if not isinstance(source, Mapping):
         text = Path(source).read_text(errors="replace") if Path(source).is_file() else ""
         try:
@@ -21,6 +21,11 @@ def read_block(source: Source, key: str) -> Mapping[str, Any]:
                 "its comments and spare commas, or give the config as a dict",
                 stacklevel=2,
             )
-            return {}
-    block = source.get(key) if isinstance(source, Mapping) else None
+            return None
+    return source.get(key) if isinstance(source, Mapping) else None
+
+
+def read_block(source: Source, key: str) -> Mapping[str, Any]:
+    """Empty if it is absent."""
+    block = read_value(source, key)
     return block if isinstance(block, Mapping) else {}

@@ -226,6 +226,7 @@ def initialize(
         scheduler = _choose_scheduler(native, engine_optimizer, lr_scheduler, settings)
     engine = Engine(bound, engine_optimizer, scheduler, base)
     engine.monitor = monitor
+    engine.config_source = settings.source
     if training_data is not None:
         drop_last = bool(settings.get("dataloader_drop_last"))
         engine.training_dataloader = make_loader(engine, training_data, collate_fn, drop_last)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from czero import distributed
+from czero._config import Source
+from czero._config_blocks import read_value
 from czero._ffi._native import Native
 
 
@@ -12,6 +14,7 @@ class Settings:
     def __init__(self, native: Native) -> None:
         self._native = native
         self.config: dict[str, Any] = native.config  # With every value decided.
+        self.config_source: Source = {}  # What initialize was given.
         self.device: torch.device = native.device
         self.global_rank = native.comm.rank
         self.local_rank = distributed.local_rank()
@@ -41,6 +44,12 @@ class Settings:
     def train_batch_size(self) -> int | None:
         rows = self.train_micro_batch_size_per_gpu()
         return rows and rows * self.gradient_accumulation_steps() * self.world_size
+
+    def steps_per_print(self) -> float | None:
+        """The config's, for a script's own logging. The engine prints nothing."""
+        if "_steps_per_print" not in vars(self):
+            self._steps_per_print: float | None = read_value(self.config_source, "steps_per_print")
+        return self._steps_per_print
 
     def gradient_clipping(self) -> float:
         return float(self.config["gradient_clipping"])

@@ -6,6 +6,8 @@ import importlib
 import pytest
 from trainers import RECORDED_CHECKPOINT, assert_as_recorded, assert_same
 
+from training import build, start
+
 STAGES = pytest.mark.parametrize("stage", [2, 3])
 
 
@@ -108,3 +110,12 @@ def test_mixin_before_a_trainer_whose_second_argument_is_not_args(
 ):
     mixed = run("train", job, 3, models, tmp_path, mixin=True, save_strategy="no")
     assert_same(mixed, plain(job, lora=False))
+
+
+def ask_steps_per_print(**more):
+    return start(build("mlp"), 2, **more).steps_per_print()
+
+
+def test_steps_per_print_is_the_configs(run_ranks):
+    assert run_ranks(2).run(ask_steps_per_print, steps_per_print=7) == [7, 7]
+    assert run_ranks(2).run(ask_steps_per_print) == [None, None]
