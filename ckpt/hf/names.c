@@ -153,6 +153,11 @@ size_t cz_table_depth(const cz_table *table)
     return depth;
 }
 
+bool cz_name_is_outside_model(const char *name)
+{
+    return cz_starts_with(name, "_outside_model.");
+}
+
 const char *cz_name_strip_sentence(const char *name)
 {
     const char *rest = cz_name_strip(name, "0.auto_model.");

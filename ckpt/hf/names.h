@@ -55,6 +55,10 @@ size_t cz_table_depth(const cz_table *table);
 /* What follows the prefix under which a SentenceTransformer holds its transformer, or the whole. */
 const char *cz_name_strip_sentence(const char *name);
 
+/* Whether the Python package gave it to a parameter that the optimizer has and the model has not,
+ * such as a loss's own. */
+bool cz_name_is_outside_model(const char *name);
+
 /* Whether it is a constant, such as a causal mask, that only old releases saved. */
 bool cz_is_stale_buffer(const cz_entry *entry);
 

@@ -14,7 +14,7 @@ from czero._ffi._c import lib
 from czero._quantized import QuantizedLayers
 from czero.errors import ArgumentError, UnsupportedError
 
-# Begins the name of a parameter that only the optimizer has. Exports leave those out.
+# Begins the name of a parameter that only the optimizer has. ckpt/hf/names.c knows it too.
 OUTSIDE_PREFIX = "_outside_model."
 
 
@@ -67,7 +67,7 @@ def _walk(
 def _check_kind(name: str, parameter: nn.Parameter) -> None:
     if nn.parameter.is_lazy(parameter):
         raise ArgumentError(f'"{name}" has no shape yet; call the model once before initialize')
-    is_plain = type(parameter) is nn.Parameter and parameter.layout == torch.strided
+    is_plain = type(parameter) in (nn.Parameter, torch.Tensor) and parameter.layout == torch.strided
     if not is_plain or parameter.is_complex():
         raise UnsupportedError(
             f'"{name}" is a {type(parameter).__name__} of {parameter.dtype}, {parameter.layout}; '
@@ -81,6 +81,7 @@ class ParameterRegistry:
     def __init__(self, model: nn.Module, heads: set[nn.Module]) -> None:
         self.model = model
         self._by_id: dict[int, Weight] = {}
+        self._left_out: list[nn.Parameter] = []  # Frozen, and the optimizer's but not the engine's.
         users: dict[Weight, set[nn.Module]] = {}
         self.quantized = QuantizedLayers(model)
         kept = set(map(id, self.quantized.parameters().values()))
@@ -123,7 +124,9 @@ class ParameterRegistry:
 
     def join_groups(self, groups: Sequence[dict[str, Any]]) -> None:
         listed = [parameter for group in groups for parameter in group["params"]]
-        self._add_outside([p for p in listed if p.requires_grad and not self.find(p)], listed)
+        unknown = [parameter for parameter in listed if not self.find(parameter)]
+        self._left_out = [parameter for parameter in unknown if not parameter.requires_grad]
+        self._add_outside([parameter for parameter in unknown if parameter.requires_grad], listed)
         for index, group in enumerate(groups):
             for parameter in group["params"]:
                 if weight := self.find(parameter):
@@ -146,7 +149,7 @@ class ParameterRegistry:
         unit = Unit(len(self.units), None, set())
         for parameter in outside:
             weight = Weight(len(self.weights), parameter, parameter.shape, parameter.dtype)
-            _check_kind(f"the optimizer's tensor of shape {tuple(weight.shape)}", parameter)
+            _check_kind(weight.name, parameter)
             weight.unit = unit.index
             unit.weights.append(weight)
             self.weights.append(weight)
@@ -170,6 +173,12 @@ class ParameterRegistry:
     def check_unchanged(self) -> None:
         """Fails if the model has a parameter that the engine would not train or save."""
         self.quantized.check_frozen()
+        for parameter in self._left_out:
+            if parameter.requires_grad:
+                raise ArgumentError(
+                    f"the optimizer's tensor of shape {tuple(parameter.shape)} is not the model's, "
+                    "and was frozen at initialize, so it cannot train; freeze it only after that"
+                )
         kept = set(map(id, self.quantized.parameters().values()))
         present = {id(weight.parameter) for weight in self.weights if not weight.names}
         for name, parameter in self.model.named_parameters():

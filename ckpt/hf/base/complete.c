@@ -42,6 +42,20 @@ static base_use *use_of(const completion *c, const cz_entry *entry)
     return &c->uses[cz_table_index(c->base.table, entry)];
 }
 
+static bool is_weight_of_model(const cz_entry *entry)
+{
+    return entry->role == CZ_ROLE_WEIGHT && !cz_name_is_outside_model(entry->name);
+}
+
+static bool holds_only_model(const cz_table *table)
+{
+    for (size_t i = 0; i < cz_table_n_entries(table); i++) {
+        if (cz_name_is_outside_model(cz_table_entry(table, i)->name))
+            return false;
+    }
+    return true;
+}
+
 static cz_status show_own(completion *c, cz_error *err)
 {
     cz_table *own = c->ckpt->table;
@@ -49,7 +63,7 @@ static cz_status show_own(completion *c, cz_error *err)
     for (size_t i = 0; i < cz_table_n_entries(own); i++) {
         const cz_entry *entry = cz_table_entry(own, i);
         const bool is_excluded = c->options->exclude_frozen && entry->kind == CZ_KIND_FROZEN;
-        if (entry->role == CZ_ROLE_WEIGHT && !is_excluded)
+        if (is_weight_of_model(entry) && !is_excluded)
             CZ_TRY(cz_view_show(c->view, entry, output_name(c, entry->name), NULL, err));
     }
     return CZ_OK;
@@ -142,7 +156,7 @@ static cz_status match_all(completion *c, cz_error *err)
     CZ_TRY(CZ_NEW(c->unmatched, cz_table_n_entries(c->ckpt->table), err));
     for (size_t i = 0; i < cz_table_n_entries(c->ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(c->ckpt->table, i);
-        if (entry->role == CZ_ROLE_WEIGHT)
+        if (is_weight_of_model(entry))
             CZ_TRY(match_entry(c, entry, &added, err));
     }
     for (size_t i = 0; i < c->ckpt->missing.count; i++) {
@@ -335,8 +349,8 @@ cz_status cz_complete(cz_ckpt *ckpt, const cz_weights_options *options, bool may
     const bool has_base = options->base && !options->exclude_frozen;
     cz_status status;
 
-    out->is_borrowed =
-        may_borrow && !has_base && !options->exclude_frozen && !options->strip_prefix;
+    out->is_borrowed = may_borrow && !has_base && !options->exclude_frozen &&
+                       !options->strip_prefix && holds_only_model(ckpt->table);
     if (out->is_borrowed) {
         out->table = ckpt->table;
     } else {

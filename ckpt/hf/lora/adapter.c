@@ -184,7 +184,7 @@ static cz_status show_trained(cz_ckpt *ckpt, const cz_weights_options *options, 
     CZ_TRY(cz_view_attach(view, ckpt->table, false, err));
     for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(ckpt->table, i);
-        if (entry->role != CZ_ROLE_WEIGHT)
+        if (entry->role != CZ_ROLE_WEIGHT || cz_name_is_outside_model(entry->name))
             continue;
         CZ_TRY(cz_name_check(entry->name, ckpt->dir, err));
         cz_name name;

@@ -86,7 +86,7 @@ static cz_status show_model(const cz_ckpt *ckpt, const cz_adapter *adapter, cz_v
     for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(ckpt->table, i);
         const char *name = cz_name_strip(entry->name, adapter->strip_prefix);
-        if (is_of_model(entry))
+        if (is_of_model(entry) && !cz_name_is_outside_model(entry->name))
             CZ_TRY(cz_view_show(view, entry, cz_adapter_unwrap(name).text, NULL, err));
     }
     return CZ_OK;

@@ -1,0 +1,93 @@
+"""QLoRA: an adapter trains on weights that bitsandbytes has quantized."""
+
+import peft
+import pytest
+import torch
+import torch.distributed as dist
+
+import czero
+from training import (
+    Pair,
+    assert_close,
+    assert_equal,
+    build,
+    device,
+    row_loss,
+    rows,
+    start,
+    train,
+    whole_state,
+)
+
+
+def quantized(kind, seed=0):
+    import bitsandbytes as bnb
+
+    torch.manual_seed(seed)
+    model = build("mlp", seed)
+    model[0], model[4] = torch.nn.Linear(5, 64), torch.nn.Linear(64, 3)
+    if kind == "int8":
+        model[2] = bnb.nn.Linear8bitLt(64, 64, has_fp16_weights=False)
+        model.is_loaded_in_8bit = True
+    else:
+        storage = torch.bfloat16 if kind == "nf4 in floats" else torch.uint8
+        model[2] = bnb.nn.Linear4bit(64, 64, True, torch.bfloat16, True, "nf4", storage)
+        model.is_loaded_in_4bit = True
+    adapter = peft.LoraConfig(target_modules=["0", "2"], init_lora_weights=False)
+    return peft.get_peft_model(model.to(device()), adapter)
+
+
+def codes(state):
+    """Bytes, since codes that are stored as floats may read as NaN."""
+    return {
+        name: tensor.flatten().view(torch.uint8)
+        for name, tensor in state.items()
+        if ".2.base_layer." in name and not name.endswith("bias")
+    }
+
+
+def qlora(stage, kind, folder):
+    pair = Pair(quantized(kind), row_loss, stage)
+    pair.twin = quantized(kind)
+    pair.twin_optimizer.param_groups[0]["params"] = list(pair.twin.parameters())
+    engine, before = pair.engine, codes(pair.twin.state_dict())
+    for _ in range(2):
+        pair.step_twin()
+        train(engine, row_loss, 1)
+    state = whole_state(pair.model)
+    adapter = {name: tensor for name, tensor in state.items() if "lora" in name}
+    assert_close(adapter, {name: pair.twin.state_dict()[name] for name in adapter})
+    assert_equal(codes(state), before)
+
+    exported = engine.consolidated_state_dict()
+    engine.save_16bit_model(folder)
+    if dist.get_rank() == 0:
+        for each in (exported, torch.load(folder / "pytorch_model.bin")):
+            assert each.keys() == state.keys()
+            assert_equal(codes(each), before)
+
+    engine.save_checkpoint(folder / "run")
+    resumed = start(quantized(kind), stage)
+    resumed.load_checkpoint(folder / "run")
+    for each in (engine, resumed):
+        train(each, row_loss, 1)
+    assert_equal(resumed(rows(0)), engine(rows(0)))
+    with pytest.raises(czero.Error, match="other quantized weights"):
+        start(quantized(kind, seed=1), stage).load_checkpoint(folder / "run")
+
+
+@pytest.mark.parametrize(("stage", "kind"), [(2, "nf4"), (3, "nf4 in floats"), (3, "int8")])
+def test_an_adapter_trains_and_resumes(ranks, tmp_path, stage, kind):
+    ranks(2).run(qlora, stage, kind, tmp_path)
+
+
+def refusals():
+    with pytest.raises(czero.Error, match="different quantized weights"):
+        start(quantized("nf4", seed=dist.get_rank()), 2)
+    with pytest.raises(czero.Error, match="keep it frozen"):
+        model = quantized("nf4 in floats")
+        start(model.requires_grad_(True), 2)
+
+
+def test_they_are_frozen_and_alike_on_all_ranks(ranks):
+    ranks(2).run(refusals)
