@@ -1,5 +1,6 @@
 target_sources(czero_objects PRIVATE
     assemble.c
+    conversions.c
     index.c
     model_config.c
     names.c

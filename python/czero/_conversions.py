@@ -41,12 +41,13 @@ class Conversion:
         return {name: r[0] if isinstance(r, list) else r for name, r in results.items()}
 
     def end_to_end(self) -> list[str] | None:
-        """Stored tensors whose elements, in this order, are the target's. None if it is not so."""
+        """Stored tensors whose elements, in this order, are those that run() gives. Or None."""
         if self.converter is None:
             return self.sources[""][:1]
         steps = [(type(op).__name__, getattr(op, "dim", None)) for op in self.converter.operations]
         lists = [self.sources.get(pattern, []) for pattern in self.converter.source_patterns]
-        if steps == [("Concatenate", 0)] or (steps == [("MergeModulelist", 0)] and len(lists) == 1):
+        is_plain = steps in ([("Concatenate", 0)], [("Chunk", 0)], [("Split", 0)])
+        if is_plain or (steps == [("MergeModulelist", 0)] and len(lists) == 1):
             return [name for names in lists for name in names]
         if steps == [("MergeModulelist", 0), ("Concatenate", 1)] and len(set(map(len, lists))) == 1:
             return [name for names in zip(*lists, strict=True) for name in names]
@@ -106,21 +107,23 @@ def read_as_loaded(
                 f"({error}); use this model's weights"
             ) from error
         parts = [stored[name] for name in conversion.end_to_end() or ()]
+        offset = 0
         for name, blank in blanks.items():
             if parts and all(part.dtype == blank.dtype for part in parts):
-                items[name] = joined(parts, tuple(blank.shape))
+                items[name] = joined(parts, tuple(blank.shape), offset)
+                offset += blank.numel()
             else:
                 reader = functools.partial(read, conversion, name)
                 items[name] = _tables.Item(tuple(blank.shape), blank.dtype, reader)
     return items
 
 
-def joined(parts: list[_tables.Item], shape: tuple[int, ...]) -> _tables.Item:
-    """A tensor that begins with the elements of the parts, which have one type."""
+def joined(parts: list[_tables.Item], shape: tuple[int, ...], offset: int = 0) -> _tables.Item:
+    """A tensor of the parts' elements from `offset` on. They have one type."""
     dtype = parts[0].dtype
 
     def read(begin: int, numel: int, address: int) -> None:
-        start = 0
+        start = -offset
         for part in parts:
             end = start + math.prod(part.shape)
             first, last = max(begin, start), min(begin + numel, end)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ckpt/hf/conversions.h"
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
 #include "core/dtype.h"
@@ -97,13 +98,15 @@ bool cz_base_has_weights(const cz_fs *fs, const char *path)
     return has;
 }
 
-cz_status cz_base_open(const cz_fs *fs, const char *path, cz_base *base, cz_error *err)
+cz_status cz_base_open(const cz_ckpt *ckpt, const char *path, cz_base *base, cz_error *err)
 {
-    cz_status status = cz_weights_open(fs, path, &base->table, err);
+    cz_status status = cz_weights_open(ckpt->fs, path, &base->table, err);
     if (status == CZ_OK)
-        status = cz_model_json_load(fs, path, CZ_MODEL_CONFIG_FILE, &base->config, err);
+        status = cz_model_json_load(ckpt->fs, path, CZ_MODEL_CONFIG_FILE, &base->config, err);
     cz_error_prefix(status, err, "--base is a model's folder or file on this machine");
     CZ_TRY(status);
+    bool is_borrowed = false;
+    CZ_TRY(cz_convert_names(ckpt, CZ_NAMING_MODEL, &base->table, &is_borrowed, err));
     return survey(base, err);
 }
 

@@ -29,8 +29,9 @@ typedef struct cz_base {
 /* False for NULL, and for a folder with only a config or a tokenizer. */
 bool cz_base_has_weights(const cz_fs *fs, const char *path);
 
-/* `base` is zeroed. Close it also after a failure. */
-cz_status cz_base_open(const cz_fs *fs, const char *path, cz_base *base, cz_error *err);
+/* `base` is zeroed. Close it also after a failure. Its tensors are converted as the checkpoint
+ * records that transformers would. */
+cz_status cz_base_open(const cz_ckpt *ckpt, const char *path, cz_base *base, cz_error *err);
 /* The same for the base within a checkpoint. The caller sets its table, with the model's ties. */
 cz_status cz_base_adopt(const cz_ckpt *ckpt, cz_base *base, cz_error *err);
 void cz_base_close(cz_base *base);

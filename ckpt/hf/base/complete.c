@@ -287,7 +287,7 @@ static cz_status show_unnamed(completion *c, cz_error *err)
 
 static cz_status open_base(completion *c, cz_error *err)
 {
-    CZ_TRY(cz_base_open(c->ckpt->fs, c->options->base, &c->base, err));
+    CZ_TRY(cz_base_open(c->ckpt, c->options->base, &c->base, err));
     CZ_TRY(CZ_NEW(c->uses, cz_table_n_entries(c->base.table), err));
     CZ_TRY(align(c, err));
     CZ_TRY(match_all(c, err));

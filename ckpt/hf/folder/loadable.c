@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/hf/conversions.h"
 #include "ckpt/hf/lora/adapter.h"
 #include "ckpt/table/view.h"
 
@@ -187,10 +188,13 @@ static cz_status fit(const cz_ckpt *ckpt, const cz_weights_options *options, con
                                      : shared_start(assembly->table, over_base.text);
     CZ_TRY(refuse_peft(assembly->table, err));
     CZ_TRY(unwrap(assembly, wrapper.text, err));
+    if (misfit && !*misfit)
+        return cz_convert_names(ckpt, CZ_NAMING_STORED, &assembly->table, &assembly->is_borrowed,
+                                err);
     if (ckpt->options.allow_mismatch)
         return CZ_OK;
     if (misfit)
-        return *misfit ? cz_fail(err, CZ_ERR_FORMAT, REFUSAL "%s" REMEDY, misfit) : CZ_OK;
+        return cz_fail(err, CZ_ERR_FORMAT, REFUSAL "%s" REMEDY, misfit);
     const char *rest = is_aligned ? over_base.text + strlen(wrapper.text) : "";
     CZ_TRY(check_prefix(assembly->table, config, rest, err));
     return check_layers(assembly, config, options->exclude_frozen || options->allow_missing, err);

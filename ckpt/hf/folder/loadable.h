@@ -5,9 +5,10 @@
 
 #include "ckpt/hf/folder/model_files.h"
 
-/* Drops the names of mere wrappers from the assembly, and fails if the config would still not load
- * it. That is the one among `files`, or else the one in the folder `output`. With neither, and for
- * an adapter, it does nothing. */
+/* Drops the names of mere wrappers from the assembly, gives it those of save_pretrained() where the
+ * checkpoint records them, and fails if the config would still not load it. That is the one among
+ * `files`, or else the one in the folder `output`. With neither, and for an adapter, it does
+ * nothing. */
 cz_status cz_make_loadable(const cz_ckpt *ckpt, const cz_weights_options *options,
                            const cz_model_files *files, const char *output, cz_assembly *assembly,
                            cz_error *err);

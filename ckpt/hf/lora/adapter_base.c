@@ -61,7 +61,7 @@ cz_status cz_adapter_open_given_base(const cz_ckpt *ckpt, const cz_adapter *adap
                                      cz_error *err)
 {
     const given g = {adapter, base};
-    CZ_TRY(cz_base_open(ckpt->fs, path, base, err));
+    CZ_TRY(cz_base_open(ckpt, path, base, err));
     CZ_TRY(align(ckpt, adapter, base, err));
     for (size_t i = 0; i < cz_table_n_entries(ckpt->table); i++) {
         const cz_entry *entry = cz_table_entry(ckpt->table, i);

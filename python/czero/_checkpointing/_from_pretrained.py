@@ -4,6 +4,7 @@ Only the model's class can tell which tensors a config stands for, so a save rec
 """
 
 import copy
+import json
 import re
 import sys
 import weakref
@@ -12,9 +13,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from czero._checkpointing import _stored_names
+from czero._checkpointing._stored_names import Shapes
 from czero._registry import ParameterRegistry
-
-Shapes = dict[str, tuple[int, ...]]
 
 # Parts of names that come from PyTorch's wrappers or PEFT's, and that an export drops.
 _WRAPPER_PARTS = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
@@ -96,19 +97,31 @@ def describe(
     registry: ParameterRegistry,
     prefix: str,
     pretrained: Any,  # noqa: ANN401
-) -> dict[str, str]:
-    """The wrapper's prefix, and why the config would not load the model, if that can be told."""
+) -> dict[str, bytes]:
+    """A tag's files on how the model loads.
+
+    loading.json has the wrapper's prefix, and why the config would not load the model, if that can
+    be told.
+    """
     bare_prefix = _without(_WRAPPER_PARTS, prefix)
     record = {"prefix": bare_prefix}
-    expected = _expected_shapes(pretrained)
-    if expected is None:
-        return record
     dropped = _WRAPPER_PARTS | (_PEFT_PARTS if hasattr(pretrained, "peft_config") else set())
-    outside = [
-        weight.name
-        for weight in registry.weights
-        if bare_prefix not in _SENTENCE_PREFIXES
-        and not any(name.startswith(prefix) for name in weight.names)
-    ]
-    misfit = _find_misfit(_held_shapes(registry, prefix, dropped), expected, outside)
-    return record | {"misfit": misfit}
+    held = _held_shapes(registry, prefix, dropped)
+    buffers = {
+        bare_name(name.removeprefix(prefix)): tuple(buffer.shape)
+        for name, buffer in registry.buffers().items()
+        if name.startswith(prefix)
+    }
+    stored = _stored_names.describe(pretrained, buffers | held)
+    if stored.misfit:
+        record["misfit"] = stored.misfit
+    elif (expected := _expected_shapes(pretrained)) is not None:
+        outside = [
+            weight.name
+            for weight in registry.weights
+            if bare_prefix not in _SENTENCE_PREFIXES
+            and not any(name.startswith(prefix) for name in weight.names)
+        ]
+        record["misfit"] = _find_misfit(held, expected, outside)
+    files = {"loading.json": json.dumps(record, indent=2).encode()}
+    return files | ({"conversions.json": stored.record} if stored.record else {})

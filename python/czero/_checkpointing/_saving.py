@@ -81,8 +81,7 @@ def _pretrained_files(registry: ParameterRegistry) -> dict[str, bytes]:
     if found is None:
         return {}
     prefix, pretrained = found
-    record = _from_pretrained.describe(registry, prefix, pretrained)
-    files = {"loading.json": json.dumps(record, indent=2).encode()}
+    files = _from_pretrained.describe(registry, prefix, pretrained)
     generation = getattr(pretrained, "generation_config", None)
     if generation is not None and pretrained.can_generate():
         generation = copy.copy(generation)
