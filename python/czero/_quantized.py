@@ -74,6 +74,14 @@ class QuantizedLayers:
     def parameters(self) -> dict[str, nn.Parameter]:
         return {path: layer._parameters[name] for (layer, name), path in self._kept.items()}
 
+    def plain_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that the packed weights had before they were quantized."""
+        return {
+            f"{prefix}weight": tuple(state.shape)
+            for prefix, layer in self._layers.items()
+            if (state := getattr(layer.weight, "quant_state", None))
+        }
+
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The layers' entries that the engine lacks, with the scales that belong to the codes."""
         return {

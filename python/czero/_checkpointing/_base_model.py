@@ -87,7 +87,9 @@ def _base_weights(weights: Weights, now: BaseModel) -> list[Weight]:
     return [
         weight
         for weight in weights.registry.weights
-        if not adapters & set(weight.name.split(".")) and (weight.name in loaded or not loaded)
+        if weight.names
+        and not adapters & set(weight.name.split("."))
+        and (weight.name in loaded or not loaded)
     ]
 
 

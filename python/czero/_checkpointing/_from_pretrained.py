@@ -74,11 +74,14 @@ def _expected_shapes(pretrained: Any) -> Shapes | None:  # noqa: ANN401
 def _held_shapes(registry: ParameterRegistry, prefix: str, dropped: set[str]) -> Shapes:
     """The parameters under `prefix`, but for an adapter's. The engine knows their whole shapes."""
     shapes = {}
+    unpacked = registry.quantized.plain_shapes()
     for name, parameter in registry.model.named_parameters(remove_duplicate=False):
         is_of_adapter = ".lora_" in name or ".modules_to_save." in name
         if name.startswith(prefix) and not (is_of_adapter and "base_layer" in dropped):
             whole = registry.find(parameter) or parameter
-            shapes[_without(dropped, name.removeprefix(prefix))] = tuple(whole.shape)
+            shapes[_without(dropped, name.removeprefix(prefix))] = unpacked.get(
+                name, tuple(whole.shape)
+            )
     return shapes
 
 
@@ -115,11 +118,14 @@ def describe(
     stored = _stored_names.describe(pretrained, buffers | held)
     if stored.misfit:
         record["misfit"] = stored.misfit
+    elif registry.quantized.samples and not hasattr(pretrained, "peft_config"):
+        record["misfit"] = "it would draw the quantized layers anew, which no checkpoint holds"
     elif (expected := _expected_shapes(pretrained)) is not None:
         outside = [
             weight.name
             for weight in registry.weights
-            if bare_prefix not in _SENTENCE_PREFIXES
+            if weight.names
+            and bare_prefix not in _SENTENCE_PREFIXES
             and not any(name.startswith(prefix) for name in weight.names)
         ]
         record["misfit"] = _find_misfit(held, expected, outside)

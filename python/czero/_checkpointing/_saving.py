@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from czero import _state
 from czero._checkpointing import _deepspeed_state, _from_pretrained, _sentence_files
@@ -90,14 +89,17 @@ def _pretrained_files(registry: ParameterRegistry) -> dict[str, bytes]:
     return files
 
 
-def _model_files(model: nn.Module) -> dict[str, bytes]:
+def _model_files(registry: ParameterRegistry) -> dict[str, bytes]:
     """What makes zero_to_fp32's output a folder that transformers or PEFT loads."""
-    files = {}
+    files, model = {}, registry.model
     if _sentence_files.is_sentence_model(model):
         files = _sentence_files.read(model)
         model = getattr(model, "transformers_model", None) or model
     config = getattr(model, "config", None)
     if config is not None and hasattr(config, "to_json_string"):
+        if registry.quantized.samples:  # A merge takes those layers from a base that is not.
+            config = copy.copy(config)
+            vars(config).pop("quantization_config", None)
         files["config.json"] = config.to_json_string().encode()
     adapters = getattr(model, "peft_config", None)
     if isinstance(adapters, dict) and len(adapters) == 1:
@@ -132,7 +134,7 @@ def save(
     native.finish_save()
     with contextlib.ExitStack() as stack:
         with native.comm.propagating_failure():
-            files = {_STATE_FILE: _pickle(state), **_model_files(weights.registry.model)}
+            files = {_STATE_FILE: _pickle(state), **_model_files(weights.registry)}
             files |= _pretrained_files(weights.registry)
             items = _buffer_items(weights, earlier_buffers)
             buffers = stack.enter_context(_tables.make("the buffers", items, _c.CZ_KIND_BUFFER))
@@ -221,6 +223,8 @@ def _model_items(
             entry = _tables.find(table, weight.name)
             if entry and (weight.parameter.requires_grad or not exclude_frozen):
                 items |= dict.fromkeys(weight.names, _tables.entry_item(table, entry, dtype))
+        quantized = {} if exclude_frozen else weights.registry.quantized.state_dict()
+        items |= {name: _tables.tensor_item(tensor) for name, tensor in quantized.items()}
         yield items | _buffer_items(weights, {})
 
 

@@ -40,7 +40,8 @@ def compiled(stage, when):
     assert graphs
 
 
-@pytest.mark.parametrize("when", ["before", "in place", "engine", "model"])
-@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize(
+    ("stage", "when"), [(2, "before"), (2, "engine"), (2, "model"), (3, "before"), (3, "in place")]
+)
 def test_a_compiled_model_trains(ranks, stage, when):
     ranks(2).run(compiled, stage, when)

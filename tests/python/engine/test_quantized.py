@@ -1,11 +1,15 @@
 """QLoRA: an adapter trains on weights that bitsandbytes has quantized."""
 
+import subprocess
+
 import peft
 import pytest
 import torch
 import torch.distributed as dist
+import transformers
 
 import czero
+from czero._ffi._load import program_path
 from training import (
     Pair,
     assert_close,
@@ -15,6 +19,7 @@ from training import (
     row_loss,
     rows,
     start,
+    token_loss,
     train,
     whole_state,
 )
@@ -79,6 +84,29 @@ def qlora(stage, kind, folder):
 @pytest.mark.parametrize(("stage", "kind"), [(2, "nf4"), (3, "nf4 in floats"), (3, "int8")])
 def test_an_adapter_trains_and_resumes(ranks, tmp_path, stage, kind):
     ranks(2).run(qlora, stage, kind, tmp_path)
+
+
+def train_llama(folder):
+    nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        folder / "base", quantization_config=nf4, device_map={"": device()}
+    )
+    model = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj"]))
+    engine = start(model.train(), 3)
+    train(engine, token_loss, 1)
+    engine.save_checkpoint(folder / "run")
+    model.save_pretrained(folder / f"adapter{dist.get_rank()}")
+
+
+def test_a_checkpoint_merges_into_the_base_before_its_quantization(ranks, tmp_path):
+    base = build("llama")
+    base.save_pretrained(tmp_path / "base")
+    ranks(2).run(train_llama, tmp_path)
+    paths = [program_path("zero_to_fp32"), tmp_path / "run", tmp_path / "merged"]
+    subprocess.run([*paths, "--merge_lora", "--base", tmp_path / "base"], check=True)
+    merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
+    expected = peft.PeftModel.from_pretrained(base, tmp_path / "adapter0").merge_and_unload()
+    assert_close(merged.state_dict(), expected.state_dict())
 
 
 def refusals():
