@@ -26,17 +26,26 @@ def compiled(stage, when):
     options = {"backend": backend, "fullgraph": stage < 3}
     model = Model()
     model.layers[0].requires_grad_(False)
-    pair = Pair(torch.compile(model, **options) if when == "before" else model, row_loss, stage)
+    given = torch.compile(model, **options) if when == "before" else model
+    pair = Pair(given, row_loss, stage, accumulation=2)
     if when == "before":
         pair.model, pair.twin = pair.models = model, pair.twin._orig_mod
     elif when == "in place":
         pair.engine.compile(options.pop("backend"), compile_kwargs=options)
     else:
         wrapper = torch.compile(pair.engine if when == "engine" else model, **options)
-        pair.loss = lambda given, *rest: row_loss(given if given is pair.twin else wrapper, *rest)
-    pair.train()
+        pair.loss = lambda each, *rest: row_loss(each if each is pair.twin else wrapper, *rest)
+    loss = pair.loss
+
+    def loss_after_reset(each, seed, rank):
+        if seed == 2 + rank and each is not pair.twin:  # It compiles while .grad has a stand-in.
+            torch.compiler.reset()
+        return loss(each, seed, rank)
+
+    pair.loss = loss_after_reset
+    pair.train(1)
     pair.require_grad("layers.0", True)
-    pair.train()
+    pair.train(1)
     assert graphs
 
 
