@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "core/memory.h"
 #include "core/text.h"
@@ -69,6 +71,12 @@ bool cz_lies_in(const char *path, const char *dir)
         !cz_starts_with(real_path, real_dir))
         return false;
     return real_path[strlen(real_dir)] == '/' || strcmp(real_dir, "/") == 0;
+}
+
+bool cz_lies_in_ram(const char *path)
+{
+    struct statfs info;
+    return statfs(path, &info) == 0 && (info.f_type == TMPFS_MAGIC || info.f_type == RAMFS_MAGIC);
 }
 
 bool cz_is_same_file(const char *a, const char *b)

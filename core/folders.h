@@ -33,6 +33,9 @@ bool cz_lies_in(const char *path, const char *dir);
 /* Whether two paths of the system lead to one file or folder, by whatever links. */
 bool cz_is_same_file(const char *a, const char *b);
 
+/* Whether a path of the system is on tmpfs or ramfs, where files take RAM. */
+bool cz_lies_in_ram(const char *path);
+
 bool cz_is_file(const cz_fs *fs, const char *path);
 bool cz_is_folder(const cz_fs *fs, const char *path);
 bool cz_holds_file(const cz_fs *fs, const char *dir, const char *name);

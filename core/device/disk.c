@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/device/disk_queue.h"
+#include "core/folders.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 
@@ -153,7 +154,7 @@ static void disk_close(void *context)
 static const char *write_warning(disk_state *state, const char *dir)
 {
     const int refusal = cz_disk_queue_refusal(state->queue);
-    if (cz_disk_file_is_in_ram(state->file))
+    if (cz_lies_in_ram(dir))
         snprintf(state->warning, sizeof state->warning,
                  "%.300s lies in RAM (tmpfs or ramfs), and so does what is offloaded there; set "
                  "nvme_path to a folder on a local disk with ext4 or XFS",

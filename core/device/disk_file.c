@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/device/disk.h"
@@ -129,13 +127,6 @@ int cz_disk_file_handle(const cz_disk_file *file)
 bool cz_disk_file_is_direct(const cz_disk_file *file)
 {
     return file->is_direct;
-}
-
-bool cz_disk_file_is_in_ram(const cz_disk_file *file)
-{
-    struct statfs info;
-    return fstatfs(file->handle, &info) == 0 &&
-           (info.f_type == TMPFS_MAGIC || info.f_type == RAMFS_MAGIC);
 }
 
 /* ---- Reading and writing ---- */

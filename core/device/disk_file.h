@@ -12,7 +12,6 @@ void cz_disk_file_close(cz_disk_file *file); /* Accepts NULL. */
 
 int cz_disk_file_handle(const cz_disk_file *file);
 bool cz_disk_file_is_direct(const cz_disk_file *file);
-bool cz_disk_file_is_in_ram(const cz_disk_file *file); /* On tmpfs or ramfs. */
 
 /* These two are for one thread, and take aligned ranges. A claimed range holds zeros. */
 cz_status cz_disk_file_claim(cz_disk_file *file, size_t offset, size_t nbytes, cz_error *err);

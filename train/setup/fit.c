@@ -1,9 +1,7 @@
 #include "train/setup/fit.h"
 
-#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/vfs.h>
 
 #include "core/comm/comm.h"
 #include "core/folders.h"
@@ -23,10 +21,7 @@ static cz_path nearest_folder(const cz_fs *fs, const char *dir)
 
 static bool is_ram_disk(cz_offload_device device, const char *dir)
 {
-    struct statfs system;
-    return device == CZ_OFFLOAD_NVME &&
-           statfs(nearest_folder(cz_system_fs(), dir).text, &system) == 0 &&
-           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+    return device == CZ_OFFLOAD_NVME && cz_lies_in_ram(nearest_folder(cz_system_fs(), dir).text);
 }
 
 static void find_ram_disks(cz_workload *workload)
