@@ -77,7 +77,7 @@ cz_status cz_assemble(cz_ckpt *ckpt, const cz_weights_options *options, bool may
     if (options->merge_lora)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "--merge_lora needs the adapter's settings, but %s has no " CZ_ADAPTER_CONFIG
-                       "; copy it there, or leave the flag out",
+                       "; copy it there, or do not merge",
                        ckpt->files_dir);
     return cz_complete(ckpt, options, may_borrow, out, err);
 }

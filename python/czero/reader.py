@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from czero import errors
 from czero._ffi import _c
+from czero._remedies import in_pythons_terms
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -146,7 +147,7 @@ class Checkpoint:
         infos = (_describe(entry) for entry in entries if entry.role == _c.CZ_ROLE_WEIGHT)
         self.tensors: Mapping[str, TensorInfo] = {info.name: info for info in infos}
         for note in notes:
-            warnings.warn(_c.decode(note), stacklevel=2)
+            warnings.warn(in_pythons_terms(_c.decode(note)), stacklevel=2)
 
     def close(self) -> None:
         with self._lock:

@@ -159,7 +159,7 @@ static cz_status read_options(cz_engine *engine, const cz_save_options *given, c
         status = check_saveable(engine, out, err);
     CZ_TRY(cz_comm_agree(engine->comm, status, err));
     return cz_require_same(engine, cz_mix(out->background, out->exclude_frozen),
-                           "values of cz_save_options.background or exclude_frozen", err);
+                           "choice of a save in the background or without frozen weights", err);
 }
 
 static cz_status prepare(cz_engine *engine, const cz_save_options *options, bool is_direct,

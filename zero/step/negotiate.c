@@ -130,16 +130,16 @@ cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst)
 
 cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
 {
-    static const char *const calls[] = {
-        [CZ_BARRIER_END_PASS] = "cz_engine_end_pass",
-        [CZ_BARRIER_STEP] = "cz_engine_step",
-        [CZ_BARRIER_SAVE] = "cz_engine_save",
-        [CZ_BARRIER_FREEZE] = "cz_engine_freeze",
-        [CZ_BARRIER_LOAD] = "cz_engine_load",
-        [CZ_BARRIER_POLL_SAVE] = "cz_engine_poll_save",
-        [CZ_BARRIER_PIPELINE] = "cz_engine_run_pipeline",
-        [CZ_BARRIER_DISCARD] = "cz_engine_discard",
-        [CZ_BARRIER_OPEN_SUM] = "cz_engine_open_sum",
+    static const char *const actions[] = {
+        [CZ_BARRIER_END_PASS] = "end a pass",
+        [CZ_BARRIER_STEP] = "step",
+        [CZ_BARRIER_SAVE] = "save",
+        [CZ_BARRIER_FREEZE] = "freeze or unfreeze tensors",
+        [CZ_BARRIER_LOAD] = "load",
+        [CZ_BARRIER_POLL_SAVE] = "finish a save",
+        [CZ_BARRIER_PIPELINE] = "run the pipeline",
+        [CZ_BARRIER_DISCARD] = "discard gradients",
+        [CZ_BARRIER_OPEN_SUM] = "use the gradients' values",
     };
     const cz_request request = {.kind = CZ_REQUEST_BARRIER, .index = barrier};
     do
@@ -154,9 +154,9 @@ cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
             continue;
         engine->failure.stopped = true;
         return cz_fail(&engine->failure.error, CZ_ERR_ARGUMENT,
-                       "rank 0 called %s() while rank %zu called %s(); make the collective calls "
+                       "rank 0 tried to %s while rank %zu tried to %s; make the collective calls "
                        "in the same order on all ranks",
-                       calls[requests[0].index], rank, calls[requests[rank].index]);
+                       actions[requests[0].index], rank, actions[requests[rank].index]);
     }
     return CZ_OK;
 }

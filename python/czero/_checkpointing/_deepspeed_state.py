@@ -83,7 +83,8 @@ def read(tag: Path) -> dict[str, Any]:
     except Exception as error:  # A pickle can fail in any way.
         raise FormatError(
             f"cannot read the scheduler and the client state in {path}: {error}; export its "
-            "weights with zero_to_fp32, and start a new run from those"
+            "weights with convert_zero_checkpoint_to_fp32_state_dict(), and start a new run from "
+            "those"
         ) from error
     return {
         "client_state": {key: value for key, value in saved.items() if key not in _ENGINE_KEYS},

@@ -24,7 +24,7 @@ _OWN_MODULES = {
 
 def _lack(name: str) -> str:
     if name.startswith("czero."):
-        return f"czero has no {name}; docs/pytorch.md lists what it has"
+        return f"czero has no {name}; docs/run.md lists what it has"
     return (
         f"czero, which stands in for DeepSpeed here, has no {name}; switch off what needs it, or "
         "run the command with DeepSpeed itself, without `czero run`"

@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 
 from czero import errors
 from czero._ffi import _load
+from czero._remedies import in_pythons_terms
 
 handle = ctypes.c_void_p
 
@@ -497,7 +498,7 @@ def _finish(status: int, err: cz_error, own: BaseException | None) -> None:
     if raised is not None:
         raise raised
     if status != CZ_OK:
-        raise EXCEPTIONS[status](err.message.decode(errors="replace"))
+        raise EXCEPTIONS[status](in_pythons_terms(err.message.decode(errors="replace")))
 
 
 def call(function: Callable[..., int], *arguments: Any) -> None:

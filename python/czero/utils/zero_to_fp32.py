@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from czero import errors
 from czero._ffi import _c, _load
+from czero._remedies import in_pythons_terms
 from czero.reader import Checkpoint, StrPath, Target, TensorInfo
 
 if TYPE_CHECKING:
@@ -132,6 +133,16 @@ def load_state_dict_from_zero_checkpoint(
     return model
 
 
+def _kind_of_failure(checkpoint_dir: StrPath, tag: str | None) -> type[errors.Error]:
+    """The program's exit status does not tell the kinds apart, but opening the checkpoint may."""
+    try:
+        ckpt = _c.create(_c.lib.cz_ckpt_open, _c.encode(checkpoint_dir), _c.encode(tag))
+    except errors.Error as error:
+        return type(error)
+    _c.lib.cz_ckpt_close(ckpt)
+    return errors.Error
+
+
 def convert_zero_checkpoint_to_fp32_state_dict(
     checkpoint_dir: StrPath,
     output_dir: StrPath,
@@ -142,17 +153,19 @@ def convert_zero_checkpoint_to_fp32_state_dict(
     *,
     base: StrPath | None = None,
     allow_missing: bool = False,
+    allow_mismatch: bool = False,
+    strip_prefix: str | None = None,
+    merge_lora: bool = False,
 ) -> None:
     """Runs the zero_to_fp32 program, which needs little memory and no PyTorch.
 
-    It prints the program's summary, which says which step was taken, and which was the best.
+    The keywords are the program's flags. It prints the program's summary, which says which step
+    was taken, and which was the best.
     """
     program = _load.program_path("zero_to_fp32")
     if fault := _load.find_fault(program):
         raise errors.NotFoundError(fault)
-    # The program's exit status does not tell the kinds of failure apart.
     tag = None if tag is None else str(tag)
-    _c.lib.cz_ckpt_close(_c.create(_c.lib.cz_ckpt_open, _c.encode(checkpoint_dir), _c.encode(tag)))
     if not os.fspath(output_dir):
         raise errors.ArgumentError('output_dir is empty; give a folder, such as "."')
 
@@ -163,15 +176,19 @@ def convert_zero_checkpoint_to_fp32_state_dict(
         "safe_serialization": bool(safe_serialization),
         "exclude_frozen_parameters": bool(exclude_frozen_parameters),
         "allow_missing": bool(allow_missing),
+        "allow_mismatch": bool(allow_mismatch),
+        "strip_prefix": strip_prefix,
+        "merge_lora": bool(merge_lora),
     }
     paths = [program, Path(checkpoint_dir).absolute(), Path(output_dir).absolute()]
     options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
     run = subprocess.run([*paths, *options], capture_output=True, check=False)
 
-    notes, _, failure = os.fsdecode(run.stderr).partition("zero_to_fp32: error: ")
+    notes, _, failure = in_pythons_terms(os.fsdecode(run.stderr)).partition("zero_to_fp32: error: ")
     for line in notes.splitlines():
         if line.startswith(label := "zero_to_fp32: warning: "):
             warnings.warn(line.removeprefix(label), stacklevel=2)
     if run.returncode != 0:
-        raise errors.Error(failure.strip() or f"{program} ended with status {run.returncode}")
-    print(os.fsdecode(run.stdout), end="")
+        kind = _kind_of_failure(checkpoint_dir, tag)
+        raise kind(failure.strip() or f"{program} ended with status {run.returncode}")
+    print(in_pythons_terms(os.fsdecode(run.stdout)), end="")

@@ -188,7 +188,7 @@ def test_converting(tmp_path, monkeypatch):
     assert Path("shards/model.safetensors.index.json").exists()
     with pytest.raises(FileNotFoundError, match="nothing"):
         convert(TIED / "checkpoint", "out", tag="nothing")
-    with pytest.raises(czero.Error, match=r"^(?!zero_to_fp32).*--base"):
+    with pytest.raises(czero.Error, match=r"^(?!zero_to_fp32).*base=MODEL"):
         convert(INCOMPLETE / "checkpoint", "out")
     with pytest.warns(UserWarning, match="^left out"):
         convert(INCOMPLETE / "checkpoint", "out", allow_missing=True)

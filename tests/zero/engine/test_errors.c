@@ -125,7 +125,7 @@ static void one_ranks_mistake_stops_all(void **state)
         [KEEPS_A_UNIT] = "rank 1: unit 1 is still acquired",
         [NAMES_NO_UNIT] = "rank 1: there is no unit 3",
         [NAMES_NO_TENSOR] = "rank 1: there is no tensor 4",
-        [ENDS_ITS_PASS_ALONE] = "rank 0 called cz_engine_step() while rank 1 called cz_engine_end",
+        [ENDS_ITS_PASS_ALONE] = "rank 0 tried to step while rank 1 tried to end a pass",
     };
     for (mistake m = 0; m < CZ_LENGTH(messages); m++)
         assert_fails(run_ranks(three_ranks, err_on_rank_1, &m, &err),
