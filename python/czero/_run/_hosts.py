@@ -10,14 +10,16 @@ Hosts = dict[str, list[int]]
 
 def read_hostfile(path: Path) -> Hosts:
     try:
-        lines = path.read_text().splitlines()
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
-        raise ConfigError(f"cannot read the host file: {error}; check --hostfile") from None
+        raise ConfigError(
+            f"cannot read the host file: {error}; give --hostfile a file in UTF-8"
+        ) from None
     hosts: Hosts = {}
     for number, line in enumerate(map(str.strip, lines), start=1):
         if not line or line.startswith("#"):
             continue
-        found = re.match(r"([^-\s]\S*)\s+slots=(\d+)", line)
+        found = re.match(r"([^-\s]\S*)\s+slots=(\d+)(?=$|[\s#])", line)
         if found is None:
             raise ConfigError(f'{path}:{number} is "{line}"; write a line as "worker-0 slots=4"')
         if found[1] in hosts:

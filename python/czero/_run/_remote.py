@@ -16,6 +16,7 @@ from czero.errors import CommError, ConfigError
 DEEPSPEED_ENVIRONMENT_NAME = os.environ.get("DS_ENV_FILE", ".deepspeed_env")
 
 _EXPORTED_PREFIXES = ("CZERO_", "MLFLOW", "MV2", "NCCL", "PYTHON", "UCX")
+_NAME = "[A-Za-z_][A-Za-z0-9_]*"  # Of a shell's variable.
 
 
 def ssh_command(host: str, port: int | None, script: str) -> list[str]:
@@ -31,18 +32,31 @@ def find_address(host: str, port: int | None) -> str:
     return os.fsdecode(result.stdout.split()[0])
 
 
+def _quote_but_variables(value: str) -> str:
+    """$NAME and ${NAME} become the other machine's values, as in PATH=/opt/bin:$PATH."""
+    parts = re.split(rf"(\${_NAME}|\$\{{{_NAME}\}})", value)
+    return "".join(f'"{part}"' if i % 2 else shlex.quote(part) for i, part in enumerate(parts))
+
+
 def _assignments_in(path: Path) -> list[str]:
-    """A value may use the other machine's variables, as in PATH=/opt/bin:$PATH."""
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"cannot read {path}: {error}; make it readable, in UTF-8") from None
     assignments = []
-    for line in map(str.strip, path.read_text().splitlines() if path.is_file() else []):
+    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
         if not line or line.startswith("#"):
             continue
-        found = re.fullmatch(r"""([^\s=]+)\s*=\s*(["']?)(.*)\2""", line)
+        found = re.fullmatch(r"""(?:export\s+)?([^\s=]+)\s*=\s*(["']?)(.*)\2""", line)
         if found is None:
-            raise ConfigError(f'{path} holds "{line}"; write each line as NAME=VALUE')
-        if found[1].isidentifier():
-            escaped = re.sub(r'(["`\\]|\$(?=\())', r"\\\1", found[3])
-            assignments.append(f'{found[1]}="{escaped}"')
+            raise ConfigError(f'{path}:{number} is "{line}"; write each line as NAME=VALUE')
+        name, mark, value = found.groups()
+        if re.fullmatch(_NAME, name):
+            quote = shlex.quote if mark == "'" else _quote_but_variables
+            assignments.append(f"{name}={quote(value)}")
+        else:  # No error, since accelerate writes its whole environment here.
+            reason = f'a shell cannot set "{name}"'
+            print(f"deepspeed: {path}:{number} is left out: {reason}", file=sys.stderr)
     return assignments
 
 

@@ -11,6 +11,7 @@ DESCRIBE = """
 import importlib.metadata, importlib.util, shutil, deepspeed.launcher.runner
 print(importlib.util.find_spec("deepspeed").origin)
 print(importlib.metadata.version("deepspeed"), deepspeed.__version__)
+print(shutil.which("deepspeed"))
 """
 
 
@@ -30,14 +31,18 @@ def test_grandchildren_get_czero_though_deepspeed_is_installed(tmp_path):
     (tmp_path / "deepspeed-0.1.dist-info").mkdir()
     (tmp_path / "deepspeed-0.1.dist-info/METADATA").write_text("Name: deepspeed\nVersion: 0.1\n")
     (tmp_path / "sitecustomize.py").write_text("print('customized')")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/deepspeed").touch(0o755)
+    programs = os.pathsep.join([str(tmp_path / "bin"), os.environ["PATH"]])
     shell = ["sh", "-c", '"$0" -c "$1"; exit $?', sys.executable, DESCRIBE]
 
-    result = run(*shell, PYTHONPATH=path_with(tmp_path), PYTHONUNBUFFERED="1")
+    result = run(*shell, PYTHONPATH=path_with(tmp_path), PATH=programs, PYTHONUNBUFFERED="1")
     assert result.returncode == 0, result.stderr
-    *starts, origin, versions = result.stdout.splitlines()
+    *starts, origin, versions, launcher = result.stdout.splitlines()
     assert starts == ["customized"] * 2  # In czero's Python, and in the command's.
     assert origin.endswith("czero/_run/path/deepspeed/__init__.py")
     assert versions == "0.20.4 0.20.4"
+    assert launcher.endswith("czero/_run/bin/deepspeed")
 
 
 def test_czero_leaves_another_deepspeed_alone(tmp_path):

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from czero._run import _launcher, _node
+from czero._run import _hosts, _launcher, _node, _remote
+from czero.errors import ConfigError
 
 # Ranks that need no Python. Once all have started, rank 1 fails.
 RANK = """#!/bin/sh
@@ -92,6 +93,35 @@ def test_what_torchrun_gets(folder, monkeypatch, flags, visible, expected):
         _launcher.main(flags.split())
     assert stop.value.code == expected.split()
     assert os.environ.get("CUDA_VISIBLE_DEVICES", "") == visible
+
+
+def test_host_file_from_windows(folder):
+    (folder / "hosts").write_bytes(b"\xef\xbb\xbfa\tslots=1\r\nb slots=2 max_slots=4\r\n")
+    assert _hosts.read_hostfile(folder / "hosts") == {"a": [0], "b": [0, 1]}
+
+
+@pytest.mark.parametrize("line", ["a slots=0,1", "a slots=2-3", "a", "-v slots=1"])
+def test_host_file_with_a_wrong_line(folder, line):
+    (folder / "hosts").write_text(f"b slots=1\n{line}\n")
+    with pytest.raises(ConfigError, match="hosts:2"):
+        _hosts.read_hostfile(folder / "hosts")
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("\ufeffX=1\r", "1"),
+        ('export X="a  b"', "a  b"),
+        ("X=/opt:$Y:${Y}z", "/opt:y *:y *z"),
+        ("X='$Y'", "$Y"),
+        *((f"X={text}", text) for text in ("", "a$$1", "${", "${Z:-z}", "$(echo)`echo`", "'\\;\"")),
+    ],
+)
+def test_only_variables_are_replaced_in_the_environment_file(folder, line, value):
+    (folder / ".deepspeed_env").write_text(f"{line}\n", encoding="utf-8")
+    (assignment,) = _remote._assignments_in(folder / ".deepspeed_env")
+    command = ["/bin/sh", "-c", f'export {assignment} && printf %s "$X"']
+    assert subprocess.check_output(command, env={"Y": "y *"}, text=True) == value
 
 
 def test_a_failure_on_one_host_stops_the_other(folder):
