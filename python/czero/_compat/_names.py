@@ -10,8 +10,9 @@ _COMM = {
         "torch.distributed",
         """ProcessGroup ReduceOp all_gather all_gather_into_tensor all_gather_object all_reduce
         all_to_all all_to_all_single barrier broadcast broadcast_object_list destroy_process_group
-        gather get_global_rank get_rank get_world_size irecv is_available isend monitored_barrier
-        new_group recv reduce reduce_scatter reduce_scatter_tensor scatter send""",
+        gather get_backend get_global_rank get_rank get_world_size irecv is_available isend
+        monitored_barrier new_group recv reduce reduce_scatter reduce_scatter_tensor scatter
+        send""",
     ),
     **_from("czero._compat._connecting", "init_distributed is_initialized"),
     "get_local_rank": "czero.distributed:local_rank",
@@ -26,7 +27,8 @@ _FULL_VALUES = _from(
     "czero._compat._full_values",
     """safe_get_full_fp32_param safe_get_full_grad safe_get_full_optimizer_state
     safe_get_local_fp32_param safe_get_local_grad safe_get_local_optimizer_state
-    safe_set_full_fp32_param safe_set_full_grad safe_set_local_fp32_param safe_set_local_grad""",
+    safe_set_full_fp32_param safe_set_full_grad safe_set_full_optimizer_state
+    safe_set_local_fp32_param safe_set_local_grad safe_set_local_optimizer_state""",
 )
 _LEAF_MODULES = _from(
     "czero._compat._leaf_modules",
@@ -43,6 +45,7 @@ _PARTITIONING = {
 MODULES: dict[str, dict[str, str]] = {
     "": {**_ACCELERATOR, **_LOGGING},
     "accelerator": _ACCELERATOR,
+    "accelerator.real_accelerator": _ACCELERATOR,
     "checkpoint": {},
     "checkpoint.utils": _from("czero._compat._saving", "clone_tensors_for_torch_save"),
     "checkpointing": _CHECKPOINTING,
@@ -74,7 +77,7 @@ MODULES: dict[str, dict[str, str]] = {
 
 # What differs under the name `deepspeed`.
 OVERRIDES = {
-    "deepspeed.initialize": "czero._run._announcing:initialize",
+    "deepspeed.initialize": "czero._run._initializing:initialize",
     "deepspeed.__version__": "czero._compat._version:DEEPSPEED_VERSION",
     **{
         f"deepspeed.utils.zero_to_fp32.{name}": f"czero._compat._lightning:{name}"

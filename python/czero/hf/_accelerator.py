@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from accelerate.optimizer import AcceleratedOptimizer
+from accelerate.utils import DynamoBackend
 from torch import nn
 
 from czero.engine import Engine
@@ -46,6 +47,8 @@ class EngineAccelerator(Accelerator):
         match objects:
             case (nn.Module() as model, torch.optim.Optimizer() as optimizer):
                 self.engine = self._start(model, optimizer)
+                if self.state.dynamo_plugin.backend != DynamoBackend.NO:
+                    self.engine.compile(**self.state.dynamo_plugin.to_kwargs())
                 self._optimizers = [EngineOptimizer(self.engine)]
                 self._models = [model]
                 return model, self._optimizers[0]

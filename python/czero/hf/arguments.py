@@ -36,7 +36,6 @@ _REFUSED = {
     "auto_find_batch_size": (
         "a rank that runs out of memory cannot start again alone: set per_device_train_batch_size"
     ),
-    "torch_compile": "a compiled model would bypass the engine's hooks: remove it",
     "save_on_each_node": "czero's checkpoints need a folder that all ranks share: remove it",
 }
 

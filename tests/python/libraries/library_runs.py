@@ -144,6 +144,22 @@ def grpo(models, options, mix, **parts):
     return mix(GRPOTrainer)(model, count_ones, args=arguments, train_dataset=rows, **parts)
 
 
+def rloo(models, options, mix):
+    arguments = mix(trl.RLOOConfig)(num_generations=4, max_completion_length=6, **options)
+    return mix(trl.RLOOTrainer)(str(models / "llama"), count_ones, arguments, texts("prompt"))
+
+
+def kto(models, options, mix):
+    rows = texts("prompt", "completion").add_column("label", [i % 2 == 0 for i in range(N_ROWS)])
+    arguments = mix(trl.KTOConfig)(**options)
+    return mix(trl.KTOTrainer)(str(models / "llama"), None, arguments, train_dataset=rows)
+
+
+def reward(models, options, mix):
+    arguments, rows = mix(trl.RewardConfig)(**options), texts("chosen", "rejected")
+    return mix(trl.RewardTrainer)(str(models / "llama"), arguments, train_dataset=rows)
+
+
 def sentences(models, options, mix):
     kind = mix(st.SentenceTransformerTrainingArguments)
     arguments = kind(ddp_find_unused_parameters=True, **options)
@@ -164,11 +180,7 @@ def recorded(_models, options, _mix):
 def read_model(folder):
     dist.barrier()
     (file,) = Path(folder).glob("*.safetensors")
-    # transformers gives a LayerNorm's tensors their old names if it loaded the model for stage 3.
-    return {
-        name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): value.tolist()
-        for name, value in safetensors.torch.load_file(file).items()
-    }
+    return {name: value.tolist() for name, value in safetensors.torch.load_file(file).items()}
 
 
 def train(job, stage, models, out, *, lora=False, mixin=False, config=(), resume=None, **changes):
@@ -182,6 +194,7 @@ def train(job, stage, models, out, *, lora=False, mixin=False, config=(), resume
     run = globals()[job](models, options, with_mixin if mixin else as_given, **parts)
     run.train(resume_from_checkpoint=resume and str(resume))
     assert run.is_deepspeed_enabled == (stage is not None and not mixin)
+    assert (run.model._compiled_call_impl is not None) == run.args.torch_compile
     run.save_model(str(out / "model"))
     history = run.state.log_history
     keys = ("loss", "grad_norm", "eval_loss")
@@ -230,3 +243,21 @@ def loop(stage, models, out, resume=None, **deepspeed_options):
         accelerator.save_state(str(out / f"epoch{epoch}"))
     accelerator.save_model(model, str(out / "model"))
     return {"grad_norm": norms[-3:]} | read_model(out / "model")
+
+
+def reuse_after_freeing(models, out):
+    """A model outlives free_memory(), and can be prepared again."""
+    launch_with({"zero_stage": 3}, out / f"rank{dist.get_rank()}.yaml")
+    accelerator = accelerate.Accelerator()
+    model = transformers.AutoModelForCausalLM.from_pretrained(models / "llama")
+    loader = torch.utils.data.DataLoader(make_rows(4), batch_size=2, collate_fn=pad)
+    batch, losses_seen = pad(make_rows(2)), []
+    for _ in range(2):
+        optimizer = torch.optim.AdamW(model.parameters())
+        engine, *_ = accelerator.prepare(model, optimizer, loader)
+        loss = engine(**batch).loss
+        accelerator.backward(loss)
+        accelerator.free_memory()
+        with torch.no_grad():
+            losses_seen += [loss.item(), model(**batch).loss.item()]
+    return losses_seen

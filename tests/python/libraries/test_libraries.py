@@ -104,12 +104,22 @@ def test_accelerate_loop_with_inline_options(run, models, tmp_path, stage):
     assert run("loop", stage, models, tmp_path / "rest", tmp_path / "whole/epoch0") == whole
 
 
-@pytest.mark.parametrize("job", ["dpo", "grpo"])
-def test_mixin_before_a_trainer_whose_second_argument_is_not_args(
-    run, models, plain, tmp_path, job
-):
+def test_sharded_weights_outlive_free_memory(run, models, tmp_path):
+    first, freed, prepared_again, last = run("reuse_after_freeing", models, tmp_path)
+    assert first > freed == prepared_again > last
+
+
+@pytest.mark.parametrize("job", ["dpo", "grpo", "kto", "reward", "rloo"])
+def test_mixin_before_trls_trainers(run, models, plain, tmp_path, job):
     mixed = run("train", job, 3, models, tmp_path, mixin=True, save_strategy="no")
     assert_same(mixed, plain(job, lora=False))
+
+
+@pytest.mark.parametrize("mixin", [False, True])
+def test_trainers_flag_compiles(run, models, plain, tmp_path, mixin):
+    flags = {"torch_compile": True, "torch_compile_backend": "eager", "save_strategy": "no"}
+    compiled = run("train", "trainer", 2, models, tmp_path, mixin=mixin, **flags)
+    assert_same(compiled, plain("trainer", lora=False))
 
 
 def ask_steps_per_print(**more):

@@ -50,9 +50,9 @@ def initialize_twice():
     import deepspeed
     import torch
 
-    from czero._run import _announcing
+    from czero._run import _initializing
 
-    _announcing._announce.cache_clear()
+    _initializing._announce.cache_clear()
     config = {"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}
     with contextlib.redirect_stderr(io.StringIO()) as said:
         for _ in range(2):
