@@ -316,6 +316,7 @@ typedef struct cz_load_options {
     bool partial;       /* A tensor that the source lacks stays as it is, and others are ignored. */
     bool reset_moments; /* Resume with zero moments, and every tensor's updates at 0. */
     bool keep_schedule; /* Resume without moving the schedule. */
+    bool with_moments;  /* With `weights`: also take the moments that it has of those that train. */
 } cz_load_options;
 
 #define CZ_LOAD_OPTIONS_INIT                                                                       \

@@ -541,12 +541,20 @@ class Engine(Settings, nn.Module):
 
     def load_exact_parameters(self, values: Mapping[torch.Tensor, torch.Tensor]) -> None:
         """The reverse of exact_parameters(), alike on all ranks. The moments stay."""
-        self._between_steps("load weights")
+        self._load_values(values, {})
+
+    def _load_values(
+        self,
+        values: Mapping[torch.Tensor, torch.Tensor],
+        moments: Mapping[tuple[str, int], _tables.Item],
+    ) -> None:
+        self._between_steps("replace weights or moments")
         self.wait_for_checkpoint()
         weights = filter(None, map(self._weights.registry.find, values))
         items = {weight.name: _tables.tensor_item(values[weight.parameter]) for weight in weights}
-        with _tables.make("the values", items) as table:
-            self._native.call(lib.cz_engine_load, _c.cz_load_options(weights=table, partial=True))
+        with _tables.make("the values", items, moments=moments) as table:
+            options = _c.cz_load_options(weights=table, partial=True, with_moments=True)
+            self._native.call(lib.cz_engine_load, options)
         self._weights.await_values()
 
     def _zero3_consolidated_16bit_state_dict(

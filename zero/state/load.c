@@ -103,6 +103,19 @@ static cz_status check_same_model(const cz_engine *engine, const cz_load_source 
     return status;
 }
 
+static cz_status check_moments(const cz_table *table, const cz_entry *weight, cz_error *err)
+{
+    for (cz_role role = CZ_ROLE_EXP_AVG; role < CZ_N_ROLES; role++) {
+        const cz_entry *moment = cz_table_find(table, weight->name, role);
+        if (moment &&
+            !(cz_dtype_is_float(moment->dtype) && cz_shape_equal(&moment->shape, &weight->shape)))
+            return cz_fail(err, CZ_ERR_FORMAT,
+                           "%s has a moment that does not fit \"%s\"; give floats of the shape %s",
+                           cz_table_name(table), weight->name, cz_shape_text(&weight->shape).text);
+    }
+    return CZ_OK;
+}
+
 static cz_status check_entry(const cz_load_source *from, const cz_tensor *tensor, cz_error *err)
 {
     const cz_table *table = from->table;
@@ -121,7 +134,7 @@ static cz_status check_entry(const cz_load_source *from, const cz_tensor *tensor
                        "%s holds no Adam moments for \"%s\"; export its weights with zero_to_fp32, "
                        "and start a new run from those",
                        cz_table_name(table), entry->name);
-    return CZ_OK;
+    return from->with_moments ? check_moments(table, entry, err) : CZ_OK;
 }
 
 cz_status cz_check_load_source(const cz_engine *engine, const cz_load_source *from, cz_error *err)
@@ -173,6 +186,20 @@ static cz_status resume_tensor(const cz_loader *loader, size_t tensor, const cz_
     return CZ_OK;
 }
 
+/* The tensor's count of updates stays, and so does a moment that the table lacks. */
+static cz_status replace_moments(const cz_loader *loader, size_t tensor, cz_table *table,
+                                 const cz_entry *weight, cz_error *err)
+{
+    if (loader->engine->params->tensors[tensor].frozen)
+        return CZ_OK;
+    for (cz_role role = CZ_ROLE_EXP_AVG; role < CZ_N_ROLES; role++) {
+        const cz_entry *moment = cz_table_find(table, weight->name, role);
+        if (moment)
+            CZ_TRY(cz_load_entry(loader, tensor, table, moment, err));
+    }
+    return CZ_OK;
+}
+
 static cz_status load_tensor(const cz_loader *loader, size_t tensor, const cz_load_source *from,
                              cz_error *err)
 {
@@ -180,7 +207,9 @@ static cz_status load_tensor(const cz_loader *loader, size_t tensor, const cz_lo
     if (!weight)
         return CZ_OK;
     CZ_TRY(cz_load_entry(loader, tensor, from->table, weight, err));
-    return from->resumed ? resume_tensor(loader, tensor, from, weight, err) : CZ_OK;
+    if (from->resumed)
+        return resume_tensor(loader, tensor, from, weight, err);
+    return from->with_moments ? replace_moments(loader, tensor, from->table, weight, err) : CZ_OK;
 }
 
 static void resume_progress(cz_engine *engine, const cz_load_source *from)

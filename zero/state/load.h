@@ -14,6 +14,7 @@ typedef struct cz_load_source {
     bool partial;
     bool reset_moments;
     bool keep_schedule;
+    bool with_moments;
 } cz_load_source;
 
 /* Fails unless the table fits the model. It changes nothing. */

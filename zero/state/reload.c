@@ -73,6 +73,7 @@ static cz_status read_options(cz_engine *engine, const cz_load_options *options,
         .partial = own.partial,
         .reset_moments = own.reset_moments,
         .keep_schedule = own.keep_schedule,
+        .with_moments = own.with_moments,
     };
     return cz_check_load_source(engine, out, err);
 }

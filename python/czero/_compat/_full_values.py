@@ -50,16 +50,36 @@ def safe_get_full_fp32_param(param: torch.Tensor) -> torch.Tensor | None:
     return _read(param, _c.CZ_ROLE_WEIGHT)
 
 
+def _role_of(key: str) -> int:
+    if key not in _MOMENTS:
+        raise ArgumentError(f'Adam has no "{key}"; name "exp_avg" or "exp_avg_sq"')
+    return _MOMENTS[key]
+
+
 def safe_get_full_optimizer_state(param: torch.Tensor, optim_state_key: str) -> torch.Tensor | None:
-    if optim_state_key not in _MOMENTS:
-        raise ArgumentError(f'Adam has no "{optim_state_key}"; ask for "exp_avg" or "exp_avg_sq"')
-    return _read(param, _MOMENTS[optim_state_key])
+    return _read(param, _role_of(optim_state_key))
 
 
 def safe_set_full_fp32_param(param: torch.Tensor, value: torch.Tensor) -> None:
     """Between updates. The weight follows at once."""
     link = _link_to_write(param, value, param.shape)
     _engine(link).load_exact_parameters({param: value.float().reshape(param.shape)})
+
+
+def safe_set_full_optimizer_state(
+    param: torch.Tensor, value: torch.Tensor, optim_state_key: str
+) -> None:
+    """Between updates. The count of updates, which Adam's bias correction goes by, stays."""
+    link = _link_to_write(param, value, param.shape)
+    role = _role_of(optim_state_key)
+    master = _read(param, _c.CZ_ROLE_WEIGHT)  # The engine takes a moment only with its weight.
+    if master is None or link.weight.frozen:
+        raise ArgumentError(
+            f'"{link.weight.name}" is frozen, so it has no moments; set those of a parameter '
+            "that trains"
+        )
+    moment = _tables.tensor_item(value.float().reshape(param.shape))
+    _engine(link)._load_values({param: master}, {(link.weight.name, role): moment})
 
 
 def _gradient_parts(link: Link) -> tuple[torch.Tensor, list[int]] | None:
@@ -149,6 +169,12 @@ def safe_get_local_grad(param: torch.Tensor) -> torch.Tensor | None:
 
 def safe_set_local_fp32_param(param: torch.Tensor, value: torch.Tensor) -> None:
     safe_set_full_fp32_param(param, _from_local(param, value))
+
+
+def safe_set_local_optimizer_state(
+    param: torch.Tensor, value: torch.Tensor, optim_state_key: str
+) -> None:
+    safe_set_full_optimizer_state(param, _from_local(param, value), optim_state_key)
 
 
 def safe_set_local_grad(param: torch.Tensor, value: torch.Tensor) -> None:

@@ -334,6 +334,7 @@ class cz_load_options(Struct):
         partial=c_bool,
         reset_moments=c_bool,
         keep_schedule=c_bool,
+        with_moments=c_bool,
     )
 
 

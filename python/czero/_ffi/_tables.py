@@ -65,10 +65,15 @@ def n_updates(table: c_void_p, name: str) -> int:
 
 @contextlib.contextmanager
 def make(
-    title: str, items: Mapping[str, Item], kind: int = _c.CZ_KIND_UNKNOWN
+    title: str,
+    items: Mapping[str, Item],
+    kind: int = _c.CZ_KIND_UNKNOWN,
+    moments: Mapping[tuple[str, int], Item] | None = None,
 ) -> Iterator[c_void_p]:
-    """A table of the items. Names that have the same one are tied."""
-    ordered = list(items.values())
+    """Names that have the same item are tied. `moments` go by name and role."""
+    entries = {(name, _c.CZ_ROLE_WEIGHT): item for name, item in items.items()}
+    entries.update(moments or {})
+    ordered = list(entries.values())
 
     def read(entry: Any, begin: int, numel: int, address: int) -> None:  # noqa: ANN401
         if numel > 0:
@@ -78,11 +83,12 @@ def make(
     table = _c.create(lib.cz_table_create, source)
     try:
         first_names: dict[Item, str] = {}
-        for key, (name, item) in enumerate(items.items()):
+        for key, ((name, role), item) in enumerate(entries.items()):
             if item.dtype not in DTYPES:
                 raise UnsupportedError(f'"{name}" is {item.dtype}, which czero cannot store')
             entry = _c.cz_entry(
                 name=_c.encode(name),
+                role=role,
                 kind=kind,
                 dtype=DTYPES.index(item.dtype),
                 shape=_c.cz_shape.of(item.shape),

@@ -100,9 +100,17 @@ def read_and_write(zero):
         share = utils.safe_get_local_optimizer_state(ours, "exp_avg_sq")
         padded = torch.cat([moment.flatten(), torch.zeros(1)])  # All sizes are odd.
         assert_close(share, padded.chunk(2)[engine.global_rank])
+        utils.safe_set_local_optimizer_state(ours, share * 3, "exp_avg_sq")
+        moment.mul_(3)
+        first = optimizer.state[theirs]["exp_avg"]
+        utils.safe_set_full_optimizer_state(ours, first.neg_(), "exp_avg")
         utils.safe_set_full_fp32_param(ours, theirs.data.sin_())
         utils.safe_set_local_fp32_param(ours, utils.safe_get_local_fp32_param(ours) * 2)
         theirs.data.mul_(2)
+    engine.backward(own_loss(engine))
+    engine.step()
+    plain_step(plain, optimizer)
+    assert_same_weights(model, plain)
     assert_close(engine(INPUTS), plain(INPUTS))
     with pytest.raises(czero.Error, match="no gradient to replace"):
         utils.safe_set_full_grad(model[2].bias, torch.zeros(3))
