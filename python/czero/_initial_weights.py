@@ -184,6 +184,7 @@ class InitialWeights:
                 )
         if comm.world_size > 1:
             _staging.broadcast(self._to_send().values(), comm)
+        _staging.forget(weight.parameter for weight in self._registry.weights)
         for note in dict.fromkeys(self._notes) if comm.rank == 0 else ():
             warnings.warn(note, stacklevel=2)
 

@@ -85,7 +85,7 @@ def _modified_staged(tensors: list[torch.Tensor], rank: int) -> Iterator[None]:
     _check_modifier(comm, rank)
     _being_modified.update(map(id, staged))
     try:
-        with comm.propagating_failure():
+        with comm.propagating_failure(), _staging.Loading(staged) as loading:
             yield
     finally:
         _being_modified.difference_update(map(id, staged))
@@ -96,7 +96,7 @@ def _modified_staged(tensors: list[torch.Tensor], rank: int) -> Iterator[None]:
                 f"GatheredParameters has {layouts[rank]} on rank {rank}, but {layout} on rank "
                 f"{other}; give it the same parameters on all ranks"
             )
-    _staging.broadcast(staged, comm, rank)
+    _staging.broadcast(staged, comm, rank, loading.places)
 
 
 @contextlib.contextmanager
