@@ -19,8 +19,10 @@ KINDS = ["neox", "qwen_moe", "mixtral", "llava", "nomic"]
 
 
 def export(run, output, *flags):
+    """The message of its failure, or None."""
     command = [program_path("zero_to_fp32"), run, output, "--safe_serialization", *flags]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return f"{result.returncode}: {result.stderr}" if result.returncode else None
 
 
 def fit(model, folder):
