@@ -139,6 +139,11 @@ class ParameterRegistry:
         """Those that only the optimizer has, as a loss's own, form one more unit."""
         if not outside:
             return
+        if any(hasattr(parameter, "_czero") for parameter in outside):
+            raise ArgumentError(
+                "the optimizer has a parameter that another engine holds; give each engine its "
+                "own, or call destroy(keep_weights=True) on the other first"
+            )
         may_train = any(weight.parameter.requires_grad for weight in self.weights)
         if may_train and not any(map(self.find, listed)):
             raise ArgumentError(

@@ -93,6 +93,22 @@ def test_one_that_the_engine_lacks_cannot_start_to_train(ranks):
     ranks(2).run(unfrozen_late)
 
 
+def in_two_engines():
+    first, model = Run(3), build("mlp")
+    before = first.state()["1.weight"]
+    arguments = {"model": model, "config": config(3)}
+    parameters = [*model.parameters(), *first.head.parameters()]
+    with pytest.raises(czero.Error, match="another engine holds"):
+        czero.initialize(model_parameters=parameters, **arguments)
+    first.engine.destroy(keep_weights=True)
+    czero.initialize(model_parameters=parameters, **arguments)
+    assert_equal(whole_state(first.head)["weight"], before)
+
+
+def test_they_pass_to_another_engine_only_when_theirs_has_ended(ranks):
+    ranks(2).run(in_two_engines)
+
+
 def save_with_adapter(folder):
     model = peft.get_peft_model(build("llama"), peft.LoraConfig(target_modules=["q_proj"]))
     parameters = [*model.parameters(), nn.Parameter(torch.ones(3))]
