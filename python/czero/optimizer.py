@@ -3,6 +3,7 @@
 # mypy: disable-error-code="misc"
 # ruff: noqa: ANN401
 
+import re
 from collections.abc import Iterable
 from ctypes import c_void_p
 from typing import Any, NoReturn
@@ -22,12 +23,8 @@ _DEFAULT_RATE = 1e-3
 _ABSOLUTE_SCHEDULES = ("warmuplr", "warmupdecaylr", "onecycle", "lrrangetest")
 # DeepSpeed's own Adams, whose settings are all that is needed of them.
 _OTHER_ADAMS = ("FusedAdam", "DeepSpeedCPUAdam")
-# AdamWs with 8-bit state, by package and class.
-_8BIT_ADAMWS = (
-    ("bitsandbytes", "AdamW8bit"),
-    ("bitsandbytes", "PagedAdamW8bit"),
-    ("torchao", "AdamW8bit"),
-)
+# Other packages' AdamWs, as a pattern of their names.
+_OTHER_ADAMWS = {"bitsandbytes": r"(Paged)?AdamW(8bit|32bit)?", "torchao": "AdamW8bit"}
 
 
 def _refuse_step(*_: object, **__: object) -> NoReturn:
@@ -45,17 +42,20 @@ def make_groups(parameters: Iterable[Any]) -> list[Group]:
     return groups
 
 
+def _is_other_adamw(client: torch.optim.Optimizer) -> bool:
+    names = _OTHER_ADAMWS.get(type(client).__module__.partition(".")[0])
+    return names is not None and re.fullmatch(names, type(client).__name__) is not None
+
+
 def _is_8bit_adamw(client: torch.optim.Optimizer) -> bool:
-    name = type(client).__name__
-    if getattr(getattr(client, "args", None), "optim_bits", None) == 8:  # As in bitsandbytes.
-        name = name.removesuffix("8bit") + "8bit"
-    return (type(client).__module__.partition(".")[0], name) in _8BIT_ADAMWS
+    n_bits = getattr(getattr(client, "args", None), "optim_bits", None)  # As in bitsandbytes.
+    return _is_other_adamw(client) and (n_bits == 8 or type(client).__name__.endswith("8bit"))
 
 
 def _decouples_decay(client: torch.optim.Optimizer, group: Group) -> bool:
     if type(client).__name__ in _OTHER_ADAMS:
         return bool(getattr(client, "adam_w_mode", True))
-    is_adamw = isinstance(client, torch.optim.AdamW) or _is_8bit_adamw(client)
+    is_adamw = isinstance(client, torch.optim.AdamW) or _is_other_adamw(client)
     return is_adamw or group.get("decoupled_weight_decay", False)
 
 
@@ -63,7 +63,7 @@ def check_client(client: Any) -> None:
     kind = type(client)
     steps = (torch.optim.Adam.step, torch.optim.AdamW.step)
     is_adam = isinstance(client, torch.optim.Adam | torch.optim.AdamW) and kind.step in steps
-    if not is_adam and kind.__name__ not in _OTHER_ADAMS and not _is_8bit_adamw(client):
+    if not is_adam and kind.__name__ not in _OTHER_ADAMS and not _is_other_adamw(client):
         raise UnsupportedError(
             f"the optimizer is {kind.__name__}, but czero trains with Adam; use torch.optim.AdamW"
         )
