@@ -560,7 +560,12 @@ class Engine(Settings, nn.Module):
     def _zero3_consolidated_16bit_state_dict(
         self, exclude_frozen_parameters: bool = False
     ) -> dict[str, torch.Tensor] | None:
-        return self.consolidated_state_dict(None, exclude_frozen_parameters)
+        """The Trainer saves adapters from this, so it keeps what PEFT saves, though frozen."""
+        model, dtype = self.module, self._native.dtype
+        spared = _base_model.saved_parameters(model) if _base_model.adapters_of(model) else ()
+        return self._on_rank_0(
+            lambda: _saving.state_dict(self._weights, dtype, exclude_frozen_parameters, spared)
+        )
 
     def save_16bit_model(
         self,

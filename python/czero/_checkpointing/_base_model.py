@@ -45,6 +45,22 @@ def adapters_of(model: nn.Module) -> set[str]:
     return set(getattr(model, "peft_config", ()))
 
 
+def saved_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """What save_pretrained needs: of a PEFT model, not the frozen base."""
+    adapters = adapters_of(model)
+    if not adapters:
+        return list(model.parameters())
+    # PEFT also saves adapters that are switched off, and embeddings that were resized.
+    getters = (getattr(model, f"get_{side}_embeddings", None) for side in ("input", "output"))
+    layers = [layer for getter in getters if getter and (layer := getter()) is not None]
+    embeddings = {parameter for layer in layers for parameter in layer.parameters()}
+    return [
+        parameter
+        for name, parameter in model.named_parameters()
+        if parameter.requires_grad or parameter in embeddings or adapters & set(name.split("."))
+    ]
+
+
 def _sample(item: _tables.Item) -> list[float]:
     values = torch.empty(min(_SAMPLE_NUMEL, math.prod(item.shape)), dtype=item.dtype, device="cpu")
     if len(values) > 0:

@@ -7,7 +7,7 @@ import json
 import os
 import pickle
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from ctypes import c_void_p
 from pathlib import Path
 from typing import Any
@@ -212,16 +212,18 @@ class Checkpoint:
 
 @contextlib.contextmanager
 def _model_items(
-    weights: Weights, dtype: torch.dtype, exclude_frozen: bool
+    weights: Weights, dtype: torch.dtype, exclude_frozen: bool, spared: Iterable[torch.Tensor] = ()
 ) -> Iterator[dict[str, _tables.Item]]:
-    """The state dict. Reading its parameters is a part of a pass."""
+    """The state dict, with `spared` even if frozen. Reading its parameters is a part of a pass."""
+    kept = set(map(id, spared))
     if dtype not in DTYPES or not dtype.is_floating_point:
         raise ArgumentError(f"dtype is {dtype}; use torch.float32, bfloat16 or float16")
     with weights.native.table() as table:
         items: dict[str, _tables.Item] = {}
         for weight in weights.registry.weights:
             entry = _tables.find(table, weight.name)
-            if entry and (weight.parameter.requires_grad or not exclude_frozen):
+            is_wanted = weight.parameter.requires_grad or id(weight.parameter) in kept
+            if entry and (is_wanted or not exclude_frozen):
                 items |= dict.fromkeys(weight.names, _tables.entry_item(table, entry, dtype))
         quantized = {} if exclude_frozen else weights.registry.quantized.state_dict()
         items |= {name: _tables.tensor_item(tensor) for name, tensor in quantized.items()}
@@ -229,9 +231,9 @@ def _model_items(
 
 
 def state_dict(
-    weights: Weights, dtype: torch.dtype, exclude_frozen: bool
+    weights: Weights, dtype: torch.dtype, exclude_frozen: bool, spared: Iterable[torch.Tensor] = ()
 ) -> dict[str, torch.Tensor]:
-    with _model_items(weights, dtype, exclude_frozen) as items:
+    with _model_items(weights, dtype, exclude_frozen, spared) as items:
         tensors = {item: _tables.read(item) for item in dict.fromkeys(items.values())}
         return {name: tensors[item] for name, item in items.items()}
 

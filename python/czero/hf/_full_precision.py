@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._checkpointing._base_model import adapters_of
 from czero.engine import Engine
 
 Values = dict[torch.Tensor, torch.Tensor]
@@ -17,22 +16,6 @@ Values = dict[torch.Tensor, torch.Tensor]
 
 def is_16_bit(engine: Engine) -> bool:
     return engine.bfloat16_enabled() or engine.fp16_enabled()
-
-
-def saved_parameters(model: nn.Module) -> list[nn.Parameter]:
-    """What save_pretrained needs: of a PEFT model, not the frozen base."""
-    adapters = adapters_of(model)
-    if not adapters:
-        return list(model.parameters())
-    # PEFT also saves adapters that are switched off, and embeddings that were resized.
-    getters = (getattr(model, f"get_{side}_embeddings", None) for side in ("input", "output"))
-    layers = [layer for getter in getters if getter and (layer := getter()) is not None]
-    embeddings = {parameter for layer in layers for parameter in layer.parameters()}
-    return [
-        parameter
-        for name, parameter in model.named_parameters()
-        if parameter.requires_grad or parameter in embeddings or adapters & set(name.split("."))
-    ]
 
 
 def state_dict(model: nn.Module, values: Values) -> dict[str, torch.Tensor]:

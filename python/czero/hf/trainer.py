@@ -17,7 +17,7 @@ import transformers
 from torch import nn
 from transformers.training_args import OptimizerNames
 
-from czero._checkpointing import _hyperparameters
+from czero._checkpointing import _base_model, _hyperparameters
 from czero._initialize import initialize
 from czero.engine import Engine
 from czero.errors import ArgumentError, NumericError
@@ -251,12 +251,12 @@ class TrainerMixin(_Trainer):
             super().save_model(output_dir, _internal_call)
             return
         if type(self)._save is transformers.Trainer._save:
-            values = engine.exact_parameters(_full_precision.saved_parameters(model)) or {}
+            values = engine.exact_parameters(_base_model.saved_parameters(model)) or {}
             if self.args.should_save:
                 self._save(output_dir, state_dict=_full_precision.state_dict(model, values))
         else:  # It may read the model in any way.
             rounded = (
-                _full_precision.saved_parameters(model) if _full_precision.is_16_bit(engine) else ()
+                _base_model.saved_parameters(model) if _full_precision.is_16_bit(engine) else ()
             )
             values = engine.exact_parameters(rounded) or {}
             with (

@@ -128,6 +128,14 @@ def sft(models, options, mix, **parts):
     return mix(SFTTrainer)(str(models / "llama"), args=arguments, train_dataset=rows, **parts)
 
 
+def sft_with_new_tokens(models, options, mix, **parts):
+    arguments = mix(trl.SFTConfig)(**options)
+    model = transformers.AutoModelForCausalLM.from_pretrained(models / "llama")
+    torch.manual_seed(0)
+    model.resize_token_embeddings(VOCABULARY + 3, mean_resizing=False)
+    return mix(SFTTrainer)(model, args=arguments, train_dataset=texts("text"), **parts)
+
+
 def dpo(models, options, mix, **parts):
     arguments = mix(trl.DPOConfig)(**options)
     rows = texts("prompt", "chosen", "rejected")

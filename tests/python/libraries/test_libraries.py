@@ -104,6 +104,17 @@ def test_accelerate_loop_with_inline_options(run, models, tmp_path, stage):
     assert run("loop", stage, models, tmp_path / "rest", tmp_path / "whole/epoch0") == whole
 
 
+def test_an_adapter_is_saved_with_the_frozen_rows_of_new_tokens(run, models, plain, tmp_path):
+    ours = run("train", "sft_with_new_tokens", 3, models, tmp_path, lora=True, save_strategy="no")
+    assert "base_model.model.lm_head.weight" in ours
+    assert_same(ours, plain("sft_with_new_tokens", lora=True))
+
+
+def test_paged_adamw_is_adamw(run, models, plain, tmp_path):
+    ours = run("train", "trainer", 2, models, tmp_path, optim="paged_adamw_32bit", save_steps=9)
+    assert_same(ours, plain("trainer", lora=False))
+
+
 def test_sharded_weights_outlive_free_memory(run, models, tmp_path):
     first, freed, prepared_again, last = run("reuse_after_freeing", models, tmp_path)
     assert first > freed == prepared_again > last
