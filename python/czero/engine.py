@@ -88,7 +88,13 @@ class Engine(Settings, nn.Module):
         except AttributeError:
             if "module" not in self.__dict__.get("_modules", ()):
                 raise
+        try:
             return getattr(self.module, name)
+        except AttributeError as error:
+            raise AttributeError(
+                f"neither czero's engine nor its model has {name}; docs/pytorch.md lists what the "
+                "engine has"
+            ) from error
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.module._compiled_call_impl is not None and not torch.compiler.is_compiling():

@@ -111,7 +111,8 @@ def _take_over_from_launcher(arguments: TrainingArgumentsMixin) -> None:
         arguments.deepspeed = file
     if _is_set("ACCELERATE_USE_DEEPSPEED") and not arguments.deepspeed:
         raise ConfigError(
-            "czero does not read the DeepSpeed options of `accelerate launch`; put them in a "
-            "config, and give it as `deepspeed` or --deepspeed_config_file"
+            "czero.hf does not read the DeepSpeed options of `accelerate launch`; put them in a "
+            "config, and give it as `deepspeed` or --deepspeed_config_file, or use transformers' "
+            "own Trainer under `czero run`"
         )
     os.environ.pop("ACCELERATE_USE_DEEPSPEED", None)

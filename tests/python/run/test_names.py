@@ -56,7 +56,9 @@ def initialize_twice():
     config = {"optimizer": {"type": "AdamW", "params": {"lr": 0.5}}}
     with contextlib.redirect_stderr(io.StringIO()) as said:
         for _ in range(2):
-            _, optimizer, *_ = deepspeed.initialize(model=torch.nn.Linear(2, 2), config=config)
+            engine, optimizer, *_ = deepspeed.initialize(model=torch.nn.Linear(2, 2), config=config)
+    with pytest.raises(AttributeError, match=r"czero's engine .* set_train_batch_size"):
+        engine.set_train_batch_size(8)
     state = optimizer.state_dict()
     assert state["param_groups"][0]["lr"] == 0.5
     for use in (dict, lambda state: torch.save(state, io.BytesIO())):
