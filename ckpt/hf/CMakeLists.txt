@@ -4,7 +4,8 @@ target_sources(czero_objects PRIVATE
     index.c
     model_config.c
     names.c
-    open.c)
+    open.c
+    record.c)
 add_subdirectory(base)
 add_subdirectory(folder)
 add_subdirectory(lora)

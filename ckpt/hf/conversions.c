@@ -1,19 +1,15 @@
 #include "ckpt/hf/conversions.h"
 
-#include <string.h>
-
 #include "ckpt/formats/native/attachments.h"
 #include "ckpt/hf/names.h"
+#include "ckpt/hf/record.h"
 #include "ckpt/table/regroup.h"
 #include "ckpt/table/view.h"
 #include "core/dtype.h"
-#include "core/files.h"
 #include "core/json.h"
 #include "core/memory.h"
-#include "core/numbers.h"
 
 #define RECORD_FILE "conversions.json"
-#define MAX_RECORD_NBYTES (256 * CZ_MIB)
 
 /* The table may be of a model with a head where the record is of the bare one, or the reverse. */
 typedef enum prefixing {
@@ -230,27 +226,11 @@ cleanup:
     return status;
 }
 
-/* `*out` stays NULL if the checkpoint has none. */
-static cz_status load_record(const cz_ckpt *ckpt, cJSON **out, cz_error *err)
-{
-    size_t i = 0;
-    while (i < ckpt->n_files && strcmp(ckpt->files[i].name, RECORD_FILE) != 0)
-        i++;
-    if (i == ckpt->n_files)
-        return CZ_OK;
-    char *path = NULL;
-    CZ_TRY(cz_attachment_verify(ckpt->fs, ckpt->files_dir, &ckpt->files[i], err));
-    CZ_TRY(cz_join(ckpt->files_dir, RECORD_FILE, &path, err));
-    const cz_status status = cz_json_load(ckpt->fs, path, MAX_RECORD_NBYTES, out, err);
-    free(path);
-    return status;
-}
-
 cz_status cz_convert_names(const cz_ckpt *ckpt, cz_naming naming, cz_table **table,
                            bool *is_borrowed, cz_error *err)
 {
     cJSON *record = NULL;
-    CZ_TRY(load_record(ckpt, &record, err));
+    CZ_TRY(cz_record_load(ckpt, RECORD_FILE, &record, err));
     const cz_status status =
         record ? convert(ckpt, record, naming, table, is_borrowed, err) : CZ_OK;
     cJSON_Delete(record);

@@ -25,6 +25,9 @@ def build(kind, seed=0, **sizes):
         return t.Qwen3MoeForCausalLM(t.Qwen3MoeConfig(head_dim=8, **experts, **sizes))
     if kind == "mixtral":  # They are also renamed.
         return t.MixtralForCausalLM(t.MixtralConfig(num_local_experts=3, **sizes))
+    if kind == "gpt_oss":  # Its experts lie transposed.
+        experts = {"num_local_experts": 3, "num_experts_per_tok": 2}
+        return t.GptOssForCausalLM(t.GptOssConfig(head_dim=8, **experts, **sizes))
     if kind == "llava":  # The towers are moved.
         vision = t.CLIPVisionConfig(
             hidden_size=8,

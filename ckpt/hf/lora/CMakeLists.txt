@@ -3,4 +3,5 @@ target_sources(czero_objects PRIVATE
     adapter_base.c
     alpha.c
     low_rank.c
-    merge.c)
+    merge.c
+    parameters.c)

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "ckpt/formats/detect.h"
+#include "ckpt/hf/lora/parameters.h"
 #include "ckpt/hf/model_config.h"
 #include "ckpt/hf/open.h"
+#include "ckpt/hf/record.h"
 #include "ckpt/table/view.h"
 #include "core/numbers.h"
 
@@ -26,6 +28,7 @@ void cz_adapter_close(cz_adapter *adapter)
 {
     cz_name_map_clear(&adapter->copies);
     cz_table_close(adapter->table);
+    cJSON_Delete(adapter->parameters);
     cJSON_Delete(adapter->config);
     free(adapter->config_path);
 }
@@ -73,14 +76,25 @@ bool cz_adapter_changes_base(const cz_adapter *adapter)
 static cz_status check_mergeable(const cz_adapter *adapter, cz_error *err)
 {
     static const char *const variants[] = {
-        "use_dora",          "use_qalora",        "alora_invocation_tokens", "megatron_config",
-        "layer_replication", "target_parameters", "trainable_token_indices", NULL,
+        "use_dora",
+        "use_qalora",
+        "alora_invocation_tokens",
+        "megatron_config",
+        "layer_replication",
+        "trainable_token_indices",
+        NULL,
     };
     const char *variant = first_set(adapter->config, variants);
     if (variant)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has %s, which czero does not merge; leave out --merge_lora, " USE_PEFT,
                        adapter->config_path, variant);
+    static const char *const recorded[] = {"target_parameters", NULL};
+    if (first_set(adapter->config, recorded) && !adapter->parameters)
+        return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                       "%s has target_parameters, but the checkpoint has no " CZ_LORA_PARAMETERS
+                       " to tell their layout; leave out --merge_lora, " USE_PEFT,
+                       adapter->config_path);
     if (cz_adapter_changes_base(adapter))
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has init_lora_weights \"%s\", which czero does not merge; leave out "
@@ -139,8 +153,8 @@ cz_name cz_adapter_unwrap(const char *name)
     static const char *const wrappers[] = {".base_layer.", ".original_module."};
     cz_name bare = cz_name_of("%s", cz_name_strip(saved.text, CZ_PEFT_PREFIX));
     for (size_t i = 0; i < CZ_LENGTH(wrappers); i++) {
-        const char *wrapper = strstr(bare.text, wrappers[i]);
-        if (wrapper)
+        /* PEFT wraps a module once for each of its parameters that it adapts. */
+        for (const char *wrapper; (wrapper = strstr(bare.text, wrappers[i]));)
             bare = cz_name_of("%.*s.%s", (int)(wrapper - bare.text), bare.text,
                               wrapper + strlen(wrappers[i]));
     }
@@ -283,6 +297,18 @@ static cz_status check_missing(const cz_ckpt *ckpt, const cz_weights_options *op
                    ckpt->dir, cz_listing_text(&missing).text);
 }
 
+/* Whether a wrapper's module has a matrix, or a stack of them, by any name. */
+static bool holds_matrix_under(const cz_table *table, const char *prefix)
+{
+    for (size_t i = 0; i < cz_table_n_entries(table); i++) {
+        const cz_entry *entry = cz_table_entry(table, i);
+        if (cz_starts_with(entry->name, prefix) && !strstr(entry->name, ".lora_") &&
+            entry->shape.n_dims >= 2)
+            return true;
+    }
+    return false;
+}
+
 /* DeepSpeed leaves a frozen tensor out only under its first name, so a tied head may remain of a
  * base that is gone. */
 bool cz_holds_base(const cz_ckpt *ckpt)
@@ -299,7 +325,8 @@ bool cz_holds_base(const cz_ckpt *ckpt)
         const cz_name bare = cz_name_of("%.*s.weight", length, name);
         const cz_name wrapped = cz_name_of("%.*s.base_layer.weight", length, name);
         if (!cz_table_find(ckpt->table, wrapped.text, CZ_ROLE_WEIGHT) &&
-            !cz_table_find(ckpt->table, bare.text, CZ_ROLE_WEIGHT))
+            !cz_table_find(ckpt->table, bare.text, CZ_ROLE_WEIGHT) &&
+            !holds_matrix_under(ckpt->table, cz_name_of("%.*s.base_layer.", length, name).text))
             return false;
         holds |= !cz_name_is_head(bare.text);
     }
@@ -315,8 +342,10 @@ cz_status cz_adapter_open(cz_ckpt *ckpt, const cz_weights_options *options, cz_a
     CZ_TRY(
         cz_json_load(ckpt->fs, adapter->config_path, CZ_MAX_CONFIG_NBYTES, &adapter->config, err));
     CZ_TRY(check_kind(adapter, err));
-    if (options->merge_lora)
+    if (options->merge_lora) {
+        CZ_TRY(cz_record_load(ckpt, CZ_LORA_PARAMETERS, &adapter->parameters, err));
         CZ_TRY(check_mergeable(adapter, err));
+    }
     CZ_TRY(check_missing(ckpt, options, notes, err));
     CZ_TRY(cz_view_create(ckpt->dir, &view, &adapter->table, err));
     CZ_TRY(show_trained(ckpt, options, view, adapter, notes, err));

@@ -20,6 +20,7 @@ typedef struct cz_adapter {
     cz_table *table;
     cJSON *config;
     char *config_path;
+    cJSON *parameters;        /* For a merge, the record of parameters.h, if there is one. */
     const char *strip_prefix; /* That of the options. */
     /* The tensors of modules_to_save. Each is a copy, so it is not tied as its original is. */
     cz_name_map copies;

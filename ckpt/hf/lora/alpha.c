@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "ckpt/hf/names.h"
+#include "core/numbers.h"
 
 #define PEFT_DEFAULT 8 /* Of both r and lora_alpha. */
 #define MAX_ALPHA 1e30
@@ -70,10 +71,15 @@ cleanup:
     return status;
 }
 
+static size_t rank_of(const cz_lora_module *module)
+{
+    return module->a->shape.dims[0] / cz_max(1, module->n_experts);
+}
+
 /* A rank that the config does not explain shows that it is another adapter's. */
 static cz_status check_rank(const cz_adapter *adapter, const cz_lora_module *module, cz_error *err)
 {
-    const size_t rank = module->a->shape.dims[0];
+    const size_t rank = rank_of(module);
     const cJSON *pattern = cz_json_get(adapter->config, "rank_pattern");
     size_t declared = PEFT_DEFAULT;
     cz_json_size(cz_json_get(adapter->config, "r"), &declared);
@@ -107,7 +113,7 @@ cz_status cz_lora_set_scales(const cz_adapter *adapter, cz_lora_module *modules,
     const bool is_stabilized = cJSON_IsTrue(cz_json_get(adapter->config, "use_rslora"));
     for (cz_lora_module *module = modules; module < modules + n_modules; module++) {
         CZ_TRY(check_rank(adapter, module, err));
-        const double rank = (double)module->a->shape.dims[0];
+        const double rank = (double)rank_of(module);
         if (isnan(module->scale))
             module->scale = alpha ? alpha->valuedouble : PEFT_DEFAULT;
         module->scale /= is_stabilized ? sqrt(rank) : rank;

@@ -10,6 +10,10 @@ typedef struct cz_lora_module {
     const cz_entry *b;
     const cz_entry *bias; /* NULL without lora_bias. */
     bool is_embedding;
+    /* Of PEFT's target_parameters. Then `name` is a parameter's, and the next two apply. */
+    bool is_of_parameter;
+    bool is_transposed;
+    size_t n_experts; /* 0 for a matrix. */
     double scale;
 } cz_lora_module;
 

@@ -23,6 +23,7 @@
 typedef struct slice {
     float *values;
     const cz_entry *factor;
+    size_t expert;
     size_t first;
     size_t count;
 } slice;
@@ -37,6 +38,7 @@ typedef struct merger {
 
     /* Whole rows of one target, with its updates summed. */
     float *block;
+    size_t expert; /* The one that those rows belong to, or 0. */
     size_t block_key;
     size_t block_begin;
     size_t block_end;
@@ -51,16 +53,31 @@ static size_t slice_limit(size_t rank)
     return FACTOR_NUMEL / rank / PANEL * PANEL;
 }
 
+static size_t n_matrices(const cz_low_rank_update *update)
+{
+    return cz_max(1, update->n_experts);
+}
+
+static size_t rank_of(const cz_low_rank_update *update)
+{
+    return update->a->shape.dims[0] / n_matrices(update);
+}
+
+/* Of b it reads the values of all experts, which lie among each other. */
 static cz_status read_slice(merger *m, const cz_low_rank_update *update, const cz_entry *factor,
                             size_t first, size_t count, cz_error *err)
 {
-    const size_t rank = update->a->shape.dims[0];
-    const size_t length = cz_shape_numel(&factor->shape) / rank;
-    if (factor == update->b || count == length)
-        return cz_table_read(m->factors, factor, first * rank, count * rank, CZ_FP32, m->staging,
-                             err);
+    const size_t all_ranks = update->a->shape.dims[0];
+    if (factor == update->b)
+        return cz_table_read(m->factors, factor, first * all_ranks, count * all_ranks, CZ_FP32,
+                             m->staging, err);
+    const size_t rank = rank_of(update);
+    const size_t length = cz_shape_numel(&factor->shape) / all_ranks;
+    const size_t begin = m->expert * rank * length + first;
+    if (count == length)
+        return cz_table_read(m->factors, factor, begin, count * rank, CZ_FP32, m->staging, err);
     for (size_t k = 0; k < rank; k++)
-        CZ_TRY(cz_table_read(m->factors, factor, k * length + first, count, CZ_FP32,
+        CZ_TRY(cz_table_read(m->factors, factor, begin + k * length, count, CZ_FP32,
                              m->staging + k * count, err));
     return CZ_OK;
 }
@@ -68,20 +85,22 @@ static cz_status read_slice(merger *m, const cz_low_rank_update *update, const c
 static cz_status load_slice(merger *m, const cz_low_rank_update *update, const cz_entry *factor,
                             size_t first, size_t count, slice *s, cz_error *err)
 {
-    if (s->factor == factor && s->first == first && s->count == count)
+    if (s->factor == factor && s->expert == m->expert && s->first == first && s->count == count)
         return CZ_OK;
     CZ_TRY(read_slice(m, update, factor, first, count, err));
-    const size_t rank = update->a->shape.dims[0];
-    const size_t item_stride = factor == update->b ? rank : 1;
-    const size_t rank_stride = factor == update->b ? 1 : count;
+    const bool is_b = factor == update->b;
+    const size_t rank = rank_of(update);
+    const size_t item_stride = is_b ? update->a->shape.dims[0] : 1;
+    const size_t rank_stride = is_b ? n_matrices(update) : count;
+    const float *values = m->staging + (is_b ? m->expert : 0);
     float *packed = s->values;
     for (size_t panel = 0; panel < count; panel += PANEL) {
         for (size_t k = 0; k < rank; k++) {
             for (size_t i = panel; i < panel + PANEL; i++)
-                *packed++ = i < count ? m->staging[i * item_stride + k * rank_stride] : 0;
+                *packed++ = i < count ? values[i * item_stride + k * rank_stride] : 0;
         }
     }
-    *s = (slice){s->values, factor, first, count};
+    *s = (slice){s->values, factor, m->expert, first, count};
     return CZ_OK;
 }
 
@@ -143,12 +162,13 @@ static cz_status add_update(merger *m, const cz_low_rank_update *update, size_t 
 {
     if (!update->a)
         return add_bias(m, update, row, n_rows, err);
-    const size_t rank = update->a->shape.dims[0];
+    const size_t rank = rank_of(update);
+    const size_t limit = slice_limit(update->a->shape.dims[0]);
     const cz_entry *left = update->is_transposed ? update->a : update->b;
     const cz_entry *right = update->is_transposed ? update->b : update->a;
     CZ_TRY(load_slice(m, update, left, row, n_rows, &m->left, err));
-    for (size_t column = 0; column < n_columns; column += slice_limit(rank)) {
-        const size_t count = cz_min(slice_limit(rank), n_columns - column);
+    for (size_t column = 0; column < n_columns; column += limit) {
+        const size_t count = cz_min(limit, n_columns - column);
         CZ_TRY(load_slice(m, update, right, column, count, &m->right, err));
         add_matmul(
             &(matmul){&m->left, &m->right, rank, update->scale, m->block + column, n_columns});
@@ -161,16 +181,18 @@ static cz_status fill_block(merger *m, const cz_entry *entry, size_t begin, cz_e
 {
     const cz_low_rank_update *first = &m->updates[entry->key - 1];
     const cz_low_rank_update *end = first;
-    const size_t n_columns = cz_shape_numel(&entry->shape) / entry->shape.dims[0];
+    const size_t height = entry->shape.dims[first->n_experts > 0 ? 1 : 0];
+    const size_t n_columns = cz_shape_numel(&entry->shape) / n_matrices(first) / height;
     const size_t row = begin / n_columns;
-    size_t n_rows = cz_min(entry->shape.dims[0] - row, BLOCK_NUMEL / n_columns);
+    size_t n_rows = cz_min(height - row % height, BLOCK_NUMEL / n_columns);
     for (; end < m->updates + m->n_updates && end->target == first->target; end++)
         n_rows = cz_min(n_rows, slice_limit(end->a ? end->a->shape.dims[0] : 1));
 
     m->block_key = 0;
+    m->expert = row / height;
     memset(m->block, 0, n_rows * n_columns * sizeof *m->block);
     for (const cz_low_rank_update *update = first; update < end; update++)
-        CZ_TRY(add_update(m, update, row, n_rows, n_columns, err));
+        CZ_TRY(add_update(m, update, row % height, n_rows, n_columns, err));
     m->block_key = entry->key;
     m->block_begin = row * n_columns;
     m->block_end = (row + n_rows) * n_columns;

@@ -13,6 +13,9 @@ typedef struct cz_low_rank_update {
     size_t target;     /* The index of a weight that is tied to no earlier one. */
     const cz_entry *a; /* [rank, inputs]. NULL for a bias: then target += scale * b. */
     const cz_entry *b; /* [outputs, rank] */
+    /* If not 0, the target is a stack of so many matrices. Then a is [n_experts, rank, inputs] and
+     * b [outputs, rank, n_experts], each with the rank and the experts in one dimension. */
+    size_t n_experts;
     bool is_transposed;
     float scale;
     bool target_is_factors; /* The target's values too come from the table of the factors. */

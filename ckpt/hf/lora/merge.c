@@ -7,6 +7,7 @@
 #include "ckpt/hf/lora/adapter_base.h"
 #include "ckpt/hf/lora/alpha.h"
 #include "ckpt/hf/lora/low_rank.h"
+#include "ckpt/hf/lora/parameters.h"
 #include "ckpt/hf/model_config.h"
 #include "core/dtype.h"
 #include "core/memory.h"
@@ -53,6 +54,11 @@ typedef struct lora_merge {
 static cz_name unwrap(const char *saved_name, size_t length)
 {
     return cz_adapter_unwrap(cz_name_of("%.*s", (int)length, saved_name).text);
+}
+
+static cz_name weight_name(const cz_lora_module *module)
+{
+    return cz_name_of("%s%s", module->name, module->is_of_parameter ? "" : ".weight");
 }
 
 static const cz_entry *sibling(const lora_merge *m, const char *name, size_t length,
@@ -206,7 +212,7 @@ static cz_status note_parting(lora_merge *m, cz_error *err)
     const cz_lora_module *adapted = NULL;
     cz_name head = {""};
     for (const cz_lora_module *module = m->modules; module < m->modules + m->n_modules; module++) {
-        const cz_name name = cz_name_of("%s.weight", module->name);
+        const cz_name name = weight_name(module);
         if (cz_name_tie(name.text) != CZ_TIE_EMBEDDING)
             continue;
         adapted = module;
@@ -352,22 +358,21 @@ static cz_status choose_weights(lora_merge *m, cz_error *err)
 
 /* Planning the updates. */
 
-/* Starts an update of the module's "weight" or "bias", and leaves that tensor in `*target`. */
-static cz_status aim(lora_merge *m, const cz_lora_module *module, const char *leaf,
+/* Starts an update of the module's weight or bias, and leaves that tensor in `*target`. */
+static cz_status aim(lora_merge *m, const cz_lora_module *module, const char *name,
                      cz_low_rank_update *update, const cz_entry **target, cz_error *err)
 {
-    const cz_name name = cz_name_of("%s.%s", module->name, leaf);
-    const cz_entry *stored = cz_base_find(&m->base, name.text);
+    const cz_entry *stored = cz_base_find(&m->base, name);
     const cz_entry *shown = NULL;
     if (!stored)
-        shown = cz_table_find(m->weights, new_name(m, name.text).text, CZ_ROLE_WEIGHT);
-    if (!shown && (stored = find_in_base(m, name.text)))
+        shown = cz_table_find(m->weights, new_name(m, name).text, CZ_ROLE_WEIGHT);
+    if (!shown && (stored = find_in_base(m, name)))
         shown = cz_table_find(m->weights, output_name(m, stored).text, CZ_ROLE_WEIGHT);
     if (!shown || !cz_dtype_is_float(shown->dtype))
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s has no \"%s\" in floating point to merge into; give as --base the model "
                        "that was trained, not quantized",
-                       cz_table_name(m->base.table), name.text);
+                       cz_table_name(m->base.table), name);
     *target = cz_table_untie(m->weights, shown);
     *update = (cz_low_rank_update){
         .target = cz_table_index(m->weights, *target),
@@ -393,28 +398,41 @@ static bool has_transposed_layers(const lora_merge *m)
     return false;
 }
 
+static bool is_transposed(const cz_lora_module *module, const cz_entry *target, bool transposes)
+{
+    if (module->is_of_parameter)
+        return module->is_transposed;
+    if (module->is_embedding)
+        return true;
+    cz_shape plain = module->a->shape;
+    plain.dims[0] = module->b->shape.dims[0];
+    /* A plain layer among transposed ones shows in its shape. */
+    if (plain.dims[0] != plain.dims[1] && cz_shape_equal(&plain, &target->shape))
+        return false;
+    return transposes && plain.n_dims == 2 && !cz_name_is_head(weight_name(module).text);
+}
+
 static cz_status plan_weight(lora_merge *m, const cz_lora_module *module, bool transposes,
                              cz_error *err)
 {
     cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
-    CZ_TRY(aim(m, module, "weight", update, &target, err));
-    const cz_name name = cz_name_of("%s.weight", module->name);
+    const cz_name name = weight_name(module);
+    CZ_TRY(aim(m, module, name.text, update, &target, err));
     update->a = module->a;
     update->b = module->b;
-    update->is_transposed = module->is_embedding || (transposes && module->a->shape.n_dims == 2 &&
-                                                     !cz_name_is_head(name.text));
+    update->n_experts = module->n_experts;
+    update->is_transposed = is_transposed(module, target, transposes);
     cz_shape shape = module->a->shape;
     shape.dims[0] = module->b->shape.dims[0];
-    /* A plain layer among transposed ones shows in its shape. */
-    if (!module->is_embedding && shape.dims[0] != shape.dims[1] &&
-        cz_shape_equal(&shape, &target->shape))
-        update->is_transposed = false;
     if (update->is_transposed)
         shape = (cz_shape){module->a->shape.n_dims, {shape.dims[1], shape.dims[0]}};
-    CZ_TRY(cz_base_check_shape(&m->base, target, name.text, &shape, false, err));
+    const size_t n_rows = shape.dims[0];
     const size_t numel = cz_shape_numel(&shape);
-    if (numel == 0 || numel / shape.dims[0] > CZ_MAX_LORA_COLUMNS)
+    if (module->n_experts > 0)
+        shape = (cz_shape){3, {module->n_experts, shape.dims[0], shape.dims[1]}};
+    CZ_TRY(cz_base_check_shape(&m->base, target, name.text, &shape, false, err));
+    if (numel == 0 || numel / n_rows > CZ_MAX_LORA_COLUMNS)
         return cz_fail(
             err, CZ_ERR_UNSUPPORTED,
             "\"%s\" is %s, but czero merges rows of 1 to %zu elements; merge it with PEFT",
@@ -427,7 +445,7 @@ static cz_status plan_bias(lora_merge *m, const cz_lora_module *module, cz_error
     cz_low_rank_update *update = &m->updates[m->n_updates++];
     const cz_entry *target = NULL;
     const cz_shape shape = {1, {module->b->shape.dims[0]}};
-    CZ_TRY(aim(m, module, "bias", update, &target, err));
+    CZ_TRY(aim(m, module, cz_name_of("%s.bias", module->name).text, update, &target, err));
     update->b = module->bias;
     CZ_TRY(cz_base_check_shape(&m->base, target, module->bias->name, &shape, false, err));
     return cz_base_check_shape(&m->base, target, module->bias->name, &module->bias->shape, false,
@@ -454,6 +472,7 @@ cz_status cz_merge(const cz_ckpt *ckpt, cz_adapter *adapter, const char *base_pa
 
     CZ_TRY_CLEANUP(open_base(&m, base_path, err));
     CZ_TRY_CLEANUP(sort_tensors(&m, err));
+    CZ_TRY_CLEANUP(cz_lora_aim_at_parameters(ckpt, adapter, m.modules, m.n_modules, err));
     CZ_TRY_CLEANUP(cz_lora_set_scales(adapter, m.modules, m.n_modules, err));
     CZ_TRY_CLEANUP(choose_weights(&m, err));
     CZ_TRY_CLEANUP(plan_updates(&m, err));

@@ -15,7 +15,12 @@ from typing import Any
 import torch
 
 from czero import _state
-from czero._checkpointing import _deepspeed_state, _from_pretrained, _sentence_files
+from czero._checkpointing import (
+    _deepspeed_state,
+    _from_pretrained,
+    _lora_parameters,
+    _sentence_files,
+)
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
 from czero._ffi._memory import DTYPES
@@ -95,6 +100,8 @@ def _model_files(registry: ParameterRegistry) -> dict[str, bytes]:
     if _sentence_files.is_sentence_model(model):
         files = _sentence_files.read(model)
         model = getattr(model, "transformers_model", None) or model
+    if registry.quantized.samples:  # No tag holds those weights, so an export needs --base.
+        files["quantized.json"] = json.dumps(list(registry.quantized.samples), indent=2).encode()
     config = getattr(model, "config", None)
     if config is not None and hasattr(config, "to_json_string"):
         if registry.quantized.samples:  # A merge takes those layers from a base that is not.
@@ -103,7 +110,8 @@ def _model_files(registry: ParameterRegistry) -> dict[str, bytes]:
         files["config.json"] = config.to_json_string().encode()
     adapters = getattr(model, "peft_config", None)
     if isinstance(adapters, dict) and len(adapters) == 1:
-        (adapter,) = adapters.values()
+        ((name, adapter),) = adapters.items()
+        files |= _lora_parameters.describe(registry.model, name)
         files["adapter_config.json"] = json.dumps(
             adapter.to_dict(), indent=2, default=sorted
         ).encode()

@@ -12,6 +12,7 @@ from transformers import conversion_mapping, core_model_loading
 
 import czero
 import training
+from czero._checkpointing import _saving
 from czero._ffi._load import program_path
 from training import assert_close, assert_equal
 
@@ -82,6 +83,67 @@ def test_a_merged_model_has_the_names_of_its_base(ranks, tmp_path, kind):
         assert load_file(tmp_path / f"{run}.out/model.safetensors").keys() >= base.keys()
         merged = type(model).from_pretrained(tmp_path / f"{run}.out").to(training.device())
         assert_close(pretrained.logits(merged).cpu(), expected)
+
+
+def train_adapter_on_experts(kind, options, folder):
+    adapter = peft.LoraConfig(init_lora_weights=False, **{"r": 2} | options)
+    model = peft.get_peft_model(load(kind, folder), adapter)
+    fit(model, folder)
+    if torch.distributed.get_rank() == 0:
+        model.merge_and_unload().save_pretrained(folder / "expected")
+
+
+EXPERTS = {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("mixtral", {"target_modules": "all-linear"}),  # PEFT adds the router and the experts.
+        ("gpt_oss", EXPERTS | {"use_rslora": True}),
+        # So high a rank takes several slices of each factor.
+        ("qwen_moe", EXPERTS | {"rank_pattern": {"gate_up_proj": 3000}}),
+    ],
+)
+def test_adapters_on_experts_merge_as_in_peft(ranks, tmp_path, kind, options):
+    pretrained.build(kind, hidden_size=24).save_pretrained(tmp_path / "base")
+    ranks(2).run(train_adapter_on_experts, kind, options, tmp_path)
+    expected = load_file(tmp_path / "expected/model.safetensors")
+    for run, flags in [("whole", []), ("lean", [f"--base={tmp_path / 'base'}"])]:
+        assert not export(tmp_path / run, tmp_path / f"{run}.out", "--merge_lora", *flags)
+        assert_close(load_file(tmp_path / f"{run}.out/model.safetensors"), expected)
+
+
+def save_with_record(folder, file, changes):
+    adapter = peft.LoraConfig(target_modules="all-linear")
+    engine = training.start(peft.get_peft_model(pretrained.build("mixtral"), adapter), 2)
+    files = _saving._model_files(engine._weights.registry)
+    files = files | _saving._pretrained_files(engine._weights.registry)
+    for index, (old, new) in enumerate(changes):
+        assert old in files[file]
+        changed = files | {file: files[file].replace(old, new)}
+        with mock.patch.object(_saving, "_pretrained_files", return_value=changed):
+            engine.save_checkpoint(folder / str(index))
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"),
+    [
+        (
+            "conversions.json",
+            [(b"{", b"["), (b'"groups"', b'"g"'), (b'"stored"', b'"s"'), (b"[24, 16]", b"[-1]")],
+        ),
+        (
+            "lora_parameters.json",
+            [(b": 3", b": 7"), (b"false", b"0"), (b"layers.1", b"layers.9")],
+        ),
+    ],
+)
+def test_a_malformed_record_is_named(ranks, tmp_path, file, changes):
+    ranks(1).run(save_with_record, tmp_path, file, changes)
+    for index in range(len(changes)):
+        assert file in export(tmp_path / str(index), tmp_path / "out", "--merge_lora")
+        assert not (tmp_path / "out").exists()
 
 
 def train_the_bare_model(folder):
