@@ -9,6 +9,9 @@
 #include "core/folders.h"
 #include "core/memory.h"
 
+/* The Python package lists a model's quantized weights in this attachment. */
+#define QUANTIZED_NAME "quantized.json"
+
 typedef struct reader {
     const cz_fs *fs;
     const char *dir;
@@ -222,6 +225,15 @@ static cz_status list_left_out(const cz_manifest *manifest, cz_ckpt *ckpt, cz_er
     return CZ_OK;
 }
 
+static const char *find_doubt(const cz_manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->n_files; i++) {
+        if (strcmp(manifest->files[i].name, QUANTIZED_NAME) == 0)
+            return "the model had quantized layers, whose weights no checkpoint holds";
+    }
+    return NULL;
+}
+
 bool cz_native_is_tag(const cz_fs *fs, const char *dir)
 {
     return cz_holds_file(fs, dir, CZ_MANIFEST_NAME);
@@ -241,7 +253,8 @@ cz_status cz_native_read(cz_ckpt *ckpt, cz_error *err)
 
     const cz_manifest *manifest = &r->manifest;
     CZ_TRY(cz_manifest_read(r->fs, r->dir, &r->manifest, err));
-    ckpt->names_all = true;
+    ckpt->doubt = find_doubt(manifest);
+    ckpt->names_all = !ckpt->doubt;
     ckpt->stage = manifest->zero_stage;
     ckpt->n_pipeline_stages = manifest->n_stages;
     ckpt->n_ranks = manifest->n_ranks;

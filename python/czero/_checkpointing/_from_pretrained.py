@@ -118,8 +118,6 @@ def describe(
     stored = _stored_names.describe(pretrained, buffers | held)
     if stored.misfit:
         record["misfit"] = stored.misfit
-    elif registry.quantized.samples and not hasattr(pretrained, "peft_config"):
-        record["misfit"] = "it would draw the quantized layers anew, which no checkpoint holds"
     elif (expected := _expected_shapes(pretrained)) is not None:
         outside = [
             weight.name

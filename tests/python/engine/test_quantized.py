@@ -86,27 +86,55 @@ def test_an_adapter_trains_and_resumes(ranks, tmp_path, stage, kind):
     ranks(2).run(qlora, stage, kind, tmp_path)
 
 
-def train_llama(folder):
+def load_quantized(folder):
     nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
-    base = transformers.AutoModelForCausalLM.from_pretrained(
+    return transformers.AutoModelForCausalLM.from_pretrained(
         folder / "base", quantization_config=nf4, device_map={"": device()}
     )
-    model = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj"]))
+
+
+def train_llama(folder, target):
+    model = peft.get_peft_model(load_quantized(folder), peft.LoraConfig(target_modules=[target]))
     engine = start(model.train(), 3)
     train(engine, token_loss, 1)
     engine.save_checkpoint(folder / "run")
     model.save_pretrained(folder / f"adapter{dist.get_rank()}")
 
 
-def test_a_checkpoint_merges_into_the_base_before_its_quantization(ranks, tmp_path):
+@pytest.mark.parametrize("target", ["q_proj", "embed_tokens"])  # Only the first is quantized.
+def test_a_checkpoint_merges_into_the_base_before_its_quantization(ranks, tmp_path, target):
     base = build("llama")
     base.save_pretrained(tmp_path / "base")
-    ranks(2).run(train_llama, tmp_path)
+    ranks(2).run(train_llama, tmp_path, target)
     paths = [program_path("zero_to_fp32"), tmp_path / "run", tmp_path / "merged"]
+    alone = subprocess.run([*paths, "--merge_lora"], capture_output=True, text=True, check=False)
+    assert "add --base" in alone.stderr
     subprocess.run([*paths, "--merge_lora", "--base", tmp_path / "base"], check=True)
     merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
     expected = peft.PeftModel.from_pretrained(base, tmp_path / "adapter0").merge_and_unload()
     assert_close(merged.state_dict(), expected.state_dict())
+
+
+def train_head(folder):
+    model = load_quantized(folder).requires_grad_(False)
+    model.lm_head.requires_grad_(True)
+    engine = start(model.train(), 2)
+    train(engine, token_loss, 1)
+    engine.save_checkpoint(folder / "run")
+    return model.lm_head.weight.tolist()
+
+
+def test_an_export_takes_the_quantized_layers_from_the_base(ranks, tmp_path):
+    base = build("llama")
+    base.save_pretrained(tmp_path / "base")
+    head = torch.tensor(ranks(2).run(train_head, tmp_path)[0])
+    program = [program_path("zero_to_fp32"), tmp_path / "run"]
+    alone = subprocess.run([*program, tmp_path / "a.pt"], capture_output=True, check=False)
+    assert b"quantized layers" in alone.stderr
+    assert not (tmp_path / "a.pt").exists()
+    subprocess.run([*program, tmp_path / "out", "--base", tmp_path / "base"], check=True)
+    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    assert_equal(exported.state_dict(), base.state_dict() | {"lm_head.weight": head})
 
 
 def refusals():
