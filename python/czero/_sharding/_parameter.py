@@ -127,7 +127,8 @@ class Parameter(nn.Parameter):
     @property
     def grad(self) -> torch.Tensor | None:
         accumulated = self._czero.owner.gradient
-        if not is_any_in_backward():
+        # torch.compile describes each parameter with its .grad, and would fail at a proxy.
+        if not is_any_in_backward() and torch._guards.TracingContext.try_get() is None:
             return accumulated.proxy_for(self._czero.weight)
         with unguarded():
             return _own_gradient.__get__(self)
