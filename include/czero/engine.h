@@ -69,6 +69,9 @@ typedef struct cz_engine_options {
     /* With an offload ratio of "auto", the GPU keeps as much state as leaves the engine within
      * this. 0: as much as fits in half of the memory that would otherwise stay free. */
     size_t max_gpu_nbytes;
+    /* The caller has memory of its own for each gradient, as autograd has, and lets the engine work
+     * in it. See cz_engine_give_gradients(). */
+    bool lends_gradients;
 } cz_engine_options;
 
 #define CZ_ENGINE_OPTIONS_INIT                                                                     \
@@ -103,6 +106,10 @@ typedef struct cz_engine_info {
      * once it has been acquired, or once the pass has ended. */
     bool overlaps_update;
     size_t disk_nbytes; /* The part of what a rank holds that is in NVMe offload's files. */
+    /* It takes up `lends_gradients`, as a lone rank does that accumulates in the weights' type and
+     * offloads nothing. Then it has not allocated its `gradient_nbytes`. */
+    bool borrows_gradients;
+    bool accumulates_in_place; /* Gradients go straight into their sum, and need no reduce. */
 } cz_engine_info;
 
 #define CZ_ENGINE_INFO_INIT                                                                        \
@@ -152,6 +159,15 @@ typedef struct cz_gradient {
  * used untouched. The unit need not be acquired. */
 CZ_API cz_status cz_engine_gradient(cz_engine *engine, size_t tensor, cz_gradient *out,
                                     cz_error *err);
+
+/* For gradients that lie in the caller's memory: each is contiguous, on the engine's device and in
+ * the weights' type. It copies or adds them to where cz_engine_gradient() points.
+ *
+ * An engine that borrows gradients keeps a tensor's first of a step where it is, and may write into
+ * it, until the step has run or that gradient is discarded. It leaves the addresses that it keeps
+ * in `gradients`, and sets the others to NULL. It takes a first gradient in no other way. */
+CZ_API cz_status cz_engine_give_gradients(cz_engine *engine, const size_t *tensors,
+                                          void **gradients, size_t n_tensors, cz_error *err);
 
 /* Adds the unit's gradients to the accumulated gradient, and gives up their memory. The engine
  * never divides: to get a mean, scale the loss. */

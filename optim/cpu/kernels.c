@@ -201,6 +201,10 @@ static cz_status cpu_accumulate(void *context, void *dst, cz_dtype dst_dtype, co
                                 cz_dtype src_dtype, size_t numel, bool add, cz_error *err)
 {
     (void)err;
+    if (!add && dst_dtype == src_dtype && numel <= CHUNK_NUMEL) { /* Not worth a parallel region. */
+        cz_convert(dst, dst_dtype, src, src_dtype, numel);
+        return CZ_OK;
+    }
     const accumulate_job job = {context, {dst, src, dst_dtype, src_dtype, add}};
     for_each_chunk(&(cz_segment){.numel = numel}, 1, accumulate_chunk, &job);
     return CZ_OK;

@@ -10,15 +10,19 @@ def _version(layer: nn.Module) -> tuple[int, ...]:
     return tuple(number for tensor in pair for number in (id(tensor), tensor._version))
 
 
+def _layers(model: nn.Module) -> list[nn.Module]:
+    return [part for part in model.modules() if isinstance(part, nn.modules.batchnorm._BatchNorm)]
+
+
+def has_batch_norm(module: nn.Module) -> bool:
+    return bool(_layers(module))
+
+
 class BatchNormSnapshot:
     """Other buffers may be large, and their modules' writes look like the script's."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._layers = [
-            module
-            for module in model.modules()
-            if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        ]
+        self._layers = _layers(model)
         self._versions: dict[nn.Module, tuple[int, ...]] = {}
         self._copies: dict[nn.Module, dict[torch.Tensor, torch.Tensor]] = {}
 

@@ -1,5 +1,6 @@
 """Keeping the engine's frozen set in line with requires_grad."""
 
+import operator
 from collections.abc import Iterable
 
 from czero._ffi import _c, _tables
@@ -10,6 +11,9 @@ from czero._sharding._parameter import unguarded
 from czero._sharding._reducer import Reducer
 from czero._sharding._weights import Weights
 
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
+_IS_FROZEN = operator.attrgetter("frozen")
+
 
 class Freezing:
     """A parameter that is switched off keeps its state if it has trained, and else gives it up."""
@@ -18,7 +22,14 @@ class Freezing:
         self._reducer = reducer
         self._weights = weights
         self._all = weights.registry.weights
+        self._parameters = [weight.parameter for weight in self._all]
         self._trained: set[Weight] = set()  # The weights that are known to have trained.
+
+    def _is_in_line(self) -> bool:
+        """A quick test for the usual case, in which exactly the frozen weights are switched off."""
+        with unguarded():
+            are_on = list(map(_REQUIRES_GRAD, self._parameters))
+        return not any(map(operator.is_, are_on, map(_IS_FROZEN, self._all)))
 
     def to_unfreeze(self) -> list[Weight]:
         with unguarded():
@@ -26,9 +37,9 @@ class Freezing:
 
     def _to_freeze(self, even_trained: bool) -> list[Weight]:
         with unguarded():
-            if not any(weight.wants_training() for weight in self._all):
+            off = [w for w in self._all if not w.frozen and not w.parameter.requires_grad]
+            if not off or not any(weight.wants_training() for weight in self._all):
                 return []  # The engine needs a trainable one, and all are off only for a while.
-            off = [w for w in self._all if not w.frozen and not w.wants_training()]
         if even_trained:
             return off
         if unknown := [weight for weight in off if weight not in self._trained]:
@@ -39,6 +50,8 @@ class Freezing:
     def follow(self) -> None:
         """Collective if anything has changed. No state is given up while it has a gradient."""
         gradient = self._weights.gradient
+        if self._is_in_line():
+            return
         if not gradient.exists:
             freeze = [] if gradient.foreign.may_exist else self._to_freeze(even_trained=False)
             self.change(self.to_unfreeze(), freeze)

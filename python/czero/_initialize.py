@@ -187,7 +187,7 @@ def initialize(
         on_failure.callback(native.close)
         with native.comm.propagating_failure():
             settings = _choose_config(args, config, config_params)
-            registry = ParameterRegistry(model, unit_modules(model, units))
+            registry = ParameterRegistry(model, unit_modules(model, units), units is None)
             parameters = _list_parameters(model, model_parameters)
             trains = _trains(parameters, optimizer, settings, default_optimizer)
             if callable(optimizer):

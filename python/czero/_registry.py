@@ -12,10 +12,14 @@ from czero import _shared_memory
 from czero._ffi import _c
 from czero._ffi._c import lib
 from czero._quantized import QuantizedLayers
+from czero._structure import ModelStructure
 from czero.errors import ArgumentError, UnsupportedError
 
 # Begins the name of a parameter that only the optimizer has. ckpt/hf/names.c knows it too.
 OUTSIDE_PREFIX = "_outside_model."
+
+_SMALL_NUMEL = 1 << 20
+_MIN_UNITS = 8  # So that stage 3 still gathers only a part of a small model.
 
 
 @dataclass(eq=False)
@@ -47,9 +51,27 @@ class Weight:
 @dataclass(eq=False)
 class Unit:
     index: int
-    module: nn.Module | None  # None for a tensor that several units use, or only the optimizer.
-    users: set[nn.Module]  # That module, or the modules of those units.
+    modules: set[nn.Module]  # None for a tensor that several units use, or only the optimizer.
+    users: set[nn.Module]  # Those modules, or the modules of those units.
     weights: list[Weight] = field(default_factory=list)
+
+
+def _join_small(units: list[Unit]) -> list[Unit]:
+    """A unit's collectives take about as long for a few elements as for `_SMALL_NUMEL`."""
+    numels = [sum(weight.shape.numel() for weight in unit.weights) for unit in units]
+    limit = min(_SMALL_NUMEL, sum(numels) // _MIN_UNITS)
+    joined: list[Unit] = []
+    total = 0
+    for unit, numel in zip(units, numels, strict=True):
+        total += numel
+        if joined and joined[-1].modules and unit.modules and total <= limit:
+            joined[-1].modules |= unit.modules
+            joined[-1].users |= unit.users
+            joined[-1].weights += unit.weights
+        else:
+            joined.append(unit)
+            total = numel
+    return joined
 
 
 def _walk(
@@ -78,7 +100,7 @@ def _check_kind(name: str, parameter: nn.Parameter) -> None:
 class ParameterRegistry:
     """Parameters that are not floats stay with the model, like buffers. So do quantized ones."""
 
-    def __init__(self, model: nn.Module, heads: set[nn.Module]) -> None:
+    def __init__(self, model: nn.Module, heads: set[nn.Module], joins_small: bool) -> None:
         self.model = model
         self._by_id: dict[int, Weight] = {}
         self._left_out: list[nn.Parameter] = []  # Frozen, and the optimizer's but not the engine's.
@@ -98,13 +120,16 @@ class ParameterRegistry:
 
         units: dict[object, Unit] = {}
         for weight, modules in users.items():
-            module = next(iter(modules)) if len(modules) == 1 else None
-            key = weight if module is None else module
-            unit = units.setdefault(key, Unit(len(units), module, modules))
+            own = set(modules) if len(modules) == 1 else set()
+            unit = units.setdefault(next(iter(own), weight), Unit(0, own, modules))
             unit.weights.append(weight)
-            weight.unit = unit.index
-        self.units = list(units.values())
+        self.units = _join_small(list(units.values())) if joins_small else list(units.values())
+        for index, unit in enumerate(self.units):
+            unit.index = index
+            for weight in unit.weights:
+                weight.unit = index
         self._note_shared_memory()
+        self._structure = ModelStructure(model)
 
     def _note_shared_memory(self) -> None:
         by_name = {weight.name: weight for weight in self.weights}
@@ -151,7 +176,7 @@ class ParameterRegistry:
                 "parameter of the model, and none that is; give it this model's parameters, or "
                 "freeze them"
             )
-        unit = Unit(len(self.units), None, set())
+        unit = Unit(len(self.units), set(), set())
         for parameter in outside:
             weight = Weight(len(self.weights), parameter, parameter.shape, parameter.dtype)
             _check_kind(weight.name, parameter)
@@ -184,6 +209,11 @@ class ParameterRegistry:
                     f"the optimizer's tensor of shape {tuple(parameter.shape)} is not the model's, "
                     "and was frozen at initialize, so it cannot train; freeze it only after that"
                 )
+        if not self._structure.is_current():
+            self._check_parameters()
+            self._structure = ModelStructure(self.model)
+
+    def _check_parameters(self) -> None:
         kept = set(map(id, self.quantized.parameters().values()))
         present = {id(weight.parameter) for weight in self.weights if not weight.names}
         for name, parameter in self.model.named_parameters():

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from czero._batch_norm import BatchNormSnapshot
+from czero._batch_norm import BatchNormSnapshot, has_batch_norm
 from czero._checkpointing import _base_model, _hyperparameters, _outside_scheduler, _saving
 from czero._checkpointing._saving import PathLike
 from czero._ffi import _c, _tables
@@ -26,6 +26,7 @@ from czero._settings import Settings
 from czero._sharding._foreign_gradients import is_any_in_backward
 from czero._sharding._gradient_shards import GradientShards
 from czero._sharding._reducer import Reducer
+from czero._sharding._sharded_weights import ShardedWeights
 from czero._sharding._step_barrier import CallSite, StepBarrier
 from czero._sharding._weights import Weights
 from czero.errors import ArgumentError, NotFoundError, UnsupportedError
@@ -75,9 +76,16 @@ class Engine(Settings, nn.Module):
         self._grad_norm: float | None = None
         self._was_applied = False
 
-        heads = {self.module, *(u.module for u in weights.registry.units if u.module is not None)}
-        # Stage 3 breaks a compiled graph anyway. In the others, backward() makes up for the hook.
-        is_sharded = self.zero_optimization_partition_weights()
+        is_sharded = isinstance(weights, ShardedWeights)
+        reduces_each_pass = self.world_size > 1 and self.zero_optimization_partition_gradients()
+        self._ends_each_pass = is_sharded or reduces_each_pass or self.zero_use_cpu_optimizer()
+
+        # Unless weights are sharded, backward() makes up for a hook that did not run, other than
+        # for batch norm. So those stages save most hooks, and keep a compiled graph whole.
+        heads = {head for unit in weights.registry.units for head in unit.modules}
+        if not is_sharded:
+            heads = set(filter(has_batch_norm, heads))
+        heads.add(self.module)
         hook = (EagerHook if is_sharded else UncompiledHook)(self._before_forward)
         self._hooks = [head.register_forward_pre_hook(hook, prepend=True) for head in heads]
         weights.close = self.destroy
@@ -131,6 +139,12 @@ class Engine(Settings, nn.Module):
         return self._has_backward or self._n_accumulated > 0
 
     def _check_trains(self, action: str) -> None:
+        if not self._native.is_open:
+            raise ArgumentError(
+                f"cannot {action}, because this engine was destroyed, or a later one took its "
+                "parameters; call initialize again, and give a second engine a copy of any "
+                "parameter that they share"
+            )
         if not self._trains:
             raise ArgumentError(
                 f"cannot {action}, because this engine only evaluates; give initialize an "
@@ -189,7 +203,7 @@ class Engine(Settings, nn.Module):
             if self.world_size > 1:
                 self._barrier.wait(CallSite.BACKWARD, failure)
             raise
-        if self.zero_optimization_partition_gradients() or self.zero_use_cpu_optimizer():
+        if self._ends_each_pass:
             self._barrier.wait(CallSite.BACKWARD)
 
     def end_pass(self) -> None:
@@ -281,10 +295,12 @@ class Engine(Settings, nn.Module):
         self._batch_norm.clear()
         with self._weights.updating():
             native.call(lib.cz_engine_step, result)
+        self._reducer.end_step()
         self._weights.check_writes()
-        # Through .data, as batch norm itself writes them: a graph that is kept may hold them.
-        buffers = registry.buffers().values()
-        native.comm.broadcast(b.data for b in buffers if not isinstance(b, nn.Parameter))
+        if self.world_size > 1:
+            # Through .data, as batch norm itself writes them: a graph that is kept may hold them.
+            buffers = registry.buffers().values()
+            native.comm.broadcast(b.data for b in buffers if not isinstance(b, nn.Parameter))
 
         self._grad_norm = result.grad_norm
         self._was_applied = result.outcome == _c.CZ_STEP_APPLIED
@@ -600,6 +616,7 @@ class Engine(Settings, nn.Module):
         self.optimizer.detach()
         self._weights.unbind(keep_weights)
         self._native.close()
+        self._reducer.end_step()
 
 
 DeepSpeedEngine = Engine

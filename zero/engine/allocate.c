@@ -118,8 +118,9 @@ static cz_status allocate_optimizer(cz_engine *engine, size_t index, cz_flat_sta
             plan->shards_gradients ? cz_engine_shard(engine, index) : cz_plan_whole(plan, index),
     };
     const bool may_land = plan->n_ranks > 1 || plan->accumulation_dtype == plan->weight_dtype;
-    CZ_TRY(allocate_at(engine, (site){.location = layout->gradient_location, .is_pinned = may_land},
-                       &flat->accumulated, err));
+    const site gradient_site = {.location = layout->gradient_location, .is_pinned = may_land};
+    if (!engine->borrows_gradients)
+        CZ_TRY(allocate_at(engine, gradient_site, &flat->accumulated, err));
 
     for (size_t i = 0; i < CZ_N_STATE_ARRAYS; i++) {
         if (!has_array(plan, layout, i))

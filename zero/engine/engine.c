@@ -69,6 +69,9 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
     CZ_TRY(make_plan(engine, err));
     if (engine->gpu && engine->settings.has_auto_ratio && setup->max_gpu_nbytes == 0)
         CZ_TRY(share_gpu(engine, err));
+    engine->borrows_gradients = setup->lends_gradients && cz_engine_n_ranks(engine) == 1 &&
+                                engine->plan.accumulates_in_place &&
+                                !cz_plan_offloads(&engine->plan);
 
     if (n_tensors == 0 || (engine->plan.trainable_numel == 0 && !engine->evaluate_only))
         return cz_fail(err, CZ_ERR_CONFIG,
@@ -280,6 +283,8 @@ void cz_engine_get_info(const cz_engine *engine, cz_engine_info *info)
         .shards_weights = engine->plan.shards_weights,
         .overlaps_update = cz_overlaps_update(engine),
         .disk_nbytes = engine->plan.disk_nbytes,
+        .borrows_gradients = engine->borrows_gradients,
+        .accumulates_in_place = engine->plan.accumulates_in_place,
     };
     cz_sized_write(info, &own);
 }

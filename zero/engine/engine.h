@@ -62,6 +62,7 @@ struct cz_engine {
 
     /* What it trains. */
     bool evaluate_only;
+    bool borrows_gradients; /* The flat parameters have no `accumulated`: see `lent_gradient`. */
     cz_settings settings;
     char *config_json;
     cz_params *params;
@@ -111,6 +112,7 @@ typedef struct cz_engine_setup {
     bool reserve_snapshot;
     size_t handover_nbytes;
     size_t max_gpu_nbytes;
+    bool lends_gradients;
 } cz_engine_setup;
 
 /* Collective. `err` must not be NULL. */
@@ -158,6 +160,17 @@ static inline cz_range cz_updated_range(const cz_engine *engine, size_t flat)
     const cz_plan *plan = &engine->plan;
     const bool is_whole = plan->flats[flat].is_held && !plan->shards_state;
     return is_whole ? cz_plan_whole(plan, flat) : cz_engine_shard(engine, flat);
+}
+
+/* A tensor's accumulated gradient, from a position of its flat parameter on. `flat` is that one's
+ * state, or offload's window on it. */
+static inline void *cz_accumulated_at(const cz_engine *engine, const cz_flat_state *flat,
+                                      size_t tensor, size_t position)
+{
+    if (!engine->borrows_gradients)
+        return cz_shard_buffer_at(&flat->accumulated, position);
+    return cz_element(engine->tensors[tensor].lent_gradient, engine->plan.accumulation_dtype,
+                      position - engine->plan.places[tensor].range.begin);
 }
 
 /* Whether several pipeline stages hold it. */

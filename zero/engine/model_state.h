@@ -35,6 +35,7 @@ typedef struct cz_tensor_state {
     bool is_accumulated; /* Its part of an `accumulated` that is not sharded holds something. */
     bool named;          /* A step's notice has named it as unused. */
     uint64_t n_updates;
+    void *lent_gradient; /* Where the engine borrows gradients, and while `is_accumulated`. */
 } cz_tensor_state;
 
 static inline bool cz_has_blocks(const cz_flat_state *flat)

@@ -53,13 +53,13 @@ static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
     if (!engine->step.used[tensor])
         return (cz_sum_part){0};
     const cz_place *place = &engine->plan.places[tensor];
-    const cz_shard_buffer *accumulated = &engine->flats[place->flat].accumulated;
+    const cz_flat_state *flat = &engine->flats[place->flat];
     const cz_range range = cz_overlap(place->range, cz_engine_shard(engine, place->flat));
     const size_t numel = cz_range_numel(range);
     return (cz_sum_part){
-        .data = numel > 0 ? cz_shard_buffer_at(accumulated, range.begin) : NULL,
+        .data = numel > 0 ? cz_accumulated_at(engine, flat, tensor, range.begin) : NULL,
         .numel = numel,
-        .dtype = accumulated->dtype,
+        .dtype = flat->accumulated.dtype,
         .on_host = !engine->gpu || engine->plan.flats[place->flat].gradient_location == CZ_ON_HOST,
     };
 }

@@ -19,6 +19,10 @@ static cz_status clear_tensor(cz_engine *engine, size_t tensor, cz_error *err)
     if (cz_shard_buffer_exists(&flat->accumulated))
         CZ_TRY(cz_shard_buffer_zero(&flat->accumulated,
                                     cz_overlap(place->range, flat->accumulated.range), err));
+    const size_t nbytes = cz_shard_buffer_nbytes(&flat->accumulated, cz_range_numel(place->range));
+    if (engine->borrows_gradients && engine->tensors[tensor].is_accumulated && nbytes > 0)
+        CZ_TRY(device->zero(device->context, engine->tensors[tensor].lent_gradient, nbytes,
+                            engine->streams.compute, err));
 
     bool *overflowed = engine->overflow.flags.data;
     if (!overflowed)

@@ -24,6 +24,11 @@ static cz_status take_gradient_buffer(cz_engine *engine, size_t flat, cz_error *
     return CZ_OK;
 }
 
+static bool is_borrowed_next(const cz_engine *engine, size_t tensor)
+{
+    return engine->borrows_gradients && !engine->tensors[tensor].is_accumulated;
+}
+
 static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz_error *err)
 {
     CZ_TRY(cz_check_tensor(engine, tensor, err));
@@ -34,8 +39,13 @@ static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz
     cz_flat_state *flat = &engine->flats[place->flat];
     cz_tensor_state *state = &engine->tensors[tensor];
     CZ_TRY(cz_sweep_await_unit(engine, engine->params->tensors[tensor].unit, err));
+    if (is_borrowed_next(engine, tensor))
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "the engine borrows gradients, and has no memory for that of \"%s\"; use "
+                       "cz_engine_give_gradients(), or create it without lends_gradients",
+                       cz_tensor_name(&engine->params->tensors[tensor]));
     if (engine->plan.accumulates_in_place) {
-        *out = (cz_gradient){cz_shard_buffer_at(&flat->accumulated, place->range.begin),
+        *out = (cz_gradient){cz_accumulated_at(engine, flat, tensor, place->range.begin),
                              state->is_accumulated};
         state->is_accumulated = true;
     } else {
@@ -54,6 +64,37 @@ cz_status cz_engine_gradient(cz_engine *engine, size_t tensor, cz_gradient *out,
     *out = (cz_gradient){0};
     CZ_TRY(cz_check_running(engine, err));
     return cz_settle(engine, gradient(engine, tensor, out, &engine->failure.error), err);
+}
+
+static cz_status give_gradient(cz_engine *engine, size_t tensor, void **given, cz_error *err)
+{
+    CZ_TRY(cz_check_tensor(engine, tensor, err));
+    if (!engine->params->tensors[tensor].frozen && is_borrowed_next(engine, tensor)) {
+        engine->tensors[tensor].lent_gradient = *given;
+        engine->tensors[tensor].is_accumulated = engine->step.used[tensor] = true;
+        return CZ_OK;
+    }
+    const void *values = *given;
+    *given = NULL;
+    cz_gradient into = {0};
+    CZ_TRY(gradient(engine, tensor, &into, err));
+    const cz_optim_kernels *kernels = &engine->kernels;
+    const cz_dtype dtype = engine->plan.weight_dtype;
+    const size_t numel = cz_range_numel(engine->plan.places[tensor].range);
+    if (!into.data || numel == 0)
+        return CZ_OK;
+    return kernels->accumulate(kernels->context, into.data, dtype, values, dtype, numel, into.add,
+                               err);
+}
+
+cz_status cz_engine_give_gradients(cz_engine *engine, const size_t *tensors, void **gradients,
+                                   size_t n_tensors, cz_error *err)
+{
+    CZ_TRY(cz_check_running(engine, err));
+    cz_status status = CZ_OK;
+    for (size_t i = 0; i < n_tensors && status == CZ_OK; i++)
+        status = give_gradient(engine, tensors[i], &gradients[i], &engine->failure.error);
+    return cz_settle(engine, status, err);
 }
 
 cz_status cz_zero_gaps(cz_engine *engine, size_t flat, const cz_shard_buffer *buffer)

@@ -19,13 +19,13 @@ void cz_segment_list_clear(cz_segment_list *list)
     free(list->segments);
 }
 
-static cz_segment *add_segment(cz_segment_list *list, size_t tensor, const cz_flat_state *state,
-                               cz_range range)
+static cz_segment *add_segment(const cz_engine *engine, cz_segment_list *list, size_t tensor,
+                               const cz_flat_state *state, cz_range range)
 {
     cz_segment *segment = &list->segments[list->count];
     list->tensors[list->count++] = tensor;
     *segment = (cz_segment){.numel = cz_range_numel(range),
-                            .grad = cz_shard_buffer_at(&state->accumulated, range.begin)};
+                            .grad = cz_accumulated_at(engine, state, tensor, range.begin)};
     return segment;
 }
 
@@ -38,7 +38,7 @@ void cz_list_gradients(const cz_engine *engine, size_t flat, const bool *only,
         const cz_range range =
             cz_overlap(engine->plan.places[tensor].range, cz_owned_shard(engine, flat));
         if ((!only || only[tensor]) && cz_range_numel(range) > 0)
-            add_segment(list, tensor, &engine->flats[flat], range);
+            add_segment(engine, list, tensor, &engine->flats[flat], range);
     }
 }
 
@@ -88,7 +88,7 @@ void cz_list_updates(const cz_engine *engine, size_t flat, const cz_flat_state *
         if (cz_range_numel(part) == 0)
             continue;
         const char *name = cz_tensor_name(&engine->params->tensors[tensor]);
-        cz_segment *segment = add_segment(list, tensor, state, part);
+        cz_segment *segment = add_segment(engine, list, tensor, state, part);
         point_at_state(segment, state, part.begin);
         segment->learning_rate = hyperparams_for(engine, tensor)->learning_rate;
         segment->weight_decay = hyperparams_for(engine, tensor)->weight_decay;

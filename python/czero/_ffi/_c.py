@@ -236,6 +236,7 @@ class cz_engine_options(Struct):
         reserve_snapshot=c_bool,
         handover_nbytes=c_size_t,
         max_gpu_nbytes=c_size_t,
+        lends_gradients=c_bool,
     )
 
 
@@ -260,6 +261,8 @@ class cz_engine_info(Struct):
         shards_weights=c_bool,
         overlaps_update=c_bool,
         disk_nbytes=c_size_t,
+        borrows_gradients=c_bool,
+        accumulates_in_place=c_bool,
     )
 
 
@@ -428,6 +431,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_engine_weight": (handle, handle, c_size_t),
     "cz_engine_keep_weight": _fallible(handle, c_size_t),
     "cz_engine_gradient": _fallible(handle, c_size_t, POINTER(cz_gradient)),
+    "cz_engine_give_gradients": _fallible(handle, POINTER(c_size_t), POINTER(handle), c_size_t),
     "cz_engine_reduce": _fallible(handle, c_size_t),
     "cz_engine_discard": _fallible(handle, POINTER(c_size_t), c_size_t, c_bool),
     "cz_engine_open_sum": _fallible(handle, POINTER(cz_sum_part)),

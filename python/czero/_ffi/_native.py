@@ -18,6 +18,9 @@ from czero._ffi._memory import DTYPES
 from czero.errors import ArgumentError
 
 _CRASH_SECONDS = 10
+# Where the engine may work in autograd's gradients. That saves a copy, and a gradient's memory
+# during the forward pass. On the CPU, touching their fresh pages in each step costs more.
+LENDING_DEVICES = {"cuda"}
 
 
 class Native:
@@ -41,6 +44,7 @@ class Native:
     def start(self, options: _c.cz_engine_options) -> None:
         """Collective."""
         options.comm, options.gpu = self.comm.handle, self._gpu
+        options.lends_gradients = self.device.type in LENDING_DEVICES
         self._options = options  # It keeps the allocator's functions alive.
         self.wait_for_torch()
         self._engine = _c.create(lib.cz_engine_create, options)
@@ -90,6 +94,10 @@ class Native:
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         """Calls a cz_engine_ function as if it ran on PyTorch's current stream."""
+        if self._stream is None:
+            with self.comm.lock:
+                _c.call(function, self.engine, *arguments)
+            return
         with self.comm.lock, self._on_device():
             self.wait_for_torch()
             _c.call(function, self.engine, *arguments)

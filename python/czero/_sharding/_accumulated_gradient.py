@@ -1,5 +1,6 @@
 """The step's accumulated gradient, as a script sees it through .grad."""
 
+from collections.abc import Iterable
 from ctypes import c_size_t
 
 import torch
@@ -43,8 +44,8 @@ class AccumulatedGradient:
         self.shards.close()
         self._held = {weight for weight in self._registry.weights if not weight.frozen}
 
-    def note_gradient(self, weight: Weight) -> None:
-        self._given.add(weight)
+    def note_gradients(self, weights: Iterable[Weight]) -> None:
+        self._given.update(weights)
 
     def end_backward(self) -> None:
         """If it succeeded. A rank that is alone knows which weights were not used."""

@@ -46,7 +46,8 @@ class Link:
         self.weight = weight
         # PyTorch would give each use of .data a new version counter. Ours share this tensor's.
         self.data = values.data
-        self._seen = self._version()
+        self._seen = -1
+        self.was_written()
         self._views: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
     def track(self, view: torch.Tensor) -> None:
@@ -91,15 +92,12 @@ class Link:
                 "values, clone() them"
             )
 
-    def _version(self) -> int:
-        return int(self.weight.parameter._version + self.data._version)
-
     def mark_written(self) -> None:
         self._seen = -1
 
     def was_written(self) -> bool:
         """Since the last call."""
-        seen, self._seen = self._seen, self._version()
+        seen, self._seen = self._seen, self.weight.parameter._version + self.data._version
         return seen != self._seen
 
 
@@ -142,7 +140,7 @@ class Parameter(nn.Parameter):
         elif gradient is None:
             accumulated.discard(weight)
             with unguarded():
-                take_gradient(self)  # A backward pass that failed may have left one.
+                take_gradients([self])  # A backward pass that failed may have left one.
         elif not isinstance(gradient, GradientProxy) or gradient._weight is not weight:
             raise refusal(f'assign to the .grad of "{weight.name}"')
 
@@ -173,11 +171,13 @@ def point(parameter: nn.Parameter, values: torch.Tensor) -> None:
     torch.utils.swap_tensors(parameter, real)
 
 
-def take_gradient(parameter: torch.Tensor) -> torch.Tensor | None:
-    """Removes what autograd has left in the parameter. Call it unguarded."""
-    gradient = _own_gradient.__get__(parameter)
-    _own_gradient.__set__(parameter, None)
-    return gradient
+def take_gradients(parameters: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+    """Removes what autograd has left in the parameters. Call it unguarded."""
+    gradients = list(map(_own_gradient.__get__, parameters))
+    clear = _own_gradient.__delete__
+    for parameter in parameters:
+        clear(parameter)
+    return gradients
 
 
 def link_of(tensor: torch.Tensor) -> Link | None:

@@ -1,23 +1,27 @@
-"""Hands each gradient to the engine as autograd finishes it, and reduces each complete unit."""
+"""Hands gradients to the engine as autograd finishes them, and reduces each complete unit."""
 
 import functools
+import itertools
+import operator
 import warnings
 import weakref
 
 import torch
 
-from czero._ffi import _c, _memory
 from czero._ffi._c import lib
 from czero._ffi._native import Native
 from czero._registry import ParameterRegistry, Weight
 from czero._sharding._accumulated_gradient import AccumulatedGradient
 from czero._sharding._foreign_gradients import is_any_in_backward
-from czero._sharding._parameter import take_gradient, unguarded
+from czero._sharding._gradient_transfer import GradientTransfer
+from czero._sharding._parameter import take_gradients, unguarded
 from czero._sharding._sparse_embeddings import use_sparse_gradients
 from czero.errors import ArgumentError
 
 # A unit with an unused parameter is never complete. Past this many, the oldest is reduced as it is.
 _MAX_OPEN_UNITS = 2
+# Gradients wait in .grad until they are so many elements, since a call has a fixed cost.
+_BUCKET_NUMEL = 1 << 21
 
 
 class Reducer:
@@ -27,15 +31,20 @@ class Reducer:
         self._accumulated = accumulated
         self._native = native
         self._registry = registry
+        self._transfer = GradientTransfer(native)
+        self._reduces = not native.info().accumulates_in_place
+        self._bucket: dict[Weight, torch.Tensor] = {}  # The parameters whose .grad is waiting.
+        self._bucket_numel = 0
         self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
         self._has_warned = False
         self._trains = registry.trains
-        take_rows = functools.partial(Reducer._take_rows, weakref.proxy(self))
+        myself = weakref.proxy(self)
+        take_rows = functools.partial(Reducer._take_rows, myself)
         self._hooks = use_sparse_gradients(registry.model, take_rows)
         for weight in registry.weights:
             parameter, required = weight.parameter, weight.parameter.requires_grad
             # Python's collector does not see into these hooks, so they must hold nothing.
-            hook = functools.partial(Reducer._take, weakref.proxy(self), weight.index)
+            hook = functools.partial(Reducer._take, myself, weight.index, weight.shape.numel())
             parameter.requires_grad_(True)  # Only then can it get a hook, which then stays.
             self._hooks.append(parameter.register_post_accumulate_grad_hook(hook))
             parameter.requires_grad_(required)
@@ -47,8 +56,7 @@ class Reducer:
     def hand_over(self, gradients: dict[Weight, torch.Tensor]) -> None:
         """Outside a backward pass. Empties `gradients`, so that each is freed once it is stored."""
         for weight in sorted(gradients, key=lambda weight: weight.unit):
-            self._store(weight, gradients.pop(weight))
-            self._await(weight.unit)
+            self._store([weight], [gradients.pop(weight)])
         self._reduce_all()
 
     def backward(self, loss: torch.Tensor, retain_graph: bool) -> None:
@@ -56,36 +64,61 @@ class Reducer:
         try:
             if loss.requires_grad:
                 loss.backward(retain_graph=retain_graph)
+            self._flush_bucket()
         except BaseException:
             self._awaited.clear()  # The engine reduces what is left when the pass ends.
+            self._empty_bucket()
             raise
         finally:
             self._accumulated.is_in_backward = False
         self._reduce_all()
 
-    def _reduce_all(self) -> None:
-        for unit in list(self._awaited):
-            self._reduce(unit)
+    def end_step(self) -> None:
+        self._transfer.take_back()
 
-    def _take(self, index: int, parameter: torch.Tensor) -> None:
+    def _take(self, index: int, numel: int, parameter: torch.Tensor) -> None:
+        """Autograd calls it for each parameter in each pass, so the usual case does little."""
         weight = self._registry.weights[index]
+        if weight.frozen or not self._accumulated.is_in_backward:
+            self._take_stray(weight)
+            return
+        self._bucket[weight] = parameter
+        self._bucket_numel += numel
+        if self._bucket_numel >= _BUCKET_NUMEL:
+            self._flush_bucket()
+
+    def _empty_bucket(self) -> dict[Weight, torch.Tensor]:
+        """Gives its gradients."""
+        bucket, self._bucket, self._bucket_numel = self._bucket, {}, 0
         with unguarded():
-            gradient = take_gradient(parameter)
-            if gradient is None or not self._is_wanted(weight):
-                return
-            if self._accumulated.is_in_backward:
-                self._store(weight, gradient.detach())
-                self._count(weight)
-            else:
+            taken = zip(bucket, take_gradients(list(bucket.values())), strict=True)
+        return {weight: gradient for weight, gradient in taken if gradient is not None}
+
+    def _flush_bucket(self) -> None:
+        gradients = self._empty_bucket()
+        if not self._reduces:
+            self._store(list(gradients), list(gradients.values()))
+            return
+        for unit, members in itertools.groupby(list(gradients), operator.attrgetter("unit")):
+            weights = list(members)
+            self._store(weights, list(map(gradients.pop, weights)))
+            self._awaited[unit].difference_update(weights)
+            if not self._awaited[unit]:
+                self._reduce(unit)
+
+    def _take_stray(self, weight: Weight) -> None:
+        """For a gradient from another engine's pass, from none, or of a frozen weight."""
+        with unguarded():
+            (gradient,) = take_gradients([weight.parameter])
+            if gradient is not None and self._is_wanted(weight):
                 self._accumulated.foreign.add(weight, gradient.detach())
                 self._accumulated.shards.close()
 
     def _take_rows(self, index: int, rows: torch.Tensor) -> bool:
         weight = self._registry.weights[index]
-        with unguarded():
-            if self._accumulated.is_in_backward and self._is_wanted(weight):
-                self._store(weight, rows.detach())
-                self._await(weight.unit)
+        if self._accumulated.is_in_backward and self._is_wanted(weight):
+            self._flush_bucket()
+            self._store([weight], [rows])
         return self._accumulated.is_in_backward
 
     def _is_wanted(self, weight: Weight) -> bool:
@@ -110,34 +143,24 @@ class Reducer:
             )
         return weight.group is not None
 
-    def _store(self, weight: Weight, gradient: torch.Tensor) -> None:
-        native = self._native
-        if weight.unit not in self._awaited and len(self._awaited) >= _MAX_OPEN_UNITS:
+    def _store(self, weights: list[Weight], gradients: list[torch.Tensor]) -> None:
+        """The weights are of one unit, unless there is nothing to reduce."""
+        if self._reduces and weights[0].unit not in self._awaited:
+            self._open(weights[0].unit)
+        self._transfer.give(weights, gradients)
+        self._accumulated.note_gradients(weights)
+
+    def _open(self, unit: int) -> None:
+        if len(self._awaited) >= _MAX_OPEN_UNITS:
             self._reduce(next(iter(self._awaited)))
-        destination = _c.cz_gradient()
-        native.call(lib.cz_engine_gradient, weight.index, destination)
-        self._accumulated.note_gradient(weight)
-        if numel := weight.shape.numel():
-            flat = _memory.view(destination.data, numel, native.dtype, native.device)
-            into = flat.view(weight.shape)
-            if destination.add:
-                into.add_(gradient)
-            elif gradient.is_sparse:
-                into.zero_().add_(gradient)
-            else:
-                into.copy_(gradient)
-
-    def _await(self, unit: int) -> None:
-        if unit not in self._awaited:
-            weights = self._registry.units[unit].weights
-            self._awaited[unit] = {weight for weight in weights if weight.wants_training()}
-
-    def _count(self, weight: Weight) -> None:
-        self._await(weight.unit)
-        self._awaited[weight.unit].discard(weight)
-        if not self._awaited[weight.unit]:
-            self._reduce(weight.unit)
+        weights = self._registry.units[unit].weights
+        with unguarded():
+            self._awaited[unit] = {w for w in weights if not w.frozen and w.parameter.requires_grad}
 
     def _reduce(self, unit: int) -> None:
         del self._awaited[unit]
         self._native.call(lib.cz_engine_reduce, unit)
+
+    def _reduce_all(self) -> None:
+        for unit in list(self._awaited):
+            self._reduce(unit)

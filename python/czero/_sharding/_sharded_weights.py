@@ -42,11 +42,11 @@ class ShardedWeights(Weights):
 
         self._hooks = []
         for unit in registry.units:
-            if unit.module is not None:
-                enter, leave = EagerHook(self._enter, unit), EagerHook(self._leave, unit)
-                self._hooks.append(unit.module.register_forward_pre_hook(enter))
-                self._hooks.append(unit.module.register_forward_hook(leave, always_call=True))
-        self._running: list[Unit] = []
+            enter, leave = EagerHook(self._enter, unit.index), EagerHook(self._leave)
+            for module in unit.modules:
+                self._hooks.append(module.register_forward_pre_hook(enter))
+                self._hooks.append(module.register_forward_hook(leave, always_call=True))
+        self._running: list[tuple[nn.Module, int]] = []  # With their units.
         for module in registry.model.modules():
             if module._parameters:
                 self._hooks.append(module._register_state_dict_hook(Hook(self._fill_state_dict)))
@@ -129,14 +129,14 @@ class ShardedWeights(Weights):
             self._gather(unit)
 
     # A module's own unit stays for all of its forward pass, for kernels that take bare pointers.
-    def _enter(self, unit: Unit, *_: object) -> None:
-        self._gather(unit.index)
-        self._users[unit.index] += 1
-        self._running.append(unit)
+    def _enter(self, unit: int, module: nn.Module, *_: object) -> None:
+        self._gather(unit)
+        self._users[unit] += 1
+        self._running.append((module, unit))
 
-    def _leave(self, unit: Unit, *_: object) -> None:
-        if self._running and self._running[-1] is unit:  # Or else a hook failed before _enter().
-            self._users[self._running.pop().index] -= 1
+    def _leave(self, module: nn.Module, *_: object) -> None:
+        if self._running and self._running[-1][0] is module:  # Or a hook failed before _enter().
+            self._users[self._running.pop()[1]] -= 1
 
     @contextlib.contextmanager
     def gathered(self, weights: Sequence[Weight]) -> Iterator[None]:
@@ -155,14 +155,14 @@ class ShardedWeights(Weights):
         return bool(self._user_gathers[link.weight.unit] or self._users[link.weight.unit])
 
     def running_modules(self, link: Link) -> set[nn.Module]:
-        return {unit.module for unit in self._running if unit.index == link.weight.unit}
+        return {module for module, unit in self._running if unit == link.weight.unit}
 
     def is_idle(self) -> bool:
         return not self._user_gathers and not self._running
 
     def settle(self) -> None:
         while self._running:  # KeyboardInterrupt skips a module's hooks.
-            self._leave(self._running[-1])
+            self._leave(self._running[-1][0])
         self.forget_backward()
         self.release_idle()
         self._refuse_lost_writes()

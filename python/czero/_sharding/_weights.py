@@ -12,7 +12,7 @@ from czero._registry import ParameterRegistry, Unit, Weight
 from czero._sharding import _views
 from czero._sharding._accumulated_gradient import AccumulatedGradient
 from czero._sharding._allocator import Allocator
-from czero._sharding._parameter import Link, Parameter, point, take_gradient, unguarded
+from czero._sharding._parameter import Link, Parameter, point, take_gradients, unguarded
 from czero.errors import ArgumentError
 
 
@@ -46,7 +46,7 @@ class Weights:
         else:
             values = values.view(weight.shape)
         parameter = weight.parameter
-        take_gradient(parameter)
+        take_gradients([parameter])
         point(parameter, values)
         parameter.__class__ = self.parameter_class
         parameter._czero = Link(self, weight, values)
