@@ -63,6 +63,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
         .weights = weights,
         .allocator = p->layout.borrows ? lender_allocator(&blocks) : (cz_allocator){0},
         .spill_dir = p->save_dir,
+        .lends_gradients = p->layout.lends_gradients,
     };
     CZ_TRY_CLEANUP(cz_engine_build(&setup, &engine, err));
     watch_offload(&offload, engine, PLAYER_NAP_NANOSECONDS);

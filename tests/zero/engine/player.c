@@ -88,7 +88,11 @@ typedef struct player {
     cz_optim_kernels kernels;
     size_t step;
     cz_buffer gradient; /* On the device: [MAX_NUMEL] floats. */
-    cz_buffer views;    /* On the host: [MAX_VIEWS][MAX_NUMEL] floats' worth. */
+    /* On the device: [MAX_TENSORS + 1][MAX_NUMEL] floats' worth, of which the engine has borrowed
+     * the first `n_lent` in this step. */
+    cz_buffer own_gradients;
+    size_t n_lent;
+    cz_buffer views; /* On the host: [MAX_VIEWS][MAX_NUMEL] floats' worth. */
     size_t viewed[MAX_VIEWS];
     size_t n_views;
 } player;
@@ -130,14 +134,10 @@ static cz_status take_view(player *pl, size_t t, cz_error *err)
                             pl->device->stream, err);
 }
 
-static cz_status give_gradient(player *pl, visit v, size_t t, cz_error *err)
+static cz_status write_gradient(player *pl, visit v, size_t t, cz_gradient gradient, cz_error *err)
 {
     const scenario *s = pl->play->scenario;
     const size_t numel = s->tensors[t].numel;
-    cz_gradient gradient;
-    CZ_TRY(cz_engine_gradient(pl->engine, t, &gradient, err));
-    if (!gradient.data != s->tensors[t].frozen[pl->step])
-        return MISMATCH(err, "%s should have a gradient exactly if it trains", s->tensors[t].name);
     if (!gradient.data || numel == 0)
         return CZ_OK;
 
@@ -148,6 +148,23 @@ static cz_status give_gradient(player *pl, visit v, size_t t, cz_error *err)
                             CZ_HOST_TO_DEVICE, pl->device->stream, err));
     return pl->kernels.accumulate(pl->kernels.context, gradient.data, s->dtype, pl->gradient.data,
                                   CZ_FP32, numel, gradient.add, err);
+}
+
+static cz_status give_gradient(player *pl, visit v, size_t t, cz_error *err)
+{
+    const scenario_tensor *tensor = &pl->play->scenario->tensors[t];
+    if (pl->play->layout.lends_gradients) {
+        void *own = (float *)pl->own_gradients.data + pl->n_lent * MAX_NUMEL;
+        CZ_TRY(write_gradient(pl, v, t, (cz_gradient){.data = own}, err));
+        CZ_TRY(cz_engine_give_gradients(pl->engine, &t, &own, 1, err));
+        pl->n_lent += own != NULL;
+        return pl->n_lent <= MAX_TENSORS ? CZ_OK : MISMATCH(err, "%s is kept twice", tensor->name);
+    }
+    cz_gradient gradient;
+    CZ_TRY(cz_engine_gradient(pl->engine, t, &gradient, err));
+    if (!gradient.data != tensor->frozen[pl->step])
+        return MISMATCH(err, "%s should have a gradient exactly if it trains", tensor->name);
+    return write_gradient(pl, v, t, gradient, err);
 }
 
 static cz_status play_visit(player *pl, visit v, cz_error *err)
@@ -253,6 +270,7 @@ static cz_status play_step(player *pl, cz_error *err)
     CZ_TRY(cz_engine_run_pipeline(pl->engine, &pass, err));
     cz_step_result result = CZ_STEP_RESULT_INIT;
     CZ_TRY(cz_engine_step(pl->engine, &result, err));
+    pl->n_lent = 0;
     CZ_TRY(check_views(pl, err));
     const cz_step_result *expected = &p->reference->results[step];
     if (result.outcome != expected->outcome ||
@@ -275,6 +293,8 @@ static cz_status play_and_check(player *pl, cz_error *err)
     else
         pl->kernels = cz_optim_cpu_kernels(CZ_ISA_SCALAR);
     CZ_TRY(cz_buffer_alloc(device, MAX_NUMEL * sizeof(float), &pl->gradient, err));
+    CZ_TRY(cz_buffer_alloc(device, sizeof(float[MAX_TENSORS + 1][MAX_NUMEL]), &pl->own_gradients,
+                           err));
     CZ_TRY(cz_buffer_alloc(gpu ? device->pinned : device, MAX_VIEWS * MAX_NUMEL * sizeof(float),
                            &pl->views, err));
 
@@ -299,6 +319,7 @@ cz_status play_steps(const play *p, cz_engine *engine, cz_error *err)
     if (status != CZ_OK)
         status = cz_engine_abort(engine, status, err);
     cz_buffer_free(&pl.gradient);
+    cz_buffer_free(&pl.own_gradients);
     cz_buffer_free(&pl.views);
     if (engine->gpu)
         engine->gpu->module->optim->destroy(&pl.kernels);

@@ -111,6 +111,7 @@ layout draw_layout(uint64_t seed)
     l.max_nbytes = rng_chance(&rng, 0.3) ? 100 + rng_below(&rng, 400) : CZ_GIB;
     l.borrows = rng_chance(&rng, 0.5);
     l.pipeline_seed = rng_chance(&rng, 0.5) ? rng_bits(&rng) : 0;
+    l.lends_gradients = rng_chance(&rng, 0.5);
     return l;
 }
 

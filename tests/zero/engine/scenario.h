@@ -69,6 +69,7 @@ typedef struct layout {
     cz_offload_device offload_param;
     double offload_ratio;
     bool borrows;           /* Whole weights come from the caller's allocator. */
+    bool lends_gradients;   /* And gives all of them from its own memory. */
     size_t max_nbytes;      /* Of a message, and of a read or write. */
     uint64_t pipeline_seed; /* 0: no pipeline. */
 } layout;
