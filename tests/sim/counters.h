@@ -24,6 +24,8 @@ typedef struct cz_sim_counters {
     /* Of the copies that were queued between the host and the GPU. */
     size_t uploaded_nbytes;
     size_t downloaded_nbytes;
+    size_t n_nccl_calls;     /* A group is one call. */
+    size_t nccl_sent_nbytes; /* To other ranks, as a ring or an exchange between pairs sends. */
 } cz_sim_counters;
 
 __attribute__((visibility("default"))) cz_sim_counters cz_sim_read_counters(size_t gpu);

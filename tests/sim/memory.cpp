@@ -157,10 +157,12 @@ __attribute__((destructor)) void write_reports()
         fprintf(file,
                 "{\"peak_nbytes\": %zu, \"peak_pinned_nbytes\": %zu, \"n_allocations\": %zu, "
                 "\"n_device_waits\": %zu, \"n_launches\": %zu, \"n_host_waits\": %zu, "
-                "\"n_heuristics\": %zu, \"uploaded_nbytes\": %zu, \"downloaded_nbytes\": %zu}\n",
+                "\"n_heuristics\": %zu, \"uploaded_nbytes\": %zu, \"downloaded_nbytes\": %zu, "
+                "\"n_nccl_calls\": %zu, \"nccl_sent_nbytes\": %zu}\n",
                 counters.peak_nbytes, counters.peak_pinned_nbytes, counters.n_allocations,
                 counters.n_device_waits, counters.n_launches, counters.n_host_waits,
-                counters.n_heuristics, counters.uploaded_nbytes, counters.downloaded_nbytes);
+                counters.n_heuristics, counters.uploaded_nbytes, counters.downloaded_nbytes,
+                counters.n_nccl_calls, counters.nccl_sent_nbytes);
         if (fclose(file) != 0)
             die("cannot write %s: %s", path.c_str(), strerror(errno));
     }
@@ -336,4 +338,6 @@ void cz_sim_reset_counters(size_t gpu)
     counters.n_heuristics = 0;
     counters.uploaded_nbytes = 0;
     counters.downloaded_nbytes = 0;
+    counters.n_nccl_calls = 0;
+    counters.nccl_sent_nbytes = 0;
 }

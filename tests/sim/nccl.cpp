@@ -265,6 +265,8 @@ ncclResult_t queue(const std::shared_ptr<Link> &link, const Collective &collecti
     if (collective.call.count == 0)
         return ncclSuccess;
     check_buffers(*link, collective);
+    count_many(gpu.index, &cz_sim_counters::nccl_sent_nbytes,
+               (link->n_ranks - 1) * collective.call.count * element_nbytes(collective.call.type));
 
     const size_t number = ++link->n_queued;
     const bool fails = ++gpu.n_collectives == failing_call("CZ_SIM_FAIL_NCCL", gpu.index);
@@ -320,6 +322,8 @@ thread_local std::vector<std::function<ncclResult_t()>> *grouped_calls;
 ncclResult_t queue_or_group(const std::shared_ptr<Link> &link, const Collective &collective,
                             cudaStream_t stream)
 {
+    if (group_depth == 0 || grouped_calls->empty())
+        count_one(link->gpu->index, &cz_sim_counters::n_nccl_calls);
     if (group_depth == 0)
         return queue(link, collective, stream);
     grouped_calls->emplace_back([=] { return queue(link, collective, stream); });

@@ -24,7 +24,11 @@ static cz_status reduce_unsharded(cz_engine *engine, cz_barrier_id barrier, cz_e
     if (plan->n_ranks == 1)
         return CZ_OK;
     CZ_TRY(cz_barrier(engine, barrier));
-    return cz_reduce_scatter_accumulated(engine, err);
+    for (size_t i = 0; i < plan->n_flats; i++) {
+        if (cz_is_flat_used(engine, i))
+            CZ_TRY(cz_reduce_scatter_accumulated(engine, i, err));
+    }
+    return CZ_OK;
 }
 
 cz_status cz_finish_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error *err)

@@ -74,25 +74,19 @@ cz_status cz_reduce_scatter_unit(cz_engine *engine, size_t unit, bool wanted, cz
     return is_received ? deliver(engine, &sum, streams->comm, err) : CZ_OK;
 }
 
-cz_status cz_reduce_scatter_accumulated(cz_engine *engine, cz_error *err)
+cz_status cz_reduce_scatter_accumulated(cz_engine *engine, size_t flat, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
     const cz_streams *streams = &engine->streams;
+    const cz_shard_buffer *accumulated = &engine->flats[flat].accumulated;
+    const cz_reduction reduction = {
+        .whole = accumulated->buffer.data,
+        .whole_dtype = accumulated->dtype,
+        .shard = cz_shard_buffer_at(accumulated, cz_engine_shard(engine, flat).begin),
+        .shard_dtype = accumulated->dtype,
+        .shard_numel = plan->flats[flat].shard_numel,
+    };
     CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    for (size_t i = 0; i < plan->n_flats; i++) {
-        if (!cz_is_flat_used(engine, i))
-            continue;
-        const cz_shard_buffer *accumulated = &engine->flats[i].accumulated;
-        const cz_reduction reduction = {
-            .whole = accumulated->buffer.data,
-            .whole_dtype = accumulated->dtype,
-            .shard = cz_shard_buffer_at(accumulated, cz_engine_shard(engine, i).begin),
-            .shard_dtype = accumulated->dtype,
-            .shard_numel = plan->flats[i].shard_numel,
-        };
-        CZ_TRY(reduce_scatter(engine, &reduction, err));
-        if (!plan->shards_state)
-            CZ_TRY(cz_all_gather_shards(engine, i, accumulated, err));
-    }
-    return CZ_OK;
+    CZ_TRY(reduce_scatter(engine, &reduction, err));
+    return plan->shards_state ? CZ_OK : cz_all_gather_shards(engine, flat, accumulated, err);
 }

@@ -11,8 +11,8 @@
  * returns to the pool. The other ranks contribute zeros. */
 cz_status cz_reduce_scatter_unit(cz_engine *engine, size_t unit, bool wanted, cz_error *err);
 
-/* Stages 0 and 1, once a step: reduces, in place, the gradients that each rank has accumulated by
- * itself. In stage 0 an all-gather follows, which makes it an all-reduce. */
-cz_status cz_reduce_scatter_accumulated(cz_engine *engine, cz_error *err);
+/* Stages 0 and 1, once a step: reduces, in place, a flat parameter's gradients that each rank has
+ * accumulated by itself. In stage 0 an all-gather follows, which makes it an all-reduce. */
+cz_status cz_reduce_scatter_accumulated(cz_engine *engine, size_t flat, cz_error *err);
 
 #endif
