@@ -1,5 +1,5 @@
-# Finds the CUDA Toolkit and NCCL, and lists the sources of the CUDA module. Sets CZ_CUDA_FOUND, and
-# with it CZ_NCCL_FOUND, CZ_MODULE_SOURCES (C), CZ_KERNEL_SOURCES (CUDA) and CZ_CUDA_INCLUDE_DIRS.
+# Finds the CUDA Toolkit, and lists the sources of the CUDA module. Sets CZ_CUDA_FOUND, and with it
+# CZ_MODULE_SOURCES (C), CZ_KERNEL_SOURCES (CUDA) and CZ_CUDA_INCLUDE_DIRS.
 
 option(CZ_CUDA "Build the CUDA module if the CUDA Toolkit is found" ON)
 if(CZ_CUDA)
@@ -12,17 +12,12 @@ endif()
 set(CZ_CUDA_FOUND ON)
 set(CZ_CUDA_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS})
 
+# Only the tests use it. The module has its own declarations, and loads NCCL when it runs.
 find_path(CZ_NCCL_INCLUDE nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CZ_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-set(folders core/device/cuda optim/cuda train/ops/cuda tools/cuda)
-if(CZ_NCCL_INCLUDE AND CZ_NCCL_LIBRARY)
-    set(CZ_NCCL_FOUND ON)
-    list(APPEND CZ_CUDA_INCLUDE_DIRS ${CZ_NCCL_INCLUDE})
-    list(APPEND folders core/comm/nccl)
-endif()
 
-set(CZ_MODULE_SOURCES core/dtype.c core/error.c core/memory.c core/parallel.c core/quantities.c
-                      core/text.c core/device/device.c core/device/cpu.c)
+set(folders core/comm/nccl core/device/cuda optim/cuda train/ops/cuda tools/cuda)
+set(CZ_MODULE_SOURCES core/dtype.c core/error.c core/library.c core/memory.c core/parallel.c
+                      core/quantities.c core/text.c core/device/device.c core/device/cpu.c)
 list(TRANSFORM CZ_MODULE_SOURCES PREPEND ${CZ_ROOT}/)
 foreach(folder ${folders})
     file(GLOB_RECURSE host_files CONFIGURE_DEPENDS ${CZ_ROOT}/${folder}/*.c)

@@ -113,10 +113,6 @@ static cz_status check_unshared(const cz_gpu *gpu, const claim *claims, size_t r
                            "machine than it has GPUs, or train on the CPU (--device cpu)",
                            other, rank, gpu->info.name);
     }
-    if (gpu->n_ranks > 1 && !gpu->module->connect)
-        return cz_fail(err, CZ_ERR_UNSUPPORTED,
-                       "czero was built without NCCL, which several GPUs need; install NCCL and "
-                       "build czero again, or use one rank");
     return CZ_OK;
 }
 

@@ -36,8 +36,8 @@ typedef struct cz_module {
     void (*close)(const cz_device *device);
     cz_status (*free_nbytes)(const cz_device *device, size_t *out, cz_error *err);
 
-    /* These are NULL in a module that was built without NCCL. All ranks must have got through
-     * `prepare`, which allocates and makes an id, before any calls `connect` with rank 0's. */
+    /* All ranks must have got through `prepare`, which loads NCCL, allocates and makes an id,
+     * before any calls `connect` with rank 0's. */
     cz_status (*prepare)(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err);
     cz_status (*connect)(const cz_device *device, const cz_rendezvous_id *id, size_t rank,
                          size_t n_ranks, cz_collectives *out, cz_error *err);

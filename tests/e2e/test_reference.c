@@ -90,8 +90,8 @@ static const char *train(command c, const layout *l)
     }
     if (strstr(result.err, "has no bf16 tensor cores"))
         return "a GPU with bf16";
-    if (strstr(result.err, "built without NCCL"))
-        return "a build with NCCL";
+    if (strstr(result.err, "several GPUs need NCCL"))
+        return "NCCL";
     test_fail("%s", result.err);
 }
 

@@ -12,6 +12,11 @@ if(NOT CZ_BOOST_INCLUDE OR NOT CZ_BOOST_CONTEXT)
     message(NOTICE "Without Boost.Context (libboost-context-dev) there is no simulated GPU")
     return()
 endif()
+if(NOT CZ_NCCL_INCLUDE)
+    message(NOTICE "Without nccl.h (libnccl-dev) there is no simulated GPU")
+    return()
+endif()
+include_directories(SYSTEM ${CZ_NCCL_INCLUDE})
 
 enable_language(CXX)
 find_package(Threads REQUIRED)
@@ -29,10 +34,8 @@ add_library(sim_runtime OBJECT async_copies.cpp base.cpp cublas.cpp cublas_lt.cp
 set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 target_include_directories(sim_runtime SYSTEM PUBLIC ${CZ_CUDA_INCLUDE_DIRS} ${CZ_BOOST_INCLUDE})
 target_link_libraries(sim_runtime PUBLIC ${CZ_BOOST_CONTEXT} Threads::Threads)
-if(CZ_NCCL_FOUND)
-    target_sources(sim_runtime PRIVATE nccl.cpp room.cpp)
-    target_compile_definitions(sim_runtime PUBLIC CZ_HAS_NCCL)
-endif()
+target_sources(sim_runtime PRIVATE nccl.cpp room.cpp)
+target_compile_definitions(sim_runtime PUBLIC CZ_NCCL_IS_LINKED)
 
 # Kernels read memory through packs of another type, which nvcc allows for.
 set(kernel_options -include ${CMAKE_CURRENT_SOURCE_DIR}/cuda_cpp.h -fno-strict-aliasing
@@ -55,11 +58,8 @@ if(TARGET benchmarks)
 endif()
 
 add_executable(test_sim_catches test_catches.cpp ${kernel_scenarios} scenarios/cublas.cpp
-                                scenarios/cublas_lt.cpp scenarios/runtime.cpp
+                                scenarios/cublas_lt.cpp scenarios/nccl.cpp scenarios/runtime.cpp
                                 scenarios/scenarios.cpp)
 target_link_libraries(test_sim_catches PRIVATE sim_runtime cz::cmocka)
-if(CZ_NCCL_FOUND)
-    target_sources(test_sim_catches PRIVATE scenarios/nccl.cpp)
-endif()
 add_test(NAME sim/catches COMMAND test_sim_catches)
 set_tests_properties(sim/catches PROPERTIES TIMEOUT 600)

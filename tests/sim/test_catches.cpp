@@ -93,12 +93,9 @@ void test_scenario(void **state)
 
 int main()
 {
-    std::vector<std::vector<Scenario>> groups = {kernel_scenarios(),  ptx_scenarios(),
-                                                 runtime_scenarios(), counter_scenarios(),
-                                                 cublas_scenarios(),  cublas_lt_scenarios()};
-#ifdef CZ_HAS_NCCL
-    groups.push_back(nccl_scenarios());
-#endif
+    std::vector<std::vector<Scenario>> groups = {
+        kernel_scenarios(), ptx_scenarios(),       runtime_scenarios(), counter_scenarios(),
+        cublas_scenarios(), cublas_lt_scenarios(), nccl_scenarios()};
     std::vector<CMUnitTest> tests;
     for (std::vector<Scenario> &group : groups) {
         for (Scenario &scenario : group)

@@ -48,13 +48,10 @@ set_target_properties(czero_cuda PROPERTIES
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(czero_cuda SYSTEM PRIVATE ${CZ_CUDA_INCLUDE_DIRS})
 target_compile_definitions(czero_cuda PRIVATE CZ_VERSION="${PROJECT_VERSION}")
-target_link_libraries(czero_cuda PRIVATE CUDA::cublas CUDA::cublasLt OpenMP::OpenMP_C m)
+target_link_libraries(czero_cuda PRIVATE CUDA::cublas CUDA::cublasLt OpenMP::OpenMP_C m pthread
+                                         ${CMAKE_DL_LIBS})
 target_link_options(czero_cuda PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
-if(CZ_NCCL_FOUND)
-    target_compile_definitions(czero_cuda PRIVATE CZ_HAS_NCCL)
-    target_link_libraries(czero_cuda PRIVATE ${CZ_NCCL_LIBRARY} pthread)
-endif()
 
 set(nvcc_flags -Xptxas=-warn-spills)
 if(CZ_WERROR)

@@ -1,12 +1,19 @@
 /* The CUDA module's one export, which hands out the tables of all layers. */
 #include "core/device/module.h"
 
+#include "core/comm/nccl/api.h"
 #include "core/comm/nccl/collectives.h"
 #include "core/device/cuda/device.h"
 #include "optim/cuda/kernels.h"
 #include "train/ops/cuda/ops.h"
 
 CZ_API const cz_module *cz_cuda_module(void);
+
+static cz_status prepare(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err)
+{
+    CZ_TRY(cz_nccl_load(err));
+    return cz_nccl_prepare(device, rank, id, err);
+}
 
 const cz_module *cz_cuda_module(void)
 {
@@ -17,10 +24,8 @@ const cz_module *cz_cuda_module(void)
         .open = cz_cuda_open,
         .close = cz_cuda_close,
         .free_nbytes = cz_cuda_free_nbytes,
-#ifdef CZ_HAS_NCCL
-        .prepare = cz_nccl_prepare,
+        .prepare = prepare,
         .connect = cz_nccl_connect,
-#endif
         .optim = &cz_cuda_optim,
         .ops = &cz_cuda_ops,
     };

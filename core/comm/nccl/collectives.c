@@ -1,11 +1,11 @@
 #include "core/comm/nccl/collectives.h"
 
-#include <nccl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
+#include "core/comm/nccl/api.h"
 #include "core/device/cuda/convert.h"
 #include "core/device/cuda/device.h"
 #include "core/dtype.h"
@@ -30,8 +30,8 @@ typedef struct nccl_link {
 
 static const char *describe(nccl_link *link, ncclResult_t result)
 {
-    const char *detail = ncclGetLastError(link->comm);
-    snprintf(link->fault, sizeof link->fault, "NCCL: %s; %s", ncclGetErrorString(result),
+    const char *detail = cz_nccl.GetLastError(link->comm);
+    snprintf(link->fault, sizeof link->fault, "NCCL: %s; %s", cz_nccl.GetErrorString(result),
              detail && detail[0] ? detail : "run with NCCL_DEBUG=WARN to see more");
     return link->fault;
 }
@@ -49,14 +49,14 @@ static const char *find_fault(void *context)
     if (!link->comm)
         return NULL;
     ncclResult_t state = ncclSuccess;
-    const ncclResult_t result = ncclCommGetAsyncError(link->comm, &state);
+    const ncclResult_t result = cz_nccl.CommGetAsyncError(link->comm, &state);
     state = result == ncclSuccess ? state : result;
     return state == ncclSuccess || state == ncclInProgress ? NULL : describe(link, state);
 }
 
 static void *run_abort(void *comm)
 {
-    ncclCommAbort(comm);
+    cz_nccl.CommAbort(comm);
     return NULL;
 }
 
@@ -84,7 +84,7 @@ static void close_link(void *context)
 {
     nccl_link *link = context;
     if (link->comm)
-        ncclCommDestroy(link->comm);
+        cz_nccl.CommDestroy(link->comm);
     cz_buffer_free(&link->scratch);
     free(link);
 }
@@ -101,7 +101,7 @@ static cz_status gather_range(nccl_link *link, const cz_gathering *gathering, si
         src = own;
     }
     return check(link,
-                 ncclAllGather(src, dst, nbytes, ncclUint8, link->comm, cz_cuda_stream(stream)),
+                 cz_nccl.AllGather(src, dst, nbytes, ncclUint8, link->comm, cz_cuda_stream(stream)),
                  "an all-gather", err);
 }
 
@@ -157,8 +157,8 @@ static cz_status reduce_piece(nccl_link *link, const cz_reduction *reduction, si
     float *terms = link->scratch.data;
     float *sums = terms + link->rank * numel;
     CZ_TRY(stage_terms(link, reduction, begin, numel, stream, err));
-    const ncclResult_t result = ncclReduceScatter(terms, sums, numel, ncclFloat32, ncclSum,
-                                                  link->comm, cz_cuda_stream(stream));
+    const ncclResult_t result = cz_nccl.ReduceScatter(terms, sums, numel, ncclFloat32, ncclSum,
+                                                      link->comm, cz_cuda_stream(stream));
     CZ_TRY(check(link, result, "a reduce-scatter", err));
     const cz_cuda_conversion rounding = {
         .dst = cz_element(reduction->shard, reduction->shard_dtype, begin),
@@ -196,7 +196,7 @@ cz_status cz_nccl_prepare(const cz_device *device, size_t rank, cz_rendezvous_id
     if (rank != 0)
         return CZ_OK;
     ncclUniqueId unique_id;
-    CZ_TRY(check(link, ncclGetUniqueId(&unique_id), "making the communicator's id", err));
+    CZ_TRY(check(link, cz_nccl.GetUniqueId(&unique_id), "making the communicator's id", err));
     memcpy(id->bytes, &unique_id, sizeof unique_id);
     return CZ_OK;
 }
@@ -212,8 +212,8 @@ static cz_status warm_up(nccl_link *link, cz_error *err)
     const cz_gathering gathering = {shard, whole, numel * sizeof(float), .all_want = true};
     CZ_TRY(device->zero(device->context, shard, gathering.shard_nbytes, device->stream, err));
     CZ_TRY(all_gather(link, &gathering, device->stream, err));
-    const ncclResult_t result = ncclReduceScatter(whole, shard, numel, ncclFloat32, ncclSum,
-                                                  link->comm, cz_cuda_stream(device->stream));
+    const ncclResult_t result = cz_nccl.ReduceScatter(whole, shard, numel, ncclFloat32, ncclSum,
+                                                      link->comm, cz_cuda_stream(device->stream));
     CZ_TRY(check(link, result, "a reduce-scatter", err));
     return device->finish_stream(device->context, device->stream, err);
 }
@@ -229,7 +229,7 @@ cz_status cz_nccl_connect(const cz_device *device, const cz_rendezvous_id *id, s
     ncclUniqueId unique_id;
     memcpy(&unique_id, id->bytes, sizeof unique_id);
     ncclComm_t comm = NULL;
-    CZ_TRY(check(link, ncclCommInitRank(&comm, (int)n_ranks, unique_id, (int)rank),
+    CZ_TRY(check(link, cz_nccl.CommInitRank(&comm, (int)n_ranks, unique_id, (int)rank),
                  "joining the communicator", err));
     link->comm = comm;
     *out = (cz_collectives){link, all_gather, reduce_scatter};

@@ -33,16 +33,6 @@ static cz_status open_and_close(cz_comm *comm, void *context, cz_error *err)
     return status;
 }
 
-static void skip_without_nccl(void **state)
-{
-    open_gpu(state);
-    const cz_gpu *gpu = *state;
-    const bool has_nccl = gpu->module->connect != NULL;
-    close_gpu(state);
-    if (!has_nccl)
-        skip();
-}
-
 static void test_no_module(void **state)
 {
     (void)state;
@@ -65,7 +55,7 @@ static void test_no_gpu(void **state)
 
 static void test_too_few_gpus(void **state)
 {
-    skip_without_nccl(state);
+    (void)state;
     setenv("CZ_SIM_GPUS", "2", 1);
     assert_fails(run_ranks((test_ranks){.count = 3}, open_and_close, NULL, &err), CZ_ERR_CONFIG,
                  "ranks 0 and 2 would share one GPU");
@@ -74,7 +64,7 @@ static void test_too_few_gpus(void **state)
 /* Ranks whose NCCL_HOSTID differ must be processes: tests/e2e/test_reference.c has those. */
 static void test_ranks_with_one_nccl_hostid_are_on_one_host(void **state)
 {
-    skip_without_nccl(state);
+    (void)state;
     setenv("NCCL_HOSTID", "north", 1);
     setenv("CZ_SIM_GPUS", "2", 1);
     assert_ok(run_ranks((test_ranks){.count = 2}, open_and_close, NULL, &err));
@@ -110,7 +100,7 @@ static void test_the_kernels_take_exactly_their_scratch(void **state)
 
 static void test_the_collectives_take_exactly_their_scratch(void **state)
 {
-    skip_without_nccl(state);
+    (void)state;
     setenv("CZ_SIM_MEMORY", scratch_format("%zu", CZ_COLLECTIVES_NBYTES - 1), 1);
     assert_fails(run_ranks((test_ranks){.count = 2}, open_and_close, NULL, &err), CZ_ERR_MEMORY,
                  "32.0 MiB are needed");
@@ -239,7 +229,7 @@ static cz_status run_doomed(cz_comm *comm, void *context, cz_error *err)
 
 static void test_a_network_error_ends_every_wait(void **state)
 {
-    skip_without_nccl(state);
+    (void)state;
     setenv("CZ_SIM_FAIL_NCCL", "1:3", 1); /* Connecting takes two collectives. */
     for (waiting how = 0; how < N_WAITINGS; how++) {
         doomed_run run = {.how = how};

@@ -1,5 +1,5 @@
-# The CUDA module and the tests under tests/gpu, from nothing but a compiler, the CUDA Toolkit and,
-# where present, NCCL. tests/gpu.sh builds and runs it.
+# The CUDA module and the tests under tests/gpu, from nothing but a compiler and the CUDA Toolkit.
+# tests/gpu.sh builds and runs it.
 cmake_minimum_required(VERSION 3.20)
 get_filename_component(root ${CMAKE_CURRENT_SOURCE_DIR}/../../.. ABSOLUTE)
 file(STRINGS ${root}/CMakeLists.txt version REGEX "^project")
