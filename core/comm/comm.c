@@ -12,6 +12,7 @@ static void free_comm(cz_comm *comm)
 {
     free(comm->totals);
     free(comm->zeros);
+    free(comm->rotated);
     free(comm->pieces);
     free(comm);
 }
@@ -21,21 +22,23 @@ cz_status cz_comm_create(const cz_transport *transport, cz_comm **out, cz_error 
     *out = NULL;
     cz_transport own = CZ_TRANSPORT_INIT;
     CZ_TRY(cz_sized_read(&own, transport, "cz_transport", err));
-    const bool can_send = own.all_gather && own.swap;
     if (own.rank >= own.n_ranks || own.n_ranks > CZ_MAX_RANKS || own.max_nbytes < sizeof(double) ||
-        (own.n_ranks > 1 && !can_send))
+        (own.n_ranks > 1 && !own.swap))
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "the transport of rank %zu of %zu is not usable; it needs a rank below "
-                       "n_ranks (at most %zu), a max_nbytes of 8 or more, and both functions",
+                       "n_ranks (at most %zu), a max_nbytes of 8 or more, and a swap function",
                        own.rank, own.n_ranks, CZ_MAX_RANKS);
 
     cz_comm *comm = NULL;
     cz_status status;
     CZ_TRY(CZ_NEW(comm, 1, err));
     comm->transport = own;
+    comm->world = comm;
     const size_t wanted_nbytes = cz_max(own.chunk_nbytes / own.n_ranks, MIN_PIECE_NBYTES);
     comm->piece_nbytes = cz_min(wanted_nbytes, own.max_nbytes) / sizeof(double) * sizeof(double);
     CZ_TRY_CLEANUP(CZ_NEW(comm->pieces, own.n_ranks * comm->piece_nbytes, err));
+    if (own.n_ranks > 1 && !own.all_gather)
+        CZ_TRY_CLEANUP(CZ_NEW(comm->rotated, own.n_ranks * comm->piece_nbytes, err));
     CZ_TRY_CLEANUP(CZ_NEW(comm->zeros, comm->piece_nbytes, err));
     CZ_TRY_CLEANUP(CZ_NEW(comm->totals, comm->piece_nbytes / sizeof(uint16_t), err));
     *out = comm;
@@ -72,6 +75,11 @@ bool cz_comm_is_broken(const cz_comm *comm)
     return comm->broken;
 }
 
+uint64_t cz_comm_n_exchanges(const cz_comm *comm)
+{
+    return comm->world->n_exchanges;
+}
+
 bool cz_comm_break_on(cz_comm *comm, cz_status status)
 {
     comm->broken |= cz_comm_n_ranks(comm) > 1 && (status == CZ_ERR_COMM || status == CZ_ERR_DEVICE);
@@ -93,6 +101,26 @@ cz_status cz_transport_swap(cz_comm *comm, const cz_swap *swap, cz_error *err)
     return status;
 }
 
+/* Bruck's all-gather. A rank holds the pieces of itself and of the ranks after it, and each step
+ * doubles their number. */
+static cz_status collect_by_swaps(cz_comm *comm, const void *mine, size_t nbytes, cz_error *err)
+{
+    const size_t rank = cz_comm_rank(comm);
+    const size_t n_ranks = cz_comm_n_ranks(comm);
+    memcpy(comm->rotated, mine, nbytes);
+    for (size_t n_held = 1; n_held < n_ranks; n_held *= 2) {
+        const size_t n_moved = cz_min(n_held, n_ranks - n_held);
+        cz_swap swap = cz_swap_of_turn(&comm->transport, n_ranks - n_held, n_moved * nbytes);
+        swap.send = comm->rotated;
+        swap.receive = comm->rotated + n_held * nbytes;
+        CZ_TRY(cz_comm_swap(comm, &swap, err));
+    }
+    const size_t upper_nbytes = (n_ranks - rank) * nbytes;
+    memcpy(comm->pieces + rank * nbytes, comm->rotated, upper_nbytes);
+    memcpy(comm->pieces, comm->rotated + upper_nbytes, rank * nbytes);
+    return CZ_OK;
+}
+
 /* Leaves all ranks' `nbytes`, at most a piece each, side by side in the scratch area. */
 static cz_status collect_pieces(cz_comm *comm, const void *mine, size_t nbytes, cz_error *err)
 {
@@ -103,8 +131,11 @@ static cz_status collect_pieces(cz_comm *comm, const void *mine, size_t nbytes, 
     }
     CZ_TRY(check_unbroken(comm, err));
     const cz_status status =
-        transport->all_gather(transport->context, mine, comm->pieces, nbytes, err);
+        transport->all_gather
+            ? transport->all_gather(transport->context, mine, comm->pieces, nbytes, err)
+            : collect_by_swaps(comm, mine, nbytes, err);
     comm->broken = status != CZ_OK;
+    comm->world->n_exchanges += status == CZ_OK;
     return status;
 }
 
@@ -138,9 +169,32 @@ static cz_status merge_bytes(cz_comm *comm, unsigned char *bytes, size_t nbytes,
     return CZ_OK;
 }
 
+/* In each step a rank passes on all that it has heard, twice as far. To hear of a rank twice does
+ * no harm to an or. `n_flags` must fit in the scratch area. */
+static cz_status disseminate(cz_comm *comm, bool *flags, size_t n_flags, cz_error *err)
+{
+    bool *heard = (bool *)comm->pieces;
+    for (size_t distance = 1; distance < cz_comm_n_ranks(comm); distance *= 2) {
+        cz_swap swap = cz_swap_of_turn(&comm->transport, distance, n_flags);
+        swap.send = flags;
+        swap.receive = heard;
+        CZ_TRY(cz_comm_swap(comm, &swap, err));
+        for (size_t i = 0; i < n_flags; i++)
+            flags[i] |= heard[i];
+    }
+    comm->world->n_exchanges += cz_comm_n_ranks(comm) > 1;
+    return CZ_OK;
+}
+
 cz_status cz_comm_any(cz_comm *comm, bool *flags, size_t n_flags, cz_error *err)
 {
-    return merge_bytes(comm, (unsigned char *)flags, n_flags, false, err);
+    /* Where bytes cost nothing beside latency, the transport's own all-gather may be faster. */
+    if (n_flags * cz_comm_n_ranks(comm) <= MIN_PIECE_NBYTES)
+        return merge_bytes(comm, (unsigned char *)flags, n_flags, false, err);
+    const size_t scratch_nbytes = cz_comm_n_ranks(comm) * comm->piece_nbytes;
+    for (size_t done = 0; done < n_flags; done += scratch_nbytes)
+        CZ_TRY(disseminate(comm, flags + done, cz_min(scratch_nbytes, n_flags - done), err));
+    return CZ_OK;
 }
 
 cz_status cz_comm_xor(cz_comm *comm, void *data, size_t nbytes, cz_error *err)
@@ -205,10 +259,21 @@ cz_status cz_comm_move(cz_comm *comm, const void *src, size_t from, void *dst, s
     return cz_comm_swap(comm, &swap, err);
 }
 
+/* A binomial tree: in each step, every rank that has the data sends it to one that has not. */
 cz_status cz_comm_broadcast(cz_comm *comm, void *data, size_t nbytes, size_t root, cz_error *err)
 {
-    for (size_t rank = 0; rank < cz_comm_n_ranks(comm); rank++)
-        CZ_TRY(cz_comm_move(comm, data, root, data, rank, nbytes, err));
+    const size_t n_ranks = cz_comm_n_ranks(comm);
+    const size_t rank = cz_comm_rank(comm);
+    const size_t place = rank >= root ? rank - root : rank + n_ranks - root;
+    for (size_t n_holders = 1; n_holders < n_ranks; n_holders *= 2) {
+        cz_swap swap = cz_swap_of_turn(&comm->transport, n_holders, nbytes);
+        swap.send = swap.receive = data;
+        if (place >= n_holders || place + n_holders >= n_ranks)
+            swap.send_nbytes = 0;
+        if (place < n_holders || place >= 2 * n_holders)
+            swap.receive_nbytes = 0;
+        CZ_TRY(cz_comm_swap(comm, &swap, err));
+    }
     return CZ_OK;
 }
 
@@ -247,20 +312,6 @@ static cz_status swap_in_group(void *context, const cz_swap *swap, cz_error *err
     return cz_transport_swap(comm, &shifted, err);
 }
 
-static cz_status collect_in_group(void *context, const void *mine, void *all, size_t nbytes,
-                                  cz_error *err)
-{
-    const cz_transport *transport = &((cz_comm *)context)->dp_group->transport;
-    memcpy((char *)all + transport->rank * nbytes, mine, nbytes);
-    for (size_t turn = 1; turn < transport->n_ranks; turn++) {
-        cz_swap swap = cz_swap_of_turn(transport, turn, nbytes);
-        swap.send = mine;
-        swap.receive = (char *)all + swap.from_rank * nbytes;
-        CZ_TRY(swap_in_group(context, &swap, err));
-    }
-    return CZ_OK;
-}
-
 cz_status cz_check_stages(size_t n_ranks, size_t n_stages, cz_error *err)
 {
     if (n_stages == 0 || n_stages > CZ_MAX_PIPELINE_STAGES)
@@ -289,9 +340,10 @@ cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err)
     transport.max_nbytes = comm->transport.max_nbytes;
     transport.chunk_nbytes = comm->transport.chunk_nbytes;
     transport.context = comm;
-    transport.all_gather = collect_in_group;
     transport.swap = swap_in_group;
-    return cz_comm_create(&transport, &comm->dp_group, err);
+    CZ_TRY(cz_comm_create(&transport, &comm->dp_group, err));
+    comm->dp_group->world = comm;
+    return CZ_OK;
 }
 
 cz_comm *cz_comm_data_parallel(cz_comm *comm)

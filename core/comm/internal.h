@@ -2,16 +2,21 @@
 #ifndef CZ_CORE_COMM_INTERNAL_H
 #define CZ_CORE_COMM_INTERNAL_H
 
+#include <stdatomic.h>
+
 #include "core/comm/comm.h"
 
 struct cz_comm {
     cz_transport transport;
     bool broken;
+    cz_comm *world;      /* The whole job's communicator, which may be this one. */
     cz_comm *dp_group;   /* NULL without a pipeline. */
     size_t piece_nbytes; /* What a rank sends at a time when all ranks' pieces must be held. */
     char *pieces;        /* [n_ranks][piece_nbytes] */
+    char *rotated;       /* The same, from this rank's on. NULL if the transport can all-gather. */
     char *zeros;         /* [piece_nbytes] */
     float *totals;       /* A piece of 16-bit elements, widened. */
+    _Atomic uint64_t n_exchanges; /* Kept in `world` alone. */
 };
 
 /* One call of the transport, within its `max_nbytes`. A failure breaks the communicator. */

@@ -27,7 +27,8 @@ typedef struct cz_transport {
      * communicator sets aside. More suits calls that cost much; results do not depend on it. */
     size_t chunk_nbytes;
     void *context;
-    /* Leaves every rank's `mine` in `all`, in rank order. */
+    /* Optional. Leaves every rank's `mine` in `all`, in rank order. Without it, an all-gather is
+     * ceil(log2(n_ranks)) swaps. */
     cz_status (*all_gather)(void *context, const void *mine, void *all, size_t nbytes,
                             cz_error *err);
     cz_status (*swap)(void *context, const cz_swap *swap, cz_error *err);
@@ -56,6 +57,10 @@ CZ_API size_t cz_comm_stage(const cz_comm *comm); /* This rank's pipeline stage.
  * news can reach them, so such a failure is not shared. Show it, and end the process with a failing
  * status: mpirun and srun then end the other ranks. */
 CZ_API bool cz_comm_is_broken(const cz_comm *comm);
+
+/* The all-gathers of host values that this rank has finished, those of its pipeline stage included.
+ * None finishes before all its ranks have joined it. Any thread may call this at any time. */
+CZ_API uint64_t cz_comm_n_exchanges(const cz_comm *comm);
 
 /* The two collectives below must not be called in the middle of an engine's pass. */
 

@@ -15,8 +15,10 @@ static void run_on_all_shapes(rank_body *body)
 {
     static const size_t limits[] = {0, 8, 100};
     for (size_t count = 1; count <= MOST_RANKS; count += count < 3 ? 1 : 4) {
-        for (size_t i = 0; i < CZ_LENGTH(limits); i++)
+        for (size_t i = 0; i < CZ_LENGTH(limits); i++) {
             assert_ok(run_ranks((test_ranks){count, limits[i]}, body, NULL, &err));
+            assert_ok(run_ranks_on_swaps((test_ranks){count, limits[i]}, body, NULL, &err));
+        }
     }
 }
 
@@ -113,6 +115,65 @@ static void small_values_reach_every_rank(void **state)
     run_on_all_shapes(share_small_values);
 }
 
+#define MANY_RANKS 17
+#define MANY_FLAGS 5000
+
+static size_t ceil_log2(size_t count)
+{
+    size_t n_steps = 0;
+    while ((size_t)1 << n_steps < count)
+        n_steps++;
+    return n_steps;
+}
+
+static cz_status gather_in_log_steps(cz_comm *comm, cz_comm *group, cz_error *err)
+{
+    const size_t n_swaps = rank_n_swaps();
+    const uint64_t n_exchanges = cz_comm_n_exchanges(comm);
+    const size_t rank = cz_comm_rank(comm);
+    size_t all[MANY_RANKS];
+    CZ_TRY(cz_comm_collect(group, &rank, all, sizeof rank, err));
+    for (size_t other = 0; other < cz_comm_n_ranks(group); other++)
+        EXPECT(all[other] == rank - cz_comm_rank(group) + other);
+    EXPECT(rank_n_swaps() - n_swaps == ceil_log2(cz_comm_n_ranks(group)));
+    EXPECT(cz_comm_n_exchanges(comm) - n_exchanges == (cz_comm_n_ranks(group) > 1));
+    return CZ_OK;
+}
+
+static cz_status exchange_in_log_steps(cz_comm *comm, void *context, cz_error *err)
+{
+    (void)context;
+    const size_t rank = cz_comm_rank(comm);
+    const size_t n_ranks = cz_comm_n_ranks(comm);
+    const size_t n_steps = ceil_log2(n_ranks);
+    CZ_TRY(gather_in_log_steps(comm, comm, err));
+    CZ_TRY(cz_comm_set_stages(comm, n_ranks % 2 ? 1 : 2, err));
+    CZ_TRY(gather_in_log_steps(comm, cz_comm_data_parallel(comm), err));
+
+    for (size_t root = 0; root < n_ranks; root++) {
+        const size_t n_swaps = rank_n_swaps();
+        size_t value = rank;
+        CZ_TRY(cz_comm_broadcast(comm, &value, sizeof value, root, err));
+        EXPECT(value == root && rank_n_swaps() - n_swaps <= n_steps);
+    }
+
+    const size_t sent_nbytes = rank_sent_nbytes();
+    bool flags[MANY_FLAGS] = {false};
+    flags[MANY_FLAGS - 1 - rank] = true;
+    CZ_TRY(cz_comm_any(comm, flags, MANY_FLAGS, err));
+    for (size_t i = 0; i < MANY_FLAGS; i++)
+        EXPECT(flags[MANY_FLAGS - 1 - i] == (i < n_ranks));
+    EXPECT(rank_sent_nbytes() - sent_nbytes == n_steps * MANY_FLAGS);
+    return CZ_OK;
+}
+
+static void exchanges_take_log_n_steps(void **state)
+{
+    (void)state;
+    for (size_t count = 1; count <= MANY_RANKS; count++)
+        assert_ok(run_ranks_on_swaps((test_ranks){count, 0}, exchange_in_log_steps, NULL, &err));
+}
+
 static cz_status fail_from_rank(cz_comm *comm, void *first, cz_error *err)
 {
     const size_t rank = cz_comm_rank(comm);
@@ -142,13 +203,6 @@ static cz_status count_swap(void *n_swaps, const cz_swap *swap, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status refuse_to_gather(void *context, const void *mine, void *all, size_t nbytes,
-                                  cz_error *err)
-{
-    (void)context, (void)mine, (void)all;
-    return cz_fail(err, CZ_ERR_COMM, "%zu bytes were gathered, not swapped", nbytes);
-}
-
 /* The swaps of a reduction of 256 KiB, and a gather, among a stage's two ranks. */
 static size_t swaps_with(size_t chunk_nbytes, size_t n_stages)
 {
@@ -159,7 +213,6 @@ static size_t swaps_with(size_t chunk_nbytes, size_t n_stages)
     transport.n_ranks = 2 * n_stages;
     transport.chunk_nbytes = chunk_nbytes;
     transport.context = &n_swaps;
-    transport.all_gather = refuse_to_gather;
     transport.swap = count_swap;
     assert_ok(cz_comm_create(&transport, &comm, &err));
     assert_ok(cz_comm_set_stages(comm, n_stages, &err));
@@ -199,6 +252,7 @@ int main(void)
         cmocka_unit_test(reductions_sum_in_fp32_and_in_rank_order),
         cmocka_unit_test(gathers_reach_the_ranks_that_want_them),
         cmocka_unit_test(small_values_reach_every_rank),
+        cmocka_unit_test(exchanges_take_log_n_steps),
         cmocka_unit_test(the_first_failure_becomes_everyones),
         cmocka_unit_test(larger_chunks_take_fewer_swaps),
         cmocka_unit_test(a_transport_without_functions_is_refused),

@@ -7,7 +7,7 @@
 
 #include "tests/support/support.h"
 
-#define MAX_RANKS 16
+#define MAX_RANKS 32
 
 typedef struct world world;
 
@@ -24,6 +24,7 @@ typedef struct rank {
 
 struct world {
     test_ranks shape;
+    bool can_all_gather;
     rank_body *body;
     void *context;
     pthread_mutex_t lock;
@@ -33,6 +34,12 @@ struct world {
 };
 
 static _Thread_local size_t sent_nbytes;
+static _Thread_local size_t n_swaps;
+
+size_t rank_n_swaps(void)
+{
+    return n_swaps;
+}
 
 size_t rank_sent_nbytes(void)
 {
@@ -73,6 +80,7 @@ static cz_status thread_swap(void *context, const cz_swap *swap, cz_error *err)
     world *w = self->world;
     require(swap->send_nbytes <= w->shape.max_nbytes, "no message is larger than max_nbytes");
     sent_nbytes += swap->send_nbytes;
+    n_swaps++;
     pthread_mutex_lock(&w->lock);
     self->offer = swap->send_nbytes > 0 ? swap : NULL;
     pthread_cond_broadcast(&w->changed);
@@ -100,7 +108,7 @@ static void *run_rank(void *argument)
     transport.n_ranks = w->shape.count;
     transport.max_nbytes = w->shape.max_nbytes;
     transport.context = self;
-    transport.all_gather = thread_all_gather;
+    transport.all_gather = w->can_all_gather ? thread_all_gather : NULL;
     transport.swap = thread_swap;
 
     cz_comm *comm = NULL;
@@ -111,10 +119,12 @@ static void *run_rank(void *argument)
     return NULL;
 }
 
-cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *err)
+static cz_status run_world(test_ranks ranks, bool can_all_gather, rank_body *body, void *context,
+                           cz_error *err)
 {
     world w = {
         .shape = {ranks.count, ranks.max_nbytes ? ranks.max_nbytes : CZ_GIB},
+        .can_all_gather = can_all_gather,
         .body = body,
         .context = context,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -141,4 +151,14 @@ cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *
     }
     *err = first->err;
     return first->status;
+}
+
+cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *err)
+{
+    return run_world(ranks, true, body, context, err);
+}
+
+cz_status run_ranks_on_swaps(test_ranks ranks, rank_body *body, void *context, cz_error *err)
+{
+    return run_world(ranks, false, body, context, err);
 }

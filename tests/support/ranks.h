@@ -20,8 +20,11 @@ typedef struct test_ranks {
 
 /* Runs `body` on every rank, and returns their result. The test fails if they differ in it. */
 cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *err);
+/* The same, over a transport that has no all-gather of its own. */
+cz_status run_ranks_on_swaps(test_ranks ranks, rank_body *body, void *context, cz_error *err);
 
 /* What the calling rank has sent so far through swaps, which move all weights and gradients. */
 size_t rank_sent_nbytes(void);
+size_t rank_n_swaps(void);
 
 #endif

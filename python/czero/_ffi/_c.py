@@ -399,6 +399,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_comm_set_stages": _fallible(handle, c_size_t),
     "cz_comm_stage": (c_size_t, handle),
     "cz_comm_is_broken": (c_bool, handle),
+    "cz_comm_n_exchanges": (u64, handle),
     "cz_comm_sum": _fallible(handle, POINTER(c_double), c_size_t),
     "cz_comm_agree": _fallible(handle, c_int),
     "cz_config_load": _fallible(c_char_p, _out),

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import threading
 import time
 from collections import Counter
@@ -20,6 +21,12 @@ _BUCKET_NBYTES = 1 << 24
 _CHUNK_NBYTES = 1 << 23
 _SHORTEST_POLL_SECONDS = 0.0005
 _LONGEST_POLL_SECONDS = 0.05
+
+
+@functools.lru_cache(maxsize=1024)
+def _message(address: int, nbytes: int) -> list[torch.Tensor]:
+    """The same few buffers travel in every step. A view owns nothing, so it cannot go stale."""
+    return [host_view(address, nbytes)]
 
 
 def _buckets(tensors: Iterable[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
@@ -48,47 +55,37 @@ class Communicator:
             store = dist.distributed_c10d._get_process_group_store(self._group)
             self.store = dist.PrefixStore("czero", store)
         self._n_barriers: Counter[str] = Counter()
-        self._others = [rank for rank in range(self.world_size) if rank != self.rank]
         self.lock = threading.RLock()  # For the communicator, and so for the engine.
-        self.n_all_gathers = 0  # Finished all-gathers, which all ranks count alike.
         self._transport = _c.cz_transport(
             rank=self.rank,
             n_ranks=self.world_size,
             chunk_nbytes=_CHUNK_NBYTES,
-            all_gather=_c.callback(_c.AllGatherFn, self._all_gather, _c.CZ_ERR_COMM),
             swap=_c.callback(_c.SwapFn, self._swap, _c.CZ_ERR_COMM),
         )
-        self.handle = _c.create(lib.cz_comm_create, self._transport)
+        self.handle: Any = _c.create(lib.cz_comm_create, self._transport)
 
     def close(self) -> None:
-        lib.cz_comm_destroy(self.handle)
+        handle, self.handle = self.handle, None
+        lib.cz_comm_destroy(handle)
         group, self._group = self._group, None
         if group is not None and dist.is_initialized():
             with contextlib.suppress(ValueError):  # It went with an earlier default group.
                 dist.destroy_process_group(group)
 
-    # Sends and receives start on the calling thread, while gloo's collectives wait for a worker.
-    def _all_gather(self, mine: int, everyone: int, nbytes: int) -> None:
-        if nbytes == 0:
-            return
-        ctypes.memmove(everyone + self.rank * nbytes, mine, nbytes)
-        parts = [[host_view(everyone + rank * nbytes, nbytes)] for rank in range(self.world_size)]
-        works = [self._group.recv(parts[rank], rank, 0) for rank in self._others]
-        works += [self._group.send(parts[self.rank], rank, 0) for rank in self._others]
-        for work in works:
-            work.wait()
-        self.n_all_gathers += 1
+    @property
+    def n_exchanges(self) -> int:
+        """Finished all-gathers, which all ranks count alike. Needs no lock."""
+        return int(lib.cz_comm_n_exchanges(self.handle)) if self.handle else 0
 
+    # Sends and receives start on the calling thread, while gloo's collectives wait for a worker.
     def _swap(self, pointer: "ctypes._Pointer[_c.cz_swap]") -> None:
         swap = pointer[0]
         works = []
         # In this order gloo moves a MiB each way in two thirds of the time.
-        if swap.send_nbytes:
-            outgoing = host_view(swap.send, swap.send_nbytes)
-            works.append(self._group.send([outgoing], swap.to_rank, 0))
-        if swap.receive_nbytes:
-            into = host_view(swap.receive, swap.receive_nbytes)
-            works.append(self._group.recv([into], swap.from_rank, 0))
+        if nbytes := swap.send_nbytes:
+            works.append(self._group.send(_message(swap.send, nbytes), swap.to_rank, 0))
+        if nbytes := swap.receive_nbytes:
+            works.append(self._group.recv(_message(swap.receive, nbytes), swap.from_rank, 0))
         for work in works:
             work.wait()
 

@@ -57,7 +57,7 @@ class ProgressThread:
     def negotiating(self) -> Iterator[None]:
         """Around a call that starts with a negotiation."""
         with self._comm.lock:
-            self._waiting_in = self._comm.n_all_gathers + 1
+            self._waiting_in = self._comm.n_exchanges + 1
             try:
                 yield
             finally:
@@ -70,7 +70,7 @@ class ProgressThread:
         with contextlib.suppress(Exception):
             while not self._stopping.wait(pause):
                 waiting_in = self._waiting_in
-                if waiting_in == last_seen == self._comm.n_all_gathers + 1:
+                if waiting_in == last_seen == self._comm.n_exchanges + 1:
                     self._comm.store.set("waiting", str(waiting_in))
                     self._last_need = time.monotonic()
                 elif self._serve(self._comm.store.add("waiting", 0)):
@@ -84,7 +84,7 @@ class ProgressThread:
         if not self._comm.lock.acquire(blocking=False):
             return False
         try:
-            is_next = all_gather == self._comm.n_all_gathers + 1
+            is_next = all_gather == self._comm.n_exchanges + 1
             if is_next:
                 self._native.serve()
             return is_next
