@@ -72,7 +72,14 @@ typedef struct cz_engine_options {
     /* The caller has memory of its own for each gradient, as autograd has, and lets the engine work
      * in it. See cz_engine_give_gradients(). */
     bool lends_gradients;
+    /* Where weights are sharded, units that fit in this much are retained: once gathered, they stay
+     * so until their weights change. It comes on top of `max_gpu_nbytes`, and changes no result. */
+    size_t max_retained_nbytes;
 } cz_engine_options;
+
+/* For `max_retained_nbytes`: what DeepSpeed holds under the config's stage3_max_live_parameters and
+ * stage3_max_reuse_distance. On the CPU that is nothing, unless the config gives the former. */
+#define CZ_AS_CONFIGURED SIZE_MAX
 
 #define CZ_ENGINE_OPTIONS_INIT                                                                     \
     {                                                                                              \
@@ -95,7 +102,7 @@ typedef struct cz_engine_info {
     size_t weight_nbytes;
     size_t gradient_nbytes;
     size_t state_nbytes;
-    size_t working_nbytes;  /* For the units in use, and with a GPU for moving them. */
+    size_t working_nbytes;  /* For the units in use or retained, and for moving them. */
     size_t gpu_nbytes;      /* The part of those four that is on the GPU. */
     size_t snapshot_nbytes; /* The RAM that it holds besides, for background saves. */
     const char *warning;    /* NULL, or why the run is slower than it could be. */
@@ -134,7 +141,8 @@ typedef struct cz_freeze_change {
 CZ_API cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes,
                                   size_t n_changes, cz_error *err);
 
-/* A unit's weights are whole between these two calls, which nest. */
+/* A unit's weights are whole between these two calls, which nest. Write to them only with
+ * cz_engine_keep_weight(). */
 CZ_API cz_status cz_engine_acquire(cz_engine *engine, size_t unit, cz_error *err);
 CZ_API cz_status cz_engine_release(cz_engine *engine, size_t unit, cz_error *err);
 

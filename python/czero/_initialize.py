@@ -116,6 +116,7 @@ def _start_engine(
         options = _c.cz_engine_options(config=config.handle, params=params, weights=table)
         options.evaluate_only = not trains
         options.allocator = allocator.pointer
+        options.max_retained_nbytes = _c.CZ_AS_CONFIGURED
         native.start(options)
     return _choose_weights(native.info())(native, registry, allocator)
 

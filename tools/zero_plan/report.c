@@ -66,6 +66,14 @@ static size_t disk_nbytes(const cz_forecast *forecast, const cz_forecast_layout 
     return most;
 }
 
+static size_t retained_nbytes(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    size_t most = 0;
+    for (size_t stage = 0; stage < n_stages(forecast); stage++)
+        most = cz_max(most, layout->footprints[stage].retained_nbytes);
+    return most;
+}
+
 static double offloaded_share(const cz_forecast *forecast, const cz_forecast_layout *layout)
 {
     double most = 0;
@@ -288,6 +296,18 @@ static void print_tuning(const cz_forecast *forecast, size_t gpu_nbytes)
                "--gpu_memory shows that.\n");
 }
 
+static void print_retention(const cz_forecast *forecast, size_t gpu_nbytes)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < forecast->n_layouts; i++)
+        most = cz_max(most, retained_nbytes(forecast, &forecast->layouts[i]));
+    if (most > 0)
+        printf("Stage 3's buffers include up to %s of weights that stay gathered until the step.\n",
+               size_text(most).text);
+    else if (forecast->workload.on_gpu && gpu_nbytes == 0 && !is_alone(forecast))
+        printf("Stage 3 keeps weights gathered where the GPU has room. --gpu_memory shows that.\n");
+}
+
 void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
 {
     print_run(forecast);
@@ -298,6 +318,7 @@ void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
            "process.\n",
            size_text(forecast->layouts[0].footprints[0].parts.host[CZ_FOR_PROCESS]).text);
     print_tuning(forecast, gpu_nbytes);
+    print_retention(forecast, gpu_nbytes);
     if (forecast->workload.snapshots)
         printf("The snapshot comes on top of the total. Where RAM has no room for it, a run saves "
                "directly.\n");
@@ -356,6 +377,7 @@ static void print_layout_json(const cz_forecast *forecast, const cz_forecast_lay
     printf("      \"auto_ratio\": %s,\n", boolean(layout->has_auto_ratio));
     printf("      \"offloaded_share\": %.4f,\n", offloaded_share(forecast, layout));
     printf("      \"merged_micro_batches\": %zu,\n", layout->n_merged);
+    printf("      \"retained_bytes\": %zu,\n", retained_nbytes(forecast, layout));
     printf("      \"chosen\": %s,\n", boolean(layout->chosen));
     if (gpu_nbytes > 0)
         printf("      \"fits\": %s,\n", boolean(cz_fits_gpu(on_device, gpu_nbytes)));

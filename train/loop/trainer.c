@@ -106,6 +106,7 @@ static cz_status start_engine(cz_run *run, cz_error *err)
     options.evaluate_only = !run->options->do_train;
     options.reserve_snapshot = run->saves.has_snapshots;
     options.max_gpu_nbytes = run->tuning.max_gpu_nbytes;
+    options.max_retained_nbytes = run->tuning.max_retained_nbytes;
     const cz_workload workload = cz_run_workload(run);
     options.handover_nbytes = cz_pipeline_send_nbytes(&workload);
     CZ_TRY(cz_comm_agree(run->comm, cz_make_folders(cz_system_fs(), options.spill_dir, err), err));

@@ -207,6 +207,7 @@ static cz_status visit_phase(walk *w, cz_error *err)
     cz_holdings held = cz_plan_holdings(&w->plan);
     held.host[CZ_FOR_SNAPSHOT] = workload->snapshots ? w->plan.snapshot_nbytes : 0;
     note_moment(w, held);
+    w->footprint.retained_nbytes = cz_max(w->footprint.retained_nbytes, w->plan.retained_nbytes);
     if (workload->inputs->options->do_train)
         note_training(w);
     return CZ_OK;
@@ -259,6 +260,7 @@ cz_status cz_footprint_of(const cz_workload *workload, cz_footprint *out, cz_err
     w.settings.accumulation_steps = cz_workload_n_passes(workload);
     w.settings.accumulation_dtype = cz_workload_accumulation_dtype(workload);
     w.settings.max_gpu_nbytes = workload->tuning.max_gpu_nbytes;
+    w.settings.max_retained_nbytes = workload->tuning.max_retained_nbytes;
     w.model.tensors = &w.tensors;
     cz_split_apply(&inputs->split, workload->pipeline_stage, &w.model);
     w.params.tensors = NULL;

@@ -22,7 +22,8 @@ static inline cz_batch_size cz_batch_size_of(cz_train_task task, size_t n_exampl
 typedef struct cz_tuning {
     size_t max_head_chunk; /* cz_model's. */
     size_t n_merged;       /* The micro-batches that go through the model together, as one pass. */
-    size_t max_gpu_nbytes; /* cz_engine_options'. */
+    size_t max_gpu_nbytes; /* cz_engine_options', as is the next. */
+    size_t max_retained_nbytes;
 } cz_tuning;
 
 typedef struct cz_workload {
@@ -91,6 +92,7 @@ typedef struct cz_footprint {
     size_t gpu_nbytes;
     size_t host_nbytes;
     size_t disk_nbytes;     /* Of NVMe offload. */
+    size_t retained_nbytes; /* The part of the buffers that holds the retained units. */
     double offloaded_share; /* Of the trainable parameters, whose state is not on the device. */
 
     size_t trainable_numel;

@@ -1,6 +1,7 @@
 #include "train/setup/tuning.h"
 
 #include "core/dtype.h"
+#include "zero/plan/retention.h"
 
 #define MAX_HEAD_CHUNK 2048
 #define MIN_HEAD_CHUNK 256
@@ -9,6 +10,9 @@
 /* Each number of merged micro-batches that is weighed is less than the last by one part in so many,
  * or by 1. */
 #define MERGE_RESOLUTION 8
+/* Retained weights leave one part in so many of the GPU free, since NCCL takes buffers at its first
+ * call with each peer. */
+#define RETENTION_MARGIN 20
 
 /* The best tuning so far. */
 typedef struct search {
@@ -157,6 +161,21 @@ static cz_status spend_rest(search *s, cz_error *err)
     return repeats ? keep_state(s, err) : move_least(s, err);
 }
 
+/* It comes last, since nothing else may depend on it. */
+static cz_status retain_weights(search *s, cz_error *err)
+{
+    const cz_settings *settings = &s->workload.settings;
+    const size_t taken_nbytes =
+        s->footprint.gpu_nbytes + CZ_GPU_RESERVE_NBYTES + s->gpu_nbytes / RETENTION_MARGIN;
+    cz_tuning tuning = s->workload.tuning;
+    tuning.max_retained_nbytes = s->gpu_nbytes - cz_min(taken_nbytes, s->gpu_nbytes);
+    if (cz_config_limits_retention(settings))
+        tuning.max_retained_nbytes =
+            cz_min(tuning.max_retained_nbytes, cz_configured_retained_nbytes(settings, true));
+    bool fits = false;
+    return attempt(s, tuning, &fits, err);
+}
+
 cz_status cz_tune(cz_workload *workload, size_t gpu_nbytes, cz_footprint *out, cz_error *err)
 {
     search s = {.workload = *workload, .gpu_nbytes = gpu_nbytes};
@@ -164,10 +183,14 @@ cz_status cz_tune(cz_workload *workload, size_t gpu_nbytes, cz_footprint *out, c
         .n_merged = cz_min(workload->asked_n_merged, workload->settings.accumulation_steps),
         .max_gpu_nbytes = 1, /* It keeps nothing. With 0 the engine would choose for itself. */
     };
+    if (!workload->on_gpu)
+        s.workload.tuning.max_retained_nbytes =
+            cz_configured_retained_nbytes(&workload->settings, false);
     CZ_TRY(cz_footprint_of(&s.workload, &s.footprint, err));
     if (workload->on_gpu && gpu_nbytes != SIZE_MAX) {
         CZ_TRY(fit_head(&s, err));
         CZ_TRY(spend_rest(&s, err));
+        CZ_TRY(retain_weights(&s, err));
     }
     workload->tuning = s.workload.tuning;
     *out = s.footprint;

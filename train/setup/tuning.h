@@ -1,6 +1,7 @@
 /* What a run makes of the GPU's free memory. First it chooses the head's chunk. Then it shares out
  * the rest, between the micro-batches that it runs together and the state that an automatic ratio
- * leaves on the GPU, so that a step moves the fewest bytes through the host's memory. */
+ * leaves on the GPU, so that a step moves the fewest bytes through the host's memory. What is
+ * still left retains gathered weights. */
 #ifndef CZ_TRAIN_SETUP_TUNING_H
 #define CZ_TRAIN_SETUP_TUNING_H
 

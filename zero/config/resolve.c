@@ -157,6 +157,13 @@ static void resolve_offload(const cz_config *config, cz_settings *out, cz_notes 
     }
 }
 
+/* 1e15 is more than any model has, and is written exactly. */
+static size_t resolve_limit(const cz_config *config, cz_key_id id)
+{
+    return cz_config_is_set(config, id) ? (size_t)fmin(cz_config_number(config, id), 1e15)
+                                        : SIZE_MAX;
+}
+
 cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings *out,
                             cz_error *err)
 {
@@ -172,6 +179,8 @@ cz_status cz_config_resolve(const cz_config *config, size_t n_ranks, cz_settings
         .allow_unused = cz_config_is_on(config, CZ_KEY_IGNORE_UNUSED),
         .drop_last = cz_config_is_on(config, CZ_KEY_DROP_LAST),
         .gather_on_save = cz_config_is_on(config, CZ_KEY_GATHER_ON_SAVE),
+        .max_live_numel = resolve_limit(config, CZ_KEY_MAX_LIVE),
+        .max_reuse_numel = resolve_limit(config, CZ_KEY_MAX_REUSE),
         .spare_biases = !cz_config_decays_all(config),
         .loss_scale = resolve_loss_scale(config),
     };

@@ -18,6 +18,10 @@ typedef enum cz_offload_device {
 typedef struct cz_settings {
     int stage;
     bool gather_on_save; /* For a front end: stage 3 may export whole 16-bit weights. */
+    /* stage3_max_live_parameters and stage3_max_reuse_distance, or SIZE_MAX where not given. */
+    size_t max_live_numel;
+    size_t max_reuse_numel;
+    size_t max_retained_nbytes; /* cz_engine_options', not the config's. 0 until it is set. */
 
     cz_offload_device offload_optimizer; /* Only in stages 1 to 3. */
     cz_offload_device offload_param;     /* Only in stage 3. */

@@ -130,6 +130,12 @@ static cz_status write_offload(cz_string *json, const cz_settings *settings, cz_
     return cz_string_format(json, err, "},\n");
 }
 
+static cz_status write_limit(cz_string *json, const char *key, size_t numel, cz_error *err)
+{
+    return numel == SIZE_MAX ? CZ_OK
+                             : cz_string_format(json, err, "    \"%s\": %zu,\n", key, numel);
+}
+
 static cz_status write_zero(cz_string *json, const cz_settings *settings, cz_error *err)
 {
     CZ_TRY(cz_string_format(json, err,
@@ -137,6 +143,8 @@ static cz_status write_zero(cz_string *json, const cz_settings *settings, cz_err
                             "    \"stage\": %d,\n",
                             settings->stage));
     CZ_TRY(write_offload(json, settings, err));
+    CZ_TRY(write_limit(json, "stage3_max_live_parameters", settings->max_live_numel, err));
+    CZ_TRY(write_limit(json, "stage3_max_reuse_distance", settings->max_reuse_numel, err));
     return cz_string_format(json, err,
                             "    \"stage3_gather_16bit_weights_on_model_save\": %s,\n"
                             "    \"ignore_unused_parameters\": %s\n"

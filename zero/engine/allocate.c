@@ -206,10 +206,14 @@ cz_status cz_gathered_take(cz_engine *engine, size_t unit, cz_error *err)
     const cz_streams *streams = &engine->streams;
     const size_t nbytes = cz_unit_nbytes(&engine->plan, unit);
     void **out = &engine->units[unit].gathered;
-    if (!engine->memory.allocator.take)
+    if (engine->memory.allocator.take) {
+        CZ_TRY(borrow(engine, unit, nbytes, false, out, err));
+        return cz_follow(streams, streams->comm, streams->compute, err);
+    }
+    if (!cz_is_retained(&engine->plan, unit))
         return cz_pool_take(&engine->memory.gather_pool, nbytes, streams->comm, out, err);
-    CZ_TRY(borrow(engine, unit, nbytes, false, out, err));
-    return cz_follow(streams, streams->comm, streams->compute, err);
+    *out = (char *)engine->memory.retained.data + engine->plan.retained_offsets[unit];
+    return CZ_OK;
 }
 
 cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user, cz_error *err)
@@ -220,6 +224,8 @@ cz_status cz_gathered_give(cz_engine *engine, size_t unit, cz_stream *last_user,
     state->gathered = NULL;
     if (!block)
         return CZ_OK;
+    if (!engine->memory.allocator.take && cz_is_retained(&engine->plan, unit))
+        return cz_follow(&engine->streams, engine->streams.comm, last_user, err);
     if (!engine->memory.allocator.take)
         return cz_pool_give(&engine->memory.gather_pool, block, last_user, err);
     const cz_status status =

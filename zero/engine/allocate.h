@@ -16,6 +16,7 @@ enum {
 
 typedef struct cz_engine_memory {
     cz_allocator allocator; /* The caller's, unless it has no `take`. */
+    cz_buffer retained;     /* The retained units, unless the allocator holds them. */
     cz_buffer_pool gather_pool;
     cz_buffer_pool gradient_pool;
     const cz_disk *disks[CZ_N_DISKS]; /* NULL where the plan has none. */

@@ -66,6 +66,7 @@ cz_status cz_engine_create_on(const cz_seams *seams, const cz_engine_options *op
         .handover_nbytes = own.handover_nbytes,
         .max_gpu_nbytes = own.max_gpu_nbytes,
         .lends_gradients = own.lends_gradients,
+        .max_retained_nbytes = own.max_retained_nbytes,
     };
     if (status == CZ_OK)
         status = cz_engine_build(&setup, out, err);

@@ -10,6 +10,7 @@
 #include "zero/engine/ram_check.h"
 #include "zero/engine/streams.h"
 #include "zero/engine/working_memory.h"
+#include "zero/plan/retention.h"
 #include "zero/state/load.h"
 #include "zero/state/snapshot.h"
 #include "zero/step/hyperparams.h"
@@ -46,6 +47,7 @@ static cz_status share_gpu(cz_engine *engine, cz_error *err)
     size_t free_nbytes = 0;
     CZ_TRY(engine->gpu->module->free_nbytes(engine->device, &free_nbytes, err));
     engine->settings.max_gpu_nbytes = (cz_max(free_nbytes, least_nbytes) + least_nbytes) / 2;
+    engine->settings.max_gpu_nbytes -= engine->plan.retained_nbytes;
     return make_plan(engine, err);
 }
 
@@ -66,6 +68,10 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
     for (size_t i = 0; i < n_tensors; i++)
         engine->params->tensors[i].frozen |= engine->evaluate_only;
     engine->settings.max_gpu_nbytes = setup->max_gpu_nbytes;
+    engine->settings.max_retained_nbytes =
+        setup->max_retained_nbytes == CZ_AS_CONFIGURED
+            ? cz_configured_retained_nbytes(&engine->settings, engine->gpu != NULL)
+            : setup->max_retained_nbytes;
     CZ_TRY(make_plan(engine, err));
     if (engine->gpu && engine->settings.has_auto_ratio && setup->max_gpu_nbytes == 0)
         CZ_TRY(share_gpu(engine, err));

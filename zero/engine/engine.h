@@ -113,6 +113,7 @@ typedef struct cz_engine_setup {
     size_t handover_nbytes;
     size_t max_gpu_nbytes;
     bool lends_gradients;
+    size_t max_retained_nbytes;
 } cz_engine_setup;
 
 /* Collective. `err` must not be NULL. */

@@ -25,7 +25,8 @@ typedef struct cz_flat_state {
 
 typedef struct cz_unit_state {
     size_t n_acquires;
-    /* Where weights are sharded: both whole flat parameters, while it is acquired or prefetched. */
+    /* Where weights are sharded: both whole flat parameters, while it is acquired, prefetched or
+     * retained. */
     void *gathered;
     cz_event *arrived; /* The last all-gather or upload into its weights. */
 } cz_unit_state;

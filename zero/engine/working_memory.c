@@ -18,6 +18,9 @@ static cz_status fill_pool(cz_engine *engine, const size_t *sizes, cz_buffer_poo
 cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
 {
     const cz_plan *plan = &engine->plan;
+    if (!engine->memory.allocator.take && plan->retained_nbytes > 0)
+        CZ_TRY(
+            cz_buffer_alloc(engine->device, plan->retained_nbytes, &engine->memory.retained, err));
     if (!engine->memory.allocator.take)
         CZ_TRY(fill_pool(engine, plan->gather_buffer_nbytes, &engine->memory.gather_pool, err));
     CZ_TRY(fill_pool(engine, plan->gradient_buffer_nbytes, &engine->memory.gradient_pool, err));
@@ -29,4 +32,5 @@ void cz_working_memory_free(cz_engine *engine)
     cz_offload_close(engine);
     cz_pool_clear(&engine->memory.gradient_pool);
     cz_pool_clear(&engine->memory.gather_pool);
+    cz_buffer_free(&engine->memory.retained);
 }

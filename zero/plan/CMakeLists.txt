@@ -2,4 +2,4 @@ target_sources(czero_objects PRIVATE
     memory_estimate.c
     params.c
     placement.c
-    plan.c)
+    plan.c retention.c)

@@ -1,10 +1,13 @@
 #include "zero/plan/placement.h"
 
+#include <string.h>
+
 #include "core/device/disk.h"
 #include "core/device/module.h"
 #include "core/dtype.h"
 #include "optim/gpu.h"
 #include "zero/plan/memory_estimate.h"
+#include "zero/plan/retention.h"
 
 /* An offloaded shard is updated in several windows, so that moving one overlaps work on another. */
 #define WINDOWS_PER_SHARD 8
@@ -44,12 +47,14 @@ static void size_device_buffers(const cz_params *params, cz_plan *plan)
 {
     const size_t n_turns = plan->on_gpu ? 2 : 1;
     size_t largest_shard_numel = 0;
+    memset(plan->gather_buffer_nbytes, 0, sizeof plan->gather_buffer_nbytes);
+    memset(plan->gradient_buffer_nbytes, 0, sizeof plan->gradient_buffer_nbytes);
     for (size_t unit = 0; unit < params->n_units; unit++) {
         const size_t trainable = cz_flat_index(unit, false);
         if (!plan->flats[trainable].is_held)
             continue;
         const bool tied = is_tied(params, plan, unit);
-        if (plan->shards_weights)
+        if (plan->shards_weights && !cz_is_retained(plan, unit))
             offer_unit(plan->gather_buffer_nbytes, n_turns, cz_unit_nbytes(plan, unit), tied);
         if (!plan->accumulates_in_place)
             offer_unit(plan->gradient_buffer_nbytes, n_turns, cz_whole_nbytes(plan, trainable),
@@ -64,7 +69,7 @@ static void size_device_buffers(const cz_params *params, cz_plan *plan)
 
 static size_t device_buffer_nbytes(const cz_plan *plan)
 {
-    size_t nbytes = plan->receive_nbytes + plan->flags_nbytes;
+    size_t nbytes = plan->retained_nbytes + plan->receive_nbytes + plan->flags_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
         nbytes += plan->gather_buffer_nbytes[i] + plan->gradient_buffer_nbytes[i];
     if (plan->on_gpu)
@@ -186,6 +191,9 @@ void cz_place_flats(const cz_params *params, const cz_settings *settings, cz_pla
     offload_all(plan);
     if (settings->offload_optimizer)
         keep_on_device(settings, plan);
+    /* Only now, so that what is offloaded does not depend on it. */
+    cz_choose_retained(plan, settings->max_retained_nbytes);
+    size_device_buffers(params, plan);
     size_staging(plan);
     count_bytes(plan);
 }

@@ -136,6 +136,9 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
     CZ_TRY(CZ_NEW(out->flats, out->n_flats, err));
     CZ_TRY(CZ_NEW(out->places, params->n_tensors, err));
     CZ_TRY(CZ_NEW(out->order, params->n_tensors, err));
+    CZ_TRY(CZ_NEW(out->retained_offsets, params->n_units, err));
+    for (size_t unit = 0; unit < params->n_units; unit++)
+        out->retained_offsets[unit] = SIZE_MAX;
     assign_tensors(params, out);
     for (size_t i = 0; i < out->n_flats; i++)
         lay_out(params, out, &out->flats[i]);
@@ -146,6 +149,7 @@ cz_status cz_plan_make(const cz_params *params, const cz_settings *settings, siz
 
 void cz_plan_clear(cz_plan *plan)
 {
+    free(plan->retained_offsets);
     free(plan->order);
     free(plan->places);
     free(plan->flats);

@@ -95,8 +95,13 @@ typedef struct cz_plan {
     size_t frozen_shard_numel;
     size_t saved_numel[CZ_FLATS_PER_UNIT]; /* Those two, of what has its home here. */
 
-    /* Sizes of the buffers for the units in use; 0 for none. One is for the largest tied unit,
-     * which a model holds beside others. The rest take turns: one on the CPU, and two on a GPU. */
+    /* By unit: where it lies among the retained ones (retention.h), or SIZE_MAX. */
+    size_t *retained_offsets;
+    size_t retained_nbytes;
+
+    /* Sizes of the buffers for the other units in use; 0 for none. One is for the largest tied
+     * unit, which a model holds beside others. The rest take turns: one on the CPU, and two on a
+     * GPU. */
     size_t gather_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t gradient_buffer_nbytes[CZ_N_PLANNED_BUFFERS];
     size_t window_numel;   /* The most that offload updates at once; 0 if it updates nothing. */
@@ -164,6 +169,16 @@ size_t cz_state_nbytes(const cz_plan *plan, size_t numel, bool with_masters);
 static inline size_t cz_flat_index(size_t unit, bool frozen)
 {
     return unit * CZ_FLATS_PER_UNIT + frozen;
+}
+
+static inline bool cz_unit_trains(const cz_plan *plan, size_t unit)
+{
+    return plan->flats[cz_flat_index(unit, false)].shard_numel > 0;
+}
+
+static inline bool cz_is_retained(const cz_plan *plan, size_t unit)
+{
+    return plan->retained_offsets[unit] != SIZE_MAX;
 }
 
 static inline cz_range cz_plan_shard(const cz_plan *plan, size_t flat, size_t rank)

@@ -20,7 +20,7 @@ cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
     if (barrier != CZ_BARRIER_PIPELINE && barrier != CZ_BARRIER_POLL_SAVE)
         CZ_TRY(cz_sweep_finish(engine, &engine->failure.error));
     CZ_TRY(cz_reduce_rest(engine, &engine->failure.error));
-    CZ_TRY(cz_drop_prefetched(engine, &engine->failure.error));
+    CZ_TRY(cz_drop_gathered(engine, barrier, &engine->failure.error));
     return cz_barrier(engine, barrier);
 }
 

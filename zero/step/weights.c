@@ -10,11 +10,22 @@
 #include "zero/step/failure.h"
 #include "zero/step/negotiate.h"
 
-cz_status cz_drop_prefetched(cz_engine *engine, cz_error *err)
+static cz_status drop_prefetched(cz_engine *engine, cz_error *err)
 {
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
-        if (engine->units[unit].n_acquires == 0)
+        if (engine->units[unit].n_acquires == 0 && !cz_is_retained(&engine->plan, unit))
             CZ_TRY(cz_gathered_give(engine, unit, engine->streams.comm, err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_drop_gathered(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
+{
+    const bool changes_all = barrier == CZ_BARRIER_LOAD || barrier == CZ_BARRIER_FREEZE;
+    CZ_TRY(drop_prefetched(engine, err));
+    for (size_t unit = 0; unit < engine->params->n_units; unit++) {
+        if (changes_all || (barrier == CZ_BARRIER_STEP && cz_unit_trains(&engine->plan, unit)))
+            CZ_TRY(cz_gathered_give(engine, unit, engine->streams.compute, err));
     }
     return CZ_OK;
 }
@@ -26,7 +37,7 @@ static bool lacks_weights(const cz_engine *engine, size_t unit)
 
 static bool has_room_for(const cz_engine *engine, size_t unit)
 {
-    return engine->memory.allocator.take ||
+    return engine->memory.allocator.take || cz_is_retained(&engine->plan, unit) ||
            cz_pool_has_room(&engine->memory.gather_pool, cz_unit_nbytes(&engine->plan, unit));
 }
 
@@ -43,7 +54,7 @@ static cz_status prefetch(cz_engine *engine, size_t unit, cz_error *err)
                        cz_sweep_has_passed(engine, unit);
     /* Unlike the pool, the caller's allocator has no limit, so keep only the last prefetch. */
     if (helps && engine->memory.allocator.take)
-        CZ_TRY(cz_drop_prefetched(engine, err));
+        CZ_TRY(drop_prefetched(engine, err));
     return helps ? start_gather(engine, unit, err) : CZ_OK;
 }
 
@@ -61,7 +72,7 @@ static cz_status acquire(cz_engine *engine, size_t unit, cz_error *err)
     CZ_TRY(cz_sweep_await_unit(engine, unit, err));
     if (lacks_weights(engine, unit)) {
         if (!has_room_for(engine, unit))
-            CZ_TRY(cz_drop_prefetched(engine, err));
+            CZ_TRY(drop_prefetched(engine, err));
         CZ_TRY(start_gather(engine, unit, err));
     }
     engine->units[unit].n_acquires++;
@@ -80,7 +91,7 @@ static cz_status release(cz_engine *engine, size_t unit, cz_error *err)
     if (engine->units[unit].n_acquires == 0)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "unit %zu is not acquired; release it once for each acquire", unit);
-    if (--engine->units[unit].n_acquires > 0)
+    if (--engine->units[unit].n_acquires > 0 || cz_is_retained(&engine->plan, unit))
         return CZ_OK;
     return cz_gathered_give(engine, unit, engine->streams.compute, err);
 }

@@ -3,9 +3,10 @@
 #ifndef CZ_ZERO_STEP_WEIGHTS_H
 #define CZ_ZERO_STEP_WEIGHTS_H
 
-#include <czero/engine.h>
+#include "zero/step/negotiate.h"
 
-/* Frees the gathered weights of all units that are not acquired. */
-cz_status cz_drop_prefetched(cz_engine *engine, cz_error *err);
+/* At the end of a pass: frees the gathered weights, but for the retained ones that the call at this
+ * barrier cannot change. */
+cz_status cz_drop_gathered(cz_engine *engine, cz_barrier_id barrier, cz_error *err);
 
 #endif

@@ -42,6 +42,7 @@ CZ_STEP_APPLIED, CZ_STEP_OVERFLOW, CZ_STEP_EMPTY = range(3)
 CZ_SAVE_NONE, CZ_SAVE_IN_FLIGHT, CZ_SAVE_COMMITTED, CZ_SAVE_FAILED = range(4)
 CZ_MAX_DIMS = 8
 CZ_ANY_GPU = -1
+CZ_AS_CONFIGURED = c_size_t(-1).value
 
 # By cz_dtype: the name in PyTorch and, but for bfloat16, in NumPy.
 _FLOAT_NAMES = ("float32", "bfloat16", "float16", "float64")
@@ -237,6 +238,7 @@ class cz_engine_options(Struct):
         handover_nbytes=c_size_t,
         max_gpu_nbytes=c_size_t,
         lends_gradients=c_bool,
+        max_retained_nbytes=c_size_t,
     )
 
 

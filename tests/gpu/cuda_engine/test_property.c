@@ -64,6 +64,7 @@ static cz_status play_on_gpu(cz_comm *comm, void *context, cz_error *err)
         .allocator = p->layout.borrows ? lender_allocator(&blocks) : (cz_allocator){0},
         .spill_dir = p->save_dir,
         .lends_gradients = p->layout.lends_gradients,
+        .max_retained_nbytes = p->layout.max_retained_nbytes,
     };
     CZ_TRY_CLEANUP(cz_engine_build(&setup, &engine, err));
     watch_offload(&offload, engine, PLAYER_NAP_NANOSECONDS);

@@ -74,9 +74,10 @@ def test_fields_match():
 
 
 def test_layouts_constants_and_defaults_match(tmp_path):
-    constants = {"CZ_MAX_DIMS", "CZ_ANY_GPU", *re.findall(r"CZ_\w+", " ".join(ENUMS.values()))}
+    macros = ("CZ_MAX_DIMS", "CZ_ANY_GPU", "CZ_AS_CONFIGURED")
+    constants = {*macros, *re.findall(r"CZ_\w+", " ".join(ENUMS.values()))}
     assert constants == {name for name in dir(_c) if name.startswith("CZ_")}
-    lines = [f"assert({name} == {getattr(_c, name)});" for name in constants]
+    lines = [f"assert({name} == {getattr(_c, name)}ull);" for name in constants]
     for name in STRUCTS:
         kind = getattr(_c, name)
         lines.append(f"assert(sizeof({name}) == {ctypes.sizeof(kind)});")

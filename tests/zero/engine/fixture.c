@@ -51,6 +51,7 @@ cz_status fixture_create(fixture f, cz_comm *comm, cz_engine **out, cz_error *er
     options.config = config;
     options.params = params;
     options.comm = comm;
+    options.max_retained_nbytes = f.max_retained_nbytes;
     status = cz_engine_create_on(&seams, &options, out, err);
 
 cleanup:

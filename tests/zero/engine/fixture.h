@@ -21,6 +21,7 @@ typedef struct fixture {
     const char *spill_dir;
     const cz_fs *fs;
     const cz_device *device;
+    size_t max_retained_nbytes;
 } fixture;
 
 /* `comm` may be NULL. */

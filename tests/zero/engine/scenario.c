@@ -112,6 +112,8 @@ layout draw_layout(uint64_t seed)
     l.borrows = rng_chance(&rng, 0.5);
     l.pipeline_seed = rng_chance(&rng, 0.5) ? rng_bits(&rng) : 0;
     l.lends_gradients = rng_chance(&rng, 0.5);
+    if (rng_chance(&rng, 0.7))
+        l.max_retained_nbytes = rng_chance(&rng, 0.4) ? CZ_GIB : rng_below(&rng, 8000);
     return l;
 }
 

@@ -72,6 +72,7 @@ typedef struct layout {
     bool lends_gradients;   /* And gives all of them from its own memory. */
     size_t max_nbytes;      /* Of a message, and of a read or write. */
     uint64_t pipeline_seed; /* 0: no pipeline. */
+    size_t max_retained_nbytes;
 } layout;
 
 layout draw_layout(uint64_t seed);

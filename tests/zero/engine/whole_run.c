@@ -68,6 +68,7 @@ cz_status play_scenario(cz_comm *comm, void *context, cz_error *err)
     options.comm = comm;
     options.allocator = p->layout.borrows ? &allocator : NULL;
     options.lends_gradients = p->layout.lends_gradients;
+    options.max_retained_nbytes = p->layout.max_retained_nbytes;
     options.spill_dir = p->save_dir;
     CZ_TRY_CLEANUP(cz_engine_create_on(&seams, &options, &engine, err));
     watch_offload(&offload, engine, PLAYER_NAP_NANOSECONDS);

@@ -1,3 +1,3 @@
-foreach(name pipeline property shards)
+foreach(name pipeline property retention shards)
     cz_add_test(${name} LIBRARIES test_engine_support)
 endforeach()
