@@ -123,14 +123,41 @@ static cz_status agree(cz_comm *comm, cz_status status, cz_error *err)
         comm, status == CZ_ERR_DEVICE || status == CZ_ERR_COMM ? CZ_ERR_UNSUPPORTED : status, err);
 }
 
+static bool spans_machines(const cz_gpu *gpu, const claim *claims, size_t rank)
+{
+    const claim *group = claims + rank - rank % gpu->n_ranks;
+    size_t n_local = 0;
+    for (size_t i = 0; i < gpu->n_ranks; i++)
+        n_local += group[i].host == claims[rank].host;
+    return n_local > 1 && n_local < gpu->n_ranks;
+}
+
+/* Collective. */
+static cz_status connect_ranks(cz_gpu *gpu, cz_comm *comm, cz_error *err)
+{
+    const size_t dp_rank = cz_comm_rank(comm) % gpu->n_ranks;
+    cz_rendezvous axes[CZ_N_AXES] = {
+        [CZ_IN_STAGE] = {.rank = dp_rank, .n_ranks = gpu->n_ranks},
+        [CZ_ACROSS_STAGES] = {.rank = cz_comm_stage(comm), .n_ranks = gpu->n_stages},
+    };
+    const size_t nbytes = sizeof axes->id;
+    CZ_TRY(agree(comm, gpu->module->prepare(gpu->device, axes, err), err));
+    CZ_TRY(cz_comm_broadcast(cz_comm_data_parallel(comm), axes[CZ_IN_STAGE].id, nbytes, 0, err));
+    char *id = axes[CZ_ACROSS_STAGES].id;
+    for (size_t stage = 1; stage < gpu->n_stages; stage++)
+        CZ_TRY(cz_comm_move(comm, id, dp_rank, id, stage * gpu->n_ranks + dp_rank, nbytes, err));
+    return cz_comm_agree(comm, gpu->module->connect(gpu->device, axes, &gpu->collectives, err),
+                         err);
+}
+
 /* Collective. */
 static cz_status open_together(cz_gpu *gpu, int index, cz_comm *comm, claim *claims, cz_error *err)
 {
     const size_t rank = cz_comm_rank(comm);
     claim mine = {.host = cz_host_id(), .nccl_host = nccl_host_id()};
     size_t local_rank = 0;
-    cz_comm *dp_group = cz_comm_data_parallel(comm);
-    gpu->n_ranks = cz_comm_n_ranks(dp_group);
+    gpu->n_ranks = cz_comm_n_ranks(cz_comm_data_parallel(comm));
+    gpu->n_stages = cz_comm_n_pipeline_stages(comm);
     CZ_TRY(cz_comm_collect(comm, &mine, claims, sizeof mine, err));
     for (size_t other = 0; other < rank; other++)
         local_rank += claims[other].host == mine.host;
@@ -142,16 +169,8 @@ static cz_status open_together(cz_gpu *gpu, int index, cz_comm *comm, claim *cla
     CZ_TRY(cz_comm_collect(comm, &mine, claims, sizeof mine, err));
     CZ_TRY(agree(comm, check_unshared(gpu, claims, rank, err), err));
     CZ_TRY(agree(comm, module->open(gpu->index, &gpu->device, err), err));
-    if (gpu->n_ranks == 1)
-        return CZ_OK;
-
-    cz_rendezvous_id id = {0};
-    CZ_TRY(agree(comm, module->prepare(gpu->device, cz_comm_rank(dp_group), &id, err), err));
-    CZ_TRY(cz_comm_broadcast(dp_group, &id, sizeof id, 0, err));
-    return cz_comm_agree(comm,
-                         module->connect(gpu->device, &id, cz_comm_rank(dp_group), gpu->n_ranks,
-                                         &gpu->collectives, err),
-                         err);
+    gpu->spans_machines = spans_machines(gpu, claims, rank);
+    return cz_comm_n_ranks(comm) > 1 ? connect_ranks(gpu, comm, err) : CZ_OK;
 }
 
 cz_status cz_gpu_open(cz_comm *comm, int index, cz_gpu **out, cz_error *err)

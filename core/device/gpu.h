@@ -13,7 +13,9 @@ struct cz_gpu {
     const cz_device *device;
     size_t index;
     cz_gpu_info info;
-    size_t n_ranks;             /* Of its pipeline stage. */
+    size_t n_ranks; /* Of its pipeline stage. */
+    size_t n_stages;
+    bool spans_machines;        /* Its stage has other ranks on this machine, and on others too. */
     cz_collectives collectives; /* Only with several ranks. */
 };
 

@@ -8,9 +8,6 @@
 
 #define CZ_MODULE_EXPORT "cz_cuda_module"
 
-/* The device memory that `connect` sets aside. */
-#define CZ_COLLECTIVES_NBYTES (32 * CZ_MIB)
-
 typedef struct cz_gpu_info {
     char name[256];
     unsigned char uuid[16];
@@ -19,10 +16,18 @@ typedef struct cz_gpu_info {
     size_t shared_nbytes; /* The most shared memory that a block may ask for. */
 } cz_gpu_info;
 
-/* What rank 0 hands to the others, so that they find each other. */
-typedef struct cz_rendezvous_id {
-    char bytes[128];
-} cz_rendezvous_id;
+/* The ranks form a grid, and a GPU has a communicator along each axis that is longer than one. */
+typedef enum cz_axis {
+    CZ_IN_STAGE,      /* Its data-parallel group. */
+    CZ_ACROSS_STAGES, /* The ranks that have its place in their pipeline stages. */
+    CZ_N_AXES,
+} cz_axis;
+
+typedef struct cz_rendezvous {
+    size_t rank;
+    size_t n_ranks;
+    char id[128]; /* What rank 0 hands to the others, so that they find each other. */
+} cz_rendezvous;
 
 typedef struct cz_module {
     const char *version; /* cz_version() of its build. This field stays the first for good. */
@@ -36,11 +41,11 @@ typedef struct cz_module {
     void (*close)(const cz_device *device);
     cz_status (*free_nbytes)(const cz_device *device, size_t *out, cz_error *err);
 
-    /* All ranks must have got through `prepare`, which loads NCCL, allocates and makes an id,
-     * before any calls `connect` with rank 0's. */
-    cz_status (*prepare)(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err);
-    cz_status (*connect)(const cz_device *device, const cz_rendezvous_id *id, size_t rank,
-                         size_t n_ranks, cz_collectives *out, cz_error *err);
+    /* All ranks must have got through `prepare`, which loads NCCL and makes the ids of an axis's
+     * rank 0, before any calls `connect` with those. */
+    cz_status (*prepare)(const cz_device *device, cz_rendezvous axes[CZ_N_AXES], cz_error *err);
+    cz_status (*connect)(const cz_device *device, const cz_rendezvous axes[CZ_N_AXES],
+                         cz_collectives *out, cz_error *err);
 
     /* The tables of the layers above, which declare them: optim/gpu.h and train/ops/gpu.h. */
     const struct cz_gpu_optim *optim;

@@ -35,7 +35,12 @@ static cz_status reduce_as(cz_comm *comm, cz_dtype dtype, cz_error *err)
     float shard[SHARD_NUMEL];
     for (size_t i = 0; i < cz_comm_n_ranks(comm) * SHARD_NUMEL; i++)
         cz_convert(cz_element(whole, dtype, i), dtype, &(float){term(rank, i, dtype)}, CZ_FP32, 1);
-    cz_reduction reduction = {rank == 1 ? NULL : whole, dtype, shard, CZ_FP32, SHARD_NUMEL, false};
+    cz_reduction reduction = {.whole = rank == 1 ? NULL : whole,
+                              .whole_dtype = dtype,
+                              .shard = shard,
+                              .shard_dtype = CZ_FP32,
+                              .shard_numel = SHARD_NUMEL,
+                              .route.dtype = dtype};
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
     reduction.add = true;
     CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
@@ -60,6 +65,56 @@ static void reductions_sum_in_fp32_and_in_rank_order(void **state)
 {
     (void)state;
     run_on_all_shapes(reduce_in_rank_order);
+}
+
+static float rounded(float value)
+{
+    uint16_t bits;
+    cz_convert(&bits, CZ_BF16, &value, CZ_FP32, 1);
+    cz_convert(&value, CZ_FP32, &bits, CZ_BF16, 1);
+    return value;
+}
+
+static cz_status reduce_rounded(cz_comm *comm, bool shares_sum, cz_error *err)
+{
+    const size_t rank = cz_comm_rank(comm);
+    const size_t numel = cz_comm_n_ranks(comm) * SHARD_NUMEL;
+    float whole[MOST_RANKS * SHARD_NUMEL];
+    for (size_t i = 0; i < numel; i++)
+        whole[i] = term(rank, i, CZ_FP32);
+    const cz_reduction reduction = {
+        .whole = whole,
+        .shard = whole + rank * SHARD_NUMEL,
+        .shard_numel = SHARD_NUMEL,
+        .route.dtype = CZ_BF16,
+        .shares_sum = shares_sum,
+    };
+    CZ_TRY(cz_host_collectives(comm).reduce_scatter(comm, &reduction, NULL, err));
+
+    for (size_t i = 0; i < numel; i++) {
+        const size_t owner = i / SHARD_NUMEL;
+        float sum = 0;
+        for (size_t other = 0; other < cz_comm_n_ranks(comm); other++)
+            sum += other == owner ? term(other, i, CZ_FP32) : rounded(term(other, i, CZ_FP32));
+        if (shares_sum)
+            EXPECT(whole[i] == rounded(sum));
+        else
+            EXPECT(whole[i] == (owner == rank ? sum : term(rank, i, CZ_FP32)));
+    }
+    return CZ_OK;
+}
+
+static cz_status reduce_in_16_bits(cz_comm *comm, void *context, cz_error *err)
+{
+    (void)context;
+    CZ_TRY(cz_comm_agree(comm, reduce_rounded(comm, false, err), err));
+    return cz_comm_agree(comm, reduce_rounded(comm, true, err), err);
+}
+
+static void only_what_travels_is_rounded(void **state)
+{
+    (void)state;
+    run_on_all_shapes(reduce_in_16_bits);
 }
 
 static cz_status gather_with_a_bystander(cz_comm *comm, void *context, cz_error *err)
@@ -217,8 +272,9 @@ static size_t swaps_with(size_t chunk_nbytes, size_t n_stages)
     assert_ok(cz_comm_create(&transport, &comm, &err));
     assert_ok(cz_comm_set_stages(comm, n_stages, &err));
 
-    const cz_collectives host = cz_host_collectives(cz_comm_data_parallel(comm));
-    const cz_reduction reduction = {whole, CZ_FP32, whole, CZ_FP32, CZ_LENGTH(whole[0]), false};
+    const cz_collectives host = cz_host_collectives(comm);
+    const cz_reduction reduction = {
+        .whole = whole, .shard = whole, .shard_numel = CZ_LENGTH(whole[0])};
     const cz_gathering gathering = {.shard = whole, .whole = whole, .shard_nbytes = sizeof *whole};
     assert_ok(host.reduce_scatter(host.context, &reduction, NULL, &err));
     assert_ok(host.all_gather(host.context, &gathering, NULL, &err));
@@ -250,6 +306,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reductions_sum_in_fp32_and_in_rank_order),
+        cmocka_unit_test(only_what_travels_is_rounded),
         cmocka_unit_test(gathers_reach_the_ranks_that_want_them),
         cmocka_unit_test(small_values_reach_every_rank),
         cmocka_unit_test(exchanges_take_log_n_steps),

@@ -60,6 +60,7 @@ struct Gpu {
     bool is_busy = false;
     size_t n_kernels = 0;
     size_t n_collectives = 0;
+    Mark last_of_nccl;     /* Its work runs in the order of the calls, on all communicators. */
     History recent_work;   /* Of all streams, since the host last waited for them all. */
     History blocking_work; /* What the null stream's next command comes after. */
     std::map<const void *, size_t> allowed_shared_nbytes; /* Of the kernels that have asked. */

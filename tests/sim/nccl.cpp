@@ -1,5 +1,6 @@
-/* NCCL's all-gather and reduce-scatter. A collective starts once every rank's stream has got to it,
- * and a rank whose host is busy elsewhere gets there because the others wait. */
+/* NCCL's all-gather, reduce-scatter, send and receive. An operation starts once the streams of all
+ * its ranks have got to it, and a rank whose host is busy elsewhere gets there because the others
+ * wait. Sends match receives in their order between two ranks, and nothing is buffered. */
 #include "tests/sim/elements.h" /* Before NVIDIA makes `half` a type. */
 
 #include <nccl.h>
@@ -51,6 +52,31 @@ struct Collective {
     char *dst;
 };
 
+/* A send or a receive. */
+struct Transfer {
+    bool is_send;
+    size_t peer;
+    char *data;
+    size_t nbytes;
+    size_t number = 0; /* Among those of its kind with that peer, from 1. */
+};
+
+/* The transfers of one group, which proceed together. */
+using Transfers = std::vector<Transfer>;
+
+/* What takes one kernel on a real GPU. */
+struct Operation {
+    std::function<void()> announce; /* This rank has got to it. */
+    std::function<bool()> has_any_begun;
+    std::function<bool()> have_all_begun;
+    std::function<void()> run;
+};
+
+struct Queued {
+    Mark end;
+    std::function<bool()> is_called_for; /* Another rank has got to it. */
+};
+
 /* A rank's end of a communicator. Queued commands share it. */
 struct Link {
     Room *room;
@@ -58,8 +84,10 @@ struct Link {
     size_t rank;
     size_t n_ranks;
     std::atomic<ncclResult_t> error = ncclSuccess;
-    size_t n_queued = 0;
-    std::deque<Mark> not_called_for; /* The ends of the last collectives to be queued. */
+    size_t n_queued = 0;                  /* Collectives. */
+    size_t n_transfers[2][MAX_GPUS] = {}; /* By `is_send` and peer. */
+    bool is_waiting = false;              /* The operation that is next has announced itself. */
+    std::deque<Queued> not_called_for;
     Mark last;
     Deadline deadline;
 
@@ -99,13 +127,46 @@ struct Link {
     bool keep_waiting() const
     {
         if (deadline.has_passed())
-            die("rank %zu waits in vain in its collective %zu: %s", rank, seat().n_begun.load(),
+            die("rank %zu waits in vain in NCCL, having begun %zu collectives: %s", rank,
+                seat().n_begun.load(),
                 error == ncclSuccess ? "another rank never gets there"
                                      : "after an error, only ncclCommAbort ends it");
         return false;
     }
 
-    bool may_begin(size_t number, bool fails)
+    Mailbox &mailbox_of(const Transfer &transfer) const
+    {
+        return transfer.is_send ? seat().outboxes[transfer.peer]
+                                : room->seats[transfer.peer].outboxes[rank];
+    }
+
+    bool has_peer_begun(const Transfer &transfer) const
+    {
+        const Mailbox &box = mailbox_of(transfer);
+        return (transfer.is_send ? box.n_receives_begun : box.n_sends_begun) >= transfer.number;
+    }
+
+    void announce(const Transfer &transfer) const
+    {
+        Mailbox &box = mailbox_of(transfer);
+        (transfer.is_send ? box.n_sends_begun : box.n_receives_begun) = transfer.number;
+    }
+
+    bool have_peers_begun(const Transfers &transfers)
+    {
+        bool all = true;
+        for (const Transfer &transfer : transfers) {
+            const bool has_left = room->seats[transfer.peer].has_left;
+            if (has_peer_begun(transfer))
+                continue;
+            all = false;
+            if (has_left && error == ncclSuccess)
+                error = ncclRemoteError;
+        }
+        return all;
+    }
+
+    bool may_begin(const Operation &operation, bool fails)
     {
         if (seat().has_left)
             return true;
@@ -113,24 +174,25 @@ struct Link {
             deadline = Deadline();
             error = ncclSystemError;
         }
-        if (error == ncclSuccess && seat().n_begun < number) {
+        if (error == ncclSuccess && !std::exchange(is_waiting, true)) {
             deadline = Deadline();
-            seat().n_begun = number;
+            operation.announce();
             room->news.ring();
         }
-        return (error == ncclSuccess && all_reached(&Seat::n_begun, number)) || keep_waiting();
+        return (error == ncclSuccess && operation.have_all_begun()) || keep_waiting();
     }
 
-    /* Wants each queued collective that another rank has got to. */
+    /* Wants each queued operation that another rank has got to. */
     void answer_calls()
     {
-        for (size_t i = 0; i < n_ranks; i++) {
-            while (!not_called_for.empty() &&
-                   n_queued - not_called_for.size() < room->seats[i].n_begun) {
-                want(not_called_for.front());
-                not_called_for.pop_front();
-            }
-        }
+        const auto answer = [](const Queued &queued) {
+            if (!queued.is_called_for())
+                return queued.end.is_reached();
+            want(queued.end);
+            return true;
+        };
+        not_called_for.erase(std::remove_if(not_called_for.begin(), not_called_for.end(), answer),
+                             not_called_for.end());
     }
 
     void listen()
@@ -227,6 +289,57 @@ struct Link {
         }
     }
 
+    /* Moves the next piece of a transfer, if the mailbox allows, and counts it in `done`. */
+    bool move_piece(const Transfer &transfer, size_t &done) const
+    {
+        Mailbox &box = mailbox_of(transfer);
+        if (box.is_full == transfer.is_send)
+            return false;
+        const size_t nbytes = std::min(Mailbox::NBYTES, transfer.nbytes - done);
+        if (transfer.is_send) {
+            box.message_nbytes = transfer.nbytes;
+            memcpy(box.bytes, transfer.data + done, nbytes);
+        } else if (box.message_nbytes == transfer.nbytes) {
+            memcpy(transfer.data + done, box.bytes, nbytes);
+        } else {
+            die("NCCL: rank %zu sends %zu bytes, but the matching receive of rank %zu takes %zu",
+                transfer.peer, box.message_nbytes, rank, transfer.nbytes);
+        }
+        done += nbytes;
+        box.is_full = transfer.is_send;
+        return true;
+    }
+
+    void run(const Transfers &transfers)
+    {
+        std::vector<size_t> done(transfers.size());
+        deadline = Deadline();
+        while (!seat().has_left && error == ncclSuccess) {
+            const uint32_t n_heard = room->rounds.n_rings;
+            bool is_busy[2][MAX_GPUS] = {}; /* An earlier transfer has the mailbox. */
+            bool has_moved = false;
+            bool is_done = true;
+            for (size_t i = 0; i < transfers.size(); i++) {
+                const Transfer &transfer = transfers[i];
+                if (done[i] == transfer.nbytes ||
+                    std::exchange(is_busy[transfer.is_send][transfer.peer], true))
+                    continue;
+                const bool has_left = room->seats[transfer.peer].has_left;
+                is_done = false;
+                if (move_piece(transfer, done[i]))
+                    has_moved = true;
+                else if (has_left)
+                    error = ncclRemoteError;
+            }
+            if (is_done)
+                return;
+            if (has_moved)
+                room->rounds.ring();
+            else if (error == ncclSuccess && !keep_waiting())
+                room->rounds.sleep(n_heard);
+        }
+    }
+
     void run(const Collective &collective)
     {
         if (seat().has_left)
@@ -250,11 +363,47 @@ void check_buffers(const Link &link, const Collective &collective)
         die("NCCL: in place, the smaller buffer must be this rank's part of the larger");
 }
 
-ncclResult_t queue(const std::shared_ptr<Link> &link, const Collective &collective,
-                   cudaStream_t handle)
+using LinkPointer = std::shared_ptr<Link>;
+
+Operation make_operation(const LinkPointer &link, const Collective &collective)
 {
-    if (element_nbytes(collective.call.type) == 0)
-        return refuse_with(ncclInvalidArgument, "this type is not simulated");
+    check_buffers(*link, collective);
+    count_many(link->gpu->index, &cz_sim_counters::nccl_sent_nbytes,
+               (link->n_ranks - 1) * collective.call.count * element_nbytes(collective.call.type));
+    const size_t number = ++link->n_queued;
+    const Seat *seats = link->room->seats;
+    const auto has_any_begun = [=, n_ranks = link->n_ranks] {
+        return std::any_of(seats, seats + n_ranks,
+                           [=](const Seat &seat) { return seat.n_begun >= number; });
+    };
+    return {[=] { link->seat().n_begun = number; }, has_any_begun,
+            [=] { return link->all_reached(&Seat::n_begun, number); },
+            [=] { link->run(collective); }};
+}
+
+Operation make_operation(const LinkPointer &link, Transfers transfers)
+{
+    for (Transfer &transfer : transfers) {
+        require_reachable(link->gpu->index, transfer.data, transfer.nbytes, "NCCL's message");
+        transfer.number = ++link->n_transfers[transfer.is_send][transfer.peer];
+        if (transfer.is_send && transfer.peer != link->rank)
+            count_many(link->gpu->index, &cz_sim_counters::nccl_sent_nbytes, transfer.nbytes);
+    }
+    const auto announce = [=] {
+        for (const Transfer &transfer : transfers)
+            link->announce(transfer);
+    };
+    const auto has_any_begun = [=, end = link.get()] {
+        return std::any_of(transfers.begin(), transfers.end(),
+                           [=](const Transfer &transfer) { return end->has_peer_begun(transfer); });
+    };
+    return {announce, has_any_begun, [=] { return link->have_peers_begun(transfers); },
+            [=] { link->run(transfers); }};
+}
+
+template <typename Work>
+ncclResult_t queue(const LinkPointer &link, const Work &work, cudaStream_t handle)
+{
     const Lock held = lock();
     Stream &stream = find_stream(handle);
     Gpu &gpu = *link->gpu;
@@ -262,22 +411,21 @@ ncclResult_t queue(const std::shared_ptr<Link> &link, const Collective &collecti
         return refuse_with(ncclUnhandledCudaError, "the stream is another GPU's");
     if (gpu.error != cudaSuccess)
         return ncclUnhandledCudaError;
-    if (collective.call.count == 0)
-        return ncclSuccess;
-    check_buffers(*link, collective);
-    count_many(gpu.index, &cz_sim_counters::nccl_sent_nbytes,
-               (link->n_ranks - 1) * collective.call.count * element_nbytes(collective.call.type));
 
-    const size_t number = ++link->n_queued;
+    const Operation operation = make_operation(link, work);
     const bool fails = ++gpu.n_collectives == failing_call("CZ_SIM_FAIL_NCCL", gpu.index);
-    enqueue_launch(stream, {[=] { link->run(collective); },
-                            {link->last},
-                            [=] { return link->may_begin(number, fails); }});
+    const auto run = [=] {
+        operation.run();
+        const Lock again = lock();
+        link->is_waiting = false;
+    };
+    enqueue_launch(stream,
+                   {run, {gpu.last_of_nccl}, [=] { return link->may_begin(operation, fails); }});
     const auto may_end = [=] {
         return link->error == ncclSuccess || link->seat().has_left || link->keep_waiting();
     };
-    link->last = enqueue(stream, {nullptr, {}, may_end});
-    link->not_called_for.push_back(link->last);
+    gpu.last_of_nccl = link->last = enqueue(stream, {nullptr, {}, may_end});
+    link->not_called_for.push_back({link->last, operation.has_any_begun});
     link->answer_calls();
     return ncclSuccess;
 }
@@ -316,18 +464,43 @@ ncclResult_t take_seat(Link &link)
     return ncclSuccess;
 }
 
-thread_local int group_depth;
-thread_local std::vector<std::function<ncclResult_t()>> *grouped_calls;
+/* A collective, or else all of a group's transfers on one communicator and stream. */
+struct GroupedCall {
+    LinkPointer link;
+    cudaStream_t stream;
+    std::optional<Collective> collective;
+    Transfers transfers;
+};
 
-ncclResult_t queue_or_group(const std::shared_ptr<Link> &link, const Collective &collective,
+thread_local int group_depth;
+thread_local std::vector<GroupedCall> *grouped_calls;
+
+/* A call outside a group is a group of its own. */
+ncclResult_t add_collective(const LinkPointer &link, const Collective &collective,
                             cudaStream_t stream)
 {
-    if (group_depth == 0 || grouped_calls->empty())
-        count_one(link->gpu->index, &cz_sim_counters::n_nccl_calls);
-    if (group_depth == 0)
-        return queue(link, collective, stream);
-    grouped_calls->emplace_back([=] { return queue(link, collective, stream); });
-    return ncclSuccess;
+    if (element_nbytes(collective.call.type) == 0)
+        return refuse_with(ncclInvalidArgument, "this type is not simulated");
+    ncclGroupStart();
+    if (collective.call.count > 0)
+        grouped_calls->push_back({link, stream, collective, {}});
+    return ncclGroupEnd();
+}
+
+ncclResult_t add_transfer(const LinkPointer &link, const Transfer &transfer, cudaStream_t stream)
+{
+    if (transfer.peer >= link->n_ranks)
+        return refuse_with(ncclInvalidArgument, "the peer is out of range");
+    if (transfer.nbytes == 0)
+        return refuse_with(ncclInvalidArgument, "this type or an empty message is not simulated");
+    ncclGroupStart();
+    auto call = std::find_if(grouped_calls->begin(), grouped_calls->end(), [&](const auto &other) {
+        return !other.collective && other.link == link && other.stream == stream;
+    });
+    if (call == grouped_calls->end())
+        call = grouped_calls->insert(call, {link, stream, std::nullopt, {}});
+    call->transfers.push_back(transfer);
+    return ncclGroupEnd();
 }
 
 } // namespace
@@ -407,7 +580,7 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
     const Collective collective = {{false, datatype, sendcount},
                                    static_cast<const char *>(sendbuff),
                                    static_cast<char *>(recvbuff)};
-    return queue_or_group(comm->link, collective, stream);
+    return add_collective(comm->link, collective, stream);
 }
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
@@ -421,13 +594,34 @@ ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recv
     const Collective collective = {{true, datatype, recvcount},
                                    static_cast<const char *>(sendbuff),
                                    static_cast<char *>(recvbuff)};
-    return queue_or_group(comm->link, collective, stream);
+    return add_collective(comm->link, collective, stream);
+}
+
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    if (comm == nullptr)
+        return refuse_with(ncclInvalidArgument, "the communicator is null");
+    const Transfer transfer = {true, static_cast<size_t>(peer),
+                               const_cast<char *>(static_cast<const char *>(sendbuff)),
+                               count * element_nbytes(datatype)};
+    return add_transfer(comm->link, transfer, stream);
+}
+
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    if (comm == nullptr)
+        return refuse_with(ncclInvalidArgument, "the communicator is null");
+    const Transfer transfer = {false, static_cast<size_t>(peer), static_cast<char *>(recvbuff),
+                               count * element_nbytes(datatype)};
+    return add_transfer(comm->link, transfer, stream);
 }
 
 ncclResult_t ncclGroupStart()
 {
     if (group_depth++ == 0)
-        grouped_calls = new std::vector<std::function<ncclResult_t()>>;
+        grouped_calls = new std::vector<GroupedCall>;
     return ncclSuccess;
 }
 
@@ -439,8 +633,13 @@ ncclResult_t ncclGroupEnd()
     if (--group_depth > 0)
         return ncclSuccess;
     ncclResult_t result = ncclSuccess;
-    for (const auto &call : *grouped_calls)
-        result = result == ncclSuccess ? call() : result;
+    if (!grouped_calls->empty())
+        count_one(grouped_calls->front().link->gpu->index, &cz_sim_counters::n_nccl_calls);
+    for (const GroupedCall &call : *grouped_calls) {
+        if (result == ncclSuccess)
+            result = call.collective ? queue(call.link, *call.collective, call.stream)
+                                     : queue(call.link, call.transfers, call.stream);
+    }
     delete std::exchange(grouped_calls, nullptr);
     return result;
 }

@@ -33,6 +33,17 @@ struct Tray {
     alignas(64) char bytes[NBYTES];
 };
 
+/* Carries one rank's messages to one other, in order, a piece at a time. */
+struct Mailbox {
+    static constexpr size_t NBYTES = size_t{64} << 10;
+
+    std::atomic<size_t> n_sends_begun; /* Those that the streams have got to. */
+    std::atomic<size_t> n_receives_begun;
+    std::atomic<bool> is_full;
+    size_t message_nbytes;
+    alignas(64) char bytes[NBYTES];
+};
+
 struct Seat {
     std::atomic<bool> is_taken;
     std::atomic<bool> has_left;
@@ -42,6 +53,7 @@ struct Seat {
     std::atomic<size_t> n_begun;  /* The collectives that the rank's stream has got to. */
     std::atomic<size_t> n_rounds; /* The trays that it has filled. */
     Tray trays[2];                /* It fills one while slower ranks still read the other. */
+    Mailbox outboxes[MAX_GPUS];   /* By receiver. */
 };
 
 struct Room {

@@ -3,16 +3,17 @@
 
 #include "core/comm/nccl/api.h"
 #include "core/comm/nccl/collectives.h"
+#include "core/comm/nccl/link.h"
 #include "core/device/cuda/device.h"
 #include "optim/cuda/kernels.h"
 #include "train/ops/cuda/ops.h"
 
 CZ_API const cz_module *cz_cuda_module(void);
 
-static cz_status prepare(const cz_device *device, size_t rank, cz_rendezvous_id *id, cz_error *err)
+static cz_status prepare(const cz_device *device, cz_rendezvous axes[CZ_N_AXES], cz_error *err)
 {
     CZ_TRY(cz_nccl_load(err));
-    return cz_nccl_prepare(device, rank, id, err);
+    return cz_nccl_prepare(device, axes, err);
 }
 
 const cz_module *cz_cuda_module(void)

@@ -10,6 +10,7 @@
 #include "train/ops/gpu.h"
 #include "train/resume/resume_diff.h"
 #include "zero/config/config.h"
+#include "zero/engine/warm_up.h"
 
 static bool has_bf16(const cz_gpu *gpu)
 {
@@ -92,14 +93,21 @@ cz_workload cz_run_workload(const cz_run *run)
     };
 }
 
-/* The collectives have taken their part of the plan already. */
+/* Collective. NCCL takes its own memory first. */
 static cz_status measure_gpu(const cz_run *run, size_t *free_nbytes, cz_error *err)
 {
     if (!run->gpu)
         return CZ_OK;
-    CZ_TRY(run->gpu->module->free_nbytes(run->gpu->device, free_nbytes, err));
-    *free_nbytes += run->n_replicas > 1 ? CZ_COLLECTIVES_NBYTES : 0;
-    return CZ_OK;
+    cz_plan plan = {0};
+    cz_status status = cz_plan_make(run->params, &run->resolved.settings, cz_comm_stage(run->comm),
+                                    run->n_replicas, true, &plan, err);
+    status = cz_comm_agree(run->comm, status, err);
+    if (status == CZ_OK)
+        status = cz_warm_up_collectives(run->gpu, run->comm, &plan, err);
+    cz_plan_clear(&plan);
+    CZ_TRY(status);
+    status = run->gpu->module->free_nbytes(run->gpu->device, free_nbytes, err);
+    return cz_comm_agree(run->comm, status, err);
 }
 
 /* Collective. The ranks of a pipeline stage have one plan, which must fit the fullest GPU. */
@@ -175,9 +183,8 @@ cz_status cz_run_prepare_model(cz_run *run, cz_error *err)
     cz_split_apply(&run->inputs.split, cz_comm_stage(run->comm), &run->model);
     size_t gpu_nbytes = SIZE_MAX;
     cz_status status = cz_inputs_declare(&run->inputs, run->resolved.decay_all, &run->params, err);
-    if (status == CZ_OK)
-        status = measure_gpu(run, &gpu_nbytes, err);
     CZ_TRY(cz_comm_agree(run->comm, status, err));
+    CZ_TRY(measure_gpu(run, &gpu_nbytes, err));
     CZ_TRY(tune(run, gpu_nbytes, err));
     const cz_workload workload = cz_run_workload(run);
     run->model.n_queued_batches = cz_workload_n_queued(&workload);

@@ -64,7 +64,6 @@ static void note_moment(walk *w, cz_holdings engine)
     device[CZ_FOR_ACTIVATIONS] =
         w->most.activation_nbytes + (cz_workload_n_slots(w->workload) - 1) * w->training_nbytes;
     device[CZ_FOR_BUFFERS] += w->most.workspace_nbytes + handover_nbytes;
-    engine.host[CZ_FOR_BUFFERS] += w->workload->on_gpu ? handover_nbytes : 0;
     engine.host[CZ_FOR_BUFFERS] += cz_workload_n_slots(w->workload) * w->most.staging_nbytes;
     engine.host[CZ_FOR_PROCESS] = PROCESS_NBYTES;
     keep_larger(w->footprint.parts.gpu, engine.gpu);
@@ -163,7 +162,7 @@ static void note_training(walk *w)
     size_t sent_nbytes = handed_over_nbytes(w);
     for (size_t unit = 0; unit < w->params.n_units; unit++) {
         if (cz_model_holds(&w->model, unit))
-            sent_nbytes += cz_unit_sent_nbytes(plan, settings, w->workload->on_gpu, unit,
+            sent_nbytes += cz_unit_sent_nbytes(plan, settings, unit,
                                                cz_model_count_acquires(&w->model, unit)) +
                            cz_tied_sent_nbytes(&w->params, plan, settings, unit);
     }

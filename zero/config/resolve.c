@@ -88,6 +88,8 @@ static void resolve_precision(const cz_config *config, cz_settings *out, cz_note
                      "%s, but the weights are %s; make it \"fp32\" or the weights' type",
                      cz_config_describe(config, CZ_KEY_SUM_DTYPE).text,
                      cz_dtype_name(out->weight_dtype));
+    out->has_communication_dtype = cz_config_is_set(config, CZ_KEY_COMM_DTYPE);
+    out->communication_dtype = (cz_dtype)cz_config_number(config, CZ_KEY_COMM_DTYPE);
     /* The loss scale of fp16 cannot work without the check. */
     out->skip_overflow =
         out->weight_dtype == CZ_FP16 || cz_config_is_on(config, CZ_KEY_CHECK_OVERFLOW);

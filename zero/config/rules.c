@@ -70,8 +70,6 @@ void cz_config_review(cz_config *config)
         warn(config, CZ_KEY_OFFLOAD_RATIO, "no state is offloaded; set the device beside it");
     if (stage != 3 && cz_config_is_on(config, CZ_KEY_OFFLOAD_PARAM))
         warn(config, CZ_KEY_OFFLOAD_PARAM, "only stage 3 offloads weights; use it, or remove this");
-    if (cz_config_number(config, CZ_KEY_COMM_DTYPE) != CZ_FP32)
-        warn(config, CZ_KEY_COMM_DTYPE, "czero always sums over ranks in fp32; remove it");
     if (!cz_config_is_on(config, CZ_KEY_LOAD_FROM_FP32))
         warn(config, CZ_KEY_LOAD_FROM_FP32, "czero always resumes from fp32 masters; remove it");
     if (!cz_config_is_on(config, CZ_KEY_ADAM_W_MODE) &&

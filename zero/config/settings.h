@@ -39,6 +39,8 @@ typedef struct cz_settings {
 
     cz_dtype weight_dtype;
     cz_dtype accumulation_dtype; /* The type of the accumulated gradient. */
+    bool has_communication_dtype;
+    cz_dtype communication_dtype; /* If the config names one: NCCL is to sum gradients in it. */
 
     double beta1;
     double beta2;

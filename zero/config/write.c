@@ -95,6 +95,9 @@ static cz_status write_precision(cz_string *json, const cz_settings *settings, c
 {
     if (settings->weight_dtype == CZ_FP16)
         CZ_TRY(write_fp16(json, &settings->loss_scale, err));
+    if (settings->has_communication_dtype)
+        CZ_TRY(cz_string_format(json, err, "  \"communication_data_type\": \"%s\",\n",
+                                cz_dtype_name(settings->communication_dtype)));
     return cz_string_format(json, err,
                             "  \"bf16\": {\"enabled\": %s, \"check_grad_overflow\": %s},\n"
                             "  \"data_types\": {\"grad_accum_dtype\": \"%s\"},\n",

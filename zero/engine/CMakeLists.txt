@@ -10,4 +10,5 @@ target_sources(czero_objects PRIVATE
     shard_buffer.c
     state_io.c
     streams.c
+    warm_up.c
     working_memory.c)

@@ -19,6 +19,7 @@ typedef struct cz_engine_memory {
     cz_buffer retained;     /* The retained units, unless the allocator holds them. */
     cz_buffer_pool gather_pool;
     cz_buffer_pool gradient_pool;
+    cz_buffer scratch; /* For collectives. It is free for the next work on the stream `comm`. */
     const cz_disk *disks[CZ_N_DISKS]; /* NULL where the plan has none. */
     bool pinning_refused;
 } cz_engine_memory;

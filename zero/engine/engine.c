@@ -9,6 +9,7 @@
 #include "zero/engine/master_io.h"
 #include "zero/engine/ram_check.h"
 #include "zero/engine/streams.h"
+#include "zero/engine/warm_up.h"
 #include "zero/engine/working_memory.h"
 #include "zero/plan/retention.h"
 #include "zero/state/load.h"
@@ -56,7 +57,8 @@ static cz_status prepare(cz_engine *engine, const cz_engine_setup *setup, cz_err
 {
     const size_t n_ranks = cz_comm_n_ranks(engine->dp_group);
     CZ_TRY(check_placements(setup->params, cz_comm_n_pipeline_stages(engine->comm), err));
-    if (engine->gpu && engine->gpu->n_ranks != n_ranks)
+    if (engine->gpu && (engine->gpu->n_ranks != n_ranks ||
+                        engine->gpu->n_stages != cz_comm_n_pipeline_stages(engine->comm)))
         return cz_fail(
             err, CZ_ERR_ARGUMENT,
             "the GPU was opened for other ranks; open it with the engine's communicator");
@@ -147,7 +149,8 @@ static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error
     CZ_TRY(cz_require_same(engine, cz_mix(cz_comm_n_pipeline_stages(comm), engine->pipeline.nbytes),
                            "pipeline stages or handover_nbytes", err));
     const size_t caller_nbytes = cz_min(setup->caller_nbytes, SIZE_MAX / 2);
-    const size_t nbytes = engine->plan.host_nbytes + 2 * engine->pipeline.nbytes + caller_nbytes;
+    const size_t handover_nbytes = engine->gpu ? 0 : 2 * engine->pipeline.nbytes;
+    const size_t nbytes = engine->plan.host_nbytes + handover_nbytes + caller_nbytes;
     CZ_TRY(cz_check_ram(engine, nbytes, err));
 
     bool has_snapshot = false;
@@ -155,6 +158,7 @@ static cz_status start(cz_engine *engine, const cz_engine_setup *setup, cz_error
     CZ_TRY(cz_require_same(engine, engine->saving.wants_snapshot, "reserve_snapshot", err));
     if (engine->saving.wants_snapshot)
         CZ_TRY(cz_ram_holds(comm, nbytes + engine->plan.snapshot_nbytes, &has_snapshot, err));
+    CZ_TRY(cz_warm_up_collectives(engine->gpu, comm, &engine->plan, err));
     CZ_TRY(cz_comm_agree(comm, allocate(engine, &setup->seams, err), err));
     if (has_snapshot)
         CZ_TRY(cz_snapshot_alloc(engine, err));
@@ -176,8 +180,7 @@ static cz_status create_locally(const cz_engine_setup *setup, cz_engine **out, c
     engine->gpu = setup->gpu;
     engine->memory.allocator = setup->allocator;
     engine->device = setup->gpu ? setup->gpu->device : engine->host;
-    engine->collectives =
-        setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->dp_group);
+    engine->collectives = setup->gpu ? setup->gpu->collectives : cz_host_collectives(engine->comm);
     return prepare(engine, setup, err);
 }
 
@@ -263,6 +266,12 @@ static const char *find_warning(const cz_engine *engine)
         !engine->evaluate_only)
         return "offload_param takes the optimizer to the CPU too, since weights are updated where "
                "they are kept; set offload_optimizer as well, or neither";
+    if (engine->gpu && engine->gpu->spans_machines && !engine->plan.route.sums_in_transit &&
+        !engine->evaluate_only)
+        return "to be summed in fp32, gradients go straight from each GPU to every other, which "
+               "loads the network between machines several times as much as NCCL's own sum; if "
+               "that slows the step, set communication_data_type to \"fp32\", or to the weights' "
+               "type for half the bytes";
     return NULL;
 }
 

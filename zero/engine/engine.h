@@ -4,7 +4,7 @@
  *              model_state, shard_buffer       a rank's weights, gradients and optimizer state
  *              allocate                        their memory
  *              working_memory, buffer_pool     the memory for the units in use
- *              streams                         the order of work on a GPU
+ *              streams, warm_up                the order of work on a GPU; NCCL's own memory
  *              state_io, master_io             exact values, in and out
  *              freeze                          changing the frozen set
  *              checks, ram_check               what the engine refuses
@@ -58,7 +58,7 @@ struct cz_engine {
     size_t rank;
     cz_comm *dp_group; /* The ranks that shard the same parameters: `comm`, without a pipeline. */
     size_t dp_rank;
-    cz_collectives collectives; /* Over `dp_group`. */
+    cz_collectives collectives;
 
     /* What it trains. */
     bool evaluate_only;

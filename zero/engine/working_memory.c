@@ -24,12 +24,15 @@ cz_status cz_working_memory_alloc(cz_engine *engine, cz_error *err)
     if (!engine->memory.allocator.take)
         CZ_TRY(fill_pool(engine, plan->gather_buffer_nbytes, &engine->memory.gather_pool, err));
     CZ_TRY(fill_pool(engine, plan->gradient_buffer_nbytes, &engine->memory.gradient_pool, err));
+    if (plan->scratch_nbytes > 0)
+        CZ_TRY(cz_buffer_alloc(engine->device, plan->scratch_nbytes, &engine->memory.scratch, err));
     return cz_offload_open(engine, err);
 }
 
 void cz_working_memory_free(cz_engine *engine)
 {
     cz_offload_close(engine);
+    cz_buffer_free(&engine->memory.scratch);
     cz_pool_clear(&engine->memory.gradient_pool);
     cz_pool_clear(&engine->memory.gather_pool);
     cz_buffer_free(&engine->memory.retained);

@@ -66,7 +66,7 @@ cz_holdings cz_moving_holdings(const cz_plan *plan)
     held.host[CZ_FOR_BUFFERS] = 0;
     if (!plan->on_gpu)
         return held;
-    held.gpu[CZ_FOR_BUFFERS] -= plan->retained_nbytes + plan->receive_nbytes;
+    held.gpu[CZ_FOR_BUFFERS] -= plan->retained_nbytes + plan->receive_nbytes + plan->scratch_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
         held.gpu[CZ_FOR_BUFFERS] -= plan->gather_buffer_nbytes[i] + plan->gradient_buffer_nbytes[i];
     return held;
@@ -78,24 +78,22 @@ size_t cz_offload_staging_nbytes(const cz_plan *plan)
            (cz_plan_has_disk(plan) ? CZ_DISK_ALIGNMENT_NBYTES : 0);
 }
 
-size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
-                           size_t unit, size_t n_acquires)
+size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, size_t unit,
+                           size_t n_acquires)
 {
     const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
     const size_t weight_nbytes = shard_numel * cz_dtype_nbytes(plan->weight_dtype);
     const size_t accumulated_nbytes = shard_numel * cz_dtype_nbytes(settings->accumulation_dtype);
     const size_t n_passes = settings->accumulation_steps;
-    const size_t terms_nbytes = plan->shards_gradients ? weight_nbytes : accumulated_nbytes;
+    const size_t terms_nbytes = shard_numel * cz_dtype_nbytes(plan->route.dtype);
 
-    /* NCCL is given fp32 to sum. The host's collectives widen what they receive. */
-    size_t nbytes = on_gpu ? shard_numel * sizeof(float) : terms_nbytes;
-    nbytes *= plan->shards_gradients ? n_passes : 1;
+    size_t nbytes = terms_nbytes * (plan->shards_gradients ? n_passes : 1);
     const size_t n_gathers =
         cz_is_retained(plan, unit) ? cz_unit_trains(plan, unit) : n_passes * n_acquires;
     if (plan->shards_weights)
         nbytes += n_gathers * (cz_unit_nbytes(plan, unit) / plan->n_ranks);
     else
-        nbytes += plan->shards_state ? weight_nbytes : accumulated_nbytes;
+        nbytes += plan->shards_state ? weight_nbytes : cz_min(terms_nbytes, accumulated_nbytes);
     return (plan->n_ranks - 1) * nbytes; /* A shard goes to every other rank. */
 }
 

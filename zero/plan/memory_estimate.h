@@ -36,8 +36,8 @@ size_t cz_offload_staging_nbytes(const cz_plan *plan);
 
 /* The weights and gradients that a rank sends for a unit in a step, if each micro-batch acquires
  * it `n_acquires` times and reduces it once. */
-size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, bool on_gpu,
-                           size_t unit, size_t n_acquires);
+size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, size_t unit,
+                           size_t n_acquires);
 
 /* What it also sends to the other pipeline stages that hold the unit. */
 size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,

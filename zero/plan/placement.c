@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "core/device/disk.h"
-#include "core/device/module.h"
 #include "core/dtype.h"
 #include "optim/gpu.h"
 #include "zero/plan/memory_estimate.h"
 #include "zero/plan/retention.h"
+#include "zero/plan/scratch.h"
 
 /* An offloaded shard is updated in several windows, so that moving one overlaps work on another. */
 #define WINDOWS_PER_SHARD 8
@@ -69,11 +69,12 @@ static void size_device_buffers(const cz_params *params, cz_plan *plan)
 
 static size_t device_buffer_nbytes(const cz_plan *plan)
 {
-    size_t nbytes = plan->retained_nbytes + plan->receive_nbytes + plan->flags_nbytes;
+    size_t nbytes =
+        plan->retained_nbytes + plan->receive_nbytes + plan->scratch_nbytes + plan->flags_nbytes;
     for (size_t i = 0; i < CZ_N_PLANNED_BUFFERS; i++)
         nbytes += plan->gather_buffer_nbytes[i] + plan->gradient_buffer_nbytes[i];
     if (plan->on_gpu)
-        nbytes += CZ_GPU_KERNELS_NBYTES + (plan->n_ranks > 1 ? CZ_COLLECTIVES_NBYTES : 0);
+        nbytes += CZ_GPU_KERNELS_NBYTES;
     return nbytes;
 }
 
@@ -187,6 +188,7 @@ static void count_bytes(cz_plan *plan)
 
 void cz_place_flats(const cz_params *params, const cz_settings *settings, cz_plan *plan)
 {
+    cz_plan_scratch(params, settings, plan);
     size_device_buffers(params, plan);
     offload_all(plan);
     if (settings->offload_optimizer)

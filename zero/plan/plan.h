@@ -10,6 +10,7 @@
 #ifndef CZ_ZERO_PLAN_PLAN_H
 #define CZ_ZERO_PLAN_PLAN_H
 
+#include "core/comm/collectives.h"
 #include "core/numbers.h"
 #include "optim/blocks.h"
 #include "zero/config/settings.h"
@@ -83,6 +84,7 @@ typedef struct cz_plan {
     /* The caller writes straight into the accumulated gradient, which is whole and of the same
      * type. */
     bool accumulates_in_place;
+    cz_route route; /* Of the gradients, in a reduction. */
 
     cz_flat_param *flats; /* Unit by unit, the trainable one first. Any may be empty. */
     size_t n_flats;
@@ -108,6 +110,7 @@ typedef struct cz_plan {
     size_t slot_nbytes;    /* Of each of its staging slots, which holds a window. */
     size_t swap_nbytes;    /* Staging for a unit's weights, on their way from the disk. */
     size_t receive_nbytes; /* See cz_downloads. */
+    size_t scratch_nbytes; /* For collectives. */
     size_t flags_nbytes;   /* For telling on which rank a gradient overflowed. */
 
     /* What each rank holds for the whole run, by purpose. */

@@ -5,19 +5,12 @@
 
 #include <czero/engine.h>
 
-#include "zero/engine/shard_buffer.h"
-
 /* Stage 3: gathers a unit's weights into its `gathered` buffer on the ranks where it is `wanted`.
  * The other ranks only send their shards. Shards on a disk must have been swapped in. */
-cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, bool all_want,
-                             cz_error *err);
+cz_status cz_all_gather_unit(cz_engine *engine, size_t unit, bool wanted, cz_error *err);
 
 /* Stages 0 to 2: completes weights of which each rank has updated or loaded only its shard. The
  * unit's next acquire waits for them. */
 cz_status cz_all_gather_weights(cz_engine *engine, size_t flat, cz_error *err);
-
-/* Completes any buffer of a whole flat parameter, of which each rank has filled its shard. */
-cz_status cz_all_gather_shards(cz_engine *engine, size_t flat, const cz_shard_buffer *whole,
-                               cz_error *err);
 
 #endif

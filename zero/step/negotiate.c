@@ -72,16 +72,6 @@ static bool was_served(const cz_engine *engine, size_t rank)
     return false;
 }
 
-static bool do_all_ask(const cz_engine *engine, const cz_request *request)
-{
-    const cz_range dp_group = ranks_of(engine, engine->dp_group);
-    for (size_t rank = dp_group.begin; rank < dp_group.end; rank++) {
-        if (!is_same(&engine->negotiation.requests[rank], request))
-            return false;
-    }
-    return true;
-}
-
 /* A disk may fail on one rank alone. */
 static cz_status swap_in_together(cz_engine *engine, size_t unit, bool takes_part, cz_error *err)
 {
@@ -104,7 +94,7 @@ static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
     if (!takes_part)
         return CZ_OK;
     if (request->kind == CZ_REQUEST_ALL_GATHER)
-        return cz_all_gather_unit(engine, request->index, wanted, do_all_ask(engine, request), err);
+        return cz_all_gather_unit(engine, request->index, wanted, err);
     return cz_reduce_scatter_unit(engine, request->index, wanted, err);
 }
 

@@ -2,12 +2,12 @@
  * forward as there are pipeline stages after it, then alternates, and ends with the backwards that
  * are left. In this file, "stage" always means a pipeline stage.
  *
- * Neighbours send and receive in the same order, so blocking calls cannot deadlock. After a
- * failure, a stage still sends and receives, so that no neighbour waits for ever. It then sends no
- * bytes, and a flag that stops its neighbours too. */
+ * Neighbours send and receive in the same order, so neither blocking calls nor a GPU's stream can
+ * deadlock. The hosts swap a header with the size first. After a failure, a stage still sends and
+ * receives, so that no neighbour waits for ever. It then sends no bytes, and a flag that stops its
+ * neighbours too. */
 #include "zero/step/pipeline.h"
 
-#include "zero/engine/allocate.h"
 #include "zero/engine/checks.h"
 #include "zero/engine/engine.h"
 #include "zero/step/end_pass.h"
@@ -36,19 +36,25 @@ cz_status cz_pipeline_buffers_open(cz_engine *engine, cz_error *err)
     if (engine->dp_group == engine->comm)
         return CZ_OK;
     CZ_TRY(cz_buffer_alloc(engine->device, buffers->nbytes, &buffers->in, err));
-    CZ_TRY(cz_buffer_alloc(engine->device, buffers->nbytes, &buffers->out, err));
-    if (!engine->gpu)
-        return CZ_OK;
-    CZ_TRY(cz_alloc_pinned(engine, buffers->nbytes, &buffers->host_in, err));
-    return cz_alloc_pinned(engine, buffers->nbytes, &buffers->host_out, err);
+    return cz_buffer_alloc(engine->device, buffers->nbytes, &buffers->out, err);
 }
 
 void cz_pipeline_buffers_close(cz_pipeline_buffers *buffers)
 {
-    cz_buffer_free(&buffers->host_out);
-    cz_buffer_free(&buffers->host_in);
     cz_buffer_free(&buffers->out);
     cz_buffer_free(&buffers->in);
+}
+
+/* One stream for all of NCCL's work gives its two communicators one order on the GPU. */
+cz_status cz_swap_between_stages(cz_engine *engine, const cz_swap *swap, cz_error *err)
+{
+    const cz_streams *streams = &engine->streams;
+    const cz_collectives *collectives = &engine->collectives;
+    if (swap->send_nbytes == 0 && swap->receive_nbytes == 0)
+        return CZ_OK;
+    CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
+    CZ_TRY(collectives->swap(collectives->context, swap, streams->comm, err));
+    return cz_follow(streams, streams->compute, streams->comm, err);
 }
 
 /* Sends the last call's output to a rank, receives the next call's input from it, or both. */
@@ -59,20 +65,13 @@ static cz_status send_receive(schedule *s, size_t rank, bool sends, bool receive
     const header mine = {sends && !engine->failure.stopped ? s->out_nbytes : 0,
                          engine->failure.stopped};
     header theirs = {0};
-    if (engine->gpu && mine.nbytes > 0)
-        CZ_TRY(cz_copy_now(engine->device, buffers->host_out.data, buffers->out.data, mine.nbytes,
-                           CZ_DEVICE_TO_HOST, err));
     const cz_swap headers = {&mine,   sends * sizeof mine,      rank,
                              &theirs, receives * sizeof theirs, rank};
     CZ_TRY(cz_comm_swap(engine->comm, &headers, err));
 
-    const void *send = engine->gpu ? buffers->host_out.data : buffers->out.data;
-    void *receive = engine->gpu ? buffers->host_in.data : buffers->in.data;
-    const cz_swap contents = {send, mine.nbytes, rank, receive, theirs.nbytes, rank};
-    CZ_TRY(cz_comm_swap(engine->comm, &contents, err));
-    if (engine->gpu && theirs.nbytes > 0)
-        CZ_TRY(cz_copy_now(engine->device, buffers->in.data, receive, theirs.nbytes,
-                           CZ_HOST_TO_DEVICE, err));
+    const cz_swap contents = {buffers->out.data, mine.nbytes,   rank,
+                              buffers->in.data,  theirs.nbytes, rank};
+    CZ_TRY(cz_swap_between_stages(engine, &contents, err));
     s->in_nbytes = theirs.nbytes;
     if (theirs.has_stopped && !engine->failure.stopped)
         cz_stop_as_bystander(engine);

@@ -10,13 +10,13 @@ typedef struct cz_pipeline_buffers {
     size_t nbytes; /* Of each buffer. */
     cz_buffer in;
     cz_buffer out;
-    /* Beside a GPU: they travel through the host. */
-    cz_buffer host_in;
-    cz_buffer host_out;
 } cz_pipeline_buffers;
 
 cz_status cz_pipeline_buffers_open(cz_engine *engine, cz_error *err);
 void cz_pipeline_buffers_close(
     cz_pipeline_buffers *buffers); /* Accepts one that was never opened. */
+
+/* Sends and receives device memory, in the order of the compute stream. */
+cz_status cz_swap_between_stages(cz_engine *engine, const cz_swap *swap, cz_error *err);
 
 #endif

@@ -4,14 +4,15 @@
 #include "zero/engine/engine.h"
 #include "zero/engine/streams.h"
 #include "zero/offload/download.h"
-#include "zero/step/all_gather.h"
 
-static cz_status reduce_scatter(cz_engine *engine, const cz_reduction *reduction, cz_error *err)
+static cz_status reduce_scatter(cz_engine *engine, cz_reduction reduction, cz_error *err)
 {
     const cz_collectives *collectives = &engine->collectives;
-    if (reduction->shard_numel == 0)
+    if (reduction.shard_numel == 0)
         return CZ_OK;
-    return collectives->reduce_scatter(collectives->context, reduction, engine->streams.comm, err);
+    reduction.route = engine->plan.route;
+    reduction.scratch = engine->memory.scratch.data;
+    return collectives->reduce_scatter(collectives->context, &reduction, engine->streams.comm, err);
 }
 
 /* Adds gradients that need no more summing to the accumulated gradient, wherever that lies. */
@@ -67,7 +68,7 @@ cz_status cz_reduce_scatter_unit(cz_engine *engine, size_t unit, bool wanted, cz
     };
     if (wanted)
         CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    CZ_TRY(reduce_scatter(engine, &reduction, err));
+    CZ_TRY(reduce_scatter(engine, reduction, err));
     if (wanted)
         CZ_TRY(cz_pool_give(&engine->memory.gradient_pool, buffer, streams->comm, err));
     const cz_download sum = {index, reduction.shard, reduction.shard_dtype, add, false};
@@ -85,8 +86,8 @@ cz_status cz_reduce_scatter_accumulated(cz_engine *engine, size_t flat, cz_error
         .shard = cz_shard_buffer_at(accumulated, cz_engine_shard(engine, flat).begin),
         .shard_dtype = accumulated->dtype,
         .shard_numel = plan->flats[flat].shard_numel,
+        .shares_sum = !plan->shards_state,
     };
     CZ_TRY(cz_follow(streams, streams->comm, streams->compute, err));
-    CZ_TRY(reduce_scatter(engine, &reduction, err));
-    return plan->shards_state ? CZ_OK : cz_all_gather_shards(engine, flat, accumulated, err);
+    return reduce_scatter(engine, reduction, err);
 }

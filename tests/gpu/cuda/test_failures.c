@@ -98,16 +98,6 @@ static void test_the_kernels_take_exactly_their_scratch(void **state)
     close_gpu(state);
 }
 
-static void test_the_collectives_take_exactly_their_scratch(void **state)
-{
-    (void)state;
-    setenv("CZ_SIM_MEMORY", scratch_format("%zu", CZ_COLLECTIVES_NBYTES - 1), 1);
-    assert_fails(run_ranks((test_ranks){.count = 2}, open_and_close, NULL, &err), CZ_ERR_MEMORY,
-                 "32.0 MiB are needed");
-    setenv("CZ_SIM_MEMORY", scratch_format("%zu", CZ_COLLECTIVES_NBYTES), 1);
-    assert_ok(run_ranks((test_ranks){.count = 2}, open_and_close, NULL, &err));
-}
-
 static void test_refused_pinning_harms_nothing(void **state)
 {
     setenv("CZ_SIM_REFUSE_PINNING", "1", 1);
@@ -190,7 +180,8 @@ static cz_status reduce_and_wait(const cz_gpu *gpu, cz_buffer *flat, waiting how
 {
     const cz_device *device = gpu->device;
     const cz_collectives *collectives = &gpu->collectives;
-    const cz_reduction reduction = {.shard = flat->data, .shard_numel = NUMEL};
+    const cz_reduction reduction = {
+        .shard = flat->data, .shard_numel = NUMEL, .scratch = (float *)flat->data + NUMEL};
     CZ_TRY(collectives->reduce_scatter(collectives->context, &reduction, device->stream, err));
     for (size_t i = 0; i < N_COPIES && how == IN_DOWNLOAD; i++)
         CZ_TRY(device->copy(device->context, host, flat->data, flat->nbytes, CZ_DEVICE_TO_HOST,
@@ -211,7 +202,7 @@ static cz_status run_doomed(cz_comm *comm, void *context, cz_error *err)
     cz_gpu *gpu = NULL;
     cz_buffer flat = {0};
     CZ_TRY(cz_gpu_open(comm, CZ_ANY_GPU, &gpu, err));
-    cz_status status = cz_buffer_alloc(gpu->device, NUMEL * sizeof(float), &flat, err);
+    cz_status status = cz_buffer_alloc(gpu->device, 3 * NUMEL * sizeof(float), &flat, err);
     const cz_device *aside = NULL;
     if (status == CZ_OK)
         status = gpu->device->open_aside(gpu->device->context, &aside, err);
@@ -230,11 +221,11 @@ static cz_status run_doomed(cz_comm *comm, void *context, cz_error *err)
 static void test_a_network_error_ends_every_wait(void **state)
 {
     (void)state;
-    setenv("CZ_SIM_FAIL_NCCL", "1:3", 1); /* Connecting takes two collectives. */
+    setenv("CZ_SIM_FAIL_NCCL", "1:1", 1);
     for (waiting how = 0; how < N_WAITINGS; how++) {
         doomed_run run = {.how = how};
         for (size_t rank = 0; rank < 2; rank++)
-            run.host[rank] = scratch_alloc(NUMEL, sizeof(float));
+            run.host[rank] = scratch_alloc(3 * NUMEL, sizeof(float));
         assert_ok(run_ranks((test_ranks){.count = 2}, run_doomed, &run, &err));
         assert_int_equal(run.errors[0].status, CZ_ERR_DEVICE);
         assert_int_equal(run.errors[1].status, CZ_ERR_DEVICE);
@@ -252,7 +243,6 @@ int main(void)
         cmocka_unit_test_setup(test_ranks_with_one_nccl_hostid_are_on_one_host, reset_knobs),
         cmocka_unit_test_setup(test_an_old_gpu, reset_knobs),
         cmocka_unit_test_setup(test_the_kernels_take_exactly_their_scratch, reset_knobs),
-        cmocka_unit_test_setup(test_the_collectives_take_exactly_their_scratch, reset_knobs),
         cmocka_unit_test_setup(test_refused_pinning_harms_nothing, reset_knobs),
         cmocka_unit_test_setup(test_large_blocks_are_registered_where_the_gpu_can, reset_knobs),
         cmocka_unit_test_setup(test_a_failed_kernel_loses_the_device, reset_knobs),

@@ -23,6 +23,8 @@ static cz_settings settings_of(const scenario *s, layout l)
         .has_8bit_state = s->has_8bit_state,
         .weight_dtype = s->dtype,
         .accumulation_dtype = s->n_micro_batches > 1 ? CZ_FP32 : s->dtype,
+        .has_communication_dtype = cz_mix(s->seed, 4) % 3 == 0,
+        .communication_dtype = cz_mix(s->seed, 5) % 2 ? CZ_FP32 : s->dtype,
         .beta1 = 0.9,
         .beta2 = 0.999,
         .eps = 1e-8,

@@ -205,7 +205,6 @@ static void what_has_no_effect_gets_a_warning(void **state)
         {"{zero_optimization: {stage: 2, offload_param: {device: cpu}}}", "only stage 3"},
         {"{zero_optimization: {cpu_offload: true}}", "stage 0 offloads nothing"},
         {"{zero_optimization: {load_from_fp32_weights: false}}", "fp32 masters"},
-        {"{communication_data_type: BF16}", "in fp32"},
         {"{optimizer: {type: AdamW, params: {adam_w_mode: false}}}", "AdamW ignores"},
         {"{scheduler: {type: constant, params: {warmup_num_steps: 5}}}", "constant_with_warmup"},
         {"{optimizer: {params: {betas: [0.9, 0.95]}}, scheduler: {type: OneCycle}}", "replaces"},

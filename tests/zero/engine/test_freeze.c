@@ -103,7 +103,7 @@ static cz_status step_with_all(cz_engine *engine, cz_error *err)
 static cz_status compare_costs(cz_engine *engine, cz_error *err)
 {
     tap t = {.inner = engine->collectives};
-    engine->collectives = (cz_collectives){&t, tap_gather, tap_reduce};
+    engine->collectives = (cz_collectives){&t, tap_gather, tap_reduce, NULL};
     CZ_TRY(step_with_all(engine, err));
     const size_t reduced_nbytes = t.nbytes;
     const size_t state_nbytes = engine->plan.state_nbytes;
