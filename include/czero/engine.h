@@ -141,6 +141,29 @@ typedef struct cz_freeze_change {
 CZ_API cz_status cz_engine_freeze(cz_engine *engine, const cz_freeze_change *changes,
                                   size_t n_changes, cz_error *err);
 
+typedef enum cz_phase {
+    CZ_PHASE_ANY = 0, /* As at the start. */
+    CZ_PHASE_FORWARD,
+    CZ_PHASE_BACKWARD,
+    /* The last before the step, until the pass ends. ZeRO stages 0 and 1 then sum a unit's
+     * gradients over the ranks as it is reduced. Write each gradient before the next reduce of any
+     * unit, and have every rank either come to this phase or end its pass. */
+    CZ_PHASE_LAST_BACKWARD,
+    /* The caller may wait for other ranks by its own means. Each collective is negotiated. */
+    CZ_PHASE_OUTSIDE,
+} cz_phase;
+
+/* Optional: says what this rank does next. Once a phase's collectives have come in the same order
+ * on all ranks, the ranks negotiate only its first. A rank that strays from that order serves the
+ * rest of it, at the latest in this call. */
+CZ_API cz_status cz_engine_set_phase(cz_engine *engine, cz_phase phase, cz_error *err);
+
+/* For a caller with an NCCL communicator of its own: how many collectives of all ranks it has
+ * launched on that so far. While the ranks' counts differ, only the ranks that are furthest behind
+ * are served, and their weights come through the host, so the two communicators cannot deadlock.
+ * Launch those collectives in CZ_PHASE_OUTSIDE. */
+CZ_API void cz_engine_note_collectives(cz_engine *engine, uint64_t n_launched);
+
 /* A unit's weights are whole between these two calls, which nest. Write to them only with
  * cz_engine_keep_weight(). */
 CZ_API cz_status cz_engine_acquire(cz_engine *engine, size_t unit, cz_error *err);
@@ -205,9 +228,13 @@ CZ_API cz_status cz_engine_open_sum(cz_engine *engine, cz_sum_part *parts, cz_er
  * is needed only before other communication, or after a pass without a step. */
 CZ_API cz_status cz_engine_end_pass(cz_engine *engine, cz_error *err);
 
-/* Joins one negotiation in which another rank is known to wait, and asks for nothing. It lets a
- * rank that has no call of its own to make, or a thread beside it, keep the others going. */
+/* Joins one round in which another rank is known to wait, and asks for nothing. It lets a rank that
+ * has no call of its own to make, or a thread beside it, keep the others going. */
 CZ_API cz_status cz_engine_serve(cz_engine *engine, cz_error *err);
+
+/* The rounds that this rank has begun: negotiations, and collectives that needed none. All ranks of
+ * a pipeline stage count alike. Any thread may call this at any time. */
+CZ_API uint64_t cz_engine_n_rounds(const cz_engine *engine);
 
 /* Stops the engine on all ranks because of a failure of the caller's own in the middle of a pass.
  * `status` and `err` hold that failure; the result is the one that all ranks get. */

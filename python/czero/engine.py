@@ -170,7 +170,11 @@ class Engine(Settings, nn.Module):
         if not self._has_graph:
             self._freezing.follow()
 
-        with self._micro_batch(), self._accumulated.foreign.own_backward(scale_wrt_gas):
+        with (
+            self._micro_batch(),
+            self._accumulated.foreign.own_backward(scale_wrt_gas),
+            self._weights.phases.backward(is_last=self.is_gradient_accumulation_boundary()),
+        ):
             self._reducer.backward(loss.float() * self._loss_factor(scale_wrt_gas), retain_graph)
         self.monitor.add_loss(loss, self._loss_divisor(scale_wrt_gas))
         return loss / self._loss_divisor(scale_wrt_gas)

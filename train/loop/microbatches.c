@@ -19,15 +19,27 @@ static cz_row_range fill_batch(cz_run *run, const cz_rows_pass *pass, size_t mic
     return rows;
 }
 
+static cz_status begin_backward(const cz_run *run, const cz_rows_pass *pass, size_t micro_batch,
+                                cz_error *err)
+{
+    const bool is_last = micro_batch + 1 == count_micro_batches(run, pass);
+    return cz_engine_set_phase(run->model.engine,
+                               is_last ? CZ_PHASE_LAST_BACKWARD : CZ_PHASE_BACKWARD, err);
+}
+
 static cz_status run_micro_batch(cz_run *run, const cz_rows_pass *pass, size_t micro_batch,
                                  cz_error *err)
 {
     cz_slot *slot = run->slots[0];
     const cz_row_range rows = fill_batch(run, pass, micro_batch);
+    CZ_TRY(cz_engine_set_phase(run->model.engine, CZ_PHASE_FORWARD, err));
     CZ_TRY(cz_forward_pass(&run->model, slot, &run->batch, pass->mode, pass->loss_factor, err));
     if (pass->note)
         CZ_TRY(pass->note(pass->context, slot, rows, err));
-    return pass->mode == CZ_MODEL_TRAIN ? cz_backward_pass(&run->model, slot, err) : CZ_OK;
+    if (pass->mode != CZ_MODEL_TRAIN)
+        return CZ_OK;
+    CZ_TRY(begin_backward(run, pass, micro_batch, err));
+    return cz_backward_pass(&run->model, slot, err);
 }
 
 /* In a pipeline the engine orders the forwards and backwards, and calls back for each. */
@@ -43,6 +55,7 @@ static cz_status pipeline_forward(void *context, cz_stage_call *call, cz_error *
     cz_run *run = pipeline->run;
     cz_slot *slot = run->slots[call->slot];
     const cz_row_range rows = fill_batch(run, pass, call->micro_batch);
+    CZ_TRY(cz_engine_set_phase(run->model.engine, CZ_PHASE_FORWARD, err));
     CZ_TRY(cz_pipeline_forward(&run->model, slot, &run->batch, pass->mode, pass->loss_factor, call,
                                err));
     if (pass->note && run->model.n_later_units == 0)
@@ -52,7 +65,9 @@ static cz_status pipeline_forward(void *context, cz_stage_call *call, cz_error *
 
 static cz_status pipeline_backward(void *context, cz_stage_call *call, cz_error *err)
 {
-    cz_run *run = ((const pipeline_context *)context)->run;
+    const pipeline_context *pipeline = context;
+    cz_run *run = pipeline->run;
+    CZ_TRY(begin_backward(run, pipeline->pass, call->micro_batch, err));
     return cz_pipeline_backward(&run->model, run->slots[call->slot], call, err);
 }
 

@@ -11,12 +11,14 @@
  *     step/    weights, all_gather             a unit's weights, to the caller
  *              gradients, reduce_scatter       a micro-batch's gradients, from the caller
  *              end_pass, accumulation          their sum over a step and the ranks
+ *              early_reduce, gaps              the same in stages 0 and 1
  *              discard, unused                 tensors that end up without a gradient
  *              step                            the order of the optimizer's step
  *              clip_grad_norm, overflow        the norm, clipping and the overflow check
  *              hyperparams, segments, update   AdamW
  *              pipeline, tied_grads            pipeline stages
- *              negotiate, remote_read          keeping the ranks in step
+ *              negotiate, trace, phase         keeping the ranks in step
+ *              serve, remote_read, host_gather what they ask of each other
  *              failure                         stopping them
  *     offload/ see offload.h                   the optimizer beside the device
  *     state/   load, loader, reload            from a table

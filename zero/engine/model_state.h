@@ -19,6 +19,7 @@ typedef struct cz_flat_state {
     cz_shard_buffer accumulated; /* The gradients since the last step. */
     /* A sharded `accumulated` holds something. Otherwise see each tensor's `is_accumulated`. */
     bool has_accumulated;
+    bool is_reduced; /* A whole `accumulated` has been summed over the ranks, in place. */
     /* Either the moments or the blocks exist, and the masters if the plan has them. */
     cz_shard_buffer state[CZ_N_STATE_ARRAYS];
 } cz_flat_state;

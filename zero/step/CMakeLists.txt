@@ -3,18 +3,24 @@ target_sources(czero_objects PRIVATE
     all_gather.c
     clip_grad_norm.c
     discard.c
+    early_reduce.c
     end_pass.c
     failure.c
+    gaps.c
     gradients.c
+    host_gather.c
     hyperparams.c
     negotiate.c
     overflow.c
+    phase.c
     pipeline.c
     reduce_scatter.c
     remote_read.c
     segments.c
+    serve.c
     step.c
     tied_grads.c
+    trace.c
     unused.c
     update.c
     weights.c)

@@ -1,55 +1,57 @@
 #include "zero/step/accumulation.h"
 
+#include "zero/engine/checks.h"
 #include "zero/engine/engine.h"
 #include "zero/engine/shard_buffer.h"
 #include "zero/engine/streams.h"
 #include "zero/offload/download.h"
+#include "zero/step/early_reduce.h"
 #include "zero/step/end_pass.h"
 #include "zero/step/failure.h"
-#include "zero/step/gradients.h"
+#include "zero/step/hyperparams.h"
 #include "zero/step/negotiate.h"
-#include "zero/step/overflow.h"
-#include "zero/step/reduce_scatter.h"
+
+/* The ranks nearly always agree, and then the barrier's exchange is the only one. */
+cz_status cz_end_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
+{
+    cz_step_state *step = &engine->step;
+    const size_t n_tensors = engine->params->n_tensors;
+    const size_t n_flats = engine->plan.n_flats;
+    CZ_TRY(cz_close_pass(engine, barrier));
+    for (size_t i = 0; i < n_flats; i++)
+        step->is_unreduced[i] = !engine->flats[i].is_reduced;
+
+    const uint64_t hyperparams = barrier == CZ_BARRIER_STEP ? cz_hyperparams_hash(engine) : 0;
+    uint64_t digest = cz_hash_bytes(hyperparams, step->used, n_tensors * sizeof *step->used);
+    digest = cz_hash_bytes(digest, step->is_unreduced, n_flats * sizeof *step->is_unreduced);
+    bool are_same = false;
+    CZ_TRY(cz_barrier_compare(engine, barrier, digest, &are_same));
+    if (are_same)
+        return CZ_OK;
+    CZ_TRY(cz_require_same(engine, hyperparams, "learning rates or the like", err));
+    CZ_TRY(cz_comm_any(engine->comm, step->used, n_tensors, err));
+    if (engine->plan.shards_gradients)
+        return CZ_OK;
+    return cz_comm_any(engine->dp_group, step->is_unreduced, n_flats, err);
+}
 
 /* For gradients that each rank has accumulated whole, as in stages 0 and 1. */
-static cz_status reduce_unsharded(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
+static cz_status reduce_unsharded(cz_engine *engine, cz_error *err)
 {
-    const cz_plan *plan = &engine->plan;
-    for (size_t i = 0; i < plan->n_flats; i++) {
-        if (!cz_is_flat_used(engine, i) || (plan->n_ranks == 1 && !cz_is_flat_tied(engine, i)))
-            continue;
-        CZ_TRY(cz_zero_gaps(engine, i, &engine->flats[i].accumulated));
-        CZ_TRY(cz_flag_overflow(engine, i, &engine->flats[i].accumulated, err));
-    }
-    if (plan->n_ranks == 1)
-        return CZ_OK;
-    CZ_TRY(cz_barrier(engine, barrier));
-    for (size_t i = 0; i < plan->n_flats; i++) {
-        if (cz_is_flat_used(engine, i))
-            CZ_TRY(cz_reduce_scatter_accumulated(engine, i, err));
+    for (size_t i = 0; i < engine->plan.n_flats; i++) {
+        const bool has_others = engine->plan.n_ranks > 1 || cz_is_flat_tied(engine, i);
+        if (has_others && engine->step.is_unreduced[i] && cz_is_flat_used(engine, i))
+            CZ_TRY(cz_reduce_accumulated(engine, i, err));
     }
     return CZ_OK;
 }
 
-cz_status cz_finish_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
+cz_status cz_finish_accumulation(cz_engine *engine, cz_error *err)
 {
     if (!engine->plan.shards_gradients)
-        CZ_TRY(reduce_unsharded(engine, barrier, err));
+        CZ_TRY(reduce_unsharded(engine, err));
     CZ_TRY(cz_downloads_finish(engine, err));
     return cz_follow(&engine->streams, engine->streams.compute, engine->streams.comm, err);
-}
-
-/* With zeros around each rank's shard, the step's own reduce-scatter gives the same sum again. */
-static cz_status keep_only_shard(cz_engine *engine, size_t flat, cz_error *err)
-{
-    const cz_flat_param *layout = &engine->plan.flats[flat];
-    const cz_shard_buffer *accumulated = &engine->flats[flat].accumulated;
-    const cz_range shard = cz_engine_shard(engine, flat);
-    for (size_t i = 0; i < layout->n_tensors; i++)
-        engine->tensors[layout->tensors[i]].is_accumulated = engine->step.used[layout->tensors[i]];
-    CZ_TRY(
-        cz_shard_buffer_zero(accumulated, (cz_range){accumulated->range.begin, shard.begin}, err));
-    return cz_shard_buffer_zero(accumulated, (cz_range){shard.end, accumulated->range.end}, err);
 }
 
 static cz_sum_part part_of(const cz_engine *engine, size_t tensor)
@@ -74,13 +76,11 @@ static cz_status open_sum(cz_engine *engine, cz_sum_part *parts, cz_error *err)
     if (engine->dp_group != engine->comm)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "a pipeline's sum cannot be opened; clip it with gradient_clipping");
-    CZ_TRY(cz_end_pass(engine, CZ_BARRIER_OPEN_SUM));
-    CZ_TRY(cz_comm_any(engine->comm, engine->step.used, n_tensors, err));
-    CZ_TRY(cz_finish_accumulation(engine, CZ_BARRIER_OPEN_SUM, err));
-    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_gradients; i++) {
-        if (cz_is_flat_used(engine, i))
-            CZ_TRY(keep_only_shard(engine, i, err));
-    }
+    CZ_TRY(cz_end_accumulation(engine, CZ_BARRIER_OPEN_SUM, err));
+    CZ_TRY(cz_finish_accumulation(engine, err));
+    /* In stage 0, each rank needs the changes to the others' parts too. */
+    for (size_t i = 0; i < engine->plan.n_flats && !engine->plan.shards_state; i++)
+        CZ_TRY(cz_reopen_accumulated(engine, i, err));
     for (size_t i = 0; i < n_tensors; i++) {
         parts[i] = part_of(engine, i);
         cz_downloads_note_change(engine, engine->plan.places[i].flat);
@@ -101,6 +101,7 @@ void cz_reset_accumulation(cz_engine *engine)
         engine->tensors[i].is_accumulated = false;
     }
     for (size_t i = 0; i < engine->plan.n_flats; i++)
-        engine->flats[i].has_accumulated = false;
+        engine->flats[i].has_accumulated = engine->flats[i].is_reduced = false;
+    engine->step.has_ended_early_reduce = false;
     cz_downloads_end_step(engine);
 }

@@ -35,8 +35,7 @@ cz_status cz_grad_norm(cz_engine *engine, double *norm, cz_error *err)
     double total = 0;
     for (size_t i = 0; i < engine->params->n_tensors; i++)
         total += cz_counts_in_norm(engine, i) ? engine->step.sums_of_squares[i] : 0;
-    CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
-    CZ_TRY(cz_comm_sum(engine->comm, &total, 1, err));
+    CZ_TRY(cz_barrier_sum(engine, CZ_BARRIER_STEP, &total));
     *norm = sqrt(total) / engine->step.loss_scale.scale;
     return CZ_OK;
 }

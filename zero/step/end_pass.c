@@ -7,7 +7,7 @@
 #include "zero/step/negotiate.h"
 #include "zero/step/weights.h"
 
-cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
+cz_status cz_close_pass(cz_engine *engine, cz_barrier_id barrier)
 {
     CZ_TRY(cz_check_world_group(engine, &engine->failure.error));
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
@@ -21,6 +21,12 @@ cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
         CZ_TRY(cz_sweep_finish(engine, &engine->failure.error));
     CZ_TRY(cz_reduce_rest(engine, &engine->failure.error));
     CZ_TRY(cz_drop_gathered(engine, barrier, &engine->failure.error));
+    return cz_keep_promise(engine);
+}
+
+cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
+{
+    CZ_TRY(cz_close_pass(engine, barrier));
     return cz_barrier(engine, barrier);
 }
 

@@ -4,8 +4,11 @@
 
 #include "zero/step/negotiate.h"
 
-/* Reduces the gradients that are left, and waits at the barrier. It reports into
- * `engine->failure.error`. */
+/* These report into `engine->failure.error`. */
+
+/* Reduces the gradients that are left, and does all else that comes before the barrier. */
+cz_status cz_close_pass(cz_engine *engine, cz_barrier_id barrier);
+/* That, and the barrier. */
 cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier);
 
 #endif

@@ -6,7 +6,9 @@
 #include "zero/engine/shard_buffer.h"
 #include "zero/offload/download.h"
 #include "zero/offload/sweep.h"
+#include "zero/step/early_reduce.h"
 #include "zero/step/failure.h"
+#include "zero/step/gaps.h"
 #include "zero/step/negotiate.h"
 #include "zero/step/overflow.h"
 
@@ -45,6 +47,7 @@ static cz_status gradient(cz_engine *engine, size_t tensor, cz_gradient *out, cz
                        "cz_engine_give_gradients(), or create it without lends_gradients",
                        cz_tensor_name(&engine->params->tensors[tensor]));
     if (engine->plan.accumulates_in_place) {
+        CZ_TRY(cz_reopen_accumulated(engine, place->flat, err));
         *out = (cz_gradient){cz_accumulated_at(engine, flat, tensor, place->range.begin),
                              state->is_accumulated};
         state->is_accumulated = true;
@@ -97,24 +100,6 @@ cz_status cz_engine_give_gradients(cz_engine *engine, const size_t *tensors, voi
     return cz_settle(engine, status, err);
 }
 
-cz_status cz_zero_gaps(cz_engine *engine, size_t flat, const cz_shard_buffer *buffer)
-{
-    const cz_flat_param *layout = &engine->plan.flats[flat];
-    const bool is_accumulator = buffer == &engine->flats[flat].accumulated;
-    size_t gap_begin = 0;
-    for (size_t i = 0; i < layout->n_tensors; i++) {
-        const cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
-        const cz_range range = engine->plan.places[layout->tensors[i]].range;
-        if (is_accumulator ? state->is_accumulated : state->written) {
-            CZ_TRY(cz_shard_buffer_zero(buffer, (cz_range){gap_begin, range.begin},
-                                        &engine->failure.error));
-            gap_begin = range.end;
-        }
-    }
-    return cz_shard_buffer_zero(buffer, (cz_range){gap_begin, buffer->range.end},
-                                &engine->failure.error);
-}
-
 /* Where gradients are not sharded, a rank accumulates only its own. The step then reduces them. */
 static cz_status accumulate_locally(cz_engine *engine, size_t flat, cz_error *err)
 {
@@ -122,6 +107,7 @@ static cz_status accumulate_locally(cz_engine *engine, size_t flat, cz_error *er
     const cz_flat_param *layout = &engine->plan.flats[flat];
     const cz_shard_buffer *accumulated = &engine->flats[flat].accumulated;
     const cz_shard_buffer *gradients = &engine->flats[flat].gradients;
+    CZ_TRY(cz_reopen_accumulated(engine, flat, err));
     for (size_t i = 0; i < layout->n_tensors; i++) {
         cz_tensor_state *state = &engine->tensors[layout->tensors[i]];
         const cz_range range = engine->plan.places[layout->tensors[i]].range;
@@ -145,7 +131,7 @@ static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
 
     if (engine->plan.shards_gradients) {
         const cz_request request = {.kind = CZ_REQUEST_REDUCE_SCATTER, .index = unit};
-        CZ_TRY(cz_zero_gaps(engine, flat, gradients));
+        CZ_TRY(cz_zero_gaps(engine, flat, gradients, err));
         CZ_TRY(cz_flag_overflow(engine, flat, gradients, err));
         CZ_TRY(cz_negotiate(engine, &request, NULL));
     } else {
@@ -160,13 +146,22 @@ static cz_status reduce(cz_engine *engine, size_t unit, cz_error *err)
     return CZ_OK;
 }
 
+static cz_status reduce_for_caller(cz_engine *engine, size_t unit, cz_error *err)
+{
+    CZ_TRY(cz_check_unit(engine, unit, err));
+    CZ_TRY(reduce(engine, unit, err));
+    const size_t flat = cz_flat_index(unit, false);
+    if (!cz_reduces_early(engine) || !cz_is_flat_used(engine, flat) ||
+        engine->flats[flat].is_reduced)
+        return CZ_OK;
+    return cz_negotiate(engine, &(cz_request){.kind = CZ_REQUEST_REDUCE_EARLY, .index = unit},
+                        NULL);
+}
+
 cz_status cz_engine_reduce(cz_engine *engine, size_t unit, cz_error *err)
 {
     CZ_TRY(cz_check_running(engine, err));
-    cz_status status = cz_check_unit(engine, unit, &engine->failure.error);
-    if (status == CZ_OK)
-        status = reduce(engine, unit, &engine->failure.error);
-    return cz_settle(engine, status, err);
+    return cz_settle(engine, reduce_for_caller(engine, unit, &engine->failure.error), err);
 }
 
 cz_status cz_reduce_rest(cz_engine *engine, cz_error *err)

@@ -1,36 +1,87 @@
 #include "zero/step/negotiate.h"
 
+#include <string.h>
+
 #include "core/memory.h"
 #include "zero/engine/engine.h"
-#include "zero/offload/swap_in.h"
-#include "zero/step/all_gather.h"
 #include "zero/step/failure.h"
-#include "zero/step/reduce_scatter.h"
-#include "zero/step/remote_read.h"
+#include "zero/step/serve.h"
+
+/* A unit has two collectives: its all-gather, and whichever reduction the stage has. */
+#define IDS_PER_UNIT 2
 
 cz_status cz_negotiation_init(cz_engine *engine, cz_error *err)
 {
-    engine->negotiation.group = engine->comm;
-    return CZ_NEW(engine->negotiation.requests, cz_engine_n_ranks(engine), err);
+    cz_negotiation *negotiation = &engine->negotiation;
+    const size_t n_ids = IDS_PER_UNIT * engine->params->n_units;
+    negotiation->group = engine->comm;
+    CZ_TRY(CZ_NEW(negotiation->requests, cz_engine_n_ranks(engine), err));
+    CZ_TRY(CZ_NEW(negotiation->promised, n_ids, err));
+    return cz_tracer_init(&negotiation->tracer, n_ids, err);
 }
 
 void cz_negotiation_clear(cz_negotiation *negotiation)
 {
+    cz_tracer_clear(&negotiation->tracer);
+    free(negotiation->promised);
     free(negotiation->requests);
 }
 
-/* The group's ranks, as they are numbered in the whole world. */
-static cz_range ranks_of(const cz_engine *engine, const cz_comm *group)
+static cz_collective_id id_of(const cz_request *request)
 {
-    const size_t begin = engine->rank - cz_comm_rank(group);
-    return (cz_range){begin, begin + cz_comm_n_ranks(group)};
+    const bool reduces = request->kind != CZ_REQUEST_ALL_GATHER;
+    return (cz_collective_id)(request->index * IDS_PER_UNIT + reduces);
 }
 
-static cz_status exchange_requests(cz_engine *engine, const cz_request *mine, cz_error *err)
+static cz_request request_of(const cz_engine *engine, cz_collective_id id)
 {
-    cz_comm *group = engine->negotiation.group;
-    cz_request *all = &engine->negotiation.requests[ranks_of(engine, group).begin];
-    return cz_stop_on_failure(engine, cz_comm_collect(group, mine, all, sizeof *mine, err));
+    const cz_request_kind reduction =
+        engine->plan.shards_gradients ? CZ_REQUEST_REDUCE_SCATTER : CZ_REQUEST_REDUCE_EARLY;
+    return (cz_request){.kind = id % IDS_PER_UNIT ? reduction : CZ_REQUEST_ALL_GATHER,
+                        .index = id / IDS_PER_UNIT};
+}
+
+static bool has_promised(const cz_engine *engine)
+{
+    return engine->negotiation.n_replayed < engine->negotiation.n_promised;
+}
+
+/* Serves the next promised collective, and says whether that was `request`, which may be NULL. */
+static cz_status replay_next(cz_engine *engine, const cz_request *request, bool *was_wanted,
+                             cz_error *err)
+{
+    cz_negotiation *negotiation = &engine->negotiation;
+    const cz_request next = request_of(engine, negotiation->promised[negotiation->n_replayed++]);
+    *was_wanted = request && cz_ask_the_same(request, &next);
+    negotiation->n_rounds++;
+    const cz_status status = cz_serve_collective(engine, &next, *was_wanted, err);
+    if (status != CZ_OK) /* The others are in this collective, and cannot be told. */
+        cz_comm_break_on(engine->comm, CZ_ERR_COMM);
+    return cz_stop_on_failure(engine, status);
+}
+
+static cz_status replay_rest(cz_engine *engine, cz_error *err)
+{
+    bool was_wanted = false;
+    while (has_promised(engine))
+        CZ_TRY(replay_next(engine, NULL, &was_wanted, err));
+    return CZ_OK;
+}
+
+cz_status cz_keep_promise(cz_engine *engine)
+{
+    cz_trace_end(&engine->negotiation.tracer);
+    return replay_rest(engine, &engine->failure.error);
+}
+
+static cz_status exchange_requests(cz_engine *engine, cz_request mine, cz_error *err)
+{
+    cz_negotiation *negotiation = &engine->negotiation;
+    cz_request *all = &negotiation->requests[cz_negotiating_ranks(engine).begin];
+    mine.n_other_collectives = negotiation->n_other_collectives - negotiation->n_other_at_barrier;
+    negotiation->n_rounds++;
+    return cz_stop_on_failure(engine,
+                              cz_comm_collect(negotiation->group, &mine, all, sizeof mine, err));
 }
 
 /* After a negotiation in which a rank has asked to stop. */
@@ -57,68 +108,79 @@ cz_status cz_check_world_group(const cz_engine *engine, cz_error *err)
                    "make it after cz_engine_run_pipeline()");
 }
 
-static bool is_same(const cz_request *a, const cz_request *b)
-{
-    return a->kind == b->kind && a->index == b->index;
-}
-
-/* One all-gather or reduce-scatter serves all ranks of a pipeline stage that ask for it. */
-static bool was_served(const cz_engine *engine, size_t rank)
-{
-    for (size_t earlier = rank - rank % engine->plan.n_ranks; earlier < rank; earlier++) {
-        if (is_same(&engine->negotiation.requests[earlier], &engine->negotiation.requests[rank]))
-            return true;
-    }
-    return false;
-}
-
-/* A disk may fail on one rank alone. */
-static cz_status swap_in_together(cz_engine *engine, size_t unit, bool takes_part, cz_error *err)
-{
-    const cz_status status = takes_part ? cz_swap_in(engine, unit, err) : CZ_OK;
-    return cz_comm_agree(engine->negotiation.group, status, err);
-}
-
-static cz_status serve(cz_engine *engine, size_t rank, void *dst, cz_error *err)
-{
-    const cz_request *request = &engine->negotiation.requests[rank];
-    const bool wanted = is_same(request, &engine->negotiation.requests[engine->rank]);
-    if (request->kind == CZ_REQUEST_READ)
-        return cz_serve_read(engine, request, rank, dst, err);
-    if (request->kind == CZ_REQUEST_BARRIER || request->kind == CZ_REQUEST_NOTHING ||
-        was_served(engine, rank))
-        return CZ_OK;
-    const bool takes_part = rank / engine->plan.n_ranks == engine->plan.pipeline_stage;
-    if (request->kind == CZ_REQUEST_ALL_GATHER && engine->plan.weight_location == CZ_ON_DISK)
-        CZ_TRY(swap_in_together(engine, request->index, takes_part, err));
-    if (!takes_part)
-        return CZ_OK;
-    if (request->kind == CZ_REQUEST_ALL_GATHER)
-        return cz_all_gather_unit(engine, request->index, wanted, err);
-    return cz_reduce_scatter_unit(engine, request->index, wanted, err);
-}
-
 static size_t count_requests(const cz_engine *engine, cz_request_kind kind)
 {
-    const cz_range group = ranks_of(engine, engine->negotiation.group);
+    const cz_range ranks = cz_negotiating_ranks(engine);
     size_t count = 0;
-    for (size_t rank = group.begin; rank < group.end; rank++)
+    for (size_t rank = ranks.begin; rank < ranks.end; rank++)
         count += engine->negotiation.requests[rank].kind == kind;
     return count;
 }
 
-cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst)
+static cz_status exchange_and_serve(cz_engine *engine, cz_request request, void *dst)
 {
-    CZ_TRY(exchange_requests(engine, request, &engine->failure.error));
-    if (count_requests(engine, CZ_REQUEST_STOP) > 0)
-        return stop_group(engine, CZ_OK);
-    const cz_range group = ranks_of(engine, engine->negotiation.group);
-    for (size_t rank = group.begin; rank < group.end; rank++)
-        CZ_TRY(cz_stop_on_failure(engine, serve(engine, rank, dst, &engine->failure.error)));
+    cz_error *err = &engine->failure.error;
+    bool must_ask = true;
+    while (must_ask) {
+        CZ_TRY(exchange_requests(engine, request, err));
+        if (count_requests(engine, CZ_REQUEST_STOP) > 0)
+            return stop_group(engine, CZ_OK);
+        CZ_TRY(cz_stop_on_failure(engine, cz_serve_requests(engine, dst, &must_ask, err)));
+    }
     return CZ_OK;
 }
 
-cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
+/* The ranks must agree that a read from a disk has worked before they gather it. */
+static bool is_traced(const cz_engine *engine, const cz_request *request)
+{
+    const bool is_collective = request->kind == CZ_REQUEST_ALL_GATHER ||
+                               request->kind == CZ_REQUEST_REDUCE_SCATTER ||
+                               request->kind == CZ_REQUEST_REDUCE_EARLY;
+    return is_collective && engine->plan.n_ranks > 1 &&
+           engine->negotiation.phase != CZ_PHASE_OUTSIDE &&
+           engine->plan.weight_location != CZ_ON_DISK;
+}
+
+/* A phase takes another course when units are still gathered from an earlier one. */
+static uint64_t situation_of(const cz_engine *engine)
+{
+    uint64_t hash = engine->negotiation.phase;
+    const bool starts_phase = engine->negotiation.tracer.current.length == 0;
+    for (size_t unit = 0; starts_phase && unit < engine->params->n_units; unit++)
+        hash = engine->units[unit].gathered ? cz_mix(hash, unit) : hash;
+    return hash;
+}
+
+/* Negotiates a collective, and proposes those that are expected to follow it. */
+static cz_status propose(cz_engine *engine, cz_request request)
+{
+    cz_negotiation *negotiation = &engine->negotiation;
+    const cz_collective_id *ids = NULL;
+    const size_t n_ids = cz_trace_predict(&negotiation->tracer, &ids);
+    request.digest = cz_hash_bytes(0, ids, n_ids * sizeof *ids);
+    CZ_TRY(exchange_and_serve(engine, request, NULL));
+    if (n_ids > 0 && cz_is_unanimous(engine)) {
+        memcpy(negotiation->promised, ids, n_ids * sizeof *ids);
+        negotiation->n_promised = n_ids;
+        negotiation->n_replayed = 0;
+    }
+    return CZ_OK;
+}
+
+cz_status cz_negotiate(cz_engine *engine, const cz_request *request, void *dst)
+{
+    const bool traces = is_traced(engine, request);
+    if (traces)
+        cz_trace_note(&engine->negotiation.tracer, id_of(request), situation_of(engine));
+    bool was_served = false;
+    while (has_promised(engine) && !was_served)
+        CZ_TRY(replay_next(engine, request, &was_served, &engine->failure.error));
+    if (was_served)
+        return CZ_OK;
+    return traces ? propose(engine, *request) : exchange_and_serve(engine, *request, dst);
+}
+
+static cz_status check_same_barrier(cz_engine *engine)
 {
     static const char *const actions[] = {
         [CZ_BARRIER_END_PASS] = "end a pass",
@@ -131,11 +193,6 @@ cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
         [CZ_BARRIER_DISCARD] = "discard gradients",
         [CZ_BARRIER_OPEN_SUM] = "use the gradients' values",
     };
-    const cz_request request = {.kind = CZ_REQUEST_BARRIER, .index = barrier};
-    do
-        CZ_TRY(cz_negotiate(engine, &request, NULL));
-    while (count_requests(engine, CZ_REQUEST_BARRIER) < cz_comm_n_ranks(engine->negotiation.group));
-
     if (engine->negotiation.group != engine->comm)
         return CZ_OK;
     const cz_request *requests = engine->negotiation.requests;
@@ -151,24 +208,84 @@ cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
     return CZ_OK;
 }
 
+static cz_status meet(cz_engine *engine, cz_barrier_id barrier, cz_request request)
+{
+    cz_negotiation *negotiation = &engine->negotiation;
+    request.kind = CZ_REQUEST_BARRIER;
+    request.index = barrier;
+    CZ_TRY(cz_keep_promise(engine));
+    do
+        CZ_TRY(exchange_and_serve(engine, request, NULL));
+    while (count_requests(engine, CZ_REQUEST_BARRIER) < cz_comm_n_ranks(negotiation->group));
+
+    negotiation->n_other_at_barrier = negotiation->n_other_collectives;
+    if (negotiation->phase == CZ_PHASE_LAST_BACKWARD)
+        negotiation->phase = CZ_PHASE_ANY;
+    /* Where ranks differ, the order of their sums may depend on the traces, and a run that resumes
+     * has none. */
+    if (barrier == CZ_BARRIER_SAVE || barrier == CZ_BARRIER_LOAD || barrier == CZ_BARRIER_FREEZE)
+        cz_traces_forget(&negotiation->tracer);
+    return check_same_barrier(engine);
+}
+
+cz_status cz_barrier(cz_engine *engine, cz_barrier_id barrier)
+{
+    return meet(engine, barrier, (cz_request){0});
+}
+
+cz_status cz_barrier_compare(cz_engine *engine, cz_barrier_id barrier, uint64_t digest,
+                             bool *are_same)
+{
+    CZ_TRY(meet(engine, barrier, (cz_request){.digest = digest}));
+    const cz_range ranks = cz_negotiating_ranks(engine);
+    *are_same = true;
+    for (size_t rank = ranks.begin; rank < ranks.end; rank++)
+        *are_same &= engine->negotiation.requests[rank].digest == digest;
+    return CZ_OK;
+}
+
+cz_status cz_barrier_sum(cz_engine *engine, cz_barrier_id barrier, double *value)
+{
+    CZ_TRY(meet(engine, barrier, (cz_request){.term = *value}));
+    const cz_range ranks = cz_negotiating_ranks(engine);
+    *value = 0;
+    for (size_t rank = ranks.begin; rank < ranks.end; rank++)
+        *value += engine->negotiation.requests[rank].term;
+    return CZ_OK;
+}
+
 cz_status cz_settle(cz_engine *engine, cz_status status, cz_error *err)
 {
     if (status != CZ_OK && cz_comm_break_on(engine->comm, status))
         engine->failure.stopped = true;
     if (status != CZ_OK && !engine->failure.stopped) {
         const cz_request request = {.kind = CZ_REQUEST_STOP};
-        /* Should the exchange fail too, the first failure is the one to keep. */
-        if (exchange_requests(engine, &request, NULL) == CZ_OK)
+        /* Should these fail too, the first failure is the one to keep. */
+        cz_error ignored;
+        if (replay_rest(engine, &ignored) == CZ_OK &&
+            exchange_requests(engine, request, &ignored) == CZ_OK)
             stop_group(engine, status);
     }
     return cz_check_running(engine, err);
 }
 
+static cz_status serve_one_round(cz_engine *engine)
+{
+    bool was_wanted = false;
+    if (has_promised(engine))
+        return replay_next(engine, NULL, &was_wanted, &engine->failure.error);
+    return exchange_and_serve(engine, (cz_request){.kind = CZ_REQUEST_NOTHING}, NULL);
+}
+
 cz_status cz_engine_serve(cz_engine *engine, cz_error *err)
 {
-    const cz_request request = {.kind = CZ_REQUEST_NOTHING};
     CZ_TRY(cz_check_running(engine, err));
-    return cz_settle(engine, cz_negotiate(engine, &request, NULL), err);
+    return cz_settle(engine, serve_one_round(engine), err);
+}
+
+uint64_t cz_engine_n_rounds(const cz_engine *engine)
+{
+    return engine->negotiation.n_rounds;
 }
 
 cz_status cz_engine_abort(cz_engine *engine, cz_status status, cz_error *err)

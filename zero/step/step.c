@@ -3,12 +3,10 @@
 #include <math.h>
 
 #include "core/memory.h"
-#include "zero/engine/checks.h"
 #include "zero/engine/engine.h"
 #include "zero/state/saving.h"
 #include "zero/step/accumulation.h"
 #include "zero/step/clip_grad_norm.h"
-#include "zero/step/end_pass.h"
 #include "zero/step/failure.h"
 #include "zero/step/hyperparams.h"
 #include "zero/step/negotiate.h"
@@ -24,6 +22,7 @@ cz_status cz_step_state_init(cz_engine *engine, cz_error *err)
     state->loss_scale = cz_loss_scale_start(&engine->settings.loss_scale);
     CZ_TRY(CZ_NEW(state->used, n_tensors, err));
     CZ_TRY(CZ_NEW(state->updated, n_tensors, err));
+    CZ_TRY(CZ_NEW(state->is_unreduced, engine->plan.n_flats, err));
     CZ_TRY(cz_segment_list_init(&state->list, n_tensors, err));
     return CZ_NEW(state->sums_of_squares, n_tensors, err);
 }
@@ -32,6 +31,7 @@ void cz_step_state_clear(cz_step_state *state)
 {
     free(state->sums_of_squares);
     cz_segment_list_clear(&state->list);
+    free(state->is_unreduced);
     free(state->updated);
     free(state->used);
 }
@@ -39,7 +39,7 @@ void cz_step_state_clear(cz_step_state *state)
 static cz_status apply_gradients(cz_engine *engine, cz_step_result *result, cz_error *err)
 {
     bool skips = false;
-    CZ_TRY(cz_finish_accumulation(engine, CZ_BARRIER_STEP, err));
+    CZ_TRY(cz_finish_accumulation(engine, err));
     CZ_TRY(cz_all_reduce_tied_grads(engine, err));
     CZ_TRY(cz_grad_norm(engine, &result->grad_norm, err));
     CZ_TRY(cz_check_overflow(engine, result->grad_norm, &skips, err));
@@ -58,11 +58,10 @@ static cz_status apply_gradients(cz_engine *engine, cz_step_result *result, cz_e
 static cz_status step(cz_engine *engine, cz_step_result *result, cz_error *err)
 {
     bool any_used = false;
-    CZ_TRY(cz_end_pass(engine, CZ_BARRIER_STEP));
-    CZ_TRY(cz_require_same(engine, cz_hyperparams_hash(engine), "learning rates or the like", err));
+    CZ_TRY(cz_end_accumulation(engine, CZ_BARRIER_STEP, err));
     for (size_t group = 0; group < engine->params->n_groups; group++)
         engine->hyperparams.current[group] = cz_hyperparams_of(engine, group);
-    CZ_TRY(cz_agree_on_used(engine, &any_used, err));
+    CZ_TRY(cz_check_used(engine, &any_used, err));
     result->outcome = CZ_STEP_EMPTY;
     result->clip_factor = 1;
     engine->step.notice[0] = '\0';

@@ -19,6 +19,9 @@ typedef struct cz_step_state {
     bool *used;        /* By tensor: a gradient was asked for in this step. */
     char notice[1024]; /* For cz_step_result; empty if there is nothing to say. */
 
+    bool has_ended_early_reduce;
+    bool *is_unreduced; /* By flat parameter, once the pass has ended: on any rank. */
+
     double *sums_of_squares; /* By tensor: of the part of its gradient that this rank owns. */
     cz_segment_list list;    /* Scratch. */
 

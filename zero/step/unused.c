@@ -7,11 +7,10 @@
 
 #define MAX_NAMES_SHOWN 3
 
-cz_status cz_agree_on_used(cz_engine *engine, bool *any_used, cz_error *err)
+cz_status cz_check_used(const cz_engine *engine, bool *any_used, cz_error *err)
 {
     const cz_params *params = engine->params;
     const cz_tensor *unused = NULL;
-    CZ_TRY(cz_comm_any(engine->comm, engine->step.used, params->n_tensors, err));
     *any_used = false;
     for (size_t i = 0; i < params->n_tensors; i++) {
         *any_used |= engine->step.used[i];

@@ -4,9 +4,9 @@
 
 #include <czero/engine.h>
 
-/* Collective. Makes `engine->step.used` say what any rank used. Fails if some tensor is unused and
- * the config forbids that. */
-cz_status cz_agree_on_used(cz_engine *engine, bool *any_used, cz_error *err);
+/* Once the ranks agree on `engine->step.used`. Fails if some tensor is unused and the config
+ * forbids that. */
+cz_status cz_check_used(const cz_engine *engine, bool *any_used, cz_error *err);
 
 /* After an update: the step's notice names the tensors that have never been used, once each. */
 void cz_report_unused(cz_engine *engine);

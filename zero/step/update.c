@@ -36,6 +36,8 @@ cz_status cz_update_weights(cz_engine *engine, double clip_factor, cz_error *err
         CZ_TRY(cz_sweep_finish(engine, err));
     CZ_TRY(cz_barrier(engine, CZ_BARRIER_STEP));
     CZ_TRY(cz_follow(&engine->streams, engine->streams.comm, engine->streams.compute, err));
+    if (plan->shards_weights && plan->n_ranks > 1) /* For host_gather.h. */
+        CZ_TRY(cz_follow(&engine->streams, engine->streams.copy, engine->streams.compute, err));
     if (!plan->shards_state || plan->shards_weights)
         return CZ_OK;
     for (size_t i = 0; i < plan->n_flats; i++) {

@@ -39,6 +39,8 @@ CZ_INT64, CZ_INT32, CZ_INT16, CZ_INT8, CZ_UINT8, CZ_BOOL = range(4, 10)
 CZ_ROLE_WEIGHT, CZ_ROLE_EXP_AVG, CZ_ROLE_EXP_AVG_SQ = range(3)
 CZ_KIND_UNKNOWN, CZ_KIND_TRAINABLE, CZ_KIND_FROZEN, CZ_KIND_BUFFER = range(4)
 CZ_STEP_APPLIED, CZ_STEP_OVERFLOW, CZ_STEP_EMPTY = range(3)
+CZ_PHASE_ANY, CZ_PHASE_FORWARD, CZ_PHASE_BACKWARD = range(3)
+CZ_PHASE_LAST_BACKWARD, CZ_PHASE_OUTSIDE = range(3, 5)
 CZ_SAVE_NONE, CZ_SAVE_IN_FLIGHT, CZ_SAVE_COMMITTED, CZ_SAVE_FAILED = range(4)
 CZ_MAX_DIMS = 8
 CZ_ANY_GPU = -1
@@ -441,6 +443,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_engine_end_pass": _fallible(handle),
     "cz_engine_run_pipeline": _fallible(handle, POINTER(cz_pipeline_pass)),
     "cz_engine_serve": _fallible(handle),
+    "cz_engine_n_rounds": (u64, handle),
+    "cz_engine_set_phase": _fallible(handle, c_int),
+    "cz_engine_note_collectives": (None, handle, u64),
     "cz_engine_abort": _fallible(handle, c_int),
     "cz_engine_get_numbers": _fallible(handle, c_size_t, POINTER(cz_update_numbers)),
     "cz_engine_set_numbers": _fallible(handle, c_size_t, POINTER(cz_update_numbers)),

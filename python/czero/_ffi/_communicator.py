@@ -73,9 +73,9 @@ class Communicator:
                 dist.destroy_process_group(group)
 
     @property
-    def n_exchanges(self) -> int:
-        """Finished all-gathers, which all ranks count alike. Needs no lock."""
-        return int(lib.cz_comm_n_exchanges(self.handle)) if self.handle else 0
+    def group(self) -> Any:  # noqa: ANN401
+        """None for a lone rank."""
+        return self._group
 
     # Sends and receives start on the calling thread, while gloo's collectives wait for a worker.
     def _swap(self, pointer: "ctypes._Pointer[_c.cz_swap]") -> None:

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from czero._ffi import _c
+from czero._ffi import _c, _torch_collectives
 from czero._ffi._c import lib
 from czero._ffi._communicator import Communicator
 from czero._ffi._memory import DTYPES
 from czero.errors import ArgumentError
 
 _CRASH_SECONDS = 10
+_COUNTLESS = 1 << 62
 # Where the engine may work in autograd's gradients. That saves a copy, and a gradient's memory
 # during the forward pass. On the CPU, touching their fresh pages in each step costs more.
 LENDING_DEVICES = {"cuda"}
@@ -33,6 +34,7 @@ class Native:
         self._options = _c.cz_engine_options()
         self._is_open = True
         self._is_saving = False
+        self._counts_collectives = False
 
     def open_gpu(self, index: int) -> None:
         """Collective."""
@@ -49,6 +51,8 @@ class Native:
         self.wait_for_torch()
         self._engine = _c.create(lib.cz_engine_create, options)
         info = self.info()
+        queues = self.device.type in _torch_collectives.QUEUEING_DEVICES
+        self._counts_collectives = queues and info.shards_weights and self.comm.world_size > 1
         self.dtype: torch.dtype = DTYPES[info.dtype]
         self.config: dict[str, Any] = json.loads(info.config)
 
@@ -96,12 +100,21 @@ class Native:
         """Calls a cz_engine_ function as if it ran on PyTorch's current stream."""
         if self._stream is None:
             with self.comm.lock:
-                _c.call(function, self.engine, *arguments)
+                self._call_after_collectives(function, arguments)
             return
         with self.comm.lock, self._on_device():
             self.wait_for_torch()
-            _c.call(function, self.engine, *arguments)
+            self._call_after_collectives(function, arguments)
             self.make_torch_wait()
+
+    def _call_after_collectives(
+        self, function: Callable[..., int], arguments: tuple[object, ...]
+    ) -> None:
+        engine = self.engine
+        if self._counts_collectives:
+            count = _torch_collectives.count_queued(self.comm.group, self.device)
+            lib.cz_engine_note_collectives(engine, count)
+        _c.call(function, engine, *arguments)
 
     def await_unit(self, unit: int) -> None:
         """Returns once the unit's new weights are in place, so that every stream sees them.
@@ -155,7 +168,14 @@ class Native:
     def serve(self) -> None:
         """Leaves PyTorch's stream alone, since that may be waiting for the rank that is served."""
         with self.comm.lock, self._on_device():
+            if self._counts_collectives:  # The script's thread may launch one at any moment.
+                lib.cz_engine_note_collectives(self.engine, _COUNTLESS)
             _c.call(lib.cz_engine_serve, self.engine)
+
+    @property
+    def n_rounds(self) -> int:
+        """That this rank has begun. All ranks count alike. Needs no lock."""
+        return int(lib.cz_engine_n_rounds(self.engine))
 
     def _on_device(self) -> Any:  # noqa: ANN401
         return contextlib.nullcontext() if self._stream is None else torch.cuda.device(self.device)

@@ -2,7 +2,7 @@
 
 A gather needs every rank, but a rank may be in the user's own barrier, or simply have nothing to
 gather. A rank that has waited a while says so in torch.distributed's store, and the progress thread
-of each other rank joins that negotiation. While the ranks keep in step, the threads only poll.
+of each other rank joins that round. While the ranks keep in step, the threads only poll.
 """
 
 import atexit
@@ -14,21 +14,27 @@ import warnings
 from collections.abc import Iterator
 
 from czero._ffi._native import Native
+from czero._sharding._phases import Phases
 from czero.errors import ArgumentError
 
 _SLOW_SECONDS = 0.25
 _FAST_SECONDS = 0.0005  # While one rank goes on alone.
+# A rank that is merely slow in its pass soon comes by itself, and asks for the same unit.
+_IN_PASS_SECONDS = 5
 _LINGER_SECONDS = 5
 _WARNING_SECONDS = 30
 _LIMIT_SECONDS = 600
 
 
 class ProgressThread:
-    def __init__(self, native: Native) -> None:
+    def __init__(self, native: Native, phases: Phases) -> None:
         """Collective."""
         self._native = native
         self._comm = native.comm
-        self._waiting_in: int | None = None  # The all-gather, by its number.
+        self._phases = phases
+        self._heard = (0, 0.0)  # The round that a rank last said it waits in, and since when.
+        self._first_round: int | None = None  # Of the call that is gathering.
+        self._last_served_pass = -1
         self._last_need = -math.inf
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="czero progress", daemon=True)
@@ -54,14 +60,18 @@ class ProgressThread:
         return time.monotonic() - self._last_need
 
     @contextlib.contextmanager
-    def negotiating(self) -> Iterator[None]:
-        """Around a call that starts with a negotiation."""
+    def gathering(self) -> Iterator[None]:
+        """Around a call that may wait for the other ranks to gather a unit."""
         with self._comm.lock:
-            self._waiting_in = self._comm.n_exchanges + 1
+            self._first_round = self._native.n_rounds + 1
             try:
                 yield
             finally:
-                self._waiting_in = None
+                self._first_round = None
+
+    def _awaited_round(self) -> int | None:
+        first, latest = self._first_round, self._native.n_rounds
+        return latest if first is not None and latest >= first else None
 
     def _watch(self) -> None:
         last_seen = None
@@ -69,25 +79,31 @@ class ProgressThread:
         # If the engine has stopped or a rank is lost, this rank's next own call reports it.
         with contextlib.suppress(Exception):
             while not self._stopping.wait(pause):
-                waiting_in = self._waiting_in
-                if waiting_in == last_seen == self._comm.n_exchanges + 1:
-                    self._comm.store.set("waiting", str(waiting_in))
+                awaited = self._awaited_round()
+                if awaited is not None and awaited == last_seen:
+                    self._comm.store.set("waiting", str(awaited))
                     self._last_need = time.monotonic()
                 elif self._serve(self._comm.store.add("waiting", 0)):
                     self._last_need = time.monotonic()
-                last_seen = waiting_in
+                last_seen = awaited
                 is_recent = self._quiet_seconds() < 2 * _SLOW_SECONDS
                 pause = _FAST_SECONDS if is_recent else _SLOW_SECONDS
 
-    def _serve(self, all_gather: int) -> bool:
-        """No rank can leave that all-gather without this one, so its number cannot be stale."""
+    def _serve(self, awaited: int) -> bool:
+        """Another rank has begun that round, and needs this one for it and all before it."""
+        if awaited != self._heard[0]:
+            self._heard = (awaited, time.monotonic())
+        is_early = time.monotonic() - self._heard[1] < _IN_PASS_SECONDS
+        if self._phases.is_in_pass and is_early and self._last_served_pass != self._phases.n_passes:
+            return False
         if not self._comm.lock.acquire(blocking=False):
             return False
         try:
-            is_next = all_gather == self._comm.n_exchanges + 1
-            if is_next:
+            is_behind = self._native.n_rounds < awaited
+            if is_behind:
+                self._last_served_pass = self._phases.n_passes
                 self._native.serve()
-            return is_next
+            return is_behind
         finally:
             self._comm.lock.release()
 

@@ -18,7 +18,8 @@ from czero._sharding._parameter import take_gradients, unguarded
 from czero._sharding._sparse_embeddings import use_sparse_gradients
 from czero.errors import ArgumentError
 
-# A unit with an unused parameter is never complete. Past this many, the oldest is reduced as it is.
+# A unit with an unused parameter is never complete. Past this many that hold a buffer, the oldest
+# is reduced as it is.
 _MAX_OPEN_UNITS = 2
 # Gradients wait in .grad until they are so many elements, since a call has a fixed cost.
 _BUCKET_NUMEL = 1 << 21
@@ -32,7 +33,8 @@ class Reducer:
         self._native = native
         self._registry = registry
         self._transfer = GradientTransfer(native)
-        self._reduces = not native.info().accumulates_in_place
+        self._is_buffered = not native.info().accumulates_in_place
+        self._reduces = self._is_buffered or native.comm.world_size > 1
         self._bucket: dict[Weight, torch.Tensor] = {}  # The parameters whose .grad is waiting.
         self._bucket_numel = 0
         self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
@@ -151,7 +153,7 @@ class Reducer:
         self._accumulated.note_gradients(weights)
 
     def _open(self, unit: int) -> None:
-        if len(self._awaited) >= _MAX_OPEN_UNITS:
+        if self._is_buffered and len(self._awaited) >= _MAX_OPEN_UNITS:
             self._reduce(next(iter(self._awaited)))
         weights = self._registry.units[unit].weights
         with unguarded():

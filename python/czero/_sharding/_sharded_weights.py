@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero._ffi._c import lib
+from czero._ffi._c import CZ_PHASE_FORWARD, lib
 from czero._ffi._native import Native
 from czero._hooks import EagerHook, Hook
 from czero._registry import ParameterRegistry, Unit, Weight
@@ -21,6 +21,16 @@ from czero._sharding._weights import Weights
 from czero.errors import ArgumentError
 
 
+def _containers(registry: ParameterRegistry) -> list[nn.Module]:
+    """The modules that have parameters of several units."""
+    units = {id(weight.parameter): weight.unit for weight in registry.weights}
+    return [
+        module
+        for module in registry.model.modules()
+        if len({units[id(p)] for p in module.parameters() if id(p) in units}) > 1
+    ]
+
+
 class ShardedWeights(Weights):
     """A unit stays gathered until another is needed while nothing uses it."""
 
@@ -28,7 +38,7 @@ class ShardedWeights(Weights):
 
     def __init__(self, native: Native, registry: ParameterRegistry, allocator: Allocator) -> None:
         super().__init__(native, registry, allocator)
-        self._progress = ProgressThread(native)
+        self._progress = ProgressThread(native, self.phases)
         weakref.finalize(self, self._progress.stop).atexit = False
         self._gathered: set[int] = set()
         # The reasons why a unit must stay:
@@ -46,6 +56,10 @@ class ShardedWeights(Weights):
             for module in unit.modules:
                 self._hooks.append(module.register_forward_pre_hook(enter))
                 self._hooks.append(module.register_forward_hook(leave, always_call=True))
+        for module in _containers(registry) if native.comm.world_size > 1 else ():
+            begin, end = EagerHook(self._begin_forward), EagerHook(self._end_forward)
+            self._hooks.append(module.register_forward_pre_hook(begin))
+            self._hooks.append(module.register_forward_hook(end, always_call=True))
         self._running: list[tuple[nn.Module, int]] = []  # With their units.
         for module in registry.model.modules():
             if module._parameters:
@@ -79,12 +93,13 @@ class ShardedWeights(Weights):
             self._request(lib.cz_engine_prefetch, following)
 
     def _request(self, function: Callable[..., int], unit: int) -> None:
-        with self._progress.negotiating():
+        with self._progress.gathering():
             self.native.call(function, unit)
 
     def _synchronize_writes(self, weights: Iterable[Weight]) -> None:
         """A late rank must gather the old shards for its own write, and the new ones after it."""
         if written := self._take_written(weights):
+            self.phases.suspend()
             with self.native.stopping_on_failure():
                 self._progress.barrier_after_write(written[0].name)
                 self._keep_writes(written)
@@ -128,6 +143,12 @@ class ShardedWeights(Weights):
         for unit in sorted(self._in_backward):
             self._gather(unit)
 
+    def _begin_forward(self, module: nn.Module, *_: object) -> None:
+        self.phases.enter(CZ_PHASE_FORWARD, module)
+
+    def _end_forward(self, module: nn.Module, *_: object) -> None:
+        self.phases.leave(module)
+
     # A module's own unit stays for all of its forward pass, for kernels that take bare pointers.
     def _enter(self, unit: int, module: nn.Module, *_: object) -> None:
         self._gather(unit)
@@ -163,6 +184,7 @@ class ShardedWeights(Weights):
     def settle(self) -> None:
         while self._running:  # KeyboardInterrupt skips a module's hooks.
             self._leave(self._running[-1][0])
+        self.phases.leave_all()
         self.forget_backward()
         self.release_idle()
         self._refuse_lost_writes()

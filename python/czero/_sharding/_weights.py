@@ -13,6 +13,7 @@ from czero._sharding import _views
 from czero._sharding._accumulated_gradient import AccumulatedGradient
 from czero._sharding._allocator import Allocator
 from czero._sharding._parameter import Link, Parameter, point, take_gradients, unguarded
+from czero._sharding._phases import Phases
 from czero.errors import ArgumentError
 
 
@@ -26,6 +27,7 @@ class Weights:
         self.registry = registry
         self.allocator = allocator
         self.gradient = AccumulatedGradient(native, registry)
+        self.phases = Phases(native)
         self._written: set[int] = set()
         self.close: Callable[[bool], None] = self.unbind  # The engine puts its destroy() here.
 

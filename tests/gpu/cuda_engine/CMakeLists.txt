@@ -9,6 +9,6 @@ add_library(test_gpu_engine_support STATIC
     ${shared_folder}/watch.c)
 target_link_libraries(test_gpu_engine_support PUBLIC test_support)
 
-foreach(name offload property)
+foreach(name lone_rank offload property)
     cz_add_gpu_test(${name} LIBRARIES test_gpu_engine_support)
 endforeach()

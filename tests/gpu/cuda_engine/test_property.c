@@ -90,11 +90,14 @@ static void any_layout_matches_one_process(void **state)
     const size_t n_gpus = cz_min(count_usable_gpus(), MOST_RANKS);
     const char *spill_dir = scratch_folder();
     for (uint64_t seed = 0; seed < n_seeds; seed++) {
-        const scenario s = draw_scenario(seed);
-        const reference r = run_reference(&s);
-        play p = {&s, &r, draw_layout(cz_mix(seed, 3)), NULL, N_STEPS, spill_dir};
+        scenario s = draw_scenario(seed);
+        play p = {&s, NULL, draw_layout(cz_mix(seed, 3)), NULL, N_STEPS, spill_dir};
         layout *l = &p.layout;
         l->n_ranks = 1 + l->n_ranks % n_gpus;
+        if (seed % 3 == 0)
+            make_repetitive(&s, l);
+        const reference r = run_reference(&s);
+        p.reference = &r;
         setenv("CZ_SIM_SEED", scratch_format("%zu", (size_t)seed), true);
 
         cz_error err;

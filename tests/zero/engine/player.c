@@ -92,6 +92,7 @@ typedef struct player {
      * the first `n_lent` in this step. */
     cz_buffer own_gradients;
     size_t n_lent;
+    uint64_t n_other_collectives;
     cz_buffer views; /* On the host: [MAX_VIEWS][MAX_NUMEL] floats' worth. */
     size_t viewed[MAX_VIEWS];
     size_t n_views;
@@ -173,6 +174,8 @@ static cz_status play_visit(player *pl, visit v, cz_error *err)
     cz_engine *engine = pl->engine;
     const bool nests = v.seed % 4 == 0;
     const bool defers_reduce = !s->regular && v.seed % 3 == 0;
+    pl->n_other_collectives += pl->play->layout.notes_collectives && v.seed % 5 == 0;
+    cz_engine_note_collectives(engine, pl->n_other_collectives);
     CZ_TRY(cz_engine_acquire(engine, v.unit, err));
     const size_t next = (s->regular ? v.unit + 1 : v.seed >> 8) % s->n_units;
     if (engine->plan.flats[cz_flat_index(next, false)].is_held)
@@ -202,7 +205,7 @@ static cz_status set_frozen(const player *pl, cz_error *err)
 {
     const scenario *s = pl->play->scenario;
     cz_freeze_change changes[MAX_TENSORS];
-    bool is_called = pl->step == 3;
+    bool is_called = pl->step == 3 && s->stray_share == 0;
     for (size_t t = 0; t < s->n_tensors; t++) {
         const scenario_tensor *tensor = &s->tensors[t];
         is_called |= tensor->frozen[pl->step] != pl->engine->params->tensors[t].frozen;
@@ -227,6 +230,21 @@ static cz_status check_overflow_notice(const player *pl, const char *notice, cz_
     return MISMATCH(err, "the notice is '%s', not '%s'", notice ? notice : "", expected);
 }
 
+static size_t count_micro_batches(const player *pl)
+{
+    const scenario *s = pl->play->scenario;
+    return cz_divide_up(s->n_workers, pl->engine->plan.n_ranks) * s->n_micro_batches;
+}
+
+/* Where a unit is summed twice, the engine cannot tell on which rank it overflowed. */
+static cz_phase phase_of(const player *pl, size_t index, bool is_backward)
+{
+    const bool is_last = index + 1 == count_micro_batches(pl);
+    if (is_backward && is_last && pl->step != pl->play->scenario->overflow_step)
+        return CZ_PHASE_LAST_BACKWARD;
+    return is_backward ? CZ_PHASE_BACKWARD : CZ_PHASE_FORWARD;
+}
+
 /* Plays the visits of this pipeline stage. Those to a unit that trains may wait for
  * the backward. */
 static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error *err)
@@ -236,6 +254,8 @@ static cz_status play_call(player *pl, size_t index, bool is_backward, cz_error 
     const size_t worker = index / s->n_micro_batches * plan->n_ranks + pl->engine->dp_rank;
     visit visits[MAX_VISITS];
     const size_t n_visits = list_visits(s, pl->step, worker, index % s->n_micro_batches, visits);
+    if (pl->play->layout.sets_phases)
+        CZ_TRY(cz_engine_set_phase(pl->engine, phase_of(pl, index, is_backward), err));
     for (size_t i = 0; worker < s->n_workers && i < n_visits; i++) {
         const bool trains = plan->flats[cz_flat_index(visits[i].unit, false)].n_tensors > 0;
         if (stage_of_visit(pl->play->layout, visits[i]) == plan->pipeline_stage &&
@@ -262,8 +282,7 @@ static cz_status play_step(player *pl, cz_error *err)
     const size_t step = pl->step;
     CZ_TRY(set_frozen(pl, err));
     cz_pipeline_pass pass = CZ_PIPELINE_PASS_INIT;
-    pass.n_micro_batches =
-        cz_divide_up(s->n_workers, pl->engine->plan.n_ranks) * s->n_micro_batches;
+    pass.n_micro_batches = count_micro_batches(pl);
     pass.context = pl;
     pass.forward = play_forward;
     pass.backward = play_backward;

@@ -75,10 +75,11 @@ size_t list_visits(const scenario *s, size_t step, size_t worker, size_t micro_b
                    visit visits[MAX_VISITS])
 {
     test_rng rng = {cz_mix(cz_mix(cz_mix(s->seed, step), worker), micro_batch), 0};
-    const size_t n_visits = s->regular ? s->n_units : rng_below(&rng, s->n_units + 2);
+    const bool is_regular = s->regular && !rng_chance(&rng, s->stray_share);
+    const size_t n_visits = is_regular ? s->n_units : rng_below(&rng, s->n_units + 2);
     for (size_t i = 0; i < n_visits; i++) {
         visits[i].seed = rng_bits(&rng);
-        visits[i].unit = s->regular ? i : rng_below(&rng, s->n_units);
+        visits[i].unit = is_regular ? i : rng_below(&rng, s->n_units);
         visits[i].overflows = step == s->overflow_step && worker == s->overflow_worker;
     }
     return n_visits;
@@ -114,7 +115,22 @@ layout draw_layout(uint64_t seed)
     l.lends_gradients = rng_chance(&rng, 0.5);
     if (rng_chance(&rng, 0.7))
         l.max_retained_nbytes = rng_chance(&rng, 0.4) ? CZ_GIB : rng_below(&rng, 8000);
+    l.sets_phases = rng_chance(&rng, 0.7);
+    l.notes_collectives = rng_chance(&rng, 0.25);
     return l;
+}
+
+void make_repetitive(scenario *s, layout *l)
+{
+    l->pipeline_seed = 0;
+    s->n_workers = l->n_ranks;
+    s->overflow_worker %= s->n_workers;
+    s->regular = true;
+    s->stray_share = 0.3 / (double)s->n_workers;
+    for (size_t i = 0; i < s->n_tensors; i++) {
+        for (size_t step = 1; step < N_STEPS - 1; step++)
+            s->tensors[i].frozen[step] = s->tensors[i].frozen[0];
+    }
 }
 
 size_t n_pipeline_stages(layout l)

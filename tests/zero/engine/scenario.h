@@ -40,7 +40,8 @@ typedef struct scenario {
     double learning_rate;   /* Falls linearly to 0 over N_STEPS + 1 updates. */
     double weight_decay;
     double max_grad_norm;
-    bool regular; /* Every micro-batch visits every unit once, in order, and uses all. */
+    bool regular;       /* Every micro-batch visits every unit once, in order, and uses all. */
+    double stray_share; /* Of a regular run's micro-batches, which visit at random all the same. */
     /* In this step, if the run has it, this worker's gradients are infinite from this tensor on. */
     size_t overflow_step;
     size_t overflow_worker;
@@ -68,14 +69,19 @@ typedef struct layout {
     cz_offload_device offload_optimizer;
     cz_offload_device offload_param;
     double offload_ratio;
-    bool borrows;           /* Whole weights come from the caller's allocator. */
-    bool lends_gradients;   /* And gives all of them from its own memory. */
+    bool borrows;         /* Whole weights come from the caller's allocator. */
+    bool lends_gradients; /* And gives all of them from its own memory. */
+    bool sets_phases;
+    bool notes_collectives; /* Of the caller's own, at random, so that the ranks' counts differ. */
     size_t max_nbytes;      /* Of a message, and of a read or write. */
     uint64_t pipeline_seed; /* 0: no pipeline. */
     size_t max_retained_nbytes;
 } layout;
 
 layout draw_layout(uint64_t seed);
+
+/* Makes a run one in which all ranks mostly repeat the same calls, so that they replay them. */
+void make_repetitive(scenario *s, layout *l);
 
 /* A divisor of the ranks. */
 size_t n_pipeline_stages(layout l);

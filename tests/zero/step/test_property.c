@@ -70,10 +70,24 @@ static void any_layout_matches_one_process_and_resumes(void **state)
     }
 }
 
+static void ranks_that_stray_from_a_replay_match_one_process(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < n_seeds(); seed++) {
+        scenario s = draw_scenario(seed);
+        layout l = draw_layout(cz_mix(seed, 4));
+        l.n_ranks = 2 + l.n_ranks % 3;
+        make_repetitive(&s, &l);
+        const reference r = run_reference(&s);
+        cz_ckpt_close(play_until(&(play){.scenario = &s, .reference = &r, .layout = l}, N_STEPS));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_layout_matches_one_process_and_resumes),
+        cmocka_unit_test(ranks_that_stray_from_a_replay_match_one_process),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
