@@ -8,6 +8,7 @@ target_sources(czero_objects PRIVATE
     device/disk_file.c
     device/disk_queue.c
     device/gpu.c
+    device/load_module.c
     dtype.c
     encoding.c
     error.c
@@ -15,9 +16,11 @@ target_sources(czero_objects PRIVATE
     folders.c
     fs.c
     json.c
+    library.c
     lock.c
     memory.c
     name_map.c
+    own_files.c
     parallel.c
     quantities.c
     ram.c

@@ -1,18 +1,14 @@
 #include "core/device/gpu.h"
 
 #include <assert.h>
-#include <dlfcn.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "core/comm/comm.h"
-#include "core/folders.h"
+#include "core/device/load_module.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "core/system.h"
 
-#define MODULE_NAME "libczero_cuda.so"
 #define OLDEST_CAPABILITY 75
 
 /* Where a rank runs, and which GPU it has chosen. */
@@ -22,65 +18,10 @@ typedef struct claim {
     unsigned char uuid[16];
 } claim;
 
-/* The module lies beside libczero, or in the library folder beside a program that holds it. */
-static bool find_module(char path[PATH_MAX])
-{
-    static const char *const places[] = {".", "../lib", ("../" CZ_INSTALL_LIBDIR)};
-    static const char anchor = 0;
-    char owners[2][PATH_MAX];
-    Dl_info info;
-    if (!dladdr(&anchor, &info) || !info.dli_fname || !realpath(info.dli_fname, owners[0]))
-        owners[0][0] = '\0';
-    if (!realpath("/proc/self/exe", owners[1]))
-        owners[1][0] = '\0';
-    for (size_t i = 0; i < CZ_LENGTH(owners) * CZ_LENGTH(places); i++) {
-        const char *owner = owners[i / CZ_LENGTH(places)];
-        snprintf(path, PATH_MAX, "%.*s%s/" MODULE_NAME, (int)(cz_base_name(owner) - owner), owner,
-                 places[i % CZ_LENGTH(places)]);
-        if (owner[0] && cz_is_file(cz_system_fs(), path))
-            return true;
-    }
-    return false;
-}
-
-/* Neither library is ever unloaded, which the CUDA runtime does not allow for. */
-static cz_status load_module(const cz_module **out, cz_error *err)
-{
-    char found[PATH_MAX];
-    const char *path = getenv("CZ_CUDA_MODULE");
-    const bool is_named = path && path[0];
-    /* Loading cuBLAS and NCCL takes long, so look for the driver first. */
-    if (!is_named && !dlopen("libcuda.so.1", RTLD_LAZY))
-        return cz_fail(err, CZ_ERR_NOT_FOUND,
-                       "there is no NVIDIA driver (libcuda.so.1); install one, or start the "
-                       "container with its GPUs");
-    /* Found nowhere near, it is left to the dynamic loader's search. */
-    if (!is_named)
-        path = find_module(found) ? found : MODULE_NAME;
-
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = library ? dlsym(library, CZ_MODULE_EXPORT) : NULL;
-    if (!symbol)
-        return cz_fail(err, is_named ? CZ_ERR_CONFIG : CZ_ERR_NOT_FOUND,
-                       "czero's CUDA module cannot be loaded: %s; %s", dlerror(),
-                       is_named ? "check CZ_CUDA_MODULE"
-                                : "build czero with the CUDA Toolkit, 12 or 13, and put its and "
-                                  "the Toolkit's libraries on LD_LIBRARY_PATH");
-    const cz_module *(*get_module)(void);
-    memcpy(&get_module, &symbol, sizeof symbol);
-    *out = get_module();
-    if (strcmp((*out)->version, cz_version()) != 0)
-        return cz_fail(err, CZ_ERR_CONFIG,
-                       "%s is from czero %s, but this is czero %s; install both from one build",
-                       path, (*out)->version, cz_version());
-    return CZ_OK;
-}
-
 static cz_status choose(cz_gpu *gpu, int index, size_t local_rank, cz_error *err)
 {
     size_t count = 0;
-    CZ_TRY(load_module(&gpu->module, err));
-    CZ_TRY(gpu->module->count(&count, err));
+    CZ_TRY(cz_load_module(&gpu->module, &count, err));
     gpu->index = index == CZ_ANY_GPU ? local_rank % count : (size_t)index;
     if (gpu->index >= count)
         return cz_fail(err, CZ_ERR_ARGUMENT, "there is no GPU %d; choose one from 0 to %zu", index,

@@ -13,9 +13,10 @@ typedef struct cz_gpu cz_gpu;
  * place among the ranks of its machine, or the only one that it sees. `comm` may be NULL for one
  * rank, and must outlive the GPU.
  *
- * CZ_ERR_NOT_FOUND, with what is missing, if some rank has no usable GPU. Two ranks that would
- * share one give CZ_ERR_CONFIG, unless their NCCL_HOSTID differ. It becomes the calling thread's
- * current device, and may be used from any thread that has it as that. */
+ * CZ_ERR_NOT_FOUND, with what is missing, if some rank has no usable GPU, and CZ_ERR_UNSUPPORTED if
+ * it has one but lacks the module, NCCL or a new enough driver. Two ranks that would share one give
+ * CZ_ERR_CONFIG, unless their NCCL_HOSTID differ. It becomes the calling thread's current device,
+ * and may be used from any thread that has it as that. */
 CZ_API cz_status cz_gpu_open(cz_comm *comm, int index, cz_gpu **out, cz_error *err);
 CZ_API void cz_gpu_close(cz_gpu *gpu);
 

@@ -35,7 +35,7 @@ set_source_files_properties(tensor_cores.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fn
 target_include_directories(sim_runtime SYSTEM PUBLIC ${CZ_CUDA_INCLUDE_DIRS} ${CZ_BOOST_INCLUDE})
 target_link_libraries(sim_runtime PUBLIC ${CZ_BOOST_CONTEXT} Threads::Threads)
 target_sources(sim_runtime PRIVATE nccl.cpp room.cpp)
-target_compile_definitions(sim_runtime PUBLIC CZ_NCCL_IS_LINKED)
+target_compile_definitions(sim_runtime PUBLIC CZ_LIBRARIES_ARE_LINKED)
 
 # Kernels read memory through packs of another type, which nvcc allows for.
 set(kernel_options -include ${CMAKE_CURRENT_SOURCE_DIR}/cuda_cpp.h -fno-strict-aliasing

@@ -41,15 +41,17 @@ add_library(czero_cuda MODULE ${CZ_MODULE_SOURCES} ${CZ_KERNEL_SOURCES})
 set_target_properties(czero_cuda PROPERTIES
     CUDA_STANDARD 17
     CUDA_VISIBILITY_PRESET hidden
-    # The Toolkit is often where the system's loader does not look.
-    BUILD_WITH_INSTALL_RPATH ON
-    INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR}
-    INSTALL_RPATH_USE_LINK_PATH ON
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# The module loads cuBLAS and NCCL itself. The Toolkit is often where the loader does not look.
+if(NOT CZ_PORTABLE)
+    set_target_properties(czero_cuda PROPERTIES
+        BUILD_WITH_INSTALL_RPATH ON
+        INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR}
+        INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 target_include_directories(czero_cuda SYSTEM PRIVATE ${CZ_CUDA_INCLUDE_DIRS})
 target_compile_definitions(czero_cuda PRIVATE CZ_VERSION="${PROJECT_VERSION}")
-target_link_libraries(czero_cuda PRIVATE CUDA::cublas CUDA::cublasLt OpenMP::OpenMP_C m pthread
-                                         ${CMAKE_DL_LIBS})
+target_link_libraries(czero_cuda PRIVATE OpenMP::OpenMP_C m pthread ${CMAKE_DL_LIBS})
 target_link_options(czero_cuda PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 

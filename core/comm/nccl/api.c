@@ -3,10 +3,11 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
+#include "core/device/cuda/libraries.h"
 #include "core/library.h"
 #include "core/numbers.h"
 
-#ifdef CZ_NCCL_IS_LINKED /* The simulator's, which need not have every function. */
+#ifdef CZ_LIBRARIES_ARE_LINKED /* The simulator's, which need not have every function. */
 
 #define DECLARE(result, name, ...)                                                                 \
     __attribute__((weak, visibility("hidden"))) result nccl##name(__VA_ARGS__);
@@ -25,7 +26,9 @@ cz_status cz_nccl_load(cz_error *err)
 #else
 
 #define LIBRARY "libnccl.so.2"
-#define REMEDY "run `pip install -U nvidia-nccl-cu%d`, or `apt install libnccl2` from NVIDIA"
+#define REMEDY                                                                                     \
+    "run `pip install -U nvidia-nccl-cu%d`, or `apt install libnccl2` from NVIDIA, or name its "   \
+    "folder in CZ_CUDA_LIBRARY_PATH"
 #define CUDA_MAJOR (CUDART_VERSION / 1000)
 #define SYMBOL(result, name, ...) {"nccl" #name, &cz_nccl.name},
 
@@ -34,7 +37,7 @@ cz_nccl_api cz_nccl;
 static cz_status load(cz_error *err)
 {
     static const cz_symbol symbols[] = {CZ_NCCL_FUNCTIONS(SYMBOL)};
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    void *library = cz_cuda_open_library(LIBRARY);
     if (!library)
         return cz_fail(err, CZ_ERR_UNSUPPORTED, "several GPUs need NCCL: %s; " REMEDY, dlerror(),
                        CUDA_MAJOR);

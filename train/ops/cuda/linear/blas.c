@@ -4,30 +4,29 @@
 #include <assert.h>
 #include <limits.h>
 
-#include <cublas_v2.h>
-
 #include "core/memory.h"
 #include "train/ops/cuda/linear/blas_lt.h"
 
 cz_status cz_blas_open(cz_ops_context *gpu, cz_error *err)
 {
     static const char action[] = "starting cuBLAS";
+    CZ_TRY(cz_cublas_load(err));
     CZ_TRY(CZ_NEW(gpu->blas, 1, err));
     CZ_TRY(cz_lt_create_cache(&gpu->blas->algorithms, err));
-    cublasStatus_t code = cublasCreate(&gpu->blas->handle);
+    cublasStatus_t code = cz_cublas.Create_v2(&gpu->blas->handle);
     if (code == CUBLAS_STATUS_SUCCESS)
-        code = cublasLtCreate(&gpu->blas->lt);
+        code = cz_cublas.LtCreate(&gpu->blas->lt);
     if (code == CUBLAS_STATUS_ALLOC_FAILED)
         return cz_fail(err, CZ_ERR_MEMORY,
                        "the GPU has too little free memory to start cuBLAS; "
                        "end other programs that use it");
     CZ_TRY(cz_blas_check(gpu, code, action, err));
-    code = cublasSetStream(gpu->blas->handle, cz_cuda_stream(gpu->device->stream));
+    code = cz_cublas.SetStream_v2(gpu->blas->handle, cz_cuda_stream(gpu->device->stream));
     CZ_TRY(cz_blas_check(gpu, code, action, err));
     /* The default mode already takes tensor cores for 16 bits, and leaves TF32 alone. */
     const cublasMath_t mode =
         CUBLAS_DEFAULT_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-    return cz_blas_check(gpu, cublasSetMathMode(gpu->blas->handle, mode), action, err);
+    return cz_blas_check(gpu, cz_cublas.SetMathMode(gpu->blas->handle, mode), action, err);
 }
 
 void cz_blas_close(cz_ops_context *gpu)
@@ -35,9 +34,9 @@ void cz_blas_close(cz_ops_context *gpu)
     if (!gpu->blas)
         return;
     if (gpu->blas->lt)
-        cublasLtDestroy(gpu->blas->lt);
+        cz_cublas.LtDestroy(gpu->blas->lt);
     if (gpu->blas->handle)
-        cublasDestroy(gpu->blas->handle);
+        cz_cublas.Destroy_v2(gpu->blas->handle);
     free(gpu->blas->algorithms);
     free(gpu->blas);
     gpu->blas = NULL;
@@ -46,7 +45,7 @@ void cz_blas_close(cz_ops_context *gpu)
 cz_status cz_blas_use_workspace(const cz_ops_context *gpu, cz_error *err)
 {
     const cublasStatus_t code =
-        cublasSetWorkspace(gpu->blas->handle, gpu->workspace.data, CZ_BLAS_NBYTES);
+        cz_cublas.SetWorkspace_v2(gpu->blas->handle, gpu->workspace.data, CZ_BLAS_NBYTES);
     return cz_blas_check(gpu, code, "giving cuBLAS its workspace", err);
 }
 
@@ -75,7 +74,7 @@ cz_status cz_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float fact
     const cz_gemm_output *out = &gemm->out;
     const cudaDataType type = cz_blas_type(gpu->dtype);
     const float kept = out->add ? 1 : 0;
-    const cublasStatus_t code = cublasGemmEx(
+    const cublasStatus_t code = cz_cublas.GemmEx(
         gpu->blas->handle, cz_blas_operation(b->transposed), cz_blas_operation(a->transposed),
         as_int(gemm->n), as_int(gemm->m), as_int(gemm->k), &factor, b->data, type,
         as_int(b->stride), a->data, type, as_int(a->stride), &kept, out->data,
@@ -93,7 +92,7 @@ cz_status cz_multiply_batch(const cz_ops_context *gpu, const cz_gemm *gemm, floa
     const cz_gemm_output *out = &gemm->out;
     const cudaDataType type = cz_blas_type(gpu->dtype);
     const float kept = out->add ? 1 : 0;
-    const cublasStatus_t code = cublasGemmStridedBatchedEx(
+    const cublasStatus_t code = cz_cublas.GemmStridedBatchedEx(
         gpu->blas->handle, cz_blas_operation(b->transposed), cz_blas_operation(a->transposed),
         as_int(gemm->n), as_int(gemm->m), as_int(gemm->k), &factor, b->data, type,
         as_int(b->stride), (long long)b->batch_stride, a->data, type, as_int(a->stride),

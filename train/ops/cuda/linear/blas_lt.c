@@ -100,15 +100,16 @@ static void note(cublasStatus_t *first, cublasStatus_t code)
 static void set(description *d, cublasLtMatmulDescAttributes_t key, const void *value,
                 size_t nbytes)
 {
-    note(&d->code, cublasLtMatmulDescSetAttribute(&d->matmul, key, value, nbytes));
+    note(&d->code, cz_cublas.LtMatmulDescSetAttribute(&d->matmul, key, value, nbytes));
 }
 
 /* Of our [n_rows, n_columns], which cuBLAS sees transposed. */
 static cublasStatus_t lay_out(cublasLtMatrixLayout_t layout, cz_dtype dtype, size_t n_rows,
                               size_t n_columns, size_t stride, bool transposed)
 {
-    return cublasLtMatrixLayoutInit(layout, cz_blas_type(dtype), transposed ? n_rows : n_columns,
-                                    transposed ? n_columns : n_rows, (int64_t)stride);
+    return cz_cublas.LtMatrixLayoutInit_internal(layout, sizeof *layout, cz_blas_type(dtype),
+                                                 transposed ? n_rows : n_columns,
+                                                 transposed ? n_columns : n_rows, (int64_t)stride);
 }
 
 static void describe(description *d, cz_dtype dtype, const gemm_form *form, const void *bias,
@@ -118,7 +119,8 @@ static void describe(description *d, cz_dtype dtype, const gemm_form *form, cons
     const cublasOperation_t second = cz_blas_operation(form->transposed[0]);
     const cublasLtEpilogue_t epilogue = (cublasLtEpilogue_t)form->epilogue;
     const int64_t sums_stride = (int64_t)form->strides[2];
-    d->code = cublasLtMatmulDescInit(&d->matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    d->code = cz_cublas.LtMatmulDescInit_internal(&d->matmul, sizeof d->matmul, CUBLAS_COMPUTE_32F,
+                                                  CUDA_R_32F);
     set(d, CUBLASLT_MATMUL_DESC_TRANSA, &first, sizeof first);
     set(d, CUBLASLT_MATMUL_DESC_TRANSB, &second, sizeof second);
     set(d, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue);
@@ -152,12 +154,12 @@ static cublasStatus_t state_preference(cublasLtMatmulPreference_t preference, bo
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, ALIGNMENT_NBYTES},
     };
     const uint64_t room = CZ_BLAS_NBYTES;
-    cublasStatus_t code = cublasLtMatmulPreferenceInit(preference);
-    note(&code, cublasLtMatmulPreferenceSetAttribute(
+    cublasStatus_t code = cz_cublas.LtMatmulPreferenceInit_internal(preference, sizeof *preference);
+    note(&code, cz_cublas.LtMatmulPreferenceSetAttribute(
                     preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &room, sizeof room));
     for (size_t i = 0; i < CZ_LENGTH(wishes); i++)
-        note(&code, cublasLtMatmulPreferenceSetAttribute(preference, wishes[i].key,
-                                                         &wishes[i].value, sizeof(uint32_t)));
+        note(&code, cz_cublas.LtMatmulPreferenceSetAttribute(preference, wishes[i].key,
+                                                             &wishes[i].value, sizeof(uint32_t)));
     return code;
 }
 
@@ -172,15 +174,15 @@ static cz_algorithm choose(const cz_ops_context *gpu, gemm_form form, const cz_e
     describe(&d, gpu->dtype, &form, epilogue->bias ? array : NULL, epilogue->sums ? array : NULL);
     note(&d.code, state_preference(&preference, form.may_split));
     if (d.code == CUBLAS_STATUS_SUCCESS)
-        d.code = cublasLtMatmulAlgoGetHeuristic(gpu->blas->lt, &d.matmul, &d.b, &d.a, &d.out,
-                                                &d.out, &preference, 1, &result, &count);
+        d.code = cz_cublas.LtMatmulAlgoGetHeuristic(gpu->blas->lt, &d.matmul, &d.b, &d.a, &d.out,
+                                                    &d.out, &preference, 1, &result, &count);
     cz_algorithm chosen = {form, .choice = result.algo, .checked_tokens = *tokens_of(&form)};
     size_t nbytes = 0;
     chosen.exists = chosen.takes_them =
         d.code == CUBLAS_STATUS_SUCCESS && count > 0 &&
-        cublasLtMatmulAlgoConfigGetAttribute(&result.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
-                                             &chosen.n_splits, sizeof chosen.n_splits,
-                                             &nbytes) == CUBLAS_STATUS_SUCCESS;
+        cz_cublas.LtMatmulAlgoConfigGetAttribute(&result.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                                                 &chosen.n_splits, sizeof chosen.n_splits,
+                                                 &nbytes) == CUBLAS_STATUS_SUCCESS;
     return chosen;
 }
 
@@ -213,7 +215,7 @@ static bool takes(const cz_ops_context *gpu, cz_algorithm *algorithm, descriptio
 {
     if (algorithm->exists && algorithm->checked_tokens != n_tokens) {
         cublasLtMatmulHeuristicResult_t result = {0};
-        const cublasStatus_t code = cublasLtMatmulAlgoCheck(
+        const cublasStatus_t code = cz_cublas.LtMatmulAlgoCheck(
             gpu->blas->lt, &d->matmul, &d->b, &d->a, &d->out, &d->out, &algorithm->choice, &result);
         algorithm->checked_tokens = n_tokens;
         algorithm->takes_them =
@@ -264,7 +266,7 @@ cz_status cz_lt_multiply(const cz_ops_context *gpu, const cz_gemm *gemm, float f
         return CZ_OK;
 
     const float kept = gemm->out.add || epilogue->addend ? 1 : 0;
-    const cublasStatus_t code = cublasLtMatmul(
+    const cublasStatus_t code = cz_cublas.LtMatmul(
         gpu->blas->lt, &d.matmul, &factor, gemm->b.data, &d.b, gemm->a.data, &d.a, &kept,
         epilogue->addend ? epilogue->addend : gemm->out.data, &d.out, gemm->out.data, &d.out,
         algorithm, gpu->workspace.data, CZ_BLAS_NBYTES, cz_cuda_stream(gpu->device->stream));

@@ -2,10 +2,9 @@
 #ifndef CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_LT_H
 #define CZ_TRAIN_OPS_CUDA_LINEAR_BLAS_LT_H
 
-#include <cublasLt.h>
-
 #include "core/device/cuda/status.h"
 #include "train/ops/cuda/linear/blas.h"
+#include "train/ops/cuda/linear/cublas_table.h"
 
 struct cz_blas {
     cublasHandle_t handle;
@@ -19,7 +18,7 @@ static inline cz_status cz_blas_check(const cz_ops_context *gpu, cublasStatus_t 
 {
     if (code == CUBLAS_STATUS_SUCCESS)
         return CZ_OK;
-    return cz_cuda_lose(gpu->device, action, cublasGetStatusString(code), err);
+    return cz_cuda_lose(gpu->device, action, cz_cublas.GetStatusString(code), err);
 }
 
 static inline cudaDataType cz_blas_type(cz_dtype dtype)
