@@ -4,6 +4,7 @@
 #include <mpi.h>
 #include <stdlib.h>
 
+#include "core/comm/launcher.h"
 #include "core/error.h"
 
 typedef struct mpi_world {
@@ -81,8 +82,7 @@ bool cz_mpi_is_launched(void)
 {
     int started = 0;
     MPI_Initialized(&started);
-    /* Set by Open MPI's mpirun, by launchers that speak PMIx, and by those that speak PMI. */
-    return started || getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+    return started || cz_has_launcher();
 }
 
 cz_status cz_comm_create_world(cz_comm **out, cz_error *err)

@@ -252,16 +252,26 @@ static void nothing_outlives_mpirun(void **state)
     assert_contains(finish_job(j, 1), "mpirun ended on signal 9");
 }
 
+/* Its mpirun becomes PRRTE's launcher. */
+static bool is_open_mpi_5(pid_t mpirun)
+{
+    char program[PATH_MAX];
+    assert_non_null(realpath(scratch_format("/proc/%ld/exe", (long)mpirun), program));
+    return strcmp(strrchr(program, '/'), "/prte") == 0;
+}
+
 static void nothing_outlives_the_parent(void **state)
 {
     (void)state;
     const job j = start_job(COMMAND(NULL));
+    const char *session = scratch_format("%s/%s", j.temporary, list_folder(j.temporary));
+    const bool only_empties_session = is_open_mpi_5(j.family.mpirun);
     kill(j.parent.pid, SIGKILL);
     finish_command(j.parent, -SIGKILL);
     waiting w = {0};
     while (!has_ended(j.family))
         wait_a_moment(&w);
-    assert_string_equal(list_folder(j.temporary), "");
+    assert_string_equal(list_folder(only_empties_session ? session : j.temporary), "");
 }
 
 static void tasks_that_mpi_does_not_join_are_refused(void **state)
@@ -271,6 +281,9 @@ static void tasks_that_mpi_does_not_join_are_refused(void **state)
     setenv("WORLD_SIZE", "4", true);
     const outcome torchrun = run_command(c, ANY_STATUS);
     unsetenv("WORLD_SIZE");
+    setenv("PMI_SIZE", "2", true);
+    const outcome mpich = run_command(c, ANY_STATUS);
+    unsetenv("PMI_SIZE");
     setenv("SLURM_STEP_NUM_TASKS", "2", true);
     const outcome srun = run_command(WITH(c, "--nproc", "2"), ANY_STATUS);
     /* As under `srun -n 1 --mpi=pmix`. */
@@ -282,6 +295,8 @@ static void tasks_that_mpi_does_not_join_are_refused(void **state)
 
     assert_int_equal(torchrun.exit_status, 2);
     assert_contains(torchrun.err, "WORLD_SIZE is 4, but MPI counts 1");
+    assert_int_equal(mpich.exit_status, 2);
+    assert_contains(mpich.err, "2 tasks (PMI_SIZE), but MPI counts 1");
     assert_int_equal(srun.exit_status, 2);
     assert_contains(srun.err, "srun --mpi=pmix");
     assert_int_equal(lone.exit_status, 0);

@@ -78,8 +78,8 @@ copy_open_mpi() {
 
 copy_libraries() {
     mkdir "$kit/kit/lib"
-    libraries_of "$build/bin/zero_train" "$build/tests/test_e2e_gpu" |
-        xargs -d '\n' cp -Lft "$kit/kit/lib"
+    libraries_of "$build"/{bin/zero_train,lib/libczero_mpi.so,tests/test_e2e_gpu} |
+        grep -v /libczero | xargs -d '\n' cp -Lft "$kit/kit/lib"
     if [[ $(ompi_info --version 2>/dev/null) == "Open MPI v4."* ]]; then
         copy_open_mpi
     else

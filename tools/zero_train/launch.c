@@ -91,20 +91,26 @@ static bool may_read_other_processes(void)
 static cz_status prepare_environment(int argc, char *const *argv, const char *session_folder,
                                      cz_error *err)
 {
-    /* Open MPI's settings for ranks on one machine. Those that the user has set stay. */
+    /* Open MPI's settings for ranks on one machine. Those that the user has set stay. Versions 4
+     * and 5 each ignore the other's, whereas either would refuse the other's flags. */
     static const char *const defaults[][2] = {
         {"OMPI_MCA_pml", "ob1"}, /* Shared memory alone: probing for networks takes a while. */
         {"OMPI_MCA_btl", "self,vader"},
         {"OMPI_MCA_mpi_yield_when_idle", "1"}, /* There may be more ranks than cores. */
+        {"OMPI_MCA_orte_execute_quiet", "1"},  /* The ranks report their own failures. */
+        {"PRTE_MCA_prte_execute_quiet", "1"},
     };
     cz_forget_launcher();
-    /* mpirun removes this folder itself, and so also if we are killed. */
+    /* Also if we are killed, version 4 removes this folder, and version 5 empties it. */
     bool failed = !getenv("OMPI_MCA_orte_tmpdir_base") &&
                   setenv("OMPI_MCA_orte_top_session_dir", session_folder, false) != 0;
+    failed |= setenv("PRTE_MCA_prte_tmpdir_base", session_folder, false) != 0;
     for (size_t i = 0; i < CZ_LENGTH(defaults); i++)
         failed |= setenv(defaults[i][0], defaults[i][1], false) != 0;
-    if (!may_read_other_processes())
+    if (!may_read_other_processes()) {
         failed |= setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", false) != 0;
+        failed |= setenv("OMPI_MCA_smsc", "^cma", false) != 0;
+    }
     for (int i = 0; i < argc; i++)
         failed |= setenv(argument_variable(i).text, argv[i], true) != 0;
     if (isatty(STDERR_FILENO)) {
@@ -130,7 +136,6 @@ _Noreturn static void become_mpirun(size_t n_ranks, char *program, pid_t parent)
         "--oversubscribe",
         "--bind-to",
         "none",
-        "--quiet",
         "--stdin",
         "none",
         "--host",
@@ -149,7 +154,7 @@ _Noreturn static void become_mpirun(size_t n_ranks, char *program, pid_t parent)
     prctl(PR_SET_PDEATHSIG, SIGHUP);
     if (getppid() != parent)
         _exit(CZ_EXIT_NO_MPIRUN);
-    execv(arguments[0], arguments);
+    execvp(arguments[0], arguments);
     arguments[0] = "mpirun";
     execvp(arguments[0], arguments);
     _exit(CZ_EXIT_NO_MPIRUN);

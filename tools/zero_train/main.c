@@ -1,10 +1,10 @@
 /* zero_train: fine-tunes a model under ZeRO. */
-#include <czero/mpi.h>
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 
+#include "core/comm/launcher.h"
 #include "core/system.h"
 #include "core/text.h"
 #include "tools/cli/console.h"
@@ -13,6 +13,7 @@
 #include "tools/zero_train/parent_socket.h"
 #include "tools/zero_train/signals.h"
 #include "tools/zero_train/task_count.h"
+#include "tools/zero_train/world.h"
 #include "train/args/flags.h"
 #include "train/loop/trainer.h"
 #include "train/output/output.h"
@@ -67,7 +68,7 @@ static int train(const cz_train_options *options, int argc, char *const *argv, c
     const size_t n_ranks = cz_comm_n_ranks(comm);
     if (cz_comm_agree(comm, cz_check_task_count(n_ranks, options->nproc, &err), &err) != CZ_OK)
         return fail(console, &err, CZ_EXIT_USAGE);
-    if (options->nproc > 1 && !cz_mpi_is_launched()) {
+    if (options->nproc > 1 && !cz_has_launcher()) {
         int exit_status = CZ_EXIT_FAILED;
         if (cz_launch_ranks(options->nproc, argc, argv, &exit_status, &err) != CZ_OK)
             return fail(console, &err, CZ_EXIT_FAILED);
@@ -129,7 +130,7 @@ static int obey(int argc, char *const *argv, cz_comm *comm, cz_signals *signals,
     } else if (cz_train_options_settle(&options, &err) != CZ_OK) {
         exit_status = fail(console, &err, CZ_EXIT_USAGE);
     } else {
-        if (options.nproc <= 1 || cz_mpi_is_launched())
+        if (options.nproc <= 1 || cz_has_launcher())
             tell_of_ignored(&args, console);
         exit_status = train(&options, argc, argv, comm, signals, console);
     }
@@ -147,9 +148,9 @@ int main(int argc, char **argv)
     /* Passing `ulimit -f` is then a failed write, which is reported and cleaned up. */
     signal(SIGXFSZ, SIG_IGN);
     cz_forget_lone_task();
-    cz_signals *signals = cz_signals_catch(!cz_mpi_is_launched());
-    if (cz_parent_socket_connect(&err) != CZ_OK || cz_comm_create_world(&comm, &err) != CZ_OK ||
-        (cz_mpi_is_launched() && cz_launcher_command_line(&inherited, &err) != CZ_OK))
+    cz_signals *signals = cz_signals_catch(!cz_has_launcher());
+    if (cz_parent_socket_connect(&err) != CZ_OK || cz_join_world(&comm, &err) != CZ_OK ||
+        (cz_has_launcher() && cz_launcher_command_line(&inherited, &err) != CZ_OK))
         return fail(&console, &err, CZ_EXIT_FAILED);
     console.silent = cz_comm_rank(comm) != 0;
     if (inherited.columns > 0) {

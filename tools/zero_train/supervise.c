@@ -14,6 +14,7 @@
 #include "core/system.h"
 #include "tools/zero_train/parent_socket.h"
 #include "tools/zero_train/signals.h"
+#include "tools/zero_train/world.h"
 
 /* mpirun ends a job in two seconds. One that takes much longer is stuck, and is killed. */
 #define PATIENCE_SECONDS 10
@@ -244,12 +245,14 @@ static cz_status judge(const job *j, int *exit_status, cz_error *err)
     }
     if (code == CZ_EXIT_NO_MPIRUN && j->n_members == 0)
         return cz_fail(err, CZ_ERR_NOT_FOUND,
-                       "--nproc needs mpirun, which could not be run; install Open MPI "
-                       "(openmpi-bin), or leave --nproc out to train on one rank");
+                       "--nproc needs mpirun, which could not be run; " CZ_HOW_TO_GET_MPI
+                       ", or leave --nproc out to train on one rank");
     if (j->casualty || code > CZ_EXIT_SIGNAL_BASE)
         return report_death(j, code, err);
     return cz_fail(err, CZ_ERR_COMM,
-                   "mpirun failed with status %d; see why with `mpirun -n 2 true`", code);
+                   "mpirun failed with status %d; check that it is from Open MPI 4 or 5, and "
+                   "see why with `mpirun -n 2 true`",
+                   code);
 }
 
 cz_status cz_supervise(pid_t mpirun, int listener, size_t n_ranks, int *exit_status, cz_error *err)

@@ -61,6 +61,13 @@ cz_status cz_check_task_count(size_t n_ranks, size_t nproc, cz_error *err)
                        "`srun --mpi=pmix` without --nproc, or mpirun in place of srun",
                        n_tasks, n_ranks);
 
+    const size_t pmi_size = is_under_mpirun() ? 0 : count_in("PMI_SIZE");
+    if (pmi_size > 1 && pmi_size != n_ranks)
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "the launcher started %zu tasks (PMI_SIZE), but MPI counts %zu, so they are "
+                       "from different MPIs; use Open MPI's mpirun, or build czero with this MPI",
+                       pmi_size, n_ranks);
+
     const size_t world_size = count_in("WORLD_SIZE");
     const bool starts_ranks = n_ranks == 1 && nproc > 1;
     if (world_size > 0 && world_size != n_ranks && !(starts_ranks && world_size == nproc))
