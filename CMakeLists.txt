@@ -8,6 +8,7 @@ set(CZ_TRAINER AUTO CACHE STRING
     "Build zero_train: ON, OFF, or AUTO if the libraries that it needs are found")
 option(CZ_TESTS "Build the tests if cmocka is found" ON)
 option(CZ_WERROR "Treat warnings as errors" OFF)
+option(CZ_PORTABLE "Refer to no folder of this machine: for tools/scripts/wheel.sh" OFF)
 option(CZ_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CZ_FUZZ "Build the fuzz targets with Clang's libFuzzer, and the sanitizers" OFF)
 
@@ -15,6 +16,9 @@ include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+if(CZ_PORTABLE)
+    include(cmake/portable.cmake)
+endif()
 
 # The layers add their sources to this target, from which both forms of the library are linked.
 add_library(czero_objects OBJECT)

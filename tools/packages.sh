@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the packages that are missing, on Debian and Ubuntu. Elsewhere it lists them.
-# Usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts] [lint]
+# Usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts] [lint] [root]
 set -euo pipefail
 
 packages_for() {
@@ -22,10 +22,11 @@ packages_for() {
     bench) echo fio ;;
     fuzz) echo clang libclang-rt-dev libomp-dev ;;
     hosts) echo iproute2 util-linux procps mount hostname ;;
+    root) echo debootstrap util-linux mount ;;
     lint) echo ccache git clang-format clang-tidy libomp-dev shellcheck python3 python3-venv ;;
     *)
         echo "usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts]" \
-            "[lint]" >&2
+            "[lint] [root]" >&2
         return 2
         ;;
     esac
