@@ -1,6 +1,8 @@
 target_sources(czero_objects PRIVATE
     comm/comm.c
     comm/host_collectives.c
+    comm/roll_call.c
+    comm/watchdog.c
     crc.c
     device/cpu.c
     device/device.c

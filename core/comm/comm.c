@@ -53,6 +53,7 @@ void cz_comm_destroy(cz_comm *comm)
 {
     if (!comm)
         return;
+    cz_watchdog_destroy(comm->watchdog);
     if (comm->transport.close && !comm->broken)
         comm->transport.close(comm->transport.context);
     if (comm->dp_group)
@@ -96,8 +97,19 @@ static cz_status check_unbroken(const cz_comm *comm, cz_error *err)
 cz_status cz_transport_swap(cz_comm *comm, const cz_swap *swap, cz_error *err)
 {
     CZ_TRY(check_unbroken(comm, err));
+    cz_watchdog_mark(comm->watchdog);
     const cz_status status = comm->transport.swap(comm->transport.context, swap, err);
+    cz_watchdog_mark(comm->watchdog);
     comm->broken = status != CZ_OK;
+    return status;
+}
+
+static cz_status collect_by_transport(cz_comm *comm, const void *mine, size_t nbytes, cz_error *err)
+{
+    cz_watchdog_mark(comm->watchdog);
+    const cz_status status =
+        comm->transport.all_gather(comm->transport.context, mine, comm->pieces, nbytes, err);
+    cz_watchdog_mark(comm->watchdog);
     return status;
 }
 
@@ -130,10 +142,8 @@ static cz_status collect_pieces(cz_comm *comm, const void *mine, size_t nbytes, 
         return CZ_OK;
     }
     CZ_TRY(check_unbroken(comm, err));
-    const cz_status status =
-        transport->all_gather
-            ? transport->all_gather(transport->context, mine, comm->pieces, nbytes, err)
-            : collect_by_swaps(comm, mine, nbytes, err);
+    const cz_status status = transport->all_gather ? collect_by_transport(comm, mine, nbytes, err)
+                                                   : collect_by_swaps(comm, mine, nbytes, err);
     comm->broken = status != CZ_OK;
     comm->world->n_exchanges += status == CZ_OK;
     return status;

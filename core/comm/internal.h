@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "core/comm/comm.h"
+#include "core/comm/watchdog.h"
 
 struct cz_comm {
     cz_transport transport;
@@ -17,6 +18,7 @@ struct cz_comm {
     char *zeros;         /* [piece_nbytes] */
     float *totals;       /* A piece of 16-bit elements, widened. */
     _Atomic uint64_t n_exchanges; /* Kept in `world` alone. */
+    cz_watchdog *watchdog;        /* Likewise. NULL without a timeout. */
 };
 
 /* One call of the transport, within its `max_nbytes`. A failure breaks the communicator. */

@@ -87,8 +87,14 @@ static cz_status connect_ranks(cz_gpu *gpu, cz_comm *comm, cz_error *err)
     char *id = axes[CZ_ACROSS_STAGES].id;
     for (size_t stage = 1; stage < gpu->n_stages; stage++)
         CZ_TRY(cz_comm_move(comm, id, dp_rank, id, stage * gpu->n_ranks + dp_rank, nbytes, err));
-    return cz_comm_agree(comm, gpu->module->connect(gpu->device, axes, &gpu->collectives, err),
-                         err);
+
+    const cz_activity activity = cz_comm_set_activity(comm, CZ_ACTIVITY_WAITING);
+    const cz_status status = gpu->module->connect(gpu->device, axes, &gpu->collectives, err);
+    cz_comm_set_activity(comm, activity);
+    CZ_TRY(cz_comm_agree(comm, status, err));
+    cz_comm_watch_gpu(comm, gpu->module->probe, gpu->collectives.context);
+    gpu->watching_comm = comm;
+    return CZ_OK;
 }
 
 /* Collective. */
@@ -141,6 +147,8 @@ cz_status cz_gpu_open(cz_comm *comm, int index, cz_gpu **out, cz_error *err)
 
 void cz_gpu_close(cz_gpu *gpu)
 {
+    if (gpu && gpu->watching_comm)
+        cz_comm_watch_gpu(gpu->watching_comm, NULL, NULL);
     if (gpu && gpu->device)
         gpu->module->close(gpu->device);
     free(gpu);

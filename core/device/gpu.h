@@ -17,6 +17,7 @@ struct cz_gpu {
     size_t n_stages;
     bool spans_machines;        /* Its stage has other ranks on this machine, and on others too. */
     cz_collectives collectives; /* Only with several ranks. */
+    cz_comm *watching_comm;     /* Whose timeout covers them, or NULL. */
 };
 
 #endif

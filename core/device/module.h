@@ -4,6 +4,7 @@
 #define CZ_CORE_DEVICE_MODULE_H
 
 #include "core/comm/collectives.h"
+#include "core/comm/watchdog.h"
 #include "core/numbers.h"
 
 #define CZ_MODULE_EXPORT "cz_cuda_module"
@@ -46,6 +47,7 @@ typedef struct cz_module {
     cz_status (*prepare)(const cz_device *device, cz_rendezvous axes[CZ_N_AXES], cz_error *err);
     cz_status (*connect)(const cz_device *device, const cz_rendezvous axes[CZ_N_AXES],
                          cz_collectives *out, cz_error *err);
+    cz_gpu_probe *probe; /* Takes the context of those collectives. */
 
     /* The tables of the layers above, which declare them: optim/gpu.h and train/ops/gpu.h. */
     const struct cz_gpu_optim *optim;

@@ -33,6 +33,12 @@ typedef struct cz_transport {
                             cz_error *err);
     cz_status (*swap)(void *context, const cz_swap *swap, cz_error *err);
     void (*close)(void *context); /* Optional. Not called once the communicator is broken. */
+    /* Optional. They carry the notes, from 0 to 127, with which a timeout finds the hung rank. One
+     * other thread calls them, also while the functions above are blocked. `announce` sends a note
+     * to all ranks, with or without its own. `listen` takes one that has come, and else leaves its
+     * outputs alone. Neither waits for any rank, except that the notes may pass through rank 0. */
+    cz_status (*announce)(void *context, int note, cz_error *err);
+    cz_status (*listen)(void *context, size_t *from_rank, int *note, cz_error *err);
 } cz_transport;
 
 #define CZ_TRANSPORT_INIT                                                                          \
@@ -52,6 +58,35 @@ CZ_API size_t cz_comm_n_ranks(const cz_comm *comm);
  * the ranks a pipeline of 1 to 64 stages of equal size, with the lowest ranks in the first. */
 CZ_API cz_status cz_comm_set_stages(cz_comm *comm, size_t n_stages, cz_error *err);
 CZ_API size_t cz_comm_stage(const cz_comm *comm); /* This rank's pipeline stage. */
+
+typedef struct cz_timeout {
+    size_t size;
+    double seconds;
+    const char *setting; /* Optional. What the user must raise. It must outlive the communicator. */
+    /* Optional. Shows the message, on another thread. By default it goes to stderr. If this
+     * returns, the process ends with _exit(1). */
+    void (*end_process)(void *context, const char *message);
+    void *context;
+} cz_timeout;
+
+#define CZ_TIMEOUT_INIT                                                                            \
+    {                                                                                              \
+        .size = sizeof(cz_timeout), .seconds = 1800                                                \
+    }
+
+/* Collective, once, before cz_gpu_open(). From then on, a rank that has waited so long for others,
+ * on the host or on its GPU, finds out which of them are missing, names them, and ends its process.
+ * Without this call a rank waits for ever. */
+CZ_API cz_status cz_comm_set_timeout(cz_comm *comm, const cz_timeout *timeout, cz_error *err);
+
+typedef enum cz_activity {
+    CZ_ACTIVITY_IN_STEP,
+    CZ_ACTIVITY_WORKING_ALONE, /* The others wait without limit, as long as this process runs. */
+    CZ_ACTIVITY_WAITING,       /* In a collective of the program's own, which the timeout covers. */
+} cz_activity;
+
+/* Not collective. Tells the timeout what this rank does from now on. Returns what it did before. */
+CZ_API cz_activity cz_comm_set_activity(cz_comm *comm, cz_activity activity);
 
 /* Whether this rank has met CZ_ERR_COMM or CZ_ERR_DEVICE. The others may be waiting for it where no
  * news can reach them, so such a failure is not shared. Show it, and end the process with a failing

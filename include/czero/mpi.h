@@ -8,7 +8,8 @@
 CZ_API bool cz_mpi_is_launched(void);
 
 /* Collective. Under mpirun or srun, joins all ranks of the job; it starts MPI unless the program
- * has, and then cz_comm_destroy() ends it. Without a launcher, gives one rank and no MPI. */
+ * has, and then cz_comm_destroy() ends it. Without a launcher, gives one rank and no MPI.
+ * A timeout can name the hung rank only under MPI_THREAD_MULTIPLE, which this asks for. */
 CZ_API cz_status cz_comm_create_world(cz_comm **out, cz_error *err);
 
 #endif

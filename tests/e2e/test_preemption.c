@@ -8,6 +8,7 @@
 
 #include "core/folders.h"
 #include "core/lock.h"
+#include "core/system.h"
 #include "tests/e2e/results.h"
 #include "tests/e2e/running.h"
 #include "tests/support/support.h"
@@ -244,6 +245,18 @@ static void a_rank_that_dies_is_named(void **state)
     assert_goes_on_undisturbed(j.parent.c, j.out);
 }
 
+static void a_rank_that_hangs_is_named(void **state)
+{
+    (void)state;
+    const job j = start_job(COMMAND("--ddp_timeout", "3"));
+    kill(j.family.ranks[1], SIGSTOP);
+    const char *err = finish_job(j, 1);
+    assert_contains(err, scratch_format("zero_train: error: a collective timed out after 3 s: "
+                                        "rank 1 on %s has hung",
+                                        cz_this_host().text));
+    assert_contains(err, "raise --ddp_timeout");
+}
+
 static void nothing_outlives_mpirun(void **state)
 {
     (void)state;
@@ -313,6 +326,7 @@ int main(void)
         cmocka_unit_test(a_stop_before_the_first_step_just_ends_the_run),
         cmocka_unit_test(an_evaluation_that_is_cut_short_is_made_up_for),
         cmocka_unit_test(a_rank_that_dies_is_named),
+        cmocka_unit_test(a_rank_that_hangs_is_named),
         cmocka_unit_test(nothing_outlives_mpirun),
         cmocka_unit_test(nothing_outlives_the_parent),
         cmocka_unit_test(tasks_that_mpi_does_not_join_are_refused),

@@ -1,13 +1,18 @@
 #include "tests/support/ranks.h"
 
+#include <fcntl.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/support/support.h"
 
 #define MAX_RANKS 32
+#define N_NOTES 128
+#define CHILD_LIMIT_SECONDS 240
 
 typedef struct world world;
 
@@ -18,6 +23,7 @@ typedef struct rank {
     const cz_swap *offer; /* What it is sending, until the receiver has taken it. */
     const void *gathered; /* What it brings to an all-gather. */
     size_t gathered_nbytes;
+    bool has_note[MAX_RANKS][N_NOTES]; /* From that rank, and not yet heard. */
     cz_status status;
     cz_error err;
 } rank;
@@ -99,6 +105,34 @@ static cz_status thread_swap(void *context, const cz_swap *swap, cz_error *err)
     return CZ_OK;
 }
 
+static cz_status thread_announce(void *context, int note, cz_error *err)
+{
+    (void)err;
+    const rank *self = context;
+    world *w = self->world;
+    pthread_mutex_lock(&w->lock);
+    for (size_t i = 0; i < w->shape.count; i++)
+        w->ranks[i].has_note[self->index][note] = i != self->index;
+    pthread_mutex_unlock(&w->lock);
+    return CZ_OK;
+}
+
+static cz_status thread_listen(void *context, size_t *from_rank, int *note, cz_error *err)
+{
+    (void)err;
+    rank *self = context;
+    pthread_mutex_lock(&self->world->lock);
+    bool *first = memchr(self->has_note, true, sizeof self->has_note);
+    if (first) {
+        const size_t place = (size_t)((char *)first - (char *)self->has_note);
+        *from_rank = place / N_NOTES;
+        *note = (int)(place % N_NOTES);
+        *first = false;
+    }
+    pthread_mutex_unlock(&self->world->lock);
+    return CZ_OK;
+}
+
 static void *run_rank(void *argument)
 {
     rank *self = argument;
@@ -110,6 +144,8 @@ static void *run_rank(void *argument)
     transport.context = self;
     transport.all_gather = w->can_all_gather ? thread_all_gather : NULL;
     transport.swap = thread_swap;
+    transport.announce = thread_announce;
+    transport.listen = thread_listen;
 
     cz_comm *comm = NULL;
     omp_set_num_threads(1);
@@ -161,4 +197,39 @@ cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *
 cz_status run_ranks_on_swaps(test_ranks ranks, rank_body *body, void *context, cz_error *err)
 {
     return run_world(ranks, false, body, context, err);
+}
+
+void hang(void)
+{
+    for (;;)
+        pause();
+}
+
+cz_status set_short_timeout(cz_comm *comm, cz_error *err)
+{
+    cz_timeout timeout = CZ_TIMEOUT_INIT;
+    timeout.seconds = 1;
+    return cz_comm_set_timeout(comm, &timeout, err);
+}
+
+const char *run_ranks_in_child(size_t count, rank_body *body, void *context, int expected_status)
+{
+    const char *path = scratch_file("stderr", "");
+    const pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        cz_error err;
+        alarm(CHILD_LIMIT_SECONDS);
+        dup2(open(path, O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+        if (run_ranks_on_swaps((test_ranks){.count = count}, body, context, &err) == CZ_OK)
+            _exit(0);
+        dprintf(STDERR_FILENO, "%s", err.message);
+        _exit(2);
+    }
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    const char *text = read_file(path, NULL);
+    if (!WIFEXITED(status) || WEXITSTATUS(status) != expected_status)
+        test_fail("the ranks ended with wait status %d: %s", status, text);
+    return text;
 }

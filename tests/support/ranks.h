@@ -23,6 +23,13 @@ cz_status run_ranks(test_ranks ranks, rank_body *body, void *context, cz_error *
 /* The same, over a transport that has no all-gather of its own. */
 cz_status run_ranks_on_swaps(test_ranks ranks, rank_body *body, void *context, cz_error *err);
 
+_Noreturn void hang(void);
+/* For a rank_body: a timeout of a second, which ends the process. */
+cz_status set_short_timeout(cz_comm *comm, cz_error *err);
+/* run_ranks_on_swaps() in a process of its own, which must exit with that status: 0 after CZ_OK.
+ * Returns what it wrote to stderr, in scratch memory. */
+const char *run_ranks_in_child(size_t count, rank_body *body, void *context, int expected_status);
+
 /* What the calling rank has sent so far through swaps, which move all weights and gradients. */
 size_t rank_sent_nbytes(void);
 size_t rank_n_swaps(void);

@@ -27,6 +27,7 @@ const cz_module *cz_cuda_module(void)
         .free_nbytes = cz_cuda_free_nbytes,
         .prepare = prepare,
         .connect = cz_nccl_connect,
+        .probe = cz_nccl_probe,
         .optim = &cz_cuda_optim,
         .ops = &cz_cuda_ops,
     };

@@ -61,6 +61,24 @@ static int fail(cz_console *console, const cz_error *err, int exit_status)
     return exit_status;
 }
 
+/* On the watchdog's thread, so with a console of its own. */
+static void end_hung_job(void *context, const char *message)
+{
+    (void)context;
+    cz_console console = cz_console_start("zero_train");
+    cz_console_error(&console, message);
+    cz_parent_socket_abandon(CZ_EXIT_FAILED);
+}
+
+static cz_status set_timeout(const cz_train_options *options, cz_comm *comm, cz_error *err)
+{
+    cz_timeout timeout = CZ_TIMEOUT_INIT;
+    timeout.seconds = (double)options->ddp_timeout;
+    timeout.setting = "--ddp_timeout";
+    timeout.end_process = end_hung_job;
+    return cz_comm_set_timeout(comm, &timeout, err);
+}
+
 static int train(const cz_train_options *options, int argc, char *const *argv, cz_comm *comm,
                  cz_signals *signals, cz_console *console)
 {
@@ -84,7 +102,8 @@ static int train(const cz_train_options *options, int argc, char *const *argv, c
 
     const cz_log log = cz_console_log(console);
     cz_train_result result;
-    if (cz_train(options, comm, &log, signals, &result, &err) != CZ_OK) {
+    if (set_timeout(options, comm, &err) != CZ_OK ||
+        cz_train(options, comm, &log, signals, &result, &err) != CZ_OK) {
         /* Then only this rank knows. Its exit makes the launcher end the others. */
         if (cz_comm_is_broken(comm)) {
             console->silent = false;

@@ -59,7 +59,6 @@ static const cz_flag flags[] = {
 
     {WITHOUT_EFFECT(local_rank)},
     {WITHOUT_EFFECT(ddp_backend)},
-    {WITHOUT_EFFECT(ddp_timeout)},
     {WITHOUT_EFFECT(ddp_find_unused_parameters)},
     {WITHOUT_EFFECT(ddp_bucket_cap_mb)},
     {WITHOUT_EFFECT(ddp_broadcast_buffers)},

@@ -224,8 +224,12 @@ static cz_status deliver(cz_run *run, cz_error *err)
 
 static cz_status carry_out(cz_run *run, cz_error *err)
 {
+    /* Downloading, tokenizing and writing the model take as long as they take. */
+    cz_comm_set_activity(run->comm, CZ_ACTIVITY_WORKING_ALONE);
     CZ_TRY(set_up(run, err));
+    cz_comm_set_activity(run->comm, CZ_ACTIVITY_IN_STEP);
     CZ_TRY(cz_run_finish_saving(run, cz_run_loop(run, err), err));
+    cz_comm_set_activity(run->comm, CZ_ACTIVITY_WORKING_ALONE);
     run->result.n_steps = run->result.model_step = cz_run_moment(run).step;
     run->model_epoch = cz_run_moment(run).epoch;
     if (run->result.stopped_by == CZ_SIGNAL_NONE)

@@ -13,12 +13,17 @@ static cz_status end_group(cz_nccl_link *link, ncclResult_t result, const char *
                            cz_error *err)
 {
     const ncclResult_t ending = cz_nccl.GroupEnd();
-    return cz_nccl_check(link, result == ncclSuccess ? ending : result, action, err);
+    const cz_status status =
+        cz_nccl_check(link, result == ncclSuccess ? ending : result, action, err);
+    const cz_status leaving = cz_nccl_progress_leave(&link->progress, status == CZ_OK ? err : NULL);
+    return status == CZ_OK ? leaving : status;
 }
 
-static cz_status start_group(cz_nccl_link *link, const char *action, cz_error *err)
+static cz_status start_group(cz_nccl_link *link, const char *action, cz_stream *stream,
+                             cz_error *err)
 {
     CZ_TRY(cz_cuda_check_alive(link->device, err));
+    CZ_TRY(cz_nccl_progress_enter(&link->progress, stream, err));
     return cz_nccl_check(link, cz_nccl.GroupStart(), action, err);
 }
 
@@ -55,7 +60,7 @@ static cz_status all_gather(void *context, const cz_gathering *first, cz_stream 
             CZ_TRY(device->copy(device->context, own_part(link, g), g->shard, g->shard_nbytes,
                                 CZ_HOST_TO_DEVICE, stream, err));
     }
-    CZ_TRY(start_group(link, "an all-gather", err));
+    CZ_TRY(start_group(link, "an all-gather", stream, err));
     ncclResult_t result = ncclSuccess;
     for (const cz_gathering *g = first; g && result == ncclSuccess; g = g->next)
         result = cz_nccl.AllGather(g->shard_on_host ? own_part(link, g) : g->shard, destination(g),
@@ -110,7 +115,7 @@ static cz_status exchange_and_sum(cz_nccl_link *link, const cz_reduction *reduct
     else
         CZ_TRY(device->zero(device->context, zeros, nbytes, stream, err));
 
-    CZ_TRY(start_group(link, "a reduce-scatter", err));
+    CZ_TRY(start_group(link, "a reduce-scatter", stream, err));
     ncclResult_t result = ncclSuccess;
     for (size_t peer = 0; peer < link->n_ranks && result == ncclSuccess; peer++) {
         const void *send = terms ? row_of(reduction, terms, peer) : zeros;
@@ -158,7 +163,7 @@ static cz_status sum_in_transit(cz_nccl_link *link, const cz_reduction *reductio
 
     const bool is_direct = reduction->shard_dtype == dtype && !reduction->add;
     void *sum = is_direct ? reduction->shard : row_of(reduction, reduction->scratch, link->rank);
-    CZ_TRY(start_group(link, "a reduce-scatter", err));
+    CZ_TRY(start_group(link, "a reduce-scatter", stream, err));
     const ncclResult_t result =
         cz_nccl.ReduceScatter(terms, sum, reduction->shard_numel, nccl_type(dtype), ncclSum,
                               link->comms[CZ_IN_STAGE], cz_cuda_stream(stream));
@@ -211,7 +216,7 @@ static cz_status swap_between_stages(void *context, const cz_swap *swap, cz_stre
     cz_swap by_stage = *swap;
     by_stage.to_rank /= link->n_ranks;
     by_stage.from_rank /= link->n_ranks;
-    CZ_TRY(start_group(link, action, err));
+    CZ_TRY(start_group(link, action, stream, err));
     const ncclResult_t result = send_and_receive(link->comms[CZ_ACROSS_STAGES], &by_stage, stream);
     return end_group(link, result, action, err);
 }
@@ -223,4 +228,10 @@ cz_status cz_nccl_connect(const cz_device *device, const cz_rendezvous axes[CZ_N
     CZ_TRY(cz_nccl_join(device, axes, &link, err));
     *out = (cz_collectives){link, all_gather, reduce_scatter, swap_between_stages};
     return CZ_OK;
+}
+
+cz_gpu_progress cz_nccl_probe(void *context)
+{
+    cz_nccl_link *link = context;
+    return cz_nccl_progress_probe(&link->progress);
 }

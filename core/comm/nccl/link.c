@@ -84,6 +84,7 @@ static void close_link(void *context)
         if (link->comms[axis])
             cz_nccl.CommDestroy(link->comms[axis]);
     }
+    cz_nccl_progress_close(&link->progress);
     free(link);
 }
 
@@ -95,6 +96,7 @@ cz_status cz_nccl_prepare(const cz_device *device, cz_rendezvous axes[CZ_N_AXES]
     link->rank = axes[CZ_IN_STAGE].rank;
     link->n_ranks = axes[CZ_IN_STAGE].n_ranks;
     *cz_cuda_link_of(device) = (cz_cuda_link){link, find_fault, abort_link, close_link};
+    CZ_TRY(cz_nccl_progress_open(&link->progress, device, err));
     for (cz_axis axis = 0; axis < CZ_N_AXES; axis++) {
         if (axes[axis].rank != 0 || axes[axis].n_ranks == 1)
             continue;

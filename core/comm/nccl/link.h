@@ -3,6 +3,7 @@
 #define CZ_CORE_COMM_NCCL_LINK_H
 
 #include "core/comm/nccl/api.h"
+#include "core/comm/nccl/progress.h"
 #include "core/device/module.h"
 
 /* The device owns it. */
@@ -12,6 +13,7 @@ typedef struct cz_nccl_link {
         comms[CZ_N_AXES]; /* NULL before joining, on an axis of one rank, and once aborted. */
     size_t rank;          /* In its pipeline stage. */
     size_t n_ranks;
+    cz_nccl_progress progress;
     char fault[CZ_KIB];
 } cz_nccl_link;
 

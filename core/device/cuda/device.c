@@ -292,15 +292,22 @@ static cz_status flag_non_finite(void *context, const void *src, cz_dtype dtype,
     return cz_cuda_flag_non_finite(&gpu->table, src, dtype, numel, flag, stream, err);
 }
 
+void cz_cuda_prepare_thread(const cz_device *device)
+{
+    const cuda_device *gpu = device->context;
+    cudaSetDevice((int)gpu->index);
+    /* By default, this thread's queries would spoil a graph that another thread captures. */
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+}
+
 static cz_status open_aside(void *context, const cz_device **out, cz_error *err)
 {
     const cuda_device *gpu = context;
     CZ_TRY(cz_cuda_open(gpu->index, out, err));
     cuda_device *aside = (*out)->context;
     aside->parent = gpu;
-    /* By default, this thread's queries would spoil a graph that another thread captures. */
-    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaThreadExchangeStreamCaptureMode(&mode);
+    cz_cuda_prepare_thread(*out);
     return CZ_OK;
 }
 

@@ -23,6 +23,9 @@ typedef struct cz_cuda_link {
 /* To be filled in once. The device closes it. */
 cz_cuda_link *cz_cuda_link_of(const cz_device *device);
 
+/* Lets another thread than the device's own query its events. */
+void cz_cuda_prepare_thread(const cz_device *device);
+
 /* Fails, with the first cause, if the device is lost. */
 cz_status cz_cuda_check_alive(const cz_device *device, cz_error *err);
 

@@ -42,6 +42,7 @@ CZ_STEP_APPLIED, CZ_STEP_OVERFLOW, CZ_STEP_EMPTY = range(3)
 CZ_PHASE_ANY, CZ_PHASE_FORWARD, CZ_PHASE_BACKWARD = range(3)
 CZ_PHASE_LAST_BACKWARD, CZ_PHASE_OUTSIDE = range(3, 5)
 CZ_SAVE_NONE, CZ_SAVE_IN_FLIGHT, CZ_SAVE_COMMITTED, CZ_SAVE_FAILED = range(4)
+CZ_ACTIVITY_IN_STEP, CZ_ACTIVITY_WORKING_ALONE, CZ_ACTIVITY_WAITING = range(3)
 CZ_MAX_DIMS = 8
 CZ_ANY_GPU = -1
 CZ_AS_CONFIGURED = c_size_t(-1).value
@@ -135,6 +136,8 @@ CloseFn = CFUNCTYPE(None, handle)
 WarnFn = CFUNCTYPE(None, handle, c_char_p)
 AllGatherFn = CFUNCTYPE(c_int, handle, handle, handle, c_size_t, _err)
 SwapFn = CFUNCTYPE(c_int, handle, POINTER(cz_swap), _err)
+AnnounceFn = CFUNCTYPE(c_int, handle, c_int, _err)
+ListenFn = CFUNCTYPE(c_int, handle, POINTER(c_size_t), POINTER(c_int), _err)
 TakeFn = CFUNCTYPE(c_int, handle, c_size_t, c_size_t, c_bool, _out, _err)
 GiveFn = CFUNCTYPE(None, handle, c_size_t, handle)
 
@@ -188,8 +191,17 @@ class cz_transport(Struct):
         all_gather=AllGatherFn,
         swap=SwapFn,
         close=CloseFn,
+        announce=AnnounceFn,
+        listen=ListenFn,
     )
     defaults: ClassVar = {"n_ranks": 1, "max_nbytes": 1 << 30, "chunk_nbytes": 1 << 20}
+
+
+class cz_timeout(Struct):
+    _fields_ = _fields(
+        size=c_size_t, seconds=c_double, setting=c_char_p, end_process=WarnFn, context=handle
+    )
+    defaults: ClassVar = {"seconds": 1800}
 
 
 class cz_config_argument(Struct):
@@ -402,6 +414,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_comm_n_ranks": (c_size_t, handle),
     "cz_comm_set_stages": _fallible(handle, c_size_t),
     "cz_comm_stage": (c_size_t, handle),
+    "cz_comm_set_timeout": _fallible(handle, POINTER(cz_timeout)),
+    "cz_comm_set_activity": (c_int, handle, c_int),
     "cz_comm_is_broken": (c_bool, handle),
     "cz_comm_n_exchanges": (u64, handle),
     "cz_comm_sum": _fallible(handle, POINTER(c_double), c_size_t),

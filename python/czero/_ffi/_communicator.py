@@ -12,9 +12,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from czero._ffi import _c
+from czero._ffi import _c, _timeout
 from czero._ffi._c import lib
 from czero._ffi._memory import host_view
+from czero.errors import ArgumentError
 
 _BUCKET_NBYTES = 1 << 24
 # Each of gloo's messages waits for its worker threads, so small ones waste half of the time.
@@ -48,12 +49,9 @@ class Communicator:
     def __init__(self) -> None:
         self.rank: int = dist.get_rank() if dist.is_initialized() else 0
         self.world_size: int = dist.get_world_size() if dist.is_initialized() else 1
-        self._group: Any = dist.new_group(backend="gloo") if self.world_size > 1 else None
+        self._group: Any = None
         # Keys that the ranks share. It cannot be looked up after destroy_process_group().
         self.store: Any = None
-        if self.world_size > 1:
-            store = dist.distributed_c10d._get_process_group_store(self._group)
-            self.store = dist.PrefixStore("czero", store)
         self._n_barriers: Counter[str] = Counter()
         self.lock = threading.RLock()  # For the communicator, and so for the engine.
         self._transport = _c.cz_transport(
@@ -62,7 +60,23 @@ class Communicator:
             chunk_nbytes=_CHUNK_NBYTES,
             swap=_c.callback(_c.SwapFn, self._swap, _c.CZ_ERR_COMM),
         )
-        self.handle: Any = _c.create(lib.cz_comm_create, self._transport)
+        self.handle: Any = None
+        if self.world_size > 1:
+            self._connect()
+        else:
+            self.handle = _c.create(lib.cz_comm_create, self._transport)
+
+    def _connect(self) -> None:
+        timeout = _timeout.users_timeout()
+        self._group = dist.new_group(backend="gloo", timeout=timeout + _timeout.GLOO_MARGIN)
+        store = dist.distributed_c10d._get_process_group_store(self._group)
+        self.store = dist.PrefixStore("czero", store)
+        notes = _timeout.Notes(self.store, self.rank)
+        self._transport.announce = _c.callback(_c.AnnounceFn, notes.announce, _c.CZ_ERR_COMM)
+        self._transport.listen = _c.callback(_c.ListenFn, notes.listen, _c.CZ_ERR_COMM)
+        self.handle = _c.create(lib.cz_comm_create, self._transport)
+        limit = _c.cz_timeout(seconds=timeout.total_seconds(), setting=_timeout.SETTING)
+        _c.call(lib.cz_comm_set_timeout, self.handle, limit)
 
     def close(self) -> None:
         handle, self.handle = self.handle, None
@@ -88,6 +102,17 @@ class Communicator:
             works.append(self._group.recv(_message(swap.receive, nbytes), swap.from_rank, 0))
         for work in works:
             work.wait()
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Puts a collective of gloo's under the watchdog, which can name a hung rank."""
+        if not self.handle:
+            raise ArgumentError("the engine has been destroyed; make a new one")
+        before = lib.cz_comm_set_activity(self.handle, _c.CZ_ACTIVITY_WAITING)
+        try:
+            yield
+        finally:
+            lib.cz_comm_set_activity(self.handle, before)
 
     @contextlib.contextmanager
     def propagating_failure(self) -> Iterator[None]:
@@ -139,7 +164,8 @@ class Communicator:
         """Collective. Every rank's value."""
         values = [value] * self.world_size
         if self.world_size > 1:
-            dist.all_gather_object(values, value, group=self._group)
+            with self._waiting():
+                dist.all_gather_object(values, value, group=self._group)
         return values
 
     def broadcast(self, tensors: Iterable[torch.Tensor], source: int = 0) -> None:
@@ -149,7 +175,8 @@ class Communicator:
         for bucket in _buckets(tensor.detach() for tensor in tensors if tensor.numel() > 0):
             parts = [tensor.reshape(-1).cpu() for tensor in bucket]
             flat = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
-            dist.broadcast(flat.view(torch.uint8), source, group=self._group)
+            with self._waiting():
+                dist.broadcast(flat.view(torch.uint8), source, group=self._group)
             if self.rank != source:
                 for tensor, part in zip(bucket, flat.split(list(map(len, parts))), strict=True):
                     tensor.copy_(part.view(tensor.shape))

@@ -5,6 +5,7 @@ if(CZ_STANDALONE)
     return()
 endif()
 
+cz_add_gpu_test(hanging)
 cz_add_gpu_test(failures SOURCES fixture.c)
 target_compile_definitions(test_cuda_failures PRIVATE
     SIMULATOR="${PROJECT_BINARY_DIR}/tests/libczero_cuda_sim.so")
