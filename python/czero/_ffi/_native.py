@@ -86,6 +86,10 @@ class Native:
         lib.cz_engine_get_info(self.engine, info)
         return info
 
+    def current_stream(self) -> int:
+        """A number for PyTorch's current stream. It is cheap enough to ask for each parameter."""
+        return 0 if self._stream is None else torch._C._cuda_getCurrentRawStream(self.device.index)
+
     def wait_for_torch(self) -> None:
         """Makes the engine's stream wait for what PyTorch has queued."""
         if self._stream is not None:

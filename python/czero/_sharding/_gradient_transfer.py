@@ -14,6 +14,12 @@ from czero._registry import Weight
 _N_OWN_USERS = 2  # Of a storage: its tensor, and its own Python object.
 
 
+def _is_plain(gradient: torch.Tensor) -> bool:
+    """Autograd may only mark a gradient as negated, and give one of zeros no memory."""
+    is_dense = not gradient.is_sparse and gradient.is_contiguous()
+    return is_dense and not gradient.is_neg() and gradient.data_ptr() != 0
+
+
 def _owns_its_memory(gradient: torch.Tensor) -> bool:
     """Autograd may give two parameters views of one tensor, and a script's hook may keep one."""
     storage = gradient.untyped_storage()
@@ -26,6 +32,8 @@ class GradientTransfer:
         self._native = native
         self._is_borrowed: bool = native.info().borrows_gradients
         self._lent: dict[int, torch.Tensor] = {}  # By tensor. The engine works in these.
+        # It may have borrowed these too, if an interrupt has cut their giving short.
+        self._in_doubt: list[list[torch.Tensor]] = []
 
     def give(self, weights: Sequence[Weight], gradients: Sequence[torch.Tensor]) -> None:
         """The caller must not use the gradients again."""
@@ -35,7 +43,7 @@ class GradientTransfer:
             if gradient.is_sparse and not self._is_borrowed:
                 self._add_rows(weight, gradient)
                 continue
-            is_fit = not gradient.is_sparse and gradient.dtype is dtype and gradient.is_contiguous()
+            is_fit = gradient.dtype is dtype and _is_plain(gradient)
             if self._is_borrowed:
                 is_fit = is_fit and _owns_its_memory(gradient)
             tensors.append(weight.index)
@@ -51,10 +59,12 @@ class GradientTransfer:
     def _give_dense(self, tensors: "array[int]", gradients: list[torch.Tensor]) -> None:
         addresses = array("Q", map(torch.Tensor.data_ptr, gradients))
         first_tensor, first_address = c_size_t.from_buffer(tensors), c_void_p.from_buffer(addresses)
+        self._in_doubt.append(gradients)
         self._native.call(lib.cz_engine_give_gradients, first_tensor, first_address, len(tensors))
         if self._is_borrowed:
             given = zip(tensors, gradients, addresses, strict=True)
             self._lent.update((tensor, gradient) for tensor, gradient, kept in given if kept)
+        self._in_doubt.pop()
 
     def _add_rows(self, weight: Weight, rows: torch.Tensor) -> None:
         native, place = self._native, _c.cz_gradient()
@@ -66,3 +76,4 @@ class GradientTransfer:
     def take_back(self) -> None:
         """Frees what the engine has borrowed. Its step must have run."""
         self._lent.clear()
+        self._in_doubt.clear()

@@ -25,6 +25,12 @@ _MAX_OPEN_UNITS = 2
 _BUCKET_NUMEL = 1 << 21
 
 
+def _take_from(parameters: dict[Weight, torch.Tensor]) -> dict[Weight, torch.Tensor]:
+    with unguarded():
+        taken = zip(parameters, take_gradients(list(parameters.values())), strict=True)
+    return {weight: gradient for weight, gradient in taken if gradient is not None}
+
+
 class Reducer:
     def __init__(
         self, native: Native, registry: ParameterRegistry, accumulated: AccumulatedGradient
@@ -37,6 +43,8 @@ class Reducer:
         self._reduces = self._is_buffered or native.comm.world_size > 1
         self._bucket: dict[Weight, torch.Tensor] = {}  # The parameters whose .grad is waiting.
         self._bucket_numel = 0
+        # The engine waits only for the current stream, so the bucket takes the gradients of one.
+        self._bucket_stream = 0
         self._awaited: dict[int, set[Weight]] = {}  # By unit, for those that have some gradient.
         self._has_warned = False
         self._trains = registry.trains
@@ -63,6 +71,7 @@ class Reducer:
 
     def backward(self, loss: torch.Tensor, retain_graph: bool) -> None:
         self._accumulated.is_in_backward = True
+        self._bucket_stream = self._native.current_stream()
         try:
             if loss.requires_grad:
                 loss.backward(retain_graph=retain_graph)
@@ -84,6 +93,9 @@ class Reducer:
         if weight.frozen or not self._accumulated.is_in_backward:
             self._take_stray(weight)
             return
+        if self._native.current_stream() != self._bucket_stream:
+            self._give(_take_from({weight: parameter}))
+            return
         self._bucket[weight] = parameter
         self._bucket_numel += numel
         if self._bucket_numel >= _BUCKET_NUMEL:
@@ -92,12 +104,12 @@ class Reducer:
     def _empty_bucket(self) -> dict[Weight, torch.Tensor]:
         """Gives its gradients."""
         bucket, self._bucket, self._bucket_numel = self._bucket, {}, 0
-        with unguarded():
-            taken = zip(bucket, take_gradients(list(bucket.values())), strict=True)
-        return {weight: gradient for weight, gradient in taken if gradient is not None}
+        return _take_from(bucket)
 
     def _flush_bucket(self) -> None:
-        gradients = self._empty_bucket()
+        self._give(self._empty_bucket())
+
+    def _give(self, gradients: dict[Weight, torch.Tensor]) -> None:
         if not self._reduces:
             self._store(list(gradients), list(gradients.values()))
             return
@@ -119,7 +131,8 @@ class Reducer:
     def _take_rows(self, index: int, rows: torch.Tensor) -> bool:
         weight = self._registry.weights[index]
         if self._accumulated.is_in_backward and self._is_wanted(weight):
-            self._flush_bucket()
+            if self._native.current_stream() == self._bucket_stream:
+                self._flush_bucket()
             self._store([weight], [rows])
         return self._accumulated.is_in_backward
 

@@ -1,5 +1,6 @@
 """How gradients reach the engine: in buckets, by units that small layers share, or borrowed."""
 
+import contextlib
 import gc
 import weakref
 from unittest import mock
@@ -8,9 +9,22 @@ import pytest
 import torch
 from torch import nn
 
+from czero._compat._full_values import safe_get_full_grad
 from czero._ffi import _native
+from czero._ffi._c import lib
 from czero._sharding import _reducer
-from training import Pair, assert_equal, build, row_loss, rows, start, token_loss, train
+from training import (
+    Pair,
+    assert_close,
+    assert_equal,
+    build,
+    device,
+    row_loss,
+    rows,
+    start,
+    token_loss,
+    train,
+)
 
 
 def lending():
@@ -86,6 +100,91 @@ def lifetime():
 
 def test_no_borrowed_gradient_outlives_its_step(ranks):
     ranks(1).run(lifetime)
+
+
+class Lazy(nn.Module):
+    """Autograd only marks one gradient as negated, and gives one of zeros no memory."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+        self.first, self.second = (nn.Parameter(torch.full((1,), n)) for n in (1.0, 2.0))
+
+    def forward(self, inputs):
+        if self.kind == "zero":
+            return inputs * self.first + self.second.sgn()
+        number = torch.complex(self.first, self.second).conj()
+        return (number * torch.complex(inputs, inputs.flip(0))).real
+
+
+def lazy_run(kind, devices):
+    with mock.patch.object(_native, "LENDING_DEVICES", devices):
+        engine = start(Lazy(kind), 2)
+    engine.backward(row_loss(engine, 0))
+    twin = Lazy(kind).to(device())
+    row_loss(twin, 0).backward()
+    assert_close(safe_get_full_grad(engine.module.second), twin.second.grad.clone())
+
+
+@pytest.mark.parametrize("kind", ["negated", "zero"])
+def test_a_gradient_need_not_have_its_values_in_memory(ranks, kind):
+    for devices in (set(), {"cpu", "cuda"}):
+        ranks(1).run(lazy_run, kind, devices)
+
+
+def interrupted_after_lending():
+    with lending():
+        engine = start(build("mlp"), 1)
+    call, transfer, lent = engine._native.call, engine._reducer._transfer, []
+    give_dense = transfer._give_dense
+
+    def watch(tensors, gradients):
+        lent.extend(map(weakref.ref, gradients))
+        give_dense(tensors, gradients)
+
+    def interrupt(function, *arguments):
+        call(function, *arguments)
+        if function is lib.cz_engine_give_gradients:
+            raise KeyboardInterrupt
+
+    with (
+        mock.patch.object(transfer, "_give_dense", watch),
+        mock.patch.object(engine._native, "call", interrupt),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        engine.backward(row_loss(engine, 0))
+    gc.collect()
+    assert [reference() is not None for reference in lent] == [True] * 6
+    train(engine, row_loss, 1)
+    assert all(reference() is None for reference in lent)
+
+
+def test_an_interrupt_frees_nothing_that_the_engine_has_borrowed(ranks):
+    ranks(1).run(interrupted_after_lending)
+
+
+def layer_on_a_side_stream():
+    """The engine waits only for the stream that is current when it is given a gradient."""
+    pair = Pair(build("mlp"), row_loss, 2)
+    native, transfer = pair.engine._native, pair.engine._reducer._transfer
+    native.current_stream = mock.Mock(return_value=0)
+    give, given = transfer.give, {}
+    streams = {name: int(name.startswith("2.")) for name, _ in pair.model.named_parameters()}
+    for name, parameter in pair.model.named_parameters():
+        settings = {"return_value": streams[name]}
+        parameter.register_hook(lambda _, s=settings: native.current_stream.configure_mock(**s))
+
+    def watch(weights, gradients):
+        given.update((weight.name, native.current_stream()) for weight in weights)
+        give(weights, gradients)
+
+    with mock.patch.object(transfer, "give", watch):
+        pair.train(1)
+    assert given == streams
+
+
+def test_a_gradient_is_given_on_the_stream_that_made_it(ranks):
+    ranks(2).run(layer_on_a_side_stream)
 
 
 def many_layers(stage, units):
