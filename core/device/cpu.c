@@ -93,6 +93,12 @@ static cz_status finish_stream(void *context, cz_stream *stream, cz_error *err)
     return record(context, NULL, stream, err);
 }
 
+static cz_status query_stream(void *context, cz_stream *stream, bool *is_idle, cz_error *err)
+{
+    *is_idle = true;
+    return finish_stream(context, stream, err);
+}
+
 static cz_status open_aside(void *context, const cz_device **out, cz_error *err)
 {
     (void)context, (void)err;
@@ -123,6 +129,7 @@ const cz_device *cz_cpu_device(void)
         .wait = wait,
         .finish_event = finish_event,
         .finish_stream = finish_stream,
+        .query_stream = query_stream,
         .open_aside = open_aside,
         .close_aside = close_aside,
     };

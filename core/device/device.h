@@ -58,6 +58,8 @@ typedef struct cz_device {
     /* The host waits. */
     cz_status (*finish_event)(void *context, cz_event *event, cz_error *err);
     cz_status (*finish_stream)(void *context, cz_stream *stream, cz_error *err);
+    /* Whether the stream has finished all its work. The host does not wait. */
+    cz_status (*query_stream)(void *context, cz_stream *stream, bool *is_idle, cz_error *err);
 
     /* A second thread calls this for a table of its own, with its own `stream`. Memory and events
      * work with both tables. It is lost when this one is. Any thread may close it. */

@@ -119,6 +119,7 @@ static size_t count_requests(const cz_engine *engine, cz_request_kind kind)
 
 static cz_status exchange_and_serve(cz_engine *engine, cz_request request, void *dst)
 {
+    const cz_device *device = engine->device;
     cz_error *err = &engine->failure.error;
     bool must_ask = true;
     while (must_ask) {
@@ -126,6 +127,9 @@ static cz_status exchange_and_serve(cz_engine *engine, cz_request request, void 
         if (count_requests(engine, CZ_REQUEST_STOP) > 0)
             return stop_group(engine, CZ_OK);
         CZ_TRY(cz_stop_on_failure(engine, cz_serve_requests(engine, dst, &must_ask, err)));
+        if (must_ask)
+            CZ_TRY(device->query_stream(device->context, engine->streams.comm,
+                                        &request.has_idle_stream, err));
     }
     return CZ_OK;
 }

@@ -27,6 +27,7 @@ typedef struct cz_request {
     double term; /* At a barrier: of a sum over the ranks. */
     /* See cz_engine_note_collectives(). These are the ones since the last barrier. */
     uint64_t n_other_collectives;
+    bool has_idle_stream; /* Its stream `comm` is known to have no work. */
 } cz_request;
 
 static inline bool cz_ask_the_same(const cz_request *a, const cz_request *b)

@@ -44,6 +44,9 @@ typedef struct survey {
      * rank with more may have its GPU waiting for that rank, so it must let that one catch up. */
     uint64_t fewest_others;
     bool are_in_step; /* All ranks have launched as many. */
+    /* A rank that gathers through the host waits for its own GPU, and serves nobody meanwhile. That
+     * GPU may be waiting for a rank which needs serving first, so all ask until it is idle. */
+    bool must_wait;
     bool ask_the_same;
     bool has_early_request;
 } survey;
@@ -67,12 +70,18 @@ static survey take_survey(const cz_engine *engine)
         all.has_early_request |=
             request->kind == CZ_REQUEST_REDUCE_EARLY || request->kind == CZ_REQUEST_END_EARLY;
     }
+    for (size_t rank = ranks.begin; rank < ranks.end && !all.are_in_step; rank++) {
+        const cz_request *request = &engine->negotiation.requests[rank];
+        all.must_wait |= request->kind == CZ_REQUEST_ALL_GATHER && !request->has_idle_stream &&
+                         request->n_other_collectives == all.fewest_others;
+    }
     return all;
 }
 
 static bool has_its_turn(const survey *all, const cz_request *request)
 {
-    return needs_device(request) && request->n_other_collectives == all->fewest_others;
+    return needs_device(request) && request->n_other_collectives == all->fewest_others &&
+           !all->must_wait;
 }
 
 /* One all-gather or reduce-scatter serves all ranks of a pipeline stage that ask for it. */

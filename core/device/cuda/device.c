@@ -69,21 +69,30 @@ cz_status cz_cuda_check(const cz_device *device, cudaError_t code, const char *a
     return cz_cuda_lose(device, action, cudaGetErrorString(code), err);
 }
 
-/* Waits for the event, or without one for the stream. CUDA's own waits would never return from a
- * collective whose partner has died. */
+/* Asks after the event, or without one after the stream. */
+static cz_status poll_once(cuda_device *gpu, cz_event *event, cz_stream *stream, bool *is_done,
+                           cz_error *err)
+{
+    CZ_TRY(cz_cuda_check_alive(&gpu->table, err));
+    const cudaError_t code =
+        event ? cudaEventQuery((cudaEvent_t)event) : cudaStreamQuery(cz_cuda_stream(stream));
+    const char *fault = gpu->link.context ? gpu->link.fault(gpu->link.context) : NULL;
+    if (code != cudaSuccess && code != cudaErrorNotReady)
+        return cz_cuda_check(&gpu->table, code, "its queued work", err);
+    if (fault)
+        return cz_cuda_lose(&gpu->table, "a collective", fault, err);
+    *is_done = code == cudaSuccess;
+    return CZ_OK;
+}
+
+/* CUDA's own waits would never return from a collective whose partner has died. */
 static cz_status poll_until_done(cuda_device *gpu, cz_event *event, cz_stream *stream,
                                  cz_error *err)
 {
     for (size_t n_polls = 0;; n_polls++) {
-        CZ_TRY(cz_cuda_check_alive(&gpu->table, err));
-        const cudaError_t code =
-            event ? cudaEventQuery((cudaEvent_t)event) : cudaStreamQuery(cz_cuda_stream(stream));
-        const char *fault = gpu->link.context ? gpu->link.fault(gpu->link.context) : NULL;
-        if (code != cudaSuccess && code != cudaErrorNotReady)
-            return cz_cuda_check(&gpu->table, code, "its queued work", err);
-        if (fault)
-            return cz_cuda_lose(&gpu->table, "a collective", fault, err);
-        if (code == cudaSuccess)
+        bool is_done = false;
+        CZ_TRY(poll_once(gpu, event, stream, &is_done, err));
+        if (is_done)
             return CZ_OK;
         if (n_polls < N_EAGER_POLLS)
             sched_yield();
@@ -100,6 +109,11 @@ static cz_status finish_event(void *context, cz_event *event, cz_error *err)
 static cz_status finish_stream(void *context, cz_stream *stream, cz_error *err)
 {
     return poll_until_done(context, NULL, stream, err);
+}
+
+static cz_status query_stream(void *context, cz_stream *stream, bool *is_idle, cz_error *err)
+{
+    return poll_once(context, NULL, stream, is_idle, err);
 }
 
 /* Before something is released; false if it must not be. A failure is kept for the next call that
@@ -331,6 +345,7 @@ static void fill_tables(cuda_device *gpu)
         .wait = wait,
         .finish_event = finish_event,
         .finish_stream = finish_stream,
+        .query_stream = query_stream,
         .open_aside = open_aside,
         .close_aside = cz_cuda_close,
     };

@@ -106,6 +106,69 @@ static void a_rank_that_fails_keeps_its_promise_and_then_stops_all(void **state)
     assert_string_equal(err.message, "rank 1: the data has gone");
 }
 
+#define N_HELD_UP_ROUNDS 4
+
+static _Thread_local const cz_engine *held_up_engine;
+static _Thread_local bool would_hang;
+
+/* By a collective of the caller's, which the other ranks launch only after those rounds. */
+static bool is_held_up(void)
+{
+    return held_up_engine && cz_engine_n_rounds(held_up_engine) <= N_HELD_UP_ROUNDS;
+}
+
+static cz_status query_held_up(void *context, cz_stream *stream, bool *is_idle, cz_error *err)
+{
+    (void)context, (void)stream, (void)err;
+    *is_idle = !is_held_up();
+    return CZ_OK;
+}
+
+static cz_status copy_held_up(void *context, void *dst, const void *src, size_t nbytes,
+                              cz_copy_kind kind, cz_stream *stream, cz_error *err)
+{
+    would_hang |= kind == CZ_HOST_TO_DEVICE && is_held_up();
+    return cz_cpu_device()->copy(context, dst, src, nbytes, kind, stream, err);
+}
+
+static cz_status ask_while_held_up(cz_engine *engine, cz_error *err)
+{
+    if (engine->rank == 1) {
+        held_up_engine = engine;
+        cz_engine_note_collectives(engine, 1);
+    } else { /* A thread serves, and then the rank asks for weights before that collective. */
+        cz_engine_note_collectives(engine, SIZE_MAX);
+        CZ_TRY(cz_engine_serve(engine, err));
+        CZ_TRY(cz_engine_serve(engine, err));
+        cz_engine_note_collectives(engine, 0);
+    }
+    CZ_TRY(cz_engine_acquire(engine, engine->rank, err));
+    CZ_TRY(cz_engine_release(engine, engine->rank, err));
+    cz_engine_note_collectives(engine, 1);
+    CZ_TRY(cz_engine_end_pass(engine, err));
+    EXPECT(!would_hang);
+    return CZ_OK;
+}
+
+static cz_status try_held_up(cz_comm *comm, void *context, cz_error *err)
+{
+    cz_engine *engine = NULL;
+    CZ_TRY(fixture_create((fixture){.device = context}, comm, &engine, err));
+    const cz_status status = ask_while_held_up(engine, err);
+    held_up_engine = NULL;
+    cz_engine_destroy(engine);
+    return status;
+}
+
+static void a_rank_whose_gpu_is_held_up_goes_on_serving(void **state)
+{
+    (void)state;
+    cz_device device = *cz_cpu_device();
+    device.query_stream = query_held_up;
+    device.copy = copy_held_up;
+    assert_ok(run_ranks((test_ranks){N_RANKS, 0}, try_held_up, &device, &err));
+}
+
 static size_t play_trace(cz_tracer *tracer, cz_collective_id second)
 {
     const cz_collective_id *ids = NULL;
@@ -137,6 +200,7 @@ int main(void)
         cmocka_unit_test(a_pass_that_repeats_negotiates_once),
         cmocka_unit_test(stages_0_and_1_reduce_in_the_last_backward_pass),
         cmocka_unit_test(a_rank_that_fails_keeps_its_promise_and_then_stops_all),
+        cmocka_unit_test(a_rank_whose_gpu_is_held_up_goes_on_serving),
         cmocka_unit_test(an_order_that_keeps_changing_is_soon_not_predicted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
