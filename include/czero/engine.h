@@ -172,6 +172,10 @@ CZ_API cz_status cz_engine_release(cz_engine *engine, size_t unit, cz_error *err
 /* A hint that the unit is acquired soon. On a GPU it is then gathered while others compute. */
 CZ_API cz_status cz_engine_prefetch(cz_engine *engine, size_t unit, cz_error *err);
 
+/* Not collective. Gives up the prefetched and retained units that are not acquired. Their memory
+ * goes back to the caller's allocator, if there is one. */
+CZ_API cz_status cz_engine_drop_idle(cz_engine *engine, cz_error *err);
+
 /* The weights of a tensor, valid while its unit is acquired, and NULL when it is not. */
 CZ_API const void *cz_engine_weight(const cz_engine *engine, size_t tensor);
 

@@ -220,6 +220,8 @@ class Engine(Settings, nn.Module):
         if not is_any_in_backward():
             self._weights.forget_backward()
         self._weights.release_idle()
+        if self._native.is_open:
+            self._native.call(lib.cz_engine_drop_idle)
         return_free_memory(self.device)
 
     def _barrier_for_gradients(self) -> None:

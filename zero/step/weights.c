@@ -30,6 +30,22 @@ cz_status cz_drop_gathered(cz_engine *engine, cz_barrier_id barrier, cz_error *e
     return CZ_OK;
 }
 
+static cz_status drop_idle(cz_engine *engine, cz_error *err)
+{
+    CZ_TRY(drop_prefetched(engine, err));
+    for (size_t unit = 0; unit < engine->params->n_units; unit++) {
+        if (engine->units[unit].n_acquires == 0)
+            CZ_TRY(cz_gathered_give(engine, unit, engine->streams.compute, err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_engine_drop_idle(cz_engine *engine, cz_error *err)
+{
+    CZ_TRY(cz_check_running(engine, err));
+    return cz_settle(engine, drop_idle(engine, &engine->failure.error), err);
+}
+
 static bool lacks_weights(const cz_engine *engine, size_t unit)
 {
     return engine->plan.shards_weights && !engine->units[unit].gathered;

@@ -447,6 +447,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cz_engine_acquire": _fallible(handle, c_size_t),
     "cz_engine_release": _fallible(handle, c_size_t),
     "cz_engine_prefetch": _fallible(handle, c_size_t),
+    "cz_engine_drop_idle": _fallible(handle),
     "cz_engine_weight": (handle, handle, c_size_t),
     "cz_engine_keep_weight": _fallible(handle, c_size_t),
     "cz_engine_gradient": _fallible(handle, c_size_t, POINTER(cz_gradient)),

@@ -5,10 +5,11 @@ import copy
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
 
 import czero
 from czero._compat._partitioning import ZeroParamStatus
-from training import Pair, assert_close, assert_equal, build, config, device, rows, start
+from training import Pair, assert_close, assert_equal, build, config, device, row_loss, rows, start
 
 
 def without_optimizer(stage):
@@ -97,3 +98,20 @@ def attributes():
 
 def test_the_attributes_of_stage_3(ranks):
     ranks(2).run(attributes)
+
+
+def empties_retained_units():
+    zero = {"stage3_max_live_parameters": 10**6}
+    pair = Pair(build("mlp"), row_loss, 3, units=[nn.Linear], zero=zero).train()
+    engine = pair.engine
+    storages = [unit.untyped_storage() for unit in engine._weights.allocator.resized.values()]
+    assert all(storage.nbytes() for storage in storages)
+    if dist.get_rank() == 0:
+        with czero.zero.GatheredParameters(engine.module[0].weight):
+            engine.empty_partition_cache()
+            assert [storage.nbytes() > 0 for storage in storages] == [True, False, False]
+    pair.train()
+
+
+def test_one_rank_may_empty_the_cache_of_its_retained_units(ranks):
+    ranks(2).run(empties_retained_units)
