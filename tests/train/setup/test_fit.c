@@ -265,6 +265,26 @@ static void nvme_offload_must_fit_on_the_disk(void **state)
                  dir, "but 30.0 GiB are free there");
 }
 
+static void stage_3_retains_weights_in_the_room_that_is_left(void **state)
+{
+    cz_workload workload = ((const job *)*state)->workload;
+    workload.n_ranks = 8;
+    workload.settings.stage = 3;
+    workload.settings.offload_optimizer = CZ_OFFLOAD_NONE;
+    const cz_footprint least = tuned(&workload, SIZE_MAX);
+    assert_int_equal(least.retained_nbytes, 0);
+    assert_int_equal(tuned(&workload, least.gpu_nbytes + CZ_GPU_RESERVE_NBYTES).retained_nbytes, 0);
+
+    const size_t gpu_nbytes = least.gpu_nbytes + 3 * CZ_GIB;
+    const cz_footprint some = tuned(&workload, gpu_nbytes);
+    assert_true(cz_fits_gpu(&some, gpu_nbytes));
+    assert_in_range(some.retained_nbytes, 2 * CZ_GIB, 3 * CZ_GIB);
+    assert_in_range(tuned(&workload, 80 * CZ_GIB).retained_nbytes, 2 * NUMEL, 2 * NUMEL + CZ_MIB);
+
+    workload.settings.max_live_numel = 200000000;
+    assert_in_range(tuned(&workload, 80 * CZ_GIB).retained_nbytes, 300000000, 400000000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -273,6 +293,7 @@ int main(void)
         cmocka_unit_test(a_step_takes_the_fewest_passes_that_fit),
         cmocka_unit_test(an_automatic_ratio_fills_the_gpu),
         cmocka_unit_test(merging_and_the_ratio_share_the_gpu_for_the_least_traffic),
+        cmocka_unit_test(stage_3_retains_weights_in_the_room_that_is_left),
         cmocka_unit_test(the_mildest_setting_that_fits_is_named),
         cmocka_unit_test(long_advice_is_a_list_with_values_and_reasons),
         cmocka_unit_test(an_nvme_path_in_ram_counts_as_ram),
