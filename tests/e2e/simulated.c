@@ -47,10 +47,15 @@ usage measure(command c)
     cJSON *report = NULL;
     assert_ok(
         cz_json_load(cz_system_fs(), scratch_format("%s/gpu0.json", dir), CZ_MIB, &report, &err));
-    const usage u = {planned_nbytes(result.err),         number_in(report, "peak_nbytes"),
-                     number_in(report, "n_allocations"), number_in(report, "n_device_waits"),
-                     number_in(report, "n_launches"),    number_in(report, "n_host_waits"),
-                     number_in(report, "n_heuristics"),  result.err};
+    const usage u = {planned_nbytes(result.err),
+                     number_in(report, "peak_nbytes"),
+                     number_in(report, "n_allocations"),
+                     number_in(report, "n_device_waits"),
+                     number_in(report, "n_launches"),
+                     number_in(report, "n_host_waits"),
+                     number_in(report, "n_heuristics"),
+                     number_in(report, "n_nccl_calls"),
+                     result.err};
     cJSON_Delete(report);
     return u;
 }

@@ -26,6 +26,7 @@ typedef struct usage {
     double n_launches;
     double n_host_waits;
     double n_heuristics;
+    double n_nccl_calls;
     const char *log;
 } usage;
 

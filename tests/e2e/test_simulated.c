@@ -148,12 +148,17 @@ static void adapters_that_share_kernels_train_as_on_the_cpu(void **state)
     }
 }
 
+static const char *model_with_large_head(void)
+{
+    return scratch_file("config.json",
+                        "{\"model_type\": \"gpt2\", \"vocab_size\": 2000, \"n_positions\": 128,"
+                        " \"n_embd\": 8, \"n_head\": 1, \"n_layer\": 1}");
+}
+
 static void the_head_takes_smaller_chunks_on_a_smaller_gpu(void **state)
 {
     (void)state;
-    const char *config = scratch_file(
-        "config.json", "{\"model_type\": \"gpt2\", \"vocab_size\": 2000, \"n_positions\": 128,"
-                       " \"n_embd\": 8, \"n_head\": 1, \"n_layer\": 1}");
+    const char *config = model_with_large_head();
     const char *dirs[] = {scratch_folder(), scratch_folder()};
     const command c = COMMAND("zero_train", "--device", "cuda", "--bf16", "--config_name", config,
                               "--train_file", made_up_rows(128, false), "--max_steps", "2",
@@ -239,6 +244,41 @@ static void a_gpu_that_will_not_do_is_explained(void **state)
     assert_refused("CZ_SIM_MEMORY", "100000", COMMAND("--fp16"), "but 97.7 KiB are free; ");
 }
 
+/* The largest unit is an embedding of 16,000 parameters, so a rank's shard has 8,000. */
+static void what_nccl_takes_for_the_largest_call_is_not_free(void **state)
+{
+    (void)state;
+    const struct {
+        const char *config;
+        const char *large_call_nbytes;
+        const char *refusal;
+    } cases[] = {
+        {"{}", "16000", "but 2.0 MiB are free"},
+        {"{}", "17000", "but 3.0 MiB are free"},
+        {"{communication_data_type: \"fp32\"}", "32000", "but 2.0 MiB are free"},
+    };
+    const command c = COMMAND("zero_train", "--device", "cuda", "--bf16", "--nproc", "2",
+                              "--config_name", model_with_large_head(), "--train_file",
+                              made_up_rows(16, false), "--output_dir", scratch_folder());
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
+        const command with_config =
+            WITH(c, "--deepspeed", scratch_file("ds.json", cases[i].config));
+        setenv("CZ_SIM_MEMORY", scratch_format("%zu", 3 * CZ_MIB), true);
+        const outcome result =
+            run_with("CZ_SIM_NCCL_LARGE_CALL", cases[i].large_call_nbytes, with_config, 1);
+        unsetenv("CZ_SIM_MEMORY");
+        assert_contains(result.err, cases[i].refusal);
+    }
+}
+
+/* Rank 1's sixth call from the end of the first step. The model has five units, so in stage 2 that
+ * is the last reduction. */
+static const char *call_in_first_step(command flags)
+{
+    const command c = WITH(concat(training(scratch_folder()), flags), "--nproc", "3");
+    return scratch_format("1:%.0f", measure(WITH(c, "--max_steps", "1")).n_nccl_calls - 5);
+}
+
 static void a_failure_on_one_gpu_ends_every_rank(void **state)
 {
     (void)state;
@@ -252,8 +292,9 @@ static void a_failure_on_one_gpu_ends_every_rank(void **state)
         command flags;
     } faults[] = {
         {"CZ_SIM_FAIL", "1:40", plain},
-        {"CZ_SIM_FAIL_NCCL", "1:4", plain},
-        {"CZ_SIM_FAIL_NCCL", "1:7", offloaded},
+        {"CZ_SIM_FAIL_NCCL", "1:1", plain}, /* In the warm-up. */
+        {"CZ_SIM_FAIL_NCCL", call_in_first_step(plain), plain},
+        {"CZ_SIM_FAIL_NCCL", call_in_first_step(offloaded), offloaded},
     };
     for (size_t i = 0; i < CZ_LENGTH(faults); i++) {
         const command c = WITH(concat(training(scratch_folder()), faults[i].flags), "--nproc", "3");
@@ -278,6 +319,7 @@ int main(void)
         cmocka_unit_test(a_background_save_reads_frozen_weights_from_the_gpu),
         cmocka_unit_test(auto_says_what_it_chose),
         cmocka_unit_test(a_gpu_that_will_not_do_is_explained),
+        cmocka_unit_test(what_nccl_takes_for_the_largest_call_is_not_free),
         cmocka_unit_test(a_failure_on_one_gpu_ends_every_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

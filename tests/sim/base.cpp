@@ -49,6 +49,11 @@ size_t capacity_nbytes()
     return number_knob("CZ_SIM_MEMORY", uint64_t{80} << 30);
 }
 
+size_t large_call_nbytes()
+{
+    return number_knob("CZ_SIM_NCCL_LARGE_CALL", SIZE_MAX);
+}
+
 int capability()
 {
     return static_cast<int>(number_knob("CZ_SIM_CAPABILITY", 90));

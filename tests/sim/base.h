@@ -24,6 +24,7 @@ enum class LtRefusal {
 uint64_t seed();
 int n_gpus();
 size_t capacity_nbytes();
+size_t large_call_nbytes();
 int capability();
 bool refuses_pinning();
 bool can_register();

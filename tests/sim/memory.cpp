@@ -211,6 +211,7 @@ void *allocate(int gpu, Space space, size_t nbytes)
         munmap(mapping, mapped_nbytes);
         return nullptr;
     }
+    madvise(pages.start, pages.nbytes, MADV_HUGEPAGE); /* Page faults are most of the cost. */
     for (char *page : {pages.start, pages.end - page_nbytes()})
         memset(page, FENCE_BYTE, page_nbytes());
     memset(allocation.data, NAN_BYTE, nbytes);

@@ -20,6 +20,8 @@ using namespace sim;
 
 namespace {
 
+constexpr size_t LARGE_CALL_BUFFER_NBYTES = size_t{1} << 20;
+
 thread_local const char *last_complaint = "";
 
 ncclResult_t refuse_with(ncclResult_t result, const char *rule)
@@ -88,6 +90,7 @@ struct Link {
     size_t n_transfers[2][MAX_GPUS] = {}; /* By `is_send` and peer. */
     bool is_waiting = false;              /* The operation that is next has announced itself. */
     std::deque<Queued> not_called_for;
+    void *large_call_buffer = nullptr;
     Mark last;
     Deadline deadline;
 
@@ -99,6 +102,8 @@ struct Link {
 
     ~Link()
     {
+        if (const auto buffer = find_allocation(large_call_buffer))
+            release(*buffer);
         leave_room(room);
     }
 
@@ -365,11 +370,22 @@ void check_buffers(const Link &link, const Collective &collective)
 
 using LinkPointer = std::shared_ptr<Link>;
 
+/* Real NCCL chooses an algorithm by the size, and allocates its buffers at its first use. */
+void note_message(Link &link, size_t nbytes, size_t n_peers)
+{
+    count_many(link.gpu->index, &cz_sim_counters::nccl_sent_nbytes, n_peers * nbytes);
+    if (nbytes < large_call_nbytes() || link.large_call_buffer != nullptr)
+        return;
+    link.large_call_buffer = allocate(link.gpu->index, Space::device, LARGE_CALL_BUFFER_NBYTES);
+    if (link.large_call_buffer == nullptr)
+        die("NCCL has no memory left for its first large call");
+}
+
 Operation make_operation(const LinkPointer &link, const Collective &collective)
 {
     check_buffers(*link, collective);
-    count_many(link->gpu->index, &cz_sim_counters::nccl_sent_nbytes,
-               (link->n_ranks - 1) * collective.call.count * element_nbytes(collective.call.type));
+    note_message(*link, collective.call.count * element_nbytes(collective.call.type),
+                 link->n_ranks - 1);
     const size_t number = ++link->n_queued;
     const Seat *seats = link->room->seats;
     const auto has_any_begun = [=, n_ranks = link->n_ranks] {
@@ -387,7 +403,7 @@ Operation make_operation(const LinkPointer &link, Transfers transfers)
         require_reachable(link->gpu->index, transfer.data, transfer.nbytes, "NCCL's message");
         transfer.number = ++link->n_transfers[transfer.is_send][transfer.peer];
         if (transfer.is_send && transfer.peer != link->rank)
-            count_many(link->gpu->index, &cz_sim_counters::nccl_sent_nbytes, transfer.nbytes);
+            note_message(*link, transfer.nbytes, 1);
     }
     const auto announce = [=] {
         for (const Transfer &transfer : transfers)

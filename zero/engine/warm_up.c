@@ -11,8 +11,11 @@ static size_t largest_shard_nbytes(const cz_plan *plan)
 {
     size_t nbytes = 0;
     for (size_t unit = 0; plan->n_ranks > 1 && unit < plan->n_flats / CZ_FLATS_PER_UNIT; unit++) {
-        if (plan->flats[cz_flat_index(unit, false)].is_held)
-            nbytes = cz_max(nbytes, cz_unit_nbytes(plan, unit));
+        const size_t flat = cz_flat_index(unit, false);
+        const size_t terms_nbytes =
+            cz_plan_whole(plan, flat).end * cz_dtype_nbytes(plan->route.dtype);
+        if (plan->flats[flat].is_held)
+            nbytes = cz_max(nbytes, cz_max(cz_unit_nbytes(plan, unit), terms_nbytes));
     }
     return cz_max(cz_min(nbytes, MOST_NBYTES) / plan->n_ranks, 2 * LEAST_SHARD_NBYTES);
 }

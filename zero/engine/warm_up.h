@@ -8,8 +8,8 @@
 
 #include "zero/plan/plan.h"
 
-/* Collective. Makes the plan's kinds of call, from small sizes up to that of its largest unit. It
- * does nothing without a GPU, or where so much memory is not free. */
+/* Collective. Makes the plan's kinds of call, from small sizes up to that of its largest. It does
+ * nothing without a GPU, or where so much memory is not free. */
 cz_status cz_warm_up_collectives(const cz_gpu *gpu, cz_comm *comm, const cz_plan *plan,
                                  cz_error *err);
 
