@@ -16,7 +16,7 @@ target_link_options(test_e2e_folder PRIVATE LINKER:--wrap=flock)
 add_dependencies(test_e2e_nvme zero_ckpt)
 add_dependencies(test_e2e_resume zero_ckpt)
 add_dependencies(test_e2e_evaluation zero_ckpt)
-cz_add_test(plan SOURCES results.c LIBRARIES czero_cli czero_train)
+cz_add_test(plan SOURCES planning.c results.c LIBRARIES czero_cli czero_train)
 add_dependencies(test_e2e_plan zero_plan zero_train)
 add_dependencies(test_e2e_pipeline zero_ckpt zero_plan)
 add_dependencies(test_e2e_saving zero_plan)
@@ -33,6 +33,12 @@ if(TARGET czero_cuda_sim)
         add_dependencies(test_e2e_${name} zero_train zero_to_fp32 zero_plan)
     endforeach()
     set(simulated e2e/offload e2e/simulated)
+    if(NOT CZ_SANITIZE) # It opens 8 GPUs some 50 times.
+        cz_add_test(traffic SOURCES planning.c results.c simulated.c
+                    LIBRARIES czero_cli czero_train)
+        add_dependencies(test_e2e_traffic zero_plan)
+        list(APPEND simulated e2e/traffic)
+    endif()
     # The sanitizers get one run of each model family and one pipeline. The others take the same
     # paths through the host's code.
     set(cases gpt2-* gpt2cls-* llama-* pipeline-* roberta-* thaw-*)
@@ -54,6 +60,11 @@ if(TARGET czero_cuda_sim)
 endif()
 
 find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT CZ_SANITIZE)
+    add_test(NAME e2e/predict
+             COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/bench/predict.py
+                     --bin $<TARGET_FILE_DIR:zero_plan>)
+endif()
 if(TARGET czero_cuda_sim AND Python3_FOUND AND NOT CZ_SANITIZE)
     add_test(NAME e2e/host_bytes
              COMMAND Python3::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/bench/host_bytes.py

@@ -2,87 +2,37 @@
 #include <string.h>
 
 #include "core/folders.h"
-#include "tests/e2e/results.h"
+#include "tests/e2e/planning.h"
 #include "tests/support/programs.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
-#include "tools/cli/flags.h"
-#include "train/args/flags.h"
-#include "train/loop/trainer.h"
-
-static const char *config_of(size_t n_blocks, size_t width, size_t vocab_size)
-{
-    return scratch_file(
-        "config.json",
-        scratch_format("{\"model_type\": \"gpt2\", \"n_layer\": %zu, \"n_embd\": %zu,"
-                       " \"n_head\": 4, \"vocab_size\": %zu, \"n_positions\": 8}",
-                       n_blocks, width, vocab_size));
-}
-
-static command training(const char *config)
-{
-    const char *rows = "";
-    for (size_t i = 0; i < 24; i++)
-        rows = scratch_format("%s{\"input_ids\": [1, 2, 3, 4, 5, 6, 7, %zu]}\n", rows, i);
-    return COMMAND("zero_train", "--config_name", config, "--train_file",
-                   scratch_file("rows.jsonl", rows), "--per_device_train_batch_size", "1");
-}
-
-static cJSON *plan_of(command c)
-{
-    c.words[0] = "zero_plan";
-    cJSON *plan = cJSON_Parse(run_command(WITH(c, "--json"), 0).out);
-    assert_non_null(plan);
-    return plan;
-}
 
 static size_t planned(command c, const char *key)
 {
     cJSON *plan = plan_of(c);
-    const cJSON *layout = cz_json_get(plan, "layouts")->child;
-    while (!cJSON_IsTrue(cz_json_get(layout, "chosen")))
-        layout = layout->next;
+    const cJSON *layout = chosen_layout(plan);
     const size_t value = (size_t)number_in(cz_json_get(plan, key) ? plan : layout, key);
     cJSON_Delete(plan);
     return value;
 }
 
-typedef struct counted_run {
-    cz_train_options options;
-    size_t sent_nbytes;
-} counted_run;
-
-static cz_status train_and_count(cz_comm *comm, void *context, cz_error *err)
+static void note_sent(cz_comm *comm, void *nbytes)
 {
-    counted_run *run = context;
-    cz_train_result result;
-    CZ_TRY(cz_train(&run->options, comm, NULL, NULL, &result, err));
     if (cz_comm_rank(comm) == 1)
-        run->sent_nbytes = rank_sent_nbytes();
-    return CZ_OK;
+        *(size_t *)nbytes = rank_sent_nbytes();
 }
 
-static size_t sent_by_run(command c, const char *n_steps)
+static size_t sent_by_run(command c, size_t n_steps)
 {
-    c = WITH(c, "--max_steps", n_steps, "--save_strategy", "no", "--output_dir", scratch_folder());
-    int argc = 0;
-    while (c.words[argc])
-        argc++;
-    counted_run run = {0};
-    cz_args args;
-    run.options = cz_train_options_default();
-    assert_ok(
-        cz_args_parse(&cz_train_command, argc, (char *const *)c.words, &run.options, &args, &err));
-    assert_ok(cz_train_options_settle(&run.options, &err));
-    assert_ok(run_ranks((test_ranks){.count = 3}, train_and_count, &run, &err));
-    cz_args_clear(&args);
-    return run.sent_nbytes;
+    size_t nbytes = 0;
+    train_on_threads(c, 3, n_steps, note_sent, &nbytes);
+    return nbytes;
 }
 
 static void a_step_sends_the_planned_bytes(void **state)
 {
     (void)state;
-    const command base = WITH(training(config_of(3, 16, 50)), "--device", "cpu");
+    const command base = WITH(on_full_rows(config_of(3, 16, 50)), "--device", "cpu");
     const command variants[] = {
         base,
         WITH(base, "--bf16", "--gradient_accumulation_steps", "2"),
@@ -91,7 +41,7 @@ static void a_step_sends_the_planned_bytes(void **state)
     };
     for (size_t i = 0; i < 4 * CZ_LENGTH(variants); i++) {
         const command c = WITH(variants[i / 4], "--zero_stage", scratch_format("%zu", i % 4));
-        assert_int_equal(sent_by_run(c, "2") - sent_by_run(c, "1"),
+        assert_int_equal(sent_by_run(c, 2) - sent_by_run(c, 1),
                          planned(WITH(c, "--ranks", "3"), "sent_bytes"));
     }
 }
@@ -114,7 +64,7 @@ static void a_checkpoint_has_the_planned_size(void **state)
 {
     (void)state;
     const char *out = scratch_folder();
-    const command c = WITH(training(config_of(2, 128, 4000)), "--device", "cpu", "--bf16",
+    const command c = WITH(on_full_rows(config_of(2, 128, 4000)), "--device", "cpu", "--bf16",
                            "--freeze", "*.wte.*", "--max_steps", "1", "--output_dir", out);
     run_command(c, 0);
     const size_t nbytes = planned(c, "checkpoint_bytes");
@@ -126,7 +76,7 @@ static void a_checkpoint_has_the_planned_size(void **state)
 static void the_plan_is_the_peak_over_the_phases(void **state)
 {
     (void)state;
-    const command all = WITH(training(config_of(2, 128, 4000)), "--bf16");
+    const command all = WITH(on_full_rows(config_of(2, 128, 4000)), "--bf16");
     const command frozen = WITH(all, "--freeze", "*.wte.*");
     const command thawed = WITH(frozen, "--unfreeze_at", "5:*.wte.*");
     const size_t held_twice_nbytes = sizeof(uint16_t) * 4000 * 128;
@@ -247,12 +197,12 @@ static void a_run_that_cannot_fit_in_ram_is_refused(void **state)
 {
     (void)state;
     const char *out = scratch_format("%s/out", scratch_folder());
-    const command huge = training(config_of(1024, 65536, 50));
+    const command huge = on_full_rows(config_of(1024, 65536, 50));
     const char *said = run_command(WITH(huge, "--device", "cpu", "--output_dir", out), 1).err;
     assert_contains(said, "more of RAM for 1 rank");
     assert_contains(said, "no stage makes it fit");
 
-    const command c = WITH(training(config_of(8, 512, 50)), "--device", "cpu", "--nproc", "2",
+    const command c = WITH(on_full_rows(config_of(8, 512, 50)), "--device", "cpu", "--nproc", "2",
                            "--zero_stage", "0", "--output_dir", out);
     setenv("CZ_FREE_RAM_MIB", "750", 1);
     said = run_command(c, 1).err;

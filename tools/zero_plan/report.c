@@ -18,6 +18,12 @@ static const char *const purposes[CZ_N_PURPOSES] = {
     [CZ_FOR_PROCESS] = "process",
 };
 
+static const char *const traffic_kinds[CZ_N_TRAFFIC_KINDS] = {
+    [CZ_ALL_GATHERS] = "all_gathers",
+    [CZ_REDUCE_SCATTERS] = "reduce_scatters",
+    [CZ_BETWEEN_STAGES] = "between_stages",
+};
+
 static const char *plural(size_t count)
 {
     return count == 1 ? "" : "s";
@@ -54,6 +60,18 @@ static const cz_footprint *largest(const cz_forecast *forecast, const cz_forecas
     for (const cz_footprint *f = most; f < layout->footprints + n_stages(forecast); f++) {
         if (of_gpu ? f->gpu_nbytes > most->gpu_nbytes : f->host_nbytes > most->host_nbytes)
             most = f;
+    }
+    return most;
+}
+
+/* That of the pipeline stage which sends the most. */
+static const cz_traffic *most_traffic(const cz_forecast *forecast, const cz_forecast_layout *layout)
+{
+    const cz_traffic *most = &layout->footprints[0].traffic;
+    for (size_t stage = 1; stage < n_stages(forecast); stage++) {
+        const cz_traffic *traffic = &layout->footprints[stage].traffic;
+        if (cz_traffic_total(traffic).sent_nbytes > cz_traffic_total(most).sent_nbytes)
+            most = traffic;
     }
     return most;
 }
@@ -212,11 +230,12 @@ static void print_heading(const table *t, const char *subject, const char *first
             printf("%*s", width_of(purpose),
                    purpose == CZ_FOR_SNAPSHOT ? "+snapshot" : purposes[purpose]);
     }
-    printf("%s%s%s\n", t->of_gpu ? "" : "    on disk", shows_sent(t) ? "  sent/step" : "",
-           t->gpu_nbytes > 0 ? " fits" : "");
+    printf("%s%s%s\n", t->of_gpu ? "" : "    on disk",
+           shows_sent(t) ? "  sent/step   calls exchanges" : "", t->gpu_nbytes > 0 ? " fits" : "");
 }
 
-static void print_figures(const table *t, const cz_footprint *footprint, size_t on_disk_nbytes)
+static void print_figures(const table *t, const cz_footprint *footprint, size_t on_disk_nbytes,
+                          const cz_traffic *traffic)
 {
     const size_t *parts = t->of_gpu ? footprint->parts.gpu : footprint->parts.host;
     printf("%11s", size_text(cz_holdings_total(parts) - parts[CZ_FOR_SNAPSHOT]).text);
@@ -226,8 +245,10 @@ static void print_figures(const table *t, const cz_footprint *footprint, size_t 
     }
     if (!t->of_gpu)
         printf("%11s", size_text(on_disk_nbytes).text);
+    const cz_calls total = cz_traffic_total(traffic);
     if (shows_sent(t))
-        printf("%11s", size_text(footprint->sent_nbytes).text);
+        printf("%11s%8zu%10zu", size_text(total.sent_nbytes).text, total.n_calls,
+               traffic->n_exchanges);
     if (t->gpu_nbytes > 0)
         printf("%5s", cz_fits_gpu(footprint, t->gpu_nbytes) ? "yes" : "no");
     printf("\n");
@@ -240,7 +261,8 @@ static void print_stages(const table *t, const cz_forecast_layout *layout)
     for (size_t stage = 0; stage < n_stages(forecast); stage++) {
         printf("  %-24s%4.0f%%", forecast->stage_texts[stage].text,
                100 * forecast->split.work[stage]);
-        print_figures(t, &layout->footprints[stage], layout->footprints[stage].disk_nbytes);
+        const cz_footprint *footprint = &layout->footprints[stage];
+        print_figures(t, footprint, footprint->disk_nbytes, &footprint->traffic);
     }
 }
 
@@ -259,7 +281,8 @@ static void print_table(const cz_forecast *forecast, bool of_gpu, size_t gpu_nby
             continue;
         printf("%c %-5d %-*s", layout->chosen ? '*' : ' ', layout->stage, (int)width,
                layout_name(forecast, layout).text);
-        print_figures(&t, largest(forecast, layout, of_gpu), disk_nbytes(forecast, layout));
+        print_figures(&t, largest(forecast, layout, of_gpu), disk_nbytes(forecast, layout),
+                      most_traffic(forecast, layout));
     }
     for (size_t i = 0; is_pipeline && i < forecast->n_layouts; i++) {
         if (forecast->layouts[i].chosen)
@@ -317,6 +340,9 @@ void cz_forecast_print(const cz_forecast *forecast, size_t gpu_nbytes)
     printf("\n* is what the config and the flags choose. Totals in RAM include %s for the "
            "process.\n",
            size_text(forecast->layouts[0].footprints[0].parts.host[CZ_FOR_PROCESS]).text);
+    if (!is_alone(forecast))
+        printf("calls are a step's %s, and exchanges the times that the ranks stop to agree.\n",
+               forecast->workload.on_gpu ? "calls of NCCL" : "transfers");
     print_tuning(forecast, gpu_nbytes);
     print_retention(forecast, gpu_nbytes);
     if (forecast->workload.snapshots)
@@ -341,6 +367,18 @@ static void print_place_json(const char *indent, const char *place, const size_t
     printf("},\n");
 }
 
+/* The last keys of an object. */
+static void print_traffic_json(const char *indent, const cz_traffic *traffic)
+{
+    for (cz_traffic_kind kind = 0; kind < CZ_N_TRAFFIC_KINDS; kind++)
+        printf("%s\"%s\": {\"calls\": %zu, \"sent_bytes\": %zu},\n", indent, traffic_kinds[kind],
+               traffic->kinds[kind].n_calls, traffic->kinds[kind].sent_nbytes);
+    const cz_calls total = cz_traffic_total(traffic);
+    printf("%s\"host_exchanges\": %zu,\n", indent, traffic->n_exchanges);
+    printf("%s\"calls\": %zu,\n", indent, total.n_calls);
+    printf("%s\"sent_bytes\": %zu\n", indent, total.sent_nbytes);
+}
+
 static void print_stages_json(const cz_forecast *forecast, const cz_forecast_layout *layout)
 {
     static const char indent[] = "          ";
@@ -352,8 +390,8 @@ static void print_stages_json(const cz_forecast *forecast, const cz_forecast_lay
         print_place_json(indent, "device", footprint->parts.gpu);
         print_place_json(indent, "host", footprint->parts.host);
         printf("%s\"disk_bytes\": %zu,\n", indent, footprint->disk_nbytes);
-        printf("%s\"sent_bytes\": %zu\n        }%s\n", indent, footprint->sent_nbytes,
-               stage + 1 < n_stages(forecast) ? "," : "");
+        print_traffic_json(indent, &footprint->traffic);
+        printf("        }%s\n", stage + 1 < n_stages(forecast) ? "," : "");
     }
     printf("      ],\n");
 }
@@ -362,9 +400,6 @@ static void print_layout_json(const cz_forecast *forecast, const cz_forecast_lay
                               size_t gpu_nbytes)
 {
     const cz_footprint *on_device = largest(forecast, layout, true);
-    size_t sent_nbytes = 0;
-    for (size_t stage = 0; stage < n_stages(forecast); stage++)
-        sent_nbytes = cz_max(sent_nbytes, layout->footprints[stage].sent_nbytes);
     printf("    {\n      \"stage\": %d,\n", layout->stage);
     printf("      \"offload_optimizer\": %s,\n", boolean(layout->offload_optimizer));
     printf("      \"offload_param\": %s,\n", boolean(layout->offload_param));
@@ -386,7 +421,8 @@ static void print_layout_json(const cz_forecast *forecast, const cz_forecast_lay
     printf("      \"disk_bytes\": %zu,\n", disk_nbytes(forecast, layout));
     if (n_stages(forecast) > 1)
         print_stages_json(forecast, layout);
-    printf("      \"sent_bytes\": %zu\n    }", sent_nbytes);
+    print_traffic_json("      ", most_traffic(forecast, layout));
+    printf("    }");
 }
 
 static void print_layouts_json(const cz_forecast *forecast, const char *key, size_t begin,

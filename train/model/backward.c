@@ -2,13 +2,9 @@
 
 #include "train/model/graph_run.h"
 
-size_t cz_model_count_acquires(const cz_model *model, size_t unit)
+bool cz_model_backward_acquires(const cz_model *model, size_t unit)
 {
-    if (!cz_model_holds(model, unit))
-        return 0;
-    if (unit > cz_head_unit(model->config))
-        return 1;
-    return 1 + cz_plan_backward(model, unit).needs_weights;
+    return unit <= cz_head_unit(model->config) && cz_plan_backward(model, unit).needs_weights;
 }
 
 static cz_status reduce_if_trainable(const cz_model *model, size_t unit, cz_error *err)

@@ -60,8 +60,9 @@ cz_status cz_model_check_batch_size(size_t n_rows, size_t row_length, cz_error *
 cz_model_memory cz_model_memory_for(const cz_model *model, cz_model_mode mode, size_t n_rows,
                                     size_t row_length);
 
-/* How often the forward and backward of one micro-batch acquire a unit. It needs no engine. */
-size_t cz_model_count_acquires(const cz_model *model, size_t unit);
+/* Whether a micro-batch acquires a unit that it holds once more, for the backward. It needs no
+ * engine. */
+bool cz_model_backward_acquires(const cz_model *model, size_t unit);
 
 /* About the multiply-adds of a unit's forward and backward, for each token of rows of this length.
  * `predicted_fraction` of the tokens have a target. It needs no engine and no ops. */

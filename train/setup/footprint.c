@@ -143,32 +143,36 @@ static void grow_model_memory(walk *w, cz_model_mode mode, cz_batch_size batch)
     w->most.staging_nbytes = cz_max(w->most.staging_nbytes, memory.staging_nbytes);
 }
 
-/* In a step: activations to the next pipeline stage, and their gradients to the one before. */
-static size_t handed_over_nbytes(const walk *w)
+static bool backward_acquires(const void *model, size_t unit)
+{
+    return cz_model_backward_acquires(model, unit);
+}
+
+static void note_traffic(walk *w)
 {
     const cz_workload *workload = w->workload;
-    const size_t n_directions = (size_t)(w->model.n_later_units > 0) +
-                                (w->plan.first_trainable_pipeline_stage < workload->pipeline_stage);
     const size_t n_tokens = workload->train.n_rows * workload->train.row_length;
-    return n_directions * workload->settings.accumulation_steps *
-           cz_stream_nbytes(w->model.config, n_tokens);
+    const cz_step_outline step = {
+        .n_passes = w->settings.accumulation_steps,
+        .handover_nbytes = cz_stream_nbytes(w->model.config, n_tokens),
+        .n_pipeline_stages = workload->inputs->split.n_cuts + 1,
+        .n_own_exchanges = 1, /* For the loss, and any signal. */
+        .context = &w->model,
+        .backward_acquires = backward_acquires,
+    };
+    const cz_traffic traffic = cz_step_traffic(&w->params, &w->plan, &step);
+    if (cz_traffic_total(&traffic).sent_nbytes >=
+        cz_traffic_total(&w->footprint.traffic).sent_nbytes)
+        w->footprint.traffic = traffic;
 }
 
 static void note_training(walk *w)
 {
     const cz_plan *plan = &w->plan;
     cz_footprint *most = &w->footprint;
-    const cz_settings *settings = &w->settings;
-    size_t sent_nbytes = handed_over_nbytes(w);
-    for (size_t unit = 0; unit < w->params.n_units; unit++) {
-        if (cz_model_holds(&w->model, unit))
-            sent_nbytes += cz_unit_sent_nbytes(plan, settings, unit,
-                                               cz_model_count_acquires(&w->model, unit)) +
-                           cz_tied_sent_nbytes(&w->params, plan, settings, unit);
-    }
     const size_t state_nbytes = cz_checkpoint_nbytes(plan, false, w->spills);
     const size_t frozen_nbytes = cz_checkpoint_nbytes(plan, true, w->spills);
-    most->sent_nbytes = cz_max(most->sent_nbytes, sent_nbytes);
+    note_traffic(w);
     most->snapshot_nbytes = cz_max(most->snapshot_nbytes, plan->snapshot_nbytes);
     most->trainable_numel = cz_max(most->trainable_numel, plan->trainable_numel);
     most->checkpoint_nbytes = cz_max(most->checkpoint_nbytes, state_nbytes + frozen_nbytes);

@@ -5,6 +5,7 @@
 #include "train/model/model.h"
 #include "train/setup/inputs.h"
 #include "zero/plan/memory_estimate.h"
+#include "zero/plan/traffic.h"
 
 /* The largest micro-batch. It may have no rows. */
 typedef struct cz_batch_size {
@@ -96,7 +97,7 @@ typedef struct cz_footprint {
     double offloaded_share; /* Of the trainable parameters, whose state is not on the device. */
 
     size_t trainable_numel;
-    size_t sent_nbytes;     /* To the other ranks, in a step. */
+    cz_traffic traffic;     /* Of a step, in the phase that sends the most. */
     size_t spill_nbytes;    /* On disk: exact values that the frozen weights round. */
     size_t snapshot_nbytes; /* If it has one. */
     size_t checkpoint_nbytes;

@@ -4,4 +4,5 @@ target_sources(czero_objects PRIVATE
     placement.c
     plan.c
     retention.c
-    scratch.c)
+    scratch.c
+    traffic.c)

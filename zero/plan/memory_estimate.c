@@ -78,34 +78,6 @@ size_t cz_offload_staging_nbytes(const cz_plan *plan)
            (cz_plan_has_disk(plan) ? CZ_DISK_ALIGNMENT_NBYTES : 0);
 }
 
-size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, size_t unit,
-                           size_t n_acquires)
-{
-    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    const size_t weight_nbytes = shard_numel * cz_dtype_nbytes(plan->weight_dtype);
-    const size_t accumulated_nbytes = shard_numel * cz_dtype_nbytes(settings->accumulation_dtype);
-    const size_t n_passes = settings->accumulation_steps;
-    const size_t terms_nbytes = shard_numel * cz_dtype_nbytes(plan->route.dtype);
-
-    size_t nbytes = terms_nbytes * (plan->shards_gradients ? n_passes : 1);
-    const size_t n_gathers =
-        cz_is_retained(plan, unit) ? cz_unit_trains(plan, unit) : n_passes * n_acquires;
-    if (plan->shards_weights)
-        nbytes += n_gathers * (cz_unit_nbytes(plan, unit) / plan->n_ranks);
-    else
-        nbytes += plan->shards_state ? weight_nbytes : cz_min(terms_nbytes, accumulated_nbytes);
-    return (plan->n_ranks - 1) * nbytes; /* A shard goes to every other rank. */
-}
-
-size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,
-                           const cz_settings *settings, size_t unit)
-{
-    const size_t n_others = (size_t)__builtin_popcountll(cz_unit_stages(params, unit)) - 1;
-    const size_t shard_numel = plan->flats[cz_flat_index(unit, false)].shard_numel;
-    return n_others * shard_numel * (plan->shards_state ? 1 : plan->n_ranks) *
-           cz_dtype_nbytes(settings->accumulation_dtype);
-}
-
 size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills)
 {
     size_t numel = 0;

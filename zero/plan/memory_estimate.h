@@ -34,15 +34,6 @@ cz_holdings cz_unit_holdings(const cz_plan *plan, size_t unit);
 /* Offload's host memory for what is on its way, with room to align it for a disk. */
 size_t cz_offload_staging_nbytes(const cz_plan *plan);
 
-/* The weights and gradients that a rank sends for a unit in a step, if each micro-batch acquires
- * it `n_acquires` times and reduces it once. */
-size_t cz_unit_sent_nbytes(const cz_plan *plan, const cz_settings *settings, size_t unit,
-                           size_t n_acquires);
-
-/* What it also sends to the other pipeline stages that hold the unit. */
-size_t cz_tied_sent_nbytes(const cz_params *params, const cz_plan *plan,
-                           const cz_settings *settings, size_t unit);
-
 /* The values in all ranks' shard files of one kind. With `spills`, frozen ones are
  * in fp32. */
 size_t cz_checkpoint_nbytes(const cz_plan *plan, bool frozen, bool spills);
