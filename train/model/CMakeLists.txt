@@ -5,9 +5,11 @@ target_sources(czero_train PRIVATE
     backward_plan.c
     config.c
     families/bert.c
+    families/gemma3.c
     families/gpt2.c
     families/list.c
     families/llama.c
+    families/phi3.c
     forward.c
     graph_build.c
     graph_run.c
@@ -18,6 +20,7 @@ target_sources(czero_train PRIVATE
     random_weights.c
     rotary.c
     sample.c
+    scratch.c
     staging.c
     standard_keys.c
     weights.c

@@ -31,7 +31,7 @@ static size_t arrays_nbytes(const cz_model_config *config, size_t n_rows, size_t
 {
     return (n_tokens + n_rows) * sizeof(uint64_t) + (n_rows + 1) * sizeof(double) +
            (5 * n_tokens + n_rows + 1) * sizeof(int32_t) +
-           (n_rows + config->head_width / 2) * sizeof(float);
+           (n_rows + CZ_MAX_ROTARIES * config->head_width) * sizeof(float);
 }
 
 static batch_arrays arrays_at(void *memory, const cz_batch *batch)
@@ -68,8 +68,8 @@ static cz_op_sizes op_sizes(const cz_model *model, cz_model_mode mode, size_t n_
                             size_t row_length)
 {
     const cz_model_config *config = model->config;
-    const cz_unit_graph *head = &model->tensors->graphs[cz_head_unit(config)];
-    const cz_graph_node *last = &head->nodes[head->n_nodes - 1];
+    const cz_graph_node *last = cz_last_node(&model->tensors->graphs[cz_head_unit(config)]);
+    const bool is_rotary = config->rotaries[0].n_pairs > 0;
     const bool predicts = model->n_later_units == 0 && last->kind == CZ_NODE_LM_HEAD;
     return (cz_op_sizes){
         .n_tokens = n_tokens,
@@ -79,7 +79,7 @@ static cz_op_sizes op_sizes(const cz_model *model, cz_model_mode mode, size_t n_
         .n_kv_heads = config->n_kv_heads,
         .head_width = config->head_width,
         .vocab_size = cz_model_holds(model, cz_head_unit(config) + 1) ? config->vocab_size : 1,
-        .n_positions = config->rotary.theta > 0 ? 0 : config->first_position + config->n_positions,
+        .n_positions = is_rotary ? 0 : config->first_position + config->n_positions,
         .adapter_rank = config->lora.rank,
         .adapter_in_width = widest_adapted_input(model),
         .n_targets = predicts ? n_tokens : 0,
@@ -280,8 +280,9 @@ static size_t fill_arrays(const cz_model_config *config, const cz_batch *batch, 
             }
         }
     }
-    if (config->rotary.theta > 0)
-        cz_rotary_frequencies(&config->rotary, config->head_width, host.frequencies);
+    for (size_t i = 0; i < CZ_MAX_ROTARIES; i++)
+        memcpy(host.frequencies + i * config->head_width, config->rotaries[i].frequencies,
+               2 * config->rotaries[i].n_pairs * sizeof *host.frequencies);
     if (cz_task_predicts_tokens(config->task)) {
         assert(n_targets == batch->n_targets);
     } else {
@@ -338,9 +339,9 @@ cz_status cz_slot_read_outputs(const cz_model *model, cz_slot *slot, const float
                                cz_error *err)
 {
     const cz_model_config *config = model->config;
-    const void *outputs = cz_task_predicts_score(config->task)
-                              ? slot->cosines
-                              : cz_slot_value(slot, cz_head_unit(config), CZ_GRAPH_RESULT);
+    const size_t head = cz_head_unit(config);
+    const void *logits = cz_slot_value(slot, head, cz_last_node(&model->tensors->graphs[head])->in);
+    const void *outputs = cz_task_predicts_score(config->task) ? slot->cosines : logits;
     const size_t nbytes = count_outputs(config, slot->tokens.n_rows) * sizeof(float);
     *out = slot->outputs;
     return cz_copy_now(model->ops->device, slot->outputs, outputs, nbytes, CZ_DEVICE_TO_HOST, err);

@@ -11,7 +11,7 @@ struct cz_slot {
     cz_tokens tokens;
     cz_tokens pooled; /* A token for each row. */
     /* On the device. */
-    const float *frequencies; /* For rotary positions. */
+    const float *frequencies; /* `head_width` of them for each of the config's rotaries. */
     const double *answers;    /* Each example's label or score. */
     float *cosines;
     double *loss;
@@ -33,9 +33,15 @@ static inline void *cz_slot_value(const cz_slot *slot, size_t unit, cz_graph_val
     return cz_slot_at(slot, slot->layout.units[unit].offsets[value]);
 }
 
-static inline void *cz_slot_grad(const cz_slot *slot, cz_grad grad)
+/* NULL unless the value depends on a tensor that trains. */
+static inline void *cz_slot_grad(const cz_slot *slot, size_t unit, cz_graph_value value)
 {
-    return cz_slot_at(slot, slot->layout.grad_offsets[grad]);
+    return cz_slot_at(slot, slot->layout.units[unit].grad_offsets[value]);
+}
+
+static inline void *cz_slot_shared(const cz_slot *slot, cz_shared_buffer buffer)
+{
+    return cz_slot_at(slot, slot->layout.shared_offsets[buffer]);
 }
 
 #endif

@@ -42,6 +42,9 @@ static void plan_node(const cz_model *model, const cz_graph_node *node, cz_backw
         plan->reads[node->low] |= cz_trains(model, node, CZ_PARAM_ROLE_LORA_B);
         plan->needs_weights |= input_has_grad || trains_a;
         break;
+    case CZ_NODE_HEAD_NORM:
+        plan->needs_weights = true;
+        break;
     case CZ_NODE_ATTENTION:
         plan->reads[node->in] = plan->reads[node->out] = true;
         break;
@@ -61,7 +64,7 @@ cz_backward_plan cz_plan_unit_backward(const cz_model *model, size_t unit, bool 
     cz_backward_plan plan = {.has_grad[CZ_GRAPH_INPUT] = input_has_grad};
     for (size_t i = 0; i < graph->n_nodes; i++) {
         const cz_graph_node *node = &graph->nodes[i];
-        if (node->kind == CZ_NODE_LM_HEAD || node->kind == CZ_NODE_EXAMPLE_LOSS)
+        if (cz_is_loss(node))
             continue;
         plan.visits[i] = plan.has_grad[node->in] || node_trains(model, node);
         if (plan.visits[i])

@@ -17,8 +17,8 @@ typedef struct cz_backward_plan {
     bool recomputes; /* All nodes but the last, whose output is not needed. */
     bool needs_weights;
     bool visits[CZ_MAX_NODES];
-    bool has_grad[CZ_GRAPH_COUNT]; /* The value depends on a tensor that trains. */
-    bool reads[CZ_GRAPH_COUNT];
+    bool has_grad[CZ_MAX_VALUES]; /* The value depends on a tensor that trains. */
+    bool reads[CZ_MAX_VALUES];
 } cz_backward_plan;
 
 /* Whether the node is a gate that takes the adapters of the layers around it: see cz_gate_op. */

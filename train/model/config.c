@@ -9,16 +9,20 @@
 #include "train/model/members.h"
 
 #define MAX_FILE_NBYTES (16 * CZ_MIB)
+#define OTHER_WAY                                                                                  \
+    "train it with any Trainer or TRL script: czero run deepspeed train.py --deepspeed ds.json"
 
 static cz_status refuse_type(const cJSON *type, cz_error *err)
 {
-    char remedy[512] = "choose a model of a type that czero has:";
+    char remedy[512] = "choose a model of type";
     for (size_t i = 0; cz_families[i]; i++) {
         const char *separator = cz_families[i + 1] ? "," : " or";
         const size_t length = strlen(remedy);
         snprintf(remedy + length, sizeof remedy - length, "%s \"%s\"", i > 0 ? separator : "",
                  cz_families[i]->type);
     }
+    const size_t length = strlen(remedy);
+    snprintf(remedy + length, sizeof remedy - length, ", or " OTHER_WAY);
     return cz_member_refuse(type, CZ_ERR_UNSUPPORTED, remedy, err);
 }
 
@@ -36,7 +40,7 @@ static cz_status read_family(const cJSON *root, cz_model_config *config, cz_erro
     return CZ_OK;
 }
 
-static cz_status refuse_other_variants(const cJSON *root, cz_error *err)
+static cz_status refuse_other_variants(const cJSON *root, const cz_family *family, cz_error *err)
 {
     static const struct {
         const char *key;
@@ -46,13 +50,18 @@ static cz_status refuse_other_variants(const cJSON *root, cz_error *err)
          "czero has no cross-attention, so choose a plain decoder or encoder"},
         {"pruned_heads", "czero has no pruned heads, so choose the unpruned model"},
         {"quantization_config", "czero trains no quantized weights, so choose the original model"},
-        {"auto_map", "czero cannot run a model's own code; remove the key if the model needs none"},
     };
     for (size_t i = 0; i < CZ_LENGTH(variants); i++) {
         const cJSON *member = cz_member_find(root, variants[i].key);
         if (member && !cz_member_is_off(member))
             return cz_member_refuse(member, CZ_ERR_UNSUPPORTED, variants[i].remedy, err);
     }
+    const cJSON *own_code = cz_member_find(root, "auto_map");
+    if (own_code && !cz_member_is_off(own_code) && !family->ignores_auto_map)
+        return cz_member_refuse(own_code, CZ_ERR_UNSUPPORTED,
+                                "zero_train cannot run a model's own code; remove the key if the "
+                                "model needs none, or " OTHER_WAY,
+                                err);
     return CZ_OK;
 }
 
@@ -114,14 +123,14 @@ static cz_status read_labels(const cJSON *root, cz_model_config *config, cz_erro
 static cz_status read_config(const cJSON *root, cz_model_config *config, cz_error *err)
 {
     *config = (cz_model_config){
-        .scale_by_head_width = true,
+        .embedding_scale = 1,
         .tied_head = true,
         .init_deviation = 0.02,
         .stored_dtype = read_stored_dtype(root),
     };
     CZ_TRY(read_family(root, config, err));
     assert(config->family);
-    CZ_TRY(refuse_other_variants(root, err));
+    CZ_TRY(refuse_other_variants(root, config->family, err));
     CZ_TRY(check_direction(root, config, err));
     CZ_TRY(config->family->read_config(root, config, err));
     config->stored_task = read_stored_task(root, config);

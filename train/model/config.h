@@ -7,6 +7,8 @@
 #include "train/model/rotary.h"
 #include "train/ops/ops.h"
 
+#define CZ_MAX_BLOCKS ((size_t)1 << 10)
+#define CZ_MAX_ROTARIES 2
 #define CZ_MAX_LABELS ((size_t)1 << 20)
 #define CZ_MAX_LORA_RANK ((size_t)1 << 12)
 
@@ -31,16 +33,17 @@ typedef struct cz_model_config {
     size_t n_kv_heads;
     size_t head_width;
     size_t mlp_width;
-    size_t window; /* Of attention, in the blocks from `first_windowed` on. 0: none. */
-    size_t first_windowed;
-    cz_rotary rotary;
+    size_t window; /* Of attention, in the blocks where it slides. 0: none. */
+    bool slides[CZ_MAX_BLOCKS];
+    cz_rotary rotaries[CZ_MAX_ROTARIES];
     bool has_qkv_bias;
     bool has_attention_out_bias;
     bool has_mlp_bias;
     cz_activation activation;
-    bool scale_by_head_width; /* Divide attention scores by the root of a head's width. */
-    bool scale_by_depth;      /* Divide them by the block's number, counted from 1. */
-    bool tied_head;           /* The head's weight is the token embedding. */
+    double attention_scale; /* Of the scores. */
+    bool scale_by_depth;    /* Also divide them by the block's number, counted from 1. */
+    double embedding_scale; /* Of the tokens' embeddings. */
+    bool tied_head;         /* The head's weight is the token embedding. */
     double norm_eps;
     double embedding_dropout;
     double attention_dropout;

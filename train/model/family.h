@@ -29,7 +29,7 @@ typedef enum cz_model_module {
     CZ_MODULE_ATTENTION_OUT,
     CZ_MODULE_MIDDLE_NORM, /* Between the attention and the MLP. */
     CZ_MODULE_MLP_GATE,
-    CZ_MODULE_MLP_IN,
+    CZ_MODULE_MLP_IN, /* Or both of these in one. */
     CZ_MODULE_MLP_OUT,
     /* Of the heads. */
     CZ_MODULE_LM_DENSE,
@@ -38,13 +38,30 @@ typedef enum cz_model_module {
     CZ_MODULE_POOL,
     CZ_MODULE_CLASSIFIER_DENSE,
     CZ_MODULE_CLASSIFIER,
+    CZ_N_DROPOUT_MODULES,
+    /* Of each block, and without dropout. */
+    CZ_MODULE_QUERY_NORM = CZ_N_DROPOUT_MODULES,
+    CZ_MODULE_KEY_NORM,
+    CZ_MODULE_ATTENTION_OUT_NORM,
+    CZ_MODULE_MLP_OUT_NORM,
     CZ_MODULE_COUNT,
 } cz_model_module;
 
+static inline bool cz_is_in_head(cz_model_module module)
+{
+    return module >= CZ_MODULE_LM_DENSE && module <= CZ_MODULE_CLASSIFIER;
+}
+
 typedef enum cz_norm_kind {
     CZ_LAYER_NORM,
-    CZ_RMS_NORM, /* It has no bias. */
+    CZ_RMS_NORM,               /* It has no bias. */
+    CZ_ZERO_CENTERED_RMS_NORM, /* It multiplies by 1 + weight. */
 } cz_norm_kind;
+
+static inline float cz_weight_offset(cz_norm_kind kind)
+{
+    return kind == CZ_ZERO_CENTERED_RMS_NORM ? 1.0F : 0.0F;
+}
 
 #define CZ_PEFT_MODEL "base_model.model."
 
@@ -56,7 +73,9 @@ typedef struct cz_family {
     const char *type; /* The "model_type" of config.json. */
     bool is_encoder;  /* Its attention is not causal, and a norm follows each branch. */
     bool has_conv1d;  /* Its blocks' weights are [in, out], as in transformers' Conv1D. */
-    cz_norm_kind norm;
+    /* Its models still name code of their own in "auto_map", which transformers has taken in. */
+    bool ignores_auto_map;
+    cz_norm_kind norm; /* What a norm's node starts with. */
 
     /* Its classes in transformers. */
     const char *classes[CZ_TASK_UNDECIDED]; /* NULL for a task that it cannot do. */

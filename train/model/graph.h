@@ -8,55 +8,38 @@
 
 #include "train/model/tensors.h"
 
-#define CZ_MAX_NODES 12
+#define CZ_MAX_NODES 32
+#define CZ_MAX_VALUES 64
 #define CZ_NO_TENSOR SIZE_MAX
 
-typedef enum cz_graph_value {
-    CZ_GRAPH_NONE,
-    CZ_GRAPH_INPUT, /* The residual stream, before the unit. */
-    CZ_GRAPH_INPUT_STATS,
-    CZ_GRAPH_INPUT_NORMED,
-    CZ_GRAPH_NORMED_STREAM, /* A norm's result in fp32, which no backward reads. */
-    CZ_GRAPH_QKV,
-    CZ_GRAPH_LSE,
-    CZ_GRAPH_ATTENDED,
-    CZ_GRAPH_MIDDLE, /* The input of the unit's second norm. */
-    CZ_GRAPH_MIDDLE_STATS,
-    CZ_GRAPH_MIDDLE_NORMED,
-    CZ_GRAPH_HIDDEN_SUM, /* Before the activation function. */
-    CZ_GRAPH_HIDDEN,
-    CZ_GRAPH_POOLED,
-    CZ_GRAPH_RESULT, /* A classifier's logits, or a sentence's vector. */
-    /* The `low` of LoRA (see cz_adapter_op): add the index of the node, or of its first sibling. */
-    CZ_GRAPH_LOW,
-    CZ_GRAPH_OUTPUT = CZ_GRAPH_LOW + CZ_MAX_NODES, /* The next unit's input. */
-    CZ_GRAPH_COUNT,
-} cz_graph_value;
+/* A unit's values are numbered as they are made, after these two. */
+typedef unsigned cz_graph_value;
+#define CZ_GRAPH_NONE 0U
+#define CZ_GRAPH_INPUT 1U /* The residual stream, before the unit. */
 
-/* The buffers for the gradients of activations. All units use the same ones. */
-typedef enum cz_grad {
-    CZ_GRAD_NONE,
-    CZ_GRAD_STREAM, /* Of the residual stream. */
-    CZ_GRAD_BRANCH, /* Of the sum of a linear layer whose output is fp32. */
-    CZ_GRAD_NARROW, /* Of a norm's or attention's output. */
-    CZ_GRAD_WIDE,   /* Of the queries, keys and values, or of the MLP's first layer. */
-    CZ_GRAD_GATED,  /* Of a gate's output. */
-    CZ_GRAD_LOW,    /* Of adapters' `low`. */
-    CZ_GRAD_RESULT,
-    CZ_GRAD_COUNT,
-} cz_grad;
+/* The buffers that all units use in turn. */
+typedef enum cz_shared_buffer {
+    CZ_SHARED_SCRATCH,     /* For what lives within one unit: see train/model/scratch.h. */
+    CZ_SHARED_STREAM_GRAD, /* The gradient of the residual stream. */
+    CZ_SHARED_SUM_GRAD,    /* That of the sum of a linear layer whose output is fp32. */
+    CZ_SHARED_LOW_GRAD,    /* That of adapters' `low`. */
+    CZ_SHARED_EVEN_INPUT,  /* A unit's input, if no backward reads it. */
+    CZ_SHARED_ODD_INPUT,
+    CZ_N_SHARED_BUFFERS,
+} cz_shared_buffer;
 
 typedef struct cz_graph_value_form {
-    size_t width;   /* 0: the unit has no such value. */
-    bool is_fp32;   /* Otherwise it has the ops' activation type. */
-    bool is_pooled; /* There is one for each row, not for each token. */
-    cz_grad grad;
+    size_t width;
+    bool is_fp32;          /* Otherwise it has the ops' activation type. So has its gradient. */
+    bool is_pooled;        /* There is one for each row, not for each token. */
+    cz_shared_buffer grad; /* Where its gradient goes. */
 } cz_graph_value_form;
 
 typedef enum cz_graph_node_kind {
     CZ_NODE_EMBEDDING,
     CZ_NODE_NORM,
     CZ_NODE_LINEAR,
+    CZ_NODE_HEAD_NORM,
     CZ_NODE_ROTARY,
     CZ_NODE_ATTENTION,
     CZ_NODE_GATE,
@@ -82,8 +65,10 @@ typedef struct cz_graph_node {
     size_t tensors[CZ_PARAM_ROLE_COUNT];
     cz_graph_value in;
     cz_graph_value out;
-    cz_graph_value stream; /* A linear layer's residual, or a norm's result in fp32. */
-    /* For the backward: a norm's stats, attention's lse, or a linear layer's sum. */
+    cz_graph_value residual; /* To which a linear layer or a norm adds its result. */
+    cz_graph_value stream;   /* A norm's result in fp32. */
+    /* For the backward: a norm's stats, attention's lse, a linear layer's sum, or the input that a
+     * norm of heads overwrites. */
     cz_graph_value saved;
     cz_graph_value low; /* Of a linear layer's adapter. */
     /* A linear layer may write a part of `out` and of `low`, and its siblings the rest. */
@@ -95,19 +80,40 @@ typedef struct cz_graph_node {
     cz_activation activation;
     double dropout;
     cz_norm_kind norm;
-    double scale;  /* Of attention's scores. */
-    size_t window; /* Of attention. 0: none. */
+    size_t first_head; /* Of those that a norm of heads takes. */
+    size_t rotary;     /* Which of the config's. */
+    double scale;      /* Of attention's scores, or of the token embedding. */
+    size_t window;     /* Of attention. 0: none. */
 } cz_graph_node;
 
 struct cz_unit_graph {
     size_t n_nodes;
-    cz_graph_node nodes[CZ_MAX_NODES];
-    cz_graph_value_form values[CZ_GRAPH_COUNT];
+    size_t n_values;
+    cz_graph_node nodes[CZ_MAX_NODES]; /* A zeroed one follows the last. */
+    cz_graph_value_form values[CZ_MAX_VALUES];
 };
+
+static inline const cz_graph_node *cz_last_node(const cz_unit_graph *graph)
+{
+    return &graph->nodes[graph->n_nodes - 1];
+}
+
+/* The next unit's input. The head has none. */
+static inline cz_graph_value cz_graph_output(const cz_unit_graph *graph)
+{
+    const cz_graph_node *last = cz_last_node(graph);
+    return last->kind == CZ_NODE_NORM ? last->stream : last->out;
+}
+
+static inline bool cz_is_loss(const cz_graph_node *node)
+{
+    return node->kind == CZ_NODE_LM_HEAD || node->kind == CZ_NODE_EXAMPLE_LOSS;
+}
 
 #define CZ_N_GATE_LAYERS 3
 
-/* The two layers that make a gate's input, and the one that takes its output. */
+/* The two layers that make a gate's input, and the one that takes its output. Where one layer makes
+ * all of the input, the first is the norm before it. */
 static inline const cz_graph_node *cz_gate_layer(const cz_graph_node *gate, size_t index)
 {
     return index < 2 ? gate - 2 + index : gate + 1;
@@ -116,7 +122,7 @@ static inline const cz_graph_node *cz_gate_layer(const cz_graph_node *gate, size
 /* Adapters have sites of their own, so that they change none of the other masks. */
 static inline uint64_t cz_dropout_site(size_t unit, cz_model_module module, bool of_adapter)
 {
-    return 2 * ((uint64_t)unit * CZ_MODULE_COUNT + module) + of_adapter;
+    return 2 * ((uint64_t)unit * CZ_N_DROPOUT_MODULES + module) + of_adapter;
 }
 
 #endif

@@ -17,7 +17,8 @@ static void build_embedding(cz_graph_builder *b)
 {
     const cz_model_config *config = b->config;
     cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_EMBEDDING, CZ_MODULE_TOKENS, CZ_GRAPH_NONE,
-                                            cz_graph_define_stream(b, CZ_GRAPH_OUTPUT));
+                                            cz_graph_define_stream(b));
+    node->scale = config->embedding_scale;
     /* An encoder's dropout follows the embedding's norm, which is in the next unit. */
     node->dropout = config->is_encoder ? 0 : config->embedding_dropout;
     node->tensors[CZ_PARAM_ROLE_WEIGHT] =
@@ -51,13 +52,16 @@ static void build_language_head(cz_graph_builder *b, cz_graph_node *norm)
         node->tensors[CZ_PARAM_ROLE_BIAS] = cz_add_head_bias(&b->list);
 }
 
+static cz_graph_value define_pooled(cz_graph_builder *b, size_t width, bool is_fp32)
+{
+    return cz_graph_define(b, (cz_graph_value_form){width, is_fp32, true, CZ_SHARED_SCRATCH});
+}
+
 static void build_classifier(cz_graph_builder *b, cz_graph_value in)
 {
     const cz_model_config *config = b->config;
-    const cz_graph_value pooled = cz_graph_define(
-        b, CZ_GRAPH_POOLED, (cz_graph_value_form){config->width, false, true, CZ_GRAD_WIDE});
-    const cz_graph_value logits = cz_graph_define(
-        b, CZ_GRAPH_RESULT, (cz_graph_value_form){config->n_labels, true, true, CZ_GRAD_RESULT});
+    const cz_graph_value pooled = define_pooled(b, config->width, false);
+    const cz_graph_value logits = define_pooled(b, config->n_labels, true);
     cz_graph_node *last = cz_graph_add_node(b, CZ_NODE_POOL, CZ_MODULE_POOL, in, pooled);
     if (config->family->build_pooler)
         last = config->family->build_pooler(b, last);
@@ -68,8 +72,7 @@ static void build_classifier(cz_graph_builder *b, cz_graph_value in)
 static void build_similarity(cz_graph_builder *b, cz_graph_value in)
 {
     const size_t width = b->config->width;
-    const cz_graph_value vector = cz_graph_define(
-        b, CZ_GRAPH_RESULT, (cz_graph_value_form){width, true, true, CZ_GRAD_RESULT});
+    const cz_graph_value vector = define_pooled(b, width, true);
     cz_graph_add_node(b, CZ_NODE_POOL, CZ_MODULE_POOL, in, vector);
     cz_graph_add_node(b, CZ_NODE_EXAMPLE_LOSS, CZ_MODULE_POOL, vector, CZ_GRAPH_NONE);
     if (has(b, CZ_MODULE_POOLER)) {
@@ -157,9 +160,14 @@ cz_status cz_model_list_tensors(const cz_model_config *config, cz_model_tensors 
     for (size_t unit = 0; unit < n_units; unit++) {
         b.list.unit = unit;
         b.graph = &graphs[unit];
-        if (unit == 0)
+        b.graph->n_values = CZ_GRAPH_INPUT;
+        if (unit == 0) {
+            b.graph->n_values++; /* It has no input. */
             build_embedding(&b);
-        else if (unit == cz_head_unit(config))
+            continue;
+        }
+        cz_graph_define_stream(&b);
+        if (unit == cz_head_unit(config))
             build_head(&b);
         else
             config->family->build_block(&b);

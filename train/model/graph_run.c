@@ -22,11 +22,9 @@ static void *value(const call *c, cz_graph_value which)
     return cz_slot_value(c->slot, c->unit, which);
 }
 
-/* NULL unless the value depends on a tensor that trains. */
 static void *grad(const call *c, cz_graph_value which)
 {
-    const bool has_grad = c->slot->layout.units[c->unit].backward.has_grad[which];
-    return has_grad ? cz_slot_grad(c->slot, c->forms[which].grad) : NULL;
+    return cz_slot_grad(c->slot, c->unit, which);
 }
 
 /* NULL unless the tensor's unit is acquired. */
@@ -73,15 +71,15 @@ static const cz_graph_node *node_before(const call *c)
     const cz_unit_graph *graph = &c->model->tensors->graphs[c->unit];
     if (c->node > graph->nodes)
         return c->node - 1;
-    return c->unit > c->model->n_earlier_units ? &graph[-1].nodes[graph[-1].n_nodes - 1] : NULL;
+    return c->unit > c->model->n_earlier_units ? cz_last_node(graph - 1) : NULL;
 }
 
-/* The gradient of such a layer's sum is the residual stream's. The backward of the next norm writes
+/* The gradient of such a layer's sum is that of the next norm's input. The norm's backward writes
  * it in the activation type. */
-static bool only_adds_to_stream(const cz_graph_node *node)
+static bool only_feeds_norm(const cz_graph_node *node)
 {
-    return node && node->kind == CZ_NODE_LINEAR && node->stream != CZ_GRAPH_NONE &&
-           node->activation == CZ_ACTIVATION_NONE && node->dropout == 0;
+    return node && node->kind == CZ_NODE_LINEAR && node->activation == CZ_ACTIVATION_NONE &&
+           node->dropout == 0 && (node->residual != CZ_GRAPH_NONE || node[1].kind == CZ_NODE_NORM);
 }
 
 /* The backward of such a layer's activation is done by the next layer, in the epilogue of its
@@ -90,6 +88,16 @@ static bool defers_activation(const cz_graph_node *node)
 {
     return node && node->kind == CZ_NODE_LINEAR && node->activation != CZ_ACTIVATION_NONE &&
            node->dropout == 0 && node[1].kind == CZ_NODE_LINEAR;
+}
+
+/* transformers scales an embedding in the weights' type, and so was Gemma pretrained. */
+static float rounded(double number, cz_dtype dtype)
+{
+    float stored = 0;
+    float result = 0;
+    cz_convert(&stored, dtype, &number, CZ_FP64, 1);
+    cz_convert(&result, CZ_FP32, &stored, dtype, 1);
+    return result;
 }
 
 static cz_status run_embedding(const call *c, cz_error *err)
@@ -102,6 +110,7 @@ static cz_status run_embedding(const call *c, cz_error *err)
         .token_embeddings = weight(c, CZ_PARAM_ROLE_WEIGHT),
         .position_embeddings = weight(c, CZ_PARAM_ROLE_POSITIONS),
         .type_embeddings = weight(c, CZ_PARAM_ROLE_TYPES),
+        .token_scale = rounded(c->node->scale, c->ops->weight_dtype),
         .token_padding = c->config->padding,
         .dropout = dropout(c, false),
         .out = value(c, c->node->out),
@@ -127,11 +136,13 @@ static cz_status run_norm(const call *c, cz_error *err)
     const cz_norm_op op = {
         .width = c->config->width,
         .eps = (float)c->config->norm_eps,
-        .is_rms = node->norm == CZ_RMS_NORM,
+        .is_rms = node->norm != CZ_LAYER_NORM,
+        .weight_offset = cz_weight_offset(node->norm),
         .in = value(c, node->in),
         .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
         .bias = weight(c, CZ_PARAM_ROLE_BIAS),
         .dropout = dropout(c, false),
+        .residual = value(c, node->residual),
         .stats = value(c, node->saved),
         .out = value(c, node->out),
         .stream_out = value(c, node->stream),
@@ -144,7 +155,7 @@ static cz_status run_norm(const call *c, cz_error *err)
         .in = grad(c, node->in),
         .add_in = node->adds_to_in,
         .rounded_in =
-            only_adds_to_stream(node_before(c)) ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : NULL,
+            only_feeds_norm(node_before(c)) ? cz_slot_shared(c->slot, CZ_SHARED_SUM_GRAD) : NULL,
         .weight = c->gradients[CZ_PARAM_ROLE_WEIGHT],
         .bias = c->gradients[CZ_PARAM_ROLE_BIAS],
     };
@@ -184,7 +195,7 @@ static cz_linear_op linear_op(const call *c)
         .adapter = adapter(c),
         .activation = skips_activation ? CZ_ACTIVATION_NONE : node->activation,
         .dropout = dropout(c, false),
-        .residual = value(c, node->stream),
+        .residual = value(c, node->residual),
         .has_fp32_out = out.is_fp32,
         .sum = value(c, node->saved),
         .out = cz_element(value(c, node->out), c->ops->activation_dtype, node->out_begin),
@@ -196,13 +207,13 @@ static cz_linear_grads linear_grads(const call *c)
 {
     const cz_graph_node *node = c->node;
     const cz_graph_node *before = node_before(c);
-    const bool ends_pipeline_stage =
-        node->out == CZ_GRAPH_OUTPUT && c->unit + 1 == cz_end_unit(c->model);
+    const bool ends_pipeline_stage = c->unit + 1 == cz_end_unit(c->model) &&
+                                     node == cz_last_node(&c->model->tensors->graphs[c->unit]);
     void *grad_out = cz_element(grad(c, node->out), c->ops->activation_dtype, node->out_begin);
     return (cz_linear_grads){
         .out = grad_out,
-        .sum = c->forms[node->out].is_fp32 ? cz_slot_grad(c->slot, CZ_GRAD_BRANCH) : grad_out,
-        .has_sum = only_adds_to_stream(node) && !ends_pipeline_stage,
+        .sum = c->forms[node->out].is_fp32 ? cz_slot_shared(c->slot, CZ_SHARED_SUM_GRAD) : grad_out,
+        .has_sum = only_feeds_norm(node) && !ends_pipeline_stage,
         .in = grad(c, node->in),
         .add_in = node->adds_to_in,
         .in_activation = defers_activation(before) ? before->activation : CZ_ACTIVATION_NONE,
@@ -238,13 +249,38 @@ static cz_status run_linear(const call *c, cz_error *err)
     return c->ops->linear_backward(c->ops->context, tokens, ops, grads, c->n_nodes, err);
 }
 
+static cz_status run_head_norm(const call *c, cz_error *err)
+{
+    const cz_graph_node *node = c->node;
+    const size_t head_width = c->config->head_width;
+    void *heads = c->is_backward ? grad(c, node->in) : value(c, node->in);
+    const cz_head_norm_op op = {
+        .n_heads = c->forms[node->saved].width / head_width,
+        .head_width = head_width,
+        .stride = c->forms[node->in].width,
+        .eps = (float)c->config->norm_eps,
+        .weight_offset = cz_weight_offset(node->norm),
+        .weight = weight(c, CZ_PARAM_ROLE_WEIGHT),
+        .saved = value(c, node->saved),
+        .values = cz_element(heads, c->ops->activation_dtype, node->first_head * head_width),
+    };
+    if (!c->is_backward)
+        return c->ops->head_norm(c->ops->context, &c->slot->tokens, &op, err);
+    return c->ops->head_norm_backward(c->ops->context, &c->slot->tokens, &op,
+                                      c->gradients[CZ_PARAM_ROLE_WEIGHT], err);
+}
+
 static cz_status run_rotary(const call *c, cz_error *err)
 {
+    const cz_rotary *rotary = &c->config->rotaries[c->node->rotary];
     const cz_rotary_op op = {
         .n_heads = c->config->n_heads + c->config->n_kv_heads,
         .head_width = c->config->head_width,
         .stride = c->forms[c->node->in].width,
-        .frequencies = c->slot->frequencies,
+        .n_pairs = rotary->n_pairs,
+        .frequencies = c->slot->frequencies + c->node->rotary * c->config->head_width,
+        .longest_short_row = rotary->longest_short_row,
+        .scale = (float)rotary->scale,
         .is_inverse = c->is_backward,
         .values = c->is_backward ? grad(c, c->node->in) : value(c, c->node->in),
     };
@@ -284,7 +320,7 @@ static cz_status take_adapters(const call *c, cz_gate_op *op, cz_gate_grads *gra
             CZ_TRY(cz_engine_gradient(c->model->engine, layer.node->tensors[role],
                                       &grads->factors[i], err));
     }
-    grads->low = cz_slot_grad(c->slot, CZ_GRAD_LOW);
+    grads->low = cz_slot_shared(c->slot, CZ_SHARED_LOW_GRAD);
     return CZ_OK;
 }
 
@@ -359,15 +395,11 @@ static cz_status run_node(const cz_model *model, cz_slot *slot, size_t unit, siz
                           size_t n_nodes, bool is_backward, cz_error *err)
 {
     static cz_status (*const by_kind[])(const call *, cz_error *) = {
-        [CZ_NODE_EMBEDDING] = run_embedding,
-        [CZ_NODE_NORM] = run_norm,
-        [CZ_NODE_LINEAR] = run_linear,
-        [CZ_NODE_ROTARY] = run_rotary,
-        [CZ_NODE_ATTENTION] = run_attention,
-        [CZ_NODE_GATE] = run_gate,
-        [CZ_NODE_POOL] = run_pool,
-        [CZ_NODE_LM_HEAD] = run_lm_head,
-        [CZ_NODE_EXAMPLE_LOSS] = run_example_loss,
+        [CZ_NODE_EMBEDDING] = run_embedding, [CZ_NODE_NORM] = run_norm,
+        [CZ_NODE_LINEAR] = run_linear,       [CZ_NODE_HEAD_NORM] = run_head_norm,
+        [CZ_NODE_ROTARY] = run_rotary,       [CZ_NODE_ATTENTION] = run_attention,
+        [CZ_NODE_GATE] = run_gate,           [CZ_NODE_POOL] = run_pool,
+        [CZ_NODE_LM_HEAD] = run_lm_head,     [CZ_NODE_EXAMPLE_LOSS] = run_example_loss,
     };
     const cz_unit_graph *graph = &model->tensors->graphs[unit];
     call c = {

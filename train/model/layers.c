@@ -1,7 +1,6 @@
 #include "train/model/layers.h"
 
 #include <assert.h>
-#include <math.h>
 
 cz_graph_node cz_graph_blank_node(cz_graph_node_kind kind, cz_model_module module,
                                   cz_graph_value in, cz_graph_value out)
@@ -15,48 +14,55 @@ cz_graph_node cz_graph_blank_node(cz_graph_node_kind kind, cz_model_module modul
 cz_graph_node *cz_graph_add_node(cz_graph_builder *b, cz_graph_node_kind kind,
                                  cz_model_module module, cz_graph_value in, cz_graph_value out)
 {
-    assert(b->graph->n_nodes < CZ_MAX_NODES);
+    assert(b->graph->n_nodes + 1 < CZ_MAX_NODES);
     cz_graph_node *node = &b->graph->nodes[b->graph->n_nodes++];
     *node = cz_graph_blank_node(kind, module, in, out);
     return node;
 }
 
-cz_graph_value cz_graph_define(cz_graph_builder *b, cz_graph_value value, cz_graph_value_form form)
+cz_graph_value cz_graph_define(cz_graph_builder *b, cz_graph_value_form form)
 {
-    b->graph->values[value] = form;
-    return value;
+    assert(b->graph->n_values < CZ_MAX_VALUES);
+    b->graph->values[b->graph->n_values] = form;
+    return (cz_graph_value)b->graph->n_values++;
 }
 
-cz_graph_value cz_graph_define_stream(cz_graph_builder *b, cz_graph_value value)
+cz_graph_value cz_graph_define_stream(cz_graph_builder *b)
 {
-    return cz_graph_define(b, value,
-                           (cz_graph_value_form){b->config->width, true, false, CZ_GRAD_STREAM});
+    return cz_graph_define(
+        b, (cz_graph_value_form){b->config->width, true, false, CZ_SHARED_STREAM_GRAD});
 }
 
-static cz_graph_value define_activation(cz_graph_builder *b, cz_graph_value value, size_t width,
-                                        cz_grad grad)
+static cz_graph_value define_activation(cz_graph_builder *b, size_t width)
 {
-    return cz_graph_define(b, value, (cz_graph_value_form){.width = width, .grad = grad});
+    return cz_graph_define(b, (cz_graph_value_form){.width = width});
+}
+
+static cz_graph_value define_floats(cz_graph_builder *b, size_t width)
+{
+    return cz_graph_define(b, (cz_graph_value_form){.width = width, .is_fp32 = true});
 }
 
 cz_graph_node *cz_layer_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in,
                              cz_norm_outputs outputs)
 {
-    const bool is_first = in == CZ_GRAPH_INPUT;
-    const cz_graph_value_form stats = {.width = sizeof(cz_norm_stats) / sizeof(float),
-                                       .is_fp32 = true};
-    cz_graph_node *node =
-        cz_graph_add_node(b, CZ_NODE_NORM, module, cz_graph_define_stream(b, in), CZ_GRAPH_NONE);
-    node->saved =
-        cz_graph_define(b, is_first ? CZ_GRAPH_INPUT_STATS : CZ_GRAPH_MIDDLE_STATS, stats);
+    cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_NORM, module, in, CZ_GRAPH_NONE);
+    node->saved = define_floats(b, sizeof(cz_norm_stats) / sizeof(float));
     if (outputs != CZ_NORM_TO_STREAM)
-        node->out = define_activation(b, is_first ? CZ_GRAPH_INPUT_NORMED : CZ_GRAPH_MIDDLE_NORMED,
-                                      b->config->width, CZ_GRAD_NARROW);
+        node->out = define_activation(b, b->config->width);
     if (outputs != CZ_NORM_TO_ACTIVATION)
-        node->stream = cz_graph_define_stream(b, CZ_GRAPH_NORMED_STREAM);
+        node->stream = cz_graph_define_stream(b);
     node->norm = b->config->family->norm;
-    cz_add_norm(&b->list, node);
+    cz_add_norm(&b->list, b->config->width, node);
     return node;
+}
+
+cz_graph_value cz_layer_closing_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in,
+                                     cz_graph_value residual)
+{
+    cz_graph_node *node = cz_layer_norm(b, module, in, CZ_NORM_TO_STREAM);
+    node->residual = residual;
+    return node->stream;
 }
 
 cz_graph_node *cz_layer_pre_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in)
@@ -81,7 +87,7 @@ static cz_graph_node *add_siblings(cz_graph_builder *b, const sibling *layers, s
                                    cz_graph_value in, cz_graph_value out, bool has_bias)
 {
     const cz_graph_value_form from = b->graph->values[in];
-    const cz_graph_value low = (cz_graph_value)(CZ_GRAPH_LOW + b->graph->n_nodes);
+    cz_graph_value low = CZ_GRAPH_NONE;
     cz_graph_node *nodes = &b->graph->nodes[b->graph->n_nodes];
     for (size_t i = 0, out_begin = 0; i < count; out_begin += layers[i++].width) {
         cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_LINEAR, layers[i].module, in, out);
@@ -93,10 +99,12 @@ static cz_graph_node *add_siblings(cz_graph_builder *b, const sibling *layers, s
     for (size_t i = 0; i < count; i++) {
         if (nodes[i].tensors[CZ_PARAM_ROLE_LORA_A] == CZ_NO_TENSOR)
             continue;
+        if (low == CZ_GRAPH_NONE)
+            low = cz_graph_define(
+                b, (cz_graph_value_form){0, false, from.is_pooled, CZ_SHARED_LOW_GRAD});
+        nodes[i].low = low;
         nodes[i].low_begin = b->graph->values[low].width;
-        const size_t width = nodes[i].low_begin + b->config->lora.rank;
-        nodes[i].low = cz_graph_define(
-            b, low, (cz_graph_value_form){width, false, from.is_pooled, CZ_GRAD_LOW});
+        b->graph->values[low].width += b->config->lora.rank;
     }
     return nodes;
 }
@@ -113,16 +121,16 @@ void cz_layer_activation(cz_graph_builder *b, cz_graph_node *linear, cz_activati
                                      .is_pooled = b->graph->values[linear->in].is_pooled};
     linear->activation = activation;
     if (activation != CZ_ACTIVATION_NONE)
-        linear->saved = cz_graph_define(b, CZ_GRAPH_HIDDEN_SUM, sum);
+        linear->saved = cz_graph_define(b, sum);
 }
 
-/* The linear layer that ends a branch. */
-static cz_graph_node *add_to_residual(cz_graph_builder *b, cz_model_module module,
-                                      cz_graph_value in, cz_graph_value residual,
-                                      cz_graph_value out, bool has_bias)
+static cz_graph_node *end_branch(cz_graph_builder *b, cz_model_module module, cz_graph_value in,
+                                 cz_graph_value residual, bool has_bias)
 {
-    cz_graph_node *node = cz_layer_linear(b, module, in, cz_graph_define_stream(b, out), has_bias);
-    node->stream = residual;
+    const cz_graph_value out =
+        residual == CZ_GRAPH_NONE ? define_floats(b, b->config->width) : cz_graph_define_stream(b);
+    cz_graph_node *node = cz_layer_linear(b, module, in, out, has_bias);
+    node->residual = residual;
     node->dropout = b->config->residual_dropout;
     return node;
 }
@@ -131,7 +139,7 @@ static cz_graph_value define_qkv(cz_graph_builder *b)
 {
     const cz_model_config *config = b->config;
     const size_t width = (config->n_heads + 2 * config->n_kv_heads) * config->head_width;
-    return define_activation(b, CZ_GRAPH_QKV, width, CZ_GRAD_WIDE);
+    return define_activation(b, width);
 }
 
 cz_graph_value cz_layer_qkv(cz_graph_builder *b, cz_graph_value in)
@@ -150,20 +158,36 @@ cz_graph_value cz_layer_fused_qkv(cz_graph_builder *b, cz_graph_value in)
     return cz_layer_linear(b, CZ_MODULE_QKV, in, define_qkv(b), b->config->has_qkv_bias)->out;
 }
 
-void cz_layer_rotary(cz_graph_builder *b, cz_graph_value qkv)
+static void add_head_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value qkv,
+                          size_t first_head, size_t n_heads)
 {
-    cz_graph_add_node(b, CZ_NODE_ROTARY, CZ_MODULE_ATTENTION, qkv, qkv);
+    cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_HEAD_NORM, module, qkv, qkv);
+    node->first_head = first_head;
+    node->saved = define_activation(b, n_heads * b->config->head_width);
+    node->norm = b->config->family->norm;
+    assert(node->norm != CZ_LAYER_NORM);
+    cz_add_norm(&b->list, b->config->head_width, node);
+}
+
+void cz_layer_head_norms(cz_graph_builder *b, cz_graph_value qkv)
+{
+    add_head_norm(b, CZ_MODULE_QUERY_NORM, qkv, 0, b->config->n_heads);
+    add_head_norm(b, CZ_MODULE_KEY_NORM, qkv, b->config->n_heads, b->config->n_kv_heads);
+}
+
+cz_graph_node *cz_layer_rotary(cz_graph_builder *b, cz_graph_value qkv)
+{
+    return cz_graph_add_node(b, CZ_NODE_ROTARY, CZ_MODULE_ATTENTION, qkv, qkv);
 }
 
 cz_graph_node *cz_layer_attention(cz_graph_builder *b, cz_graph_value qkv)
 {
     const cz_model_config *config = b->config;
-    const cz_graph_value_form lse = {.width = config->n_heads, .is_fp32 = true};
-    const cz_graph_value out = define_activation(
-        b, CZ_GRAPH_ATTENDED, config->n_heads * config->head_width, CZ_GRAD_NARROW);
+    const cz_graph_value out = define_activation(b, config->n_heads * config->head_width);
     cz_graph_node *node = cz_graph_add_node(b, CZ_NODE_ATTENTION, CZ_MODULE_ATTENTION, qkv, out);
-    node->saved = cz_graph_define(b, CZ_GRAPH_LSE, lse);
-    node->scale = 1 / sqrt((double)config->head_width);
+    node->saved = define_floats(b, config->n_heads);
+    node->scale = config->attention_scale;
+    node->window = config->slides[cz_block_index(b)] ? config->window : 0;
     node->dropout = config->attention_dropout;
     return node;
 }
@@ -171,35 +195,43 @@ cz_graph_node *cz_layer_attention(cz_graph_builder *b, cz_graph_value qkv)
 cz_graph_node *cz_layer_attention_out(cz_graph_builder *b, cz_graph_value in,
                                       cz_graph_value residual)
 {
-    return add_to_residual(b, CZ_MODULE_ATTENTION_OUT, in, residual, CZ_GRAPH_MIDDLE,
-                           b->config->has_attention_out_bias);
+    return end_branch(b, CZ_MODULE_ATTENTION_OUT, in, residual, b->config->has_attention_out_bias);
 }
 
 cz_graph_value cz_layer_mlp_in(cz_graph_builder *b, cz_graph_value in)
 {
     const cz_model_config *config = b->config;
-    const cz_graph_value hidden =
-        define_activation(b, CZ_GRAPH_HIDDEN, config->mlp_width, CZ_GRAD_WIDE);
+    const cz_graph_value hidden = define_activation(b, config->mlp_width);
     cz_graph_node *up = cz_layer_linear(b, CZ_MODULE_MLP_IN, in, hidden, config->has_mlp_bias);
     cz_layer_activation(b, up, config->activation);
     return hidden;
 }
 
-cz_graph_value cz_layer_gated_mlp_in(cz_graph_builder *b, cz_graph_value in)
+static cz_graph_value add_gate(cz_graph_builder *b, const sibling *layers, size_t count,
+                               cz_graph_value in)
 {
     const cz_model_config *config = b->config;
-    const size_t width = config->mlp_width;
-    const cz_graph_value sums = define_activation(b, CZ_GRAPH_HIDDEN_SUM, 2 * width, CZ_GRAD_WIDE);
-    const cz_graph_value hidden = define_activation(b, CZ_GRAPH_HIDDEN, width, CZ_GRAD_GATED);
-    const sibling layers[] = {{CZ_MODULE_MLP_GATE, width}, {CZ_MODULE_MLP_IN, width}};
-    add_siblings(b, layers, CZ_LENGTH(layers), in, sums, config->has_mlp_bias);
+    const cz_graph_value sums = define_activation(b, 2 * config->mlp_width);
+    const cz_graph_value hidden = define_activation(b, config->mlp_width);
+    add_siblings(b, layers, count, in, sums, config->has_mlp_bias);
     cz_graph_node *gate = cz_graph_add_node(b, CZ_NODE_GATE, CZ_MODULE_MLP_GATE, sums, hidden);
     gate->activation = config->activation;
     return hidden;
 }
 
+cz_graph_value cz_layer_gated_mlp_in(cz_graph_builder *b, cz_graph_value in)
+{
+    const size_t width = b->config->mlp_width;
+    const sibling layers[] = {{CZ_MODULE_MLP_GATE, width}, {CZ_MODULE_MLP_IN, width}};
+    return add_gate(b, layers, CZ_LENGTH(layers), in);
+}
+
+cz_graph_value cz_layer_fused_gated_mlp_in(cz_graph_builder *b, cz_graph_value in)
+{
+    return add_gate(b, &(sibling){CZ_MODULE_MLP_IN, 2 * b->config->mlp_width}, 1, in);
+}
+
 cz_graph_node *cz_layer_mlp_out(cz_graph_builder *b, cz_graph_value in, cz_graph_value residual)
 {
-    return add_to_residual(b, CZ_MODULE_MLP_OUT, in, residual, CZ_GRAPH_OUTPUT,
-                           b->config->has_mlp_bias);
+    return end_branch(b, CZ_MODULE_MLP_OUT, in, residual, b->config->has_mlp_bias);
 }

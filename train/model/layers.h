@@ -18,25 +18,32 @@ static inline size_t cz_block_index(const cz_graph_builder *b)
     return b->list.unit - 1;
 }
 
-/* A block has two branches: attention, from CZ_GRAPH_INPUT to CZ_GRAPH_MIDDLE, and the MLP, from
- * there to CZ_GRAPH_OUTPUT. Each starts with one of these norms, and reads the node's `out`. Its
- * residual is the `in` of a pre-norm, or the `stream` of a post-norm. */
+/* A block is branches, from CZ_GRAPH_INPUT to the result of its last node. Each starts with one of
+ * these norms, and reads the node's `out`. Its residual is the `in` of a pre-norm, or the `stream`
+ * of a post-norm. */
 cz_graph_node *cz_layer_pre_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in);
 cz_graph_node *cz_layer_post_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in);
 
 /* The queries, keys and values side by side, from three linear layers or from one. */
 cz_graph_value cz_layer_qkv(cz_graph_builder *b, cz_graph_value in);
 cz_graph_value cz_layer_fused_qkv(cz_graph_builder *b, cz_graph_value in);
-void cz_layer_rotary(cz_graph_builder *b, cz_graph_value qkv); /* In place. */
-/* It starts with no window, and with the scale 1 / sqrt(head_width). */
+/* These work in place, on each head of the queries and keys. */
+void cz_layer_head_norms(cz_graph_builder *b, cz_graph_value qkv);
+cz_graph_node *cz_layer_rotary(cz_graph_builder *b, cz_graph_value qkv);
 cz_graph_node *cz_layer_attention(cz_graph_builder *b, cz_graph_value qkv);
-cz_graph_node *cz_layer_attention_out(cz_graph_builder *b, cz_graph_value in,
-                                      cz_graph_value residual);
 
-/* The MLP's hidden layer: activation(up), or activation(gate) * up. */
+/* The MLP's hidden layer: activation(up), or activation(gate) * up from two layers or from one. */
 cz_graph_value cz_layer_mlp_in(cz_graph_builder *b, cz_graph_value in);
 cz_graph_value cz_layer_gated_mlp_in(cz_graph_builder *b, cz_graph_value in);
+cz_graph_value cz_layer_fused_gated_mlp_in(cz_graph_builder *b, cz_graph_value in);
+
+/* These end a branch: their `out` is the residual stream. If `residual` is CZ_GRAPH_NONE, it goes
+ * to cz_layer_closing_norm() instead, which adds it to the stream and returns the sum. */
+cz_graph_node *cz_layer_attention_out(cz_graph_builder *b, cz_graph_value in,
+                                      cz_graph_value residual);
 cz_graph_node *cz_layer_mlp_out(cz_graph_builder *b, cz_graph_value in, cz_graph_value residual);
+cz_graph_value cz_layer_closing_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in,
+                                     cz_graph_value residual);
 
 /* The pieces of those layers, for the embedding and the heads. */
 
@@ -46,7 +53,7 @@ typedef enum cz_norm_outputs {
     CZ_NORM_TO_BOTH,
 } cz_norm_outputs;
 
-/* `in` is CZ_GRAPH_INPUT or CZ_GRAPH_MIDDLE. */
+/* `in` is fp32. */
 cz_graph_node *cz_layer_norm(cz_graph_builder *b, cz_model_module module, cz_graph_value in,
                              cz_norm_outputs outputs);
 /* Define `out` first, since its form gives the layer's width. */
@@ -54,9 +61,9 @@ cz_graph_node *cz_layer_linear(cz_graph_builder *b, cz_model_module module, cz_g
                                cz_graph_value out, bool has_bias);
 void cz_layer_activation(cz_graph_builder *b, cz_graph_node *linear, cz_activation activation);
 
-/* These give a value its form, and return the value. */
-cz_graph_value cz_graph_define(cz_graph_builder *b, cz_graph_value value, cz_graph_value_form form);
-cz_graph_value cz_graph_define_stream(cz_graph_builder *b, cz_graph_value value);
+/* These make a new value. */
+cz_graph_value cz_graph_define(cz_graph_builder *b, cz_graph_value_form form);
+cz_graph_value cz_graph_define_stream(cz_graph_builder *b);
 
 /* A node with no tensors yet. The first is in no graph. */
 cz_graph_node cz_graph_blank_node(cz_graph_node_kind kind, cz_model_module module,

@@ -23,7 +23,7 @@ static path path_of(const cz_module_list *list, cz_model_module module)
     const char *base = cz_task_embeds_sentences(config->task) ? "" : family->base;
     const char *name = family->modules[module];
     path result;
-    if (module >= CZ_MODULE_LM_DENSE) {
+    if (cz_is_in_head(module)) {
         snprintf(result.text, sizeof result.text, "%s", name);
     } else if (module >= CZ_MODULE_EDGE_NORM) {
         const bool of_block_before = config->is_encoder && module == CZ_MODULE_EDGE_NORM;
@@ -47,7 +47,7 @@ static cz_novelty novelty_of(const cz_model_config *config, cz_model_module modu
     if (is_classifier(module) ||
         (module == CZ_MODULE_POOLER && cz_task_embeds_sentences(config->task)))
         return CZ_NEW_IF_MISSING;
-    const bool is_head = module == CZ_MODULE_POOLER || module >= CZ_MODULE_LM_DENSE;
+    const bool is_head = module == CZ_MODULE_POOLER || cz_is_in_head(module);
     if (!is_head || !config->is_encoder)
         return CZ_NEW_NEVER;
     return config->lora.rank > 0 ? CZ_NEW_BUT_FOR_LORA : CZ_NEW_IF_MISSING;
@@ -101,11 +101,11 @@ size_t cz_add_head_bias(cz_module_list *list)
     return index;
 }
 
-void cz_add_norm(cz_module_list *list, cz_graph_node *node)
+void cz_add_norm(cz_module_list *list, size_t width, cz_graph_node *node)
 {
-    const cz_shape shape = {1, {list->config->width}};
+    const cz_shape shape = {1, {width}};
     node->tensors[CZ_PARAM_ROLE_WEIGHT] = add(list, node->module, "", ".weight", shape);
-    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_mean = 1;
+    list->items[node->tensors[CZ_PARAM_ROLE_WEIGHT]].init_mean = 1 - cz_weight_offset(node->norm);
     if (node->norm == CZ_LAYER_NORM)
         node->tensors[CZ_PARAM_ROLE_BIAS] = add(list, node->module, "", ".bias", shape);
 }

@@ -4,8 +4,8 @@
 
 #include "train/model/graph.h"
 
-/* The most that one unit adds: a gated block with every bias and adapter has 30. */
-#define CZ_MAX_UNIT_TENSORS 32
+/* The most that one unit adds: a gated block with every bias and adapter has 28, and its norms. */
+#define CZ_MAX_UNIT_TENSORS 48
 
 /* A list of tensors in the making, with room for all. */
 typedef struct cz_module_list {
@@ -21,7 +21,7 @@ size_t cz_add_embedding(cz_module_list *list, cz_model_module module, size_t n_e
 size_t cz_add_head_bias(cz_module_list *list);
 
 /* These fill in the tensors of a node. Set its module first, and a linear node's `out_width`. */
-void cz_add_norm(cz_module_list *list, cz_graph_node *node);
+void cz_add_norm(cz_module_list *list, size_t width, cz_graph_node *node);
 /* Siblings' weights follow each other, as do their biases and each LoRA factor, so that a device
  * can take them as one tensor. */
 void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,

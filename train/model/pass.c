@@ -70,7 +70,8 @@ cz_status cz_pipeline_forward(const cz_model *model, cz_slot *slot, const cz_bat
     CZ_TRY(forward_units(model, slot, err));
     if (model->n_later_units == 0)
         return CZ_OK;
-    return send_output(model, slot, cz_slot_value(slot, end - 1, CZ_GRAPH_OUTPUT), call, err);
+    const cz_graph_value output = cz_graph_output(&model->tensors->graphs[end - 1]);
+    return send_output(model, slot, cz_slot_value(slot, end - 1, output), call, err);
 }
 
 cz_status cz_pipeline_backward(const cz_model *model, cz_slot *slot, cz_stage_call *call,
@@ -79,7 +80,7 @@ cz_status cz_pipeline_backward(const cz_model *model, cz_slot *slot, cz_stage_ca
     const size_t first = model->n_earlier_units;
     if (slot->tokens.n_tokens == 0)
         return CZ_OK;
-    void *gradient = cz_slot_grad(slot, CZ_GRAD_STREAM);
+    void *gradient = cz_slot_shared(slot, CZ_SHARED_STREAM_GRAD);
     if (call->input)
         CZ_TRY(receive_input(model, slot, call, gradient, err));
     CZ_TRY(cz_backward_pass(model, slot, err));

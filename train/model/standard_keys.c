@@ -1,5 +1,7 @@
 #include "train/model/standard_keys.h"
 
+#include <math.h>
+
 #include "core/numbers.h"
 
 cz_status cz_keys_check_divides(const char *dividend_key, size_t dividend, const char *divisor_key,
@@ -16,6 +18,7 @@ void cz_keys_set_plain_layers(cz_model_config *config)
 {
     config->n_kv_heads = config->n_heads;
     config->head_width = config->width / config->n_heads;
+    config->attention_scale = 1 / sqrt((double)config->head_width);
     config->has_qkv_bias = config->has_attention_out_bias = config->has_mlp_bias = true;
 }
 
@@ -58,12 +61,13 @@ cz_status cz_keys_read_standard(const cJSON *root, const cz_key_defaults *defaul
             cz_member_size(cz_member_find(root, sizes[i].key), sizes[i].limit, sizes[i].out, err));
     }
     config->n_kv_heads = defaults->n_kv_heads;
+    config->head_width = defaults->head_width;
     config->padding = defaults->padding;
     CZ_TRY(read_padding(cz_member_find(root, "pad_token_id"), config, err));
     return cz_member_activation(cz_member_find(root, "hidden_act"), &config->activation, err);
 }
 
-cz_status cz_keys_read_grouped_heads(const cJSON *root, cz_model_config *config, cz_error *err)
+static cz_status read_grouped_heads(const cJSON *root, cz_model_config *config, cz_error *err)
 {
     const cJSON *groups = cz_member_find(root, "num_key_value_heads");
     const cJSON *head_width = cz_member_find_set(root, "head_dim");
@@ -73,33 +77,83 @@ cz_status cz_keys_read_grouped_heads(const cJSON *root, cz_model_config *config,
         CZ_TRY(cz_member_size(groups, CZ_MAX_WIDTH, &config->n_kv_heads, err));
     CZ_TRY(cz_keys_check_divides("num_attention_heads", config->n_heads, "num_key_value_heads",
                                  config->n_kv_heads, err));
-    if (!head_width)
+    if (!head_width && config->head_width == 0) {
         CZ_TRY(cz_keys_check_divides("hidden_size", config->width, "num_attention_heads",
                                      config->n_heads, err));
-    config->head_width = config->width / config->n_heads;
+        config->head_width = config->width / config->n_heads;
+    }
     CZ_TRY(cz_member_size(head_width, CZ_MAX_WIDTH / config->n_heads, &config->head_width, err));
-    if (config->head_width % 2 != 0)
-        return cz_fail(err, CZ_ERR_CONFIG,
-                       "\"head_dim\" is %zu, but rotary positions rotate pairs; make it even",
-                       config->head_width);
+    config->attention_scale = 1 / sqrt((double)config->head_width);
     return CZ_OK;
 }
 
-cz_status cz_keys_read_layer_types(const cJSON *types, cz_model_config *config, cz_error *err)
+cz_status cz_keys_read_decoder(const cJSON *root, const cz_key_defaults *defaults,
+                               cz_model_config *config, cz_error *err)
 {
-    size_t n_full = 0;
-    size_t n_sliding = 0;
-    const cJSON *type = cJSON_IsArray(types) ? types->child : NULL;
-    for (; type && cz_member_is(type, "full_attention"); type = type->next)
-        n_full++;
-    for (; type && config->window > 0 && cz_member_is(type, "sliding_attention"); type = type->next)
-        n_sliding++;
-    if (type || n_full + n_sliding != config->n_blocks)
-        return cz_member_refuse(
-            types, CZ_ERR_UNSUPPORTED,
-            "czero needs one for each layer: \"full_attention\", and then, with a "
-            "window, \"sliding_attention\"",
-            err);
-    config->first_windowed = n_full;
+    config->activation = CZ_ACTIVATION_SILU;
+    config->norm_eps = defaults->norm_eps > 0 ? defaults->norm_eps : 1e-6;
+    config->tied_head = false;
+    CZ_TRY(cz_keys_read_standard(root, defaults, config, err));
+    CZ_TRY(read_grouped_heads(root, config, err));
+    CZ_TRY(cz_member_fraction(cz_member_find(root, "rms_norm_eps"), &config->norm_eps, err));
+    return cz_member_fraction(cz_member_find_set(root, "attention_dropout"),
+                              &config->attention_dropout, err);
+}
+
+cz_status cz_keys_read_rotary(const cJSON *root, cz_model_config *config, cz_error *err)
+{
+    cz_rotary_keys keys;
+    CZ_TRY(cz_rotary_find_keys(root, config->head_width, config->n_positions, &keys, err));
+    return cz_rotary_read(&keys, &config->rotaries[0], err);
+}
+
+cz_status cz_keys_read_attention_bias(const cJSON *root, cz_model_config *config, cz_error *err)
+{
+    CZ_TRY(cz_member_flag(cz_member_find(root, "attention_bias"), &config->has_qkv_bias, err));
+    config->has_attention_out_bias = config->has_qkv_bias;
     return CZ_OK;
+}
+
+cz_status cz_keys_read_window(const cJSON *root, size_t fallback, cz_model_config *config,
+                              cz_error *err)
+{
+    const cJSON *window = cz_member_find(root, "sliding_window");
+    if (cJSON_IsNull(window))
+        return CZ_OK;
+    config->window = fallback;
+    return cz_member_size(window, CZ_MAX_EMBEDDINGS, &config->window, err);
+}
+
+void cz_keys_slide_from(cz_model_config *config, size_t first)
+{
+    for (size_t block = first; block < config->n_blocks; block++)
+        config->slides[block] = true;
+}
+
+cz_status cz_keys_read_layer_types(const cJSON *root, cz_model_config *config, cz_error *err)
+{
+    const cJSON *types = cz_member_find_set(root, "layer_types");
+    const cJSON *type = cJSON_IsArray(types) ? types->child : NULL;
+    size_t count = 0;
+    for (; type && count < config->n_blocks; type = type->next, count++) {
+        config->slides[count] = config->window > 0 && cz_member_is(type, "sliding_attention");
+        if (!config->slides[count] && !cz_member_is(type, "full_attention"))
+            break;
+    }
+    if (!types || (!type && count == config->n_blocks))
+        return CZ_OK;
+    return cz_member_refuse(types, CZ_ERR_UNSUPPORTED,
+                            "czero needs one for each layer: \"full_attention\" or, with a window, "
+                            "\"sliding_attention\"",
+                            err);
+}
+
+cz_status cz_keys_check_normed_heads(const cz_model_config *config, cz_error *err)
+{
+    if (config->head_width <= CZ_MAX_NORMED_HEAD_WIDTH)
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                   "\"head_dim\" is %zu, but czero normalizes heads of at most %zu; choose a model "
+                   "with narrower ones",
+                   config->head_width, CZ_MAX_NORMED_HEAD_WIDTH);
 }

@@ -6,6 +6,7 @@ target_sources(czero_train PRIVATE
     cpu/gate.c
     cpu/gemm.c
     cpu/head.c
+    cpu/head_norm.c
     cpu/linear.c
     cpu/matmul.c
     cpu/norm.c

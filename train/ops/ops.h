@@ -73,7 +73,8 @@ typedef struct cz_padding {
     int32_t index;
 } cz_padding;
 
-/* out = dropout(token_embeddings[id] + position_embeddings[position] + type_embeddings[type]) */
+/* out = dropout(token_scale token_embeddings[id] + position_embeddings[position] +
+ *               type_embeddings[type]) */
 typedef struct cz_embedding_op {
     size_t width;
     size_t vocab_size;
@@ -82,6 +83,7 @@ typedef struct cz_embedding_op {
     const void *token_embeddings;    /* [vocab_size, width]. The backward reads none of these. */
     const void *position_embeddings; /* [n_positions, width] */
     const void *type_embeddings;     /* [n_types, width] */
+    float token_scale;
     cz_padding token_padding;
     cz_padding position_padding;
     cz_dropout dropout;
@@ -100,17 +102,20 @@ typedef struct cz_norm_stats {
     float inverse_deviation;
 } cz_norm_stats;
 
-/* out = dropout((in - mean) / sqrt(variance + eps) * weight + bias). RMS norm takes 0 for the mean.
- * Where the result is the residual stream, as in BERT, `stream_out` gets it in fp32 too. */
+/* out = residual + dropout((in - mean) / sqrt(variance + eps) * (weight_offset + weight) + bias)
+ * RMS norm takes 0 for the mean. Where the result is the residual stream, as in BERT, `stream_out`
+ * gets it in fp32 too. */
 typedef struct cz_norm_op {
     size_t width;
     float eps;
     bool is_rms;
+    float weight_offset;
     const float *in;    /* [n_tokens, width] */
     const void *weight; /* [width] */
     const void *bias;   /* Optional: [width] */
     cz_dropout dropout;
-    cz_norm_stats *stats; /* [n_tokens], for the backward. */
+    const float *residual; /* Optional. Its gradient is the result's. */
+    cz_norm_stats *stats;  /* [n_tokens], for the backward. */
     /* [n_tokens, width] each. One may be NULL, and the backward reads neither. */
     void *out;
     float *stream_out; /* May be `in`, if no backward follows. */
@@ -219,17 +224,44 @@ typedef struct cz_gate_grads {
     cz_gradient factors[3]; /* Of b, b and a, which all train. */
 } cz_gate_grads;
 
-/* Rotary positions, in place: elements i and i + head_width / 2 of each head rotate by the angle
- * position * frequencies[i], which is computed in fp32. The backward is the same op with
- * `is_inverse`. */
+#define CZ_MAX_NORMED_HEAD_WIDTH ((size_t)256)
+
+/* An RMS norm of each head, in place. In the backward, `values` is the gradient. */
+typedef struct cz_head_norm_op {
+    size_t n_heads; /* The first ones of each token. */
+    size_t head_width;
+    size_t stride; /* The elements from one token to the next. */
+    float eps;
+    float weight_offset;
+    const void *weight; /* [head_width] */
+    void *saved;        /* [n_tokens, n_heads, head_width]: the input, if a backward follows. */
+    void *values;
+} cz_head_norm_op;
+
+/* Rotary positions, in place: elements i and i + n_pairs of each head rotate by the angle
+ * position * frequencies[i], which is computed in fp32, and grow by `scale`. The backward is the
+ * same op with `is_inverse`. */
 typedef struct cz_rotary_op {
     size_t n_heads; /* The heads that rotate: the first ones of each token. */
     size_t head_width;
-    size_t stride;            /* The elements from one token to the next. */
-    const float *frequencies; /* [head_width / 2] */
+    size_t stride; /* The elements from one token to the next. */
+    size_t n_pairs;
+    const float *frequencies; /* [n_pairs], and then as many for long rows. */
+    size_t longest_short_row; /* 0: no row is long. */
+    float scale;
     bool is_inverse;
     void *values;
 } cz_rotary_op;
+
+/* The frequencies of token `t`. Each row's positions count up from 0. */
+CZ_HOST_DEVICE static inline const float *
+cz_frequencies_of(const cz_rotary_op *op, const int32_t *positions, size_t n_tokens, size_t t)
+{
+    const size_t limit = op->longest_short_row;
+    const size_t beyond = t - (size_t)positions[t] + limit;
+    const bool is_long = limit > 0 && beyond < n_tokens && (size_t)positions[beyond] == limit;
+    return op->frequencies + (is_long ? op->n_pairs : 0);
+}
 
 /* Attention within each row: out = dropout(softmax(scale q k')) v. Query head h goes with key and
  * value head h / (n_heads / n_kv_heads). */
@@ -352,6 +384,10 @@ typedef struct cz_ops {
     cz_status (*gate)(void *context, const cz_tokens *tokens, const cz_gate_op *op, cz_error *err);
     cz_status (*gate_backward)(void *context, const cz_tokens *tokens, const cz_gate_op *op,
                                const cz_gate_grads *grads, cz_error *err);
+    cz_status (*head_norm)(void *context, const cz_tokens *tokens, const cz_head_norm_op *op,
+                           cz_error *err);
+    cz_status (*head_norm_backward)(void *context, const cz_tokens *tokens,
+                                    const cz_head_norm_op *op, cz_gradient weight, cz_error *err);
     cz_status (*rotary)(void *context, const cz_tokens *tokens, const cz_rotary_op *op,
                         cz_error *err);
     cz_status (*attention)(void *context, const cz_tokens *tokens, const cz_attention_op *op,

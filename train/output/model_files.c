@@ -220,6 +220,7 @@ static cz_status attach_config(cz_inputs *inputs, const char *text, int32_t pad,
         {"num_labels", NULL},
         {"_num_labels", NULL},
         {"transformers_weights", NULL},
+        {"auto_map", NULL},
         {"problem_type", classifies ? "\"single_label_classification\"" : NULL},
         {"pad_token_id", pad_id.text},
     };

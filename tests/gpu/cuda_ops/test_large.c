@@ -60,6 +60,14 @@ static void a_head_may_have_more_pairs_than_a_block(void **state)
     run_in_all_types(*state, try_rotary, &shape, 0);
 }
 
+static void normed_heads_may_fill_a_warp_and_take_turns_in_a_block(void **state)
+{
+    const trial_shape widest = {{3, 2}, 1, .n_heads = 9, .head_width = CZ_MAX_NORMED_HEAD_WIDTH, 1};
+    const trial_shape many = {{600}, 1, .n_heads = 2, .head_width = 20, 1};
+    run_in_all_types(*state, try_head_norm, &widest, 0);
+    run_in_all_types(*state, try_head_norm, &many, 1);
+}
+
 static void rows_may_fill_several_tiles_of_queries(void **state)
 {
     const trial_shape shape = {
@@ -96,6 +104,7 @@ int main(void)
         cmocka_unit_test(a_block_may_sum_several_wide_lines),
         cmocka_unit_test(the_head_rounds_its_gradients_once),
         cmocka_unit_test(a_head_may_have_more_pairs_than_a_block),
+        cmocka_unit_test(normed_heads_may_fill_a_warp_and_take_turns_in_a_block),
         cmocka_unit_test(rows_may_fill_several_tiles_of_queries),
         cmocka_unit_test(sharing_heads_may_fill_several_tiles),
         cmocka_unit_test(heads_may_fill_several_groups),

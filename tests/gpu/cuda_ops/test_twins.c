@@ -52,6 +52,11 @@ static void gate_matches_its_twin(void **state)
     run_trials(*state, try_gate);
 }
 
+static void head_norm_matches_its_twin(void **state)
+{
+    run_trials(*state, try_head_norm);
+}
+
 static void rotary_matches_its_twin(void **state)
 {
     run_trials(*state, try_rotary);
@@ -83,6 +88,7 @@ int main(void)
         cmocka_unit_test(siblings_match_their_twins),
         cmocka_unit_test(example_loss_matches_its_twin),
         cmocka_unit_test(gate_matches_its_twin),
+        cmocka_unit_test(head_norm_matches_its_twin),
         cmocka_unit_test(rotary_matches_its_twin),
         cmocka_unit_test(attention_matches_its_twin),
         cmocka_unit_test(pool_matches_its_twin),

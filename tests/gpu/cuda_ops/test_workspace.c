@@ -159,8 +159,8 @@ static void smaller_batches_need_no_more(void **state)
 static void bits_repeat_in_any_workspace(void **state)
 {
     static op_check *const checks[] = {
-        try_embedding, try_norm,      try_linear, try_strided_linear, try_gate,
-        try_rotary,    try_attention, try_pool,   try_head,           try_siblings};
+        try_embedding, try_norm, try_linear, try_strided_linear, try_gate,     try_rotary,
+        try_attention, try_pool, try_head,   try_siblings,       try_head_norm};
     const trial_shape shape = {{70, 3, 1, 2, 41}, 43, 3, 10, .vocab_size = 21};
     cz_ops roomy = create_ops(*state, CZ_FP32);
     assert_ok(roomy.reserve(roomy.context, &small_job, &err));

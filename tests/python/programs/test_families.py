@@ -1,5 +1,6 @@
 """zero_train's steps beside transformers' and PEFT's in float64, for each family and task."""
 
+import copy
 import json
 import subprocess
 
@@ -25,11 +26,40 @@ SIZES = {
 DECODER = {"intermediate_size": 40, "num_key_value_heads": 2}
 ENCODER = {"intermediate_size": 40, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 LINEAR_ROPE = {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8}
+LONGROPE = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.75,
+    "short_factor": [1.0, 1.5, 2.0],
+    "long_factor": [2.0, 5.0, 30.0],
+}
+GEMMA_ROPE = {"full_attention": LINEAR_ROPE, "sliding_attention": {"rope_theta": 10.0}}
 FAMILIES = {
     "gpt2": {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0},
     "llama": DECODER | {"rope_parameters": LINEAR_ROPE, "head_dim": 8, "mlp_bias": True},
     "qwen2": DECODER | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
     "mistral": DECODER | {"sliding_window": 4, "head_dim": 6},
+    "qwen3": DECODER
+    | {
+        "rope_parameters": YARN | {"rope_theta": 2.0, "beta_fast": 1.1, "beta_slow": 0.7},
+        "head_dim": 12,
+    },
+    "gemma3_text": DECODER
+    | {
+        "rope_parameters": GEMMA_ROPE,
+        "head_dim": 8,
+        "query_pre_attn_scalar": 5,
+        "sliding_window": 4,
+        "sliding_window_pattern": 2,
+    },
+    "phi3": DECODER
+    | {
+        "rope_parameters": LONGROPE,
+        "original_max_position_embeddings": 9,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "sliding_window": 7,
+    },
     "roberta": ENCODER,
     "bert": ENCODER | {"hidden_act": "relu"},
 }
@@ -97,7 +127,7 @@ def test_steps_have_the_losses_and_norms_of_transformers(tmp_path, family, task,
         "sentence-similarity": transformers.AutoModel,
     }[task]
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SIZES, **FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(SIZES | FAMILIES[family]))
     model = auto_class.from_config(config)
     model.save_pretrained(tmp_path / "base")
     rows = make_rows(task)

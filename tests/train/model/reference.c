@@ -66,11 +66,9 @@ static void run_block(const run *r, size_t block)
     cz_attention_op attention = {.n_heads = config->n_heads,
                                  .n_kv_heads = config->n_heads,
                                  .head_width = config->width / config->n_heads,
-                                 .scale = 1};
+                                 .scale = (float)config->attention_scale};
     attention.dropout = (cz_dropout){r->drops * config->attention_dropout,
                                      cz_dropout_site(block + 1, CZ_MODULE_ATTENTION, false)};
-    if (config->scale_by_head_width)
-        attention.scale /= sqrtf((float)attention.head_width);
     if (config->scale_by_depth)
         attention.scale /= (float)block + 1;
 
@@ -99,7 +97,7 @@ double reference_loss(const cz_model_config *config, double *const *weights, con
         .narrow = scratch_alloc(batch->n_tokens * width, sizeof(double)),
         .wide = scratch_alloc(batch->n_tokens * (3 * width + config->mlp_width), sizeof(double)),
     };
-    const cz_embedding_op embedding = {width,
+    const cz_embedding_op embedding = {width, .token_scale = 1,
                                        .dropout = {r.drops * config->embedding_dropout,
                                                    cz_dropout_site(0, CZ_MODULE_TOKENS, false)}};
     const cz_head_op head = {.width = width, .vocab_size = config->vocab_size};

@@ -35,6 +35,10 @@ cz_model_config small_variant(size_t index)
         "\"model_type\": \"mistral\", \"num_key_value_heads\": 3, \"sliding_window\": 4",
         "\"model_type\": \"roberta\", \"type_vocab_size\": 1",
         "\"model_type\": \"bert\"",
+        "\"model_type\": \"qwen3\", \"num_key_value_heads\": 1, \"head_dim\": 6",
+        "\"model_type\": \"gemma3_text\", \"num_key_value_heads\": 1, \"head_dim\": 4,"
+        "\"pad_token_id\": null",
+        "\"model_type\": \"phi3\", \"resid_pdrop\": 0.1, \"partial_rotary_factor\": 0.5",
     };
     static const char *const all_linear[] = {"all-linear", NULL};
     cz_model_config config = config_of(families[index / 6]);

@@ -23,7 +23,7 @@ typedef struct rig {
 cz_model_config small_config(void);
 
 /* The same for each family and each task that it can do, without LoRA and with it. */
-#define N_VARIANTS 36
+#define N_VARIANTS 54
 cz_model_config small_variant(size_t index);
 
 rig *rig_create(cz_model_config config);

@@ -25,7 +25,7 @@ static void missing_keys_get_the_defaults_of_transformers(void **state)
     assert_int_equal(config.n_heads, 12);
     assert_int_equal(config.mlp_width, 3072);
     assert_int_equal(config.activation, CZ_ACTIVATION_GELU_TANH);
-    assert_true(config.scale_by_head_width && !config.scale_by_depth && config.tied_head);
+    assert_true(config.attention_scale == 0.125 && !config.scale_by_depth && config.tied_head);
     assert_true(config.norm_eps == 1e-5 && config.init_deviation == 0.02);
     assert_true(config.embedding_dropout == 0.1 && config.attention_dropout == 0.1 &&
                 config.residual_dropout == 0.1);
@@ -45,7 +45,7 @@ static void every_option_is_read(void **state)
     assert_true(config.vocab_size == 9 && config.n_positions == 8 && config.n_blocks == 7);
     assert_true(config.width == 6 && config.n_heads == 3 && config.mlp_width == 5);
     assert_int_equal(config.activation, CZ_ACTIVATION_RELU);
-    assert_true(!config.scale_by_head_width && config.scale_by_depth && !config.tied_head);
+    assert_true(config.attention_scale == 1 && config.scale_by_depth && !config.tied_head);
     assert_true(config.norm_eps == 0.5 && config.init_deviation == 1);
     assert_true(config.embedding_dropout == 0 && config.attention_dropout == 0.2 &&
                 config.residual_dropout == 0.3);
@@ -108,7 +108,11 @@ static void other_families_refuse_what_is_not_built(void **state)
         cz_status status;
         const char *named;
     } cases[] = {
-        {"llama", "\"rope_scaling\": {\"rope_type\": \"yarn\"}", CZ_ERR_UNSUPPORTED, "\"yarn\""},
+        {"gemma3", "\"text_config\": {}", CZ_ERR_UNSUPPORTED, "czero run"},
+        {"gemma3_text", "\"final_logit_softcapping\": 30", CZ_ERR_UNSUPPORTED, "softcapping"},
+        {"qwen3", "\"head_dim\": 512", CZ_ERR_UNSUPPORTED, "at most 256"},
+        {"phi3", "\"rope_scaling\": {\"type\": \"su\", \"long_factor\": [1]}", CZ_ERR_CONFIG,
+         "the 48 pairs"},
         {"llama", "\"rope_scaling\": {\"type\": \"dynamic\"}", CZ_ERR_UNSUPPORTED, "\"dynamic\""},
         {"llama", "\"rope_scaling\": 2", CZ_ERR_UNSUPPORTED, "rope_scaling"},
         {"llama", "\"rope_parameters\": {\"rope_type\": \"llama3\"}", CZ_ERR_CONFIG, "\"factor\""},

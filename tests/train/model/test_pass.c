@@ -63,7 +63,7 @@ static void loss_and_gradients_match_the_reference(void **state)
         config.n_blocks = 1 + rng_below(&rng, 3);
         config.mlp_width = rng_chance(&rng, 0.5) ? 20 : 48;
         config.activation = rng_chance(&rng, 0.5) ? CZ_ACTIVATION_GELU : CZ_ACTIVATION_SILU;
-        config.scale_by_head_width = rng_chance(&rng, 0.7);
+        config.attention_scale = rng_chance(&rng, 0.7) ? 0.5 : 1;
         config.scale_by_depth = rng_chance(&rng, 0.5);
         config.tied_head = rng_chance(&rng, 0.5);
         rig *r = rig_create(config);

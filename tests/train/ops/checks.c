@@ -60,6 +60,7 @@ void try_embedding(trial *test)
                           .token_embeddings = s->weight.data,
                           .position_embeddings = e.positions.data,
                           .type_embeddings = e.types.data,
+                          .token_scale = rng_chance(&test->rng, 0.5) ? 1 : 1.5F,
                           .dropout = random_dropout(test),
                           .out = s->out.data};
     e.paddings[0] = draw_padding(test, &s->weight, test->host_tokens.ids, &op.token_padding);
@@ -111,9 +112,13 @@ static void check_norm_forward(op_case *s, cz_norm_op op)
         op.in = stream.data = make_tensor(test, s->in.values, numel, CZ_FP32).data;
     op.out = results.has_out ? out.data : NULL;
     op.stream_out = results.has_stream ? stream.data : NULL;
+    const tensor residual = random_tensor(test, numel, CZ_FP32, 1);
+    op.residual = rng_chance(&test->rng, 0.5) ? residual.data : NULL;
     assert_ok(test->ops->norm(test->ops->context, &test->tokens, &op, &err));
 
     norm_objective(s);
+    for (size_t i = 0; op.residual && i < numel; i++)
+        s->out.values[i] += residual.values[i];
     out.values = stream.values = s->out.values;
     if (results.has_out)
         check_output(test, &out);
@@ -143,6 +148,7 @@ void try_norm(trial *test)
     const cz_norm_op op = {.width = width,
                            .eps = 0.01F,
                            .is_rms = test->rng.seed % 2 == 1,
+                           .weight_offset = rng_chance(&test->rng, 0.5),
                            .in = s.in.data,
                            .weight = s.weight.data,
                            .bias = s.bias.data,
@@ -208,6 +214,43 @@ void try_gate(trial *test)
     check_backward(test, function, "the input", &s.in, &in_grad);
 }
 
+static double head_norm_objective(const void *context)
+{
+    const op_case *s = context;
+    memcpy(s->out.values, s->in.values, s->in.numel * sizeof *s->in.values);
+    twin_head_norm(&s->test->host_tokens, s->op, s->weight.values, s->out.values);
+    return inner_product(&s->out, &s->grad_out);
+}
+
+void try_head_norm(trial *test)
+{
+    const cz_ops *ops = test->ops;
+    const cz_dtype dtype = ops->activation_dtype;
+    const size_t n_tokens = test->tokens.n_tokens;
+    op_case s = {.test = test};
+    cz_head_norm_op op = {.n_heads = test->sizes.n_heads, .head_width = test->sizes.head_width};
+    op.stride = (op.n_heads + rng_below(&test->rng, 3)) * op.head_width;
+    op.eps = 0.01F;
+    op.weight_offset = rng_chance(&test->rng, 0.5);
+    s.weight = random_weight(test, op.head_width, 1);
+    s.in = random_tensor(test, n_tokens * op.stride, dtype, 2);
+    make_output(&s, op.stride, dtype);
+    op.weight = s.weight.data;
+    op.saved = blank_tensor(test, n_tokens * op.n_heads * op.head_width, dtype).data;
+    op.values = s.out.data = s.in.data;
+    s.op = &op;
+    assert_ok(ops->head_norm(ops->context, &test->tokens, &op, &err));
+    const objective function = check_forward(&s, head_norm_objective);
+
+    tensor in_grad = blank_tensor(test, s.in.numel, dtype);
+    cz_gradient gradient;
+    const tensor weight_grad = gradient_of(test, &s.weight, &gradient);
+    op.values = in_grad.data = s.grad_out.data;
+    assert_ok(ops->head_norm_backward(ops->context, &test->tokens, &op, gradient, &err));
+    check_backward(test, function, "the input", &s.in, &in_grad);
+    check_backward(test, function, "the weight", &s.weight, &weight_grad);
+}
+
 /* The case's weight holds the frequencies. */
 static double rotary_objective(const void *context)
 {
@@ -226,7 +269,11 @@ void try_rotary(trial *test)
     cz_rotary_op op = {.n_heads = test->sizes.n_heads};
     op.head_width = cz_max(test->sizes.head_width / 2, 1) * 2;
     op.stride = op.n_heads * op.head_width + rng_below(&test->rng, 3) * op.head_width;
-    s.weight = random_tensor(test, op.head_width / 2, CZ_FP32, 100);
+    op.n_pairs = op.head_width / 2 - rng_below(&test->rng, 1 + op.head_width / 16);
+    op.scale = rng_chance(&test->rng, 0.5) ? 1 : 1.25F;
+    if (test->rng.seed % 2 == 0)
+        op.longest_short_row = random_size(&test->rng, test->sizes.row_length);
+    s.weight = random_tensor(test, 2 * op.n_pairs, CZ_FP32, 100);
     s.in = random_tensor(test, test->tokens.n_tokens * op.stride, ops->activation_dtype, 2);
     make_output(&s, op.stride, ops->activation_dtype);
     op.frequencies = s.weight.data;

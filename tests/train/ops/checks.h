@@ -20,6 +20,8 @@ void try_activated_input(trial *test);
 void try_siblings(trial *test);
 /* Seeds take each activation in turn. */
 void try_gate(trial *test);
+void try_head_norm(trial *test);
+/* Even seeds have long rows. */
 void try_rotary(trial *test);
 /* Seeds 0 to 2 are causal, 3 to 5 are not, and 6 to 8 have a window, and so on. */
 void try_attention(trial *test);

@@ -85,6 +85,12 @@ static void gate_matches_its_twin(void **state)
     run_trials(try_gate);
 }
 
+static void head_norm_matches_its_twin(void **state)
+{
+    (void)state;
+    run_trials(try_head_norm);
+}
+
 static void rotary_matches_its_twin(void **state)
 {
     (void)state;
@@ -113,9 +119,9 @@ static void head_matches_its_twin(void **state)
 static void large_shapes_are_right_and_their_bits_repeat(void **state)
 {
     (void)state;
-    static op_check *const checks[] = {try_embedding,      try_norm, try_linear,
-                                       try_strided_linear, try_gate, try_rotary,
-                                       try_attention,      try_pool, try_head};
+    static op_check *const checks[] = {
+        try_embedding, try_norm,      try_linear, try_strided_linear, try_gate,
+        try_rotary,    try_attention, try_pool,   try_head,           try_head_norm};
     static const trial_shape shapes[] = {{{5, 1, 12}, 1100, 9, 64, .vocab_size = 700},
                                          {{140, 150, 130}, 3, 4, 2, .vocab_size = 3}};
     for (uint64_t seed = 0; seed < 10; seed++) {
@@ -187,6 +193,7 @@ int main(void)
         cmocka_unit_test(siblings_match_their_twins),
         cmocka_unit_test(example_loss_matches_its_twin),
         cmocka_unit_test(gate_matches_its_twin),
+        cmocka_unit_test(head_norm_matches_its_twin),
         cmocka_unit_test(rotary_matches_its_twin),
         cmocka_unit_test(attention_matches_its_twin),
         cmocka_unit_test(pool_matches_its_twin),

@@ -91,11 +91,11 @@ static cz_tokens draw_tokens(trial *test, const size_t *row_lengths, size_t n_ro
     size_t n_targets = 0;
 
     for (size_t row = 0; row < n_rows; row++) {
-        /* As in RoBERTa, positions need not count from 0. */
+        /* As in RoBERTa, the positions of odd seeds need not count from 0. */
         const size_t offset = rng_below(&test->rng, test->sizes.n_positions - row_lengths[row] + 1);
         for (size_t position = 0; position < row_lengths[row]; position++, t++) {
             ids[t] = (int32_t)rng_below(&test->rng, test->sizes.vocab_size);
-            positions[t] = (int32_t)(offset + position);
+            positions[t] = (int32_t)(test->rng.seed % 2 * offset + position);
             types[t] = (int32_t)rng_below(&test->rng, N_TRIAL_TYPES);
             seeds[t] = rng_bits(&test->rng);
             if (t == 0 || rng_chance(&test->rng, 0.8)) {

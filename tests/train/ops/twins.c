@@ -47,7 +47,7 @@ void twin_embedding(const cz_tokens *tokens, const cz_embedding_op *op,
 {
     for (size_t t = 0; t < tokens->n_tokens; t++) {
         for (size_t i = 0; i < op->width; i++) {
-            double sum = token_embeddings[(size_t)tokens->ids[t] * op->width + i];
+            double sum = op->token_scale * token_embeddings[(size_t)tokens->ids[t] * op->width + i];
             if (position_embeddings)
                 sum += position_embeddings[(size_t)tokens->positions[t] * op->width + i];
             if (type_embeddings)
@@ -68,7 +68,8 @@ void twin_norm(const cz_tokens *tokens, const cz_norm_op *op, const double *in,
         for (size_t i = 0; i < op->width; i++)
             variance += (in[i] - mean) * (in[i] - mean) / (double)op->width;
         for (size_t i = 0; i < op->width; i++) {
-            const double value = (in[i] - mean) / sqrt(variance + op->eps) * weight[i];
+            const double value =
+                (in[i] - mean) / sqrt(variance + op->eps) * (op->weight_offset + weight[i]);
             out[i] = dropped(value + (bias ? bias[i] : 0), op->dropout, tokens->seeds[t], 0, i);
         }
     }
@@ -119,22 +120,42 @@ void twin_gate(const cz_tokens *tokens, const cz_gate_op *op, const double *in, 
     }
 }
 
+void twin_head_norm(const cz_tokens *tokens, const cz_head_norm_op *op, const double *weight,
+                    double *values)
+{
+    const cz_tokens heads = {.n_tokens = op->n_heads,
+                             .seeds = scratch_alloc(op->n_heads, sizeof(uint64_t))};
+    const cz_norm_op norm = {op->head_width, op->eps, true, .weight_offset = op->weight_offset};
+    for (size_t t = 0; t < tokens->n_tokens; t++, values += op->stride)
+        twin_norm(&heads, &norm, values, weight, NULL, values);
+}
+
+static void rotate_token(const cz_rotary_op *op, int32_t position, const float *frequencies,
+                         double *values)
+{
+    for (size_t head = 0; head < op->n_heads; head++) {
+        double *xs = values + head * op->head_width;
+        double *ys = xs + op->n_pairs;
+        for (size_t i = 0; i < op->n_pairs; i++) {
+            const float rounded_angle = (float)position * frequencies[i];
+            const double angle = op->is_inverse ? -rounded_angle : rounded_angle;
+            const double x = xs[i];
+            xs[i] = op->scale * (x * cos(angle) - ys[i] * sin(angle));
+            ys[i] = op->scale * (ys[i] * cos(angle) + x * sin(angle));
+        }
+    }
+}
+
 void twin_rotary(const cz_tokens *tokens, const cz_rotary_op *op, const float *frequencies,
                  double *values)
 {
-    const size_t half = op->head_width / 2;
-    for (size_t t = 0; t < tokens->n_tokens; t++) {
-        for (size_t head = 0; head < op->n_heads; head++) {
-            double *xs = values + t * op->stride + head * op->head_width;
-            double *ys = xs + half;
-            for (size_t i = 0; i < half; i++) {
-                const float rounded_angle = (float)tokens->positions[t] * frequencies[i];
-                const double angle = op->is_inverse ? -rounded_angle : rounded_angle;
-                const double x = xs[i];
-                xs[i] = x * cos(angle) - ys[i] * sin(angle);
-                ys[i] = ys[i] * cos(angle) + x * sin(angle);
-            }
-        }
+    for (size_t row = 0; row < tokens->n_rows; row++) {
+        const size_t first = (size_t)tokens->row_starts[row];
+        const size_t end = (size_t)tokens->row_starts[row + 1];
+        const bool is_long = op->longest_short_row > 0 && end - first > op->longest_short_row;
+        for (size_t t = first; t < end; t++)
+            rotate_token(op, tokens->positions[t], frequencies + is_long * op->n_pairs,
+                         values + t * op->stride);
     }
 }
 

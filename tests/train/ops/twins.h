@@ -27,6 +27,8 @@ void twin_norm(const cz_tokens *tokens, const cz_norm_op *op, const double *in,
 void twin_linear(const cz_tokens *tokens, const cz_linear_op *op, const double *in,
                  const twin_layer *layer, const double *residual, double *out);
 void twin_gate(const cz_tokens *tokens, const cz_gate_op *op, const double *in, double *out);
+void twin_head_norm(const cz_tokens *tokens, const cz_head_norm_op *op, const double *weight,
+                    double *values);
 void twin_rotary(const cz_tokens *tokens, const cz_rotary_op *op, const float *frequencies,
                  double *values);
 void twin_attention(const cz_tokens *tokens, const cz_attention_op *op, const double *qkv,

@@ -121,9 +121,9 @@ static void build_block(cz_graph_builder *b)
         norm->dropout = b->config->embedding_dropout;
     const cz_graph_value qkv = cz_layer_qkv(b, norm->out);
     const cz_graph_node *attention = cz_layer_attention(b, qkv);
-    cz_layer_attention_out(b, attention->out, norm->stream);
+    const cz_graph_value stream = cz_layer_attention_out(b, attention->out, norm->stream)->out;
 
-    norm = cz_layer_post_norm(b, CZ_MODULE_MIDDLE_NORM, CZ_GRAPH_MIDDLE);
+    norm = cz_layer_post_norm(b, CZ_MODULE_MIDDLE_NORM, stream);
     const cz_graph_value hidden = cz_layer_mlp_in(b, norm->out);
     cz_layer_mlp_out(b, hidden, norm->stream);
 }
@@ -131,7 +131,7 @@ static void build_block(cz_graph_builder *b)
 static cz_graph_node *add_lm_transform(cz_graph_builder *b, cz_graph_value in,
                                        cz_activation activation)
 {
-    const cz_graph_value out = cz_graph_define_stream(b, CZ_GRAPH_MIDDLE);
+    const cz_graph_value out = cz_graph_define_stream(b);
     cz_layer_activation(b, cz_layer_linear(b, CZ_MODULE_LM_DENSE, in, out, true), activation);
     return cz_layer_norm(b, CZ_MODULE_LM_NORM, out, CZ_NORM_TO_ACTIVATION);
 }
@@ -149,9 +149,8 @@ static cz_graph_node *build_roberta_lm_transform(cz_graph_builder *b, cz_graph_n
 
 static cz_graph_node *add_pooler(cz_graph_builder *b, cz_model_module module, cz_graph_value in)
 {
-    const cz_graph_value_form form = {
-        .width = b->config->width, .is_pooled = true, .grad = CZ_GRAD_NARROW};
-    const cz_graph_value out = cz_graph_define(b, CZ_GRAPH_HIDDEN, form);
+    const cz_graph_value_form form = {.width = b->config->width, .is_pooled = true};
+    const cz_graph_value out = cz_graph_define(b, form);
     cz_graph_node *dense = cz_layer_linear(b, module, in, out, true);
     cz_layer_activation(b, dense, CZ_ACTIVATION_TANH);
     dense->dropout = b->config->classifier_dropout;

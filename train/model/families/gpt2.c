@@ -46,20 +46,16 @@ static cz_status read_config(const cJSON *root, cz_model_config *config, cz_erro
     cz_keys_set_plain_layers(config);
     CZ_TRY(cz_member_activation(cz_member_find(root, "activation_function"), &config->activation,
                                 err));
-    CZ_TRY(cz_member_flag(cz_member_find(root, "scale_attn_weights"), &config->scale_by_head_width,
-                          err));
+    bool scales = true;
+    CZ_TRY(cz_member_flag(cz_member_find(root, "scale_attn_weights"), &scales, err));
+    if (!scales)
+        config->attention_scale = 1;
     CZ_TRY(cz_member_flag(cz_member_find(root, "scale_attn_by_inverse_layer_idx"),
                           &config->scale_by_depth, err));
     CZ_TRY(cz_member_fraction(cz_member_find(root, "layer_norm_epsilon"), &config->norm_eps, err));
     CZ_TRY(cz_member_fraction(cz_member_find(root, "embd_pdrop"), &config->embedding_dropout, err));
     CZ_TRY(cz_member_fraction(cz_member_find(root, "attn_pdrop"), &config->attention_dropout, err));
     return cz_member_fraction(cz_member_find(root, "resid_pdrop"), &config->residual_dropout, err);
-}
-
-static double attention_scale(const cz_model_config *config, size_t block)
-{
-    const double scale = config->scale_by_head_width ? 1 / sqrt((double)config->head_width) : 1;
-    return config->scale_by_depth ? scale / (double)(block + 1) : scale;
 }
 
 /* The layers that add to the residual stream start smaller in a deeper model. */
@@ -74,10 +70,12 @@ static void build_block(cz_graph_builder *b)
     const cz_graph_node *norm = cz_layer_pre_norm(b, CZ_MODULE_EDGE_NORM, CZ_GRAPH_INPUT);
     const cz_graph_value qkv = cz_layer_fused_qkv(b, norm->out);
     cz_graph_node *attention = cz_layer_attention(b, qkv);
-    attention->scale = attention_scale(b->config, cz_block_index(b));
-    scale_initial_weight(b, cz_layer_attention_out(b, attention->out, norm->in));
+    if (b->config->scale_by_depth)
+        attention->scale /= (double)(cz_block_index(b) + 1);
+    const cz_graph_node *out = cz_layer_attention_out(b, attention->out, norm->in);
+    scale_initial_weight(b, out);
 
-    norm = cz_layer_pre_norm(b, CZ_MODULE_MIDDLE_NORM, CZ_GRAPH_MIDDLE);
+    norm = cz_layer_pre_norm(b, CZ_MODULE_MIDDLE_NORM, out->out);
     const cz_graph_value hidden = cz_layer_mlp_in(b, norm->out);
     scale_initial_weight(b, cz_layer_mlp_out(b, hidden, norm->in));
 }

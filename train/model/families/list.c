@@ -3,13 +3,8 @@
 #include <string.h>
 
 const cz_family *const cz_families[] = {
-    &cz_family_gpt2,
-    &cz_family_llama,
-    &cz_family_qwen2,
-    &cz_family_mistral,
-    &cz_family_roberta,
-    &cz_family_bert,
-    NULL,
+    &cz_family_gpt2,   &cz_family_llama, &cz_family_qwen2,   &cz_family_qwen3, &cz_family_mistral,
+    &cz_family_gemma3, &cz_family_phi3,  &cz_family_roberta, &cz_family_bert,  NULL,
 };
 
 const cz_family *cz_family_find(const char *type)

@@ -12,7 +12,10 @@
 extern const cz_family cz_family_gpt2;
 extern const cz_family cz_family_llama;
 extern const cz_family cz_family_qwen2;
+extern const cz_family cz_family_qwen3;
 extern const cz_family cz_family_mistral;
+extern const cz_family cz_family_gemma3;
+extern const cz_family cz_family_phi3;
 extern const cz_family cz_family_roberta;
 extern const cz_family cz_family_bert;
 

@@ -35,6 +35,14 @@ void cz_cpu_give_gradient(const cz_cpu *cpu, cz_gradient gradient, size_t first,
     cpu->vector->store(dst, cpu->weight_dtype, values, n);
 }
 
+void cz_cpu_load_norm_weight(const cz_cpu *cpu, float *dst, const void *weight, float offset,
+                             size_t n)
+{
+    cpu->vector->load(dst, weight, cpu->weight_dtype, n);
+    for (size_t i = 0; i < n; i++)
+        dst[i] += offset;
+}
+
 void cz_cpu_drop(const cz_cpu *cpu, cz_dropout dropout, uint64_t token_seed, size_t head,
                  float *values, size_t first, size_t n)
 {

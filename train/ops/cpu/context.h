@@ -60,6 +60,10 @@ static inline cz_slice cz_slice_of(size_t total, size_t slice_size, size_t index
 void cz_cpu_give_gradient(const cz_cpu *cpu, cz_gradient gradient, size_t first, float *values,
                           size_t n);
 
+/* Widens a norm's weight, and adds `offset`. */
+void cz_cpu_load_norm_weight(const cz_cpu *cpu, float *dst, const void *weight, float offset,
+                             size_t n);
+
 /* Applies dropout to elements [first, first + n) of a token's mask. */
 void cz_cpu_drop(const cz_cpu *cpu, cz_dropout dropout, uint64_t token_seed, size_t head,
                  float *values, size_t first, size_t n);

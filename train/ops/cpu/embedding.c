@@ -19,6 +19,7 @@ typedef struct embedding_sum {
     cz_gradient gradient;
     size_t n_entries;
     cz_padding padding;
+    float scale;
     int32_t *first_user; /* [n_entries] */
     int32_t *next_user;  /* [n_tokens] */
 } embedding_sum;
@@ -47,6 +48,7 @@ static cz_status look_up(const void *job, size_t index, cz_cpu_thread *worker, c
     for (size_t t = slice.begin; t < slice.end; t++) {
         float *out = op->out + t * op->width;
         cpu->vector->load(out, entry_of(l, op->token_embeddings, tokens->ids[t]), dtype, op->width);
+        cpu->vector->scale(out, op->token_scale, op->width);
         if (op->n_types > 0)
             cpu->vector->add(out, entry_of(l, op->type_embeddings, tokens->types[t]), dtype,
                              op->width);
@@ -83,6 +85,7 @@ static cz_status sum_entries(const void *job, size_t index, cz_cpu_thread *worke
         for (int32_t t = embedding->first_user[entry]; t != NO_TOKEN; t = embedding->next_user[t]) {
             memcpy(terms, embedding->grad_out + (size_t)t * width, width * sizeof *terms);
             cz_cpu_drop(cpu, embedding->lookup.op->dropout, seeds[t], 0, terms, 0, width);
+            cpu->vector->scale(terms, embedding->scale, width);
             cpu->vector->add(sums, terms, CZ_FP32, width);
         }
         cz_cpu_give_gradient(cpu, embedding->gradient, entry * width, sums, width);
@@ -143,11 +146,13 @@ cz_status cz_cpu_embedding_backward(void *context, const cz_tokens *tokens,
     embedding.gradient = grads->token_embeddings;
     embedding.n_entries = op->vocab_size;
     embedding.padding = op->token_padding;
+    embedding.scale = op->token_scale;
     CZ_TRY(sum_embedding(context, &embedding, tokens->ids, err));
 
     embedding.gradient = grads->position_embeddings;
     embedding.n_entries = op->n_positions;
     embedding.padding = op->position_padding;
+    embedding.scale = 1;
     CZ_TRY(sum_embedding(context, &embedding, tokens->positions, err));
 
     embedding.gradient = grads->type_embeddings;

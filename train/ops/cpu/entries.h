@@ -25,6 +25,12 @@ cz_status cz_cpu_gate(void *context, const cz_tokens *tokens, const cz_gate_op *
 cz_status cz_cpu_gate_backward(void *context, const cz_tokens *tokens, const cz_gate_op *op,
                                const cz_gate_grads *grads, cz_error *err);
 
+cz_cpu_room cz_cpu_head_norm_room(const cz_op_sizes *sizes);
+cz_status cz_cpu_head_norm(void *context, const cz_tokens *tokens, const cz_head_norm_op *op,
+                           cz_error *err);
+cz_status cz_cpu_head_norm_backward(void *context, const cz_tokens *tokens,
+                                    const cz_head_norm_op *op, cz_gradient weight, cz_error *err);
+
 cz_cpu_room cz_cpu_rotary_room(const cz_op_sizes *sizes);
 cz_status cz_cpu_rotary(void *context, const cz_tokens *tokens, const cz_rotary_op *op,
                         cz_error *err);

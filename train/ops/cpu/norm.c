@@ -26,7 +26,7 @@ static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker,
     float *bias = weight + width;
     float *values = bias + width;
 
-    vector->load(weight, op->weight, norm->cpu->weight_dtype, width);
+    cz_cpu_load_norm_weight(norm->cpu, weight, op->weight, op->weight_offset, width);
     if (op->bias)
         vector->load(bias, op->bias, norm->cpu->weight_dtype, width);
     else
@@ -36,6 +36,8 @@ static cz_status normalize(const void *job, size_t index, cz_cpu_thread *worker,
         op->stats[t] =
             vector->norm(values, op->in + start, weight, bias, op->eps, op->is_rms, width);
         cz_cpu_drop(norm->cpu, op->dropout, norm->seeds[t], 0, values, 0, width);
+        if (op->residual)
+            vector->add(values, op->residual + start, CZ_FP32, width);
         if (op->out)
             vector->store(cz_element(op->out, dtype, start), dtype, values, width);
         if (op->stream_out)
@@ -105,7 +107,7 @@ static cz_status compute_input_grads(const void *job, size_t index, cz_cpu_threa
     float *weight = worker->scratch;
     float *grads = weight + width;
 
-    vector->load(weight, op->weight, norm->cpu->weight_dtype, width);
+    cz_cpu_load_norm_weight(norm->cpu, weight, op->weight, op->weight_offset, width);
     for (size_t t = slice.begin; t < slice.end; t++) {
         float *grad_in = norm->grads->in + t * width;
         load_grads(norm, t, (cz_slice){0, width}, grads);

@@ -17,8 +17,8 @@ static cz_cpu_room room_for_both(cz_cpu_room a, cz_cpu_room b)
 static cz_cpu_room room_for(const cz_op_sizes *sizes)
 {
     const cz_cpu_room rooms[] = {cz_cpu_embedding_room(sizes), cz_cpu_norm_room(sizes),
-                                 cz_cpu_rotary_room(sizes), cz_cpu_attention_room(sizes),
-                                 cz_cpu_head_room(sizes)};
+                                 cz_cpu_head_norm_room(sizes), cz_cpu_rotary_room(sizes),
+                                 cz_cpu_attention_room(sizes), cz_cpu_head_room(sizes)};
     cz_cpu_room most = {.scratch_numel = cz_cpu_gemm_scratch_numel()};
     for (size_t i = 0; i < CZ_LENGTH(rooms); i++)
         most = room_for_both(most, rooms[i]);
@@ -112,6 +112,8 @@ cz_status cz_cpu_ops_create_with(const cz_cpu_setup *setup, cz_ops *out, cz_erro
         .linear_backward = cz_cpu_linear_backward,
         .gate = cz_cpu_gate,
         .gate_backward = cz_cpu_gate_backward,
+        .head_norm = cz_cpu_head_norm,
+        .head_norm_backward = cz_cpu_head_norm_backward,
         .rotary = cz_cpu_rotary,
         .attention = cz_cpu_attention,
         .attention_backward = cz_cpu_attention_backward,

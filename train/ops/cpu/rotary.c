@@ -20,18 +20,20 @@ static cz_status rotate_tokens(const void *job, size_t index, cz_cpu_thread *wor
     const cz_vector_kernels *vector = rotary->cpu->vector;
     const cz_dtype dtype = rotary->cpu->activation_dtype;
     const cz_rotary_op *op = rotary->op;
-    const size_t half = op->head_width / 2;
+    const size_t half = op->n_pairs;
     const cz_slice slice = cz_slice_of(rotary->tokens->n_tokens, CZ_ITEM_TOKENS, index);
     float *cosines = worker->scratch;
     float *sines = cosines + half;
     float *values = sines + half;
 
     for (size_t t = slice.begin; t < slice.end; t++) {
-        const float position = (float)rotary->tokens->positions[t];
+        const cz_tokens *tokens = rotary->tokens;
+        const float position = (float)tokens->positions[t];
+        const float *frequencies = cz_frequencies_of(op, tokens->positions, tokens->n_tokens, t);
         for (size_t i = 0; i < half; i++) {
-            const float angle = (op->is_inverse ? -position : position) * op->frequencies[i];
-            cosines[i] = cosf(angle);
-            sines[i] = sinf(angle);
+            const float angle = (op->is_inverse ? -position : position) * frequencies[i];
+            cosines[i] = op->scale * cosf(angle);
+            sines[i] = op->scale * sinf(angle);
         }
         for (size_t head = 0; head < op->n_heads; head++) {
             void *stored = cz_element(op->values, dtype, t * op->stride + head * op->head_width);

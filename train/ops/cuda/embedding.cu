@@ -25,6 +25,7 @@ __global__ void look_up(cz_tokens tokens, cz_embedding_op op, cz_dropout_rule ma
     for (size_t column = cz_first_column(); column < width; column += cz_column_step()) {
         cz_floats values;
         cz_load(values, of_token + column, width - column);
+        cz_multiply_by(values, op.token_scale);
         if (of_position)
             cz_load_add(values, of_position + column, width - column);
         if (of_type)

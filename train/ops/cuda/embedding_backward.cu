@@ -18,6 +18,7 @@ constexpr size_t MERGED_RUNS = 64;
 struct embedding_args {
     const int32_t *entries; /* Which one each token uses. */
     cz_padding padding;
+    float scale;
     cz_gradient gradient;
     uint64_t *uses;
     uint64_t *spare;
@@ -143,6 +144,7 @@ __global__ void __launch_bounds__(CZ_MAX_LINE_THREADS) sum_entries(backward_args
         };
         cz_sweep(first_piece, 1, cz_divide_up(end, CZ_PIECE_USES), fetch,
                  [&](const cz_floats &terms, size_t) { cz_add_to(sums, terms); });
+        cz_multiply_by(sums, embedding.scale);
         if (embedding.gradient.add)
             cz_load_add(sums, line + column, args.width - column);
         cz_store(line + column, sums, args.width - column);
@@ -184,11 +186,12 @@ cz_status cz_cuda_embedding_backward(void *context, const cz_tokens *tokens,
         const int32_t *entries;
         size_t n_entries;
         cz_padding padding;
+        float scale;
         cz_gradient gradient;
     } embeddings[CZ_N_EMBEDDINGS] = {
-        {tokens->ids, op->vocab_size, op->token_padding, grads->token_embeddings},
-        {tokens->positions, op->n_positions, op->position_padding, grads->position_embeddings},
-        {tokens->types, op->n_types, {}, grads->type_embeddings},
+        {tokens->ids, op->vocab_size, op->token_padding, op->token_scale, grads->token_embeddings},
+        {tokens->positions, op->n_positions, op->position_padding, 1, grads->position_embeddings},
+        {tokens->types, op->n_types, {}, 1, grads->type_embeddings},
     };
     backward_args args = {{},           n_tokens,
                           op->width,    cz_line_stride(op->width),
@@ -209,8 +212,13 @@ cz_status cz_cuda_embedding_backward(void *context, const cz_tokens *tokens,
             static_cast<uint64_t *>(gpu->scratch) + n_embeddings * room_nbytes / sizeof(uint64_t);
         uint64_t *spare = uses + cz_line_stride(n_tokens);
         auto *pieces = reinterpret_cast<float *>(spare + cz_line_stride(n_tokens));
-        args.embeddings[n_embeddings++] = {
-            embedding.entries, embedding.padding, embedding.gradient, uses, spare, pieces};
+        args.embeddings[n_embeddings++] = {embedding.entries,
+                                           embedding.padding,
+                                           embedding.scale,
+                                           embedding.gradient,
+                                           uses,
+                                           spare,
+                                           pieces};
     }
     return n_embeddings > 0 ? sum_embeddings(gpu, args, n_embeddings, err) : CZ_OK;
 }

@@ -46,6 +46,11 @@ cz_status cz_cuda_gate(void *context, const cz_tokens *tokens, const cz_gate_op 
 cz_status cz_cuda_gate_backward(void *context, const cz_tokens *tokens, const cz_gate_op *op,
                                 const cz_gate_grads *grads, cz_error *err);
 
+cz_status cz_cuda_head_norm(void *context, const cz_tokens *tokens, const cz_head_norm_op *op,
+                            cz_error *err);
+cz_status cz_cuda_head_norm_backward(void *context, const cz_tokens *tokens,
+                                     const cz_head_norm_op *op, cz_gradient weight, cz_error *err);
+
 cz_status cz_cuda_rotary(void *context, const cz_tokens *tokens, const cz_rotary_op *op,
                          cz_error *err);
 

@@ -92,6 +92,12 @@ __device__ inline void cz_add_to(cz_floats &values, const cz_floats &terms)
         values[i] += terms[i];
 }
 
+__device__ inline void cz_add_to(cz_floats &values, float term)
+{
+    for (float &value : values)
+        value += term;
+}
+
 template <typename T> __device__ void cz_add_to(cz_floats &values, const cz_pack<T> &pack)
 {
     cz_floats terms;
@@ -109,6 +115,12 @@ __device__ inline void cz_multiply_by(cz_floats &values, const cz_floats &factor
 {
     for (size_t i = 0; i < CZ_PACK; i++)
         values[i] *= factors[i];
+}
+
+__device__ inline void cz_multiply_by(cz_floats &values, float factor)
+{
+    for (float &value : values)
+        value *= factor;
 }
 
 /* The mask of token `t`'s features. Without dropout, nothing is read or hashed. */

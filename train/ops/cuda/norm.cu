@@ -83,8 +83,10 @@ __global__ void normalize(cz_norm_op op, cz_dropout_rule masks, const uint64_t *
         cz_unpack(weight, of.weight);
         cz_unpack(bias, of.bias);
         for (size_t i = 0; i < CZ_PACK; i++)
-            values[i] = fmaf(values[i], weight[i], bias[i]);
+            values[i] = fmaf(values[i], op.weight_offset + weight[i], bias[i]);
         cz_drop(values, mask, column);
+        if (op.residual)
+            cz_load_add(values, op.residual + line + column, width - column);
         if (op.out)
             cz_store(static_cast<T *>(op.out) + line + column, values, width - column);
         if (op.stream_out)
@@ -131,6 +133,7 @@ template <typename T> struct backward_args {
         cz_add_to(sums.bias, packs.grads);
         cz_floats factors;
         cz_unpack(factors, weight);
+        cz_add_to(factors, op.weight_offset);
         cz_multiply_by(packs.grads, factors);
         packs.old = cz_fetch_optional<float>(of.add_in ? of.in : nullptr, start, n_left);
         return packs;

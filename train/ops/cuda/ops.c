@@ -72,6 +72,8 @@ static cz_status create(const cz_device *device, const cz_gpu_info *info, cz_dty
         .linear_backward = cz_cuda_linear_backward,
         .gate = cz_cuda_gate,
         .gate_backward = cz_cuda_gate_backward,
+        .head_norm = cz_cuda_head_norm,
+        .head_norm_backward = cz_cuda_head_norm_backward,
         .rotary = cz_cuda_rotary,
         .attention = cz_cuda_attention,
         .attention_backward = cz_cuda_attention_backward,

@@ -12,15 +12,18 @@ template <typename T> __global__ void rotate(cz_rotary_op op, const int32_t *pos
 {
     __shared__ float sines[BLOCK_PAIRS];
     __shared__ float cosines[BLOCK_PAIRS];
-    const auto half_width = static_cast<unsigned>(op.head_width / 2);
+    const auto half_width = static_cast<unsigned>(op.n_pairs);
+    const float *frequencies = cz_frequencies_of(&op, positions, gridDim.x, blockIdx.x);
     const unsigned first_pair = blockIdx.y * BLOCK_PAIRS;
     const unsigned n_pairs = min(half_width - first_pair, BLOCK_PAIRS);
     const auto n_packs = static_cast<unsigned>(cz_divide_up(n_pairs, CZ_PACK));
     const auto position = static_cast<float>(positions[blockIdx.x]);
     for (unsigned i = threadIdx.x; i < n_packs * CZ_PACK; i += blockDim.x) {
         /* sincosf() is within 2 ulp at any angle. The intrinsic __sincosf() is not, beyond pi. */
-        const float angle = i < n_pairs ? __fmul_rn(position, op.frequencies[first_pair + i]) : 0;
+        const float angle = i < n_pairs ? __fmul_rn(position, frequencies[first_pair + i]) : 0;
         sincosf(op.is_inverse ? -angle : angle, &sines[i], &cosines[i]);
+        sines[i] *= op.scale;
+        cosines[i] *= op.scale;
     }
     __syncthreads();
 
@@ -49,7 +52,7 @@ cz_status cz_cuda_rotary(void *context, const cz_tokens *tokens, const cz_rotary
                          cz_error *err)
 {
     const auto *gpu = static_cast<const cz_ops_context *>(context);
-    const size_t half_width = op->head_width / 2;
+    const size_t half_width = op->n_pairs;
     /* A thread for about two packs of pairs keeps more tokens on a multiprocessor at once. */
     const size_t width = cz_divide_up(op->n_heads * cz_min(half_width, BLOCK_PAIRS), 2);
     cz_launch launch = cz_launch_lines(gpu, tokens->n_tokens, width, "the rotary positions");

@@ -29,6 +29,11 @@ size_t cz_norm_blocks(size_t n_tokens, size_t width)
     return cz_min(n_tokens, N_MULTIPROCESSORS * cz_max(NORM_WARPS / n_warps, 1));
 }
 
+size_t cz_head_norm_blocks(size_t n_tokens)
+{
+    return cz_norm_blocks(n_tokens, 8 * WARP_COLUMNS);
+}
+
 /* The uses, twice over for sorting, and the pieces' sums. */
 size_t cz_embedding_backward_nbytes(size_t n_tokens, size_t width)
 {
@@ -154,6 +159,7 @@ size_t cz_workspace_nbytes(cz_dtype dtype, const cz_op_sizes *sizes)
     const size_t needs[] = {
         CZ_N_EMBEDDINGS * cz_embedding_backward_nbytes(sizes->n_tokens, sizes->width),
         n_norm_lines * cz_line_stride(sizes->width) * sizeof(float),
+        cz_head_norm_blocks(sizes->n_tokens) * CZ_MAX_NORMED_HEAD_WIDTH * sizeof(float),
         any_attention_nbytes(dtype, sizes),
         head_nbytes(dtype, sizes),
         adapter_nbytes(sizes),

@@ -31,6 +31,9 @@ size_t cz_line_stride(size_t width);
 /* The blocks of a norm's backward that sums its parameters' gradients. Each leaves two lines. */
 size_t cz_norm_blocks(size_t n_tokens, size_t width);
 
+/* The blocks of the backward of a norm of heads. Each leaves a line. */
+size_t cz_head_norm_blocks(size_t n_tokens);
+
 #define CZ_N_EMBEDDINGS 3
 
 /* One block sums at most so many of the tokens that use an entry of an embedding. */
