@@ -138,7 +138,6 @@ static const cz_flag flags[] = {
          ".to_json('train.jsonl')\" NAME [CONFIG]"),
      ALSO("dataset_config_name", "dataset_config")},
     {REFUSED(config_file, "give --deepspeed a JSON config; " CZ_ACCELERATE_HINT)},
-    {REFUSED(validation_split_percentage, "split the data, and give a part as --validation_file")},
     {REFUSED(cache_dir, "set HF_HOME instead")},
     {REFUSED(data_seed, "use --seed")},
     {REFUSED(group_by_length, "no compute goes to padding, so rows need no grouping; remove it")},
