@@ -9,6 +9,7 @@
 #include "train/output/lora.h"
 #include "train/setup/id2label.h"
 #include "train/setup/inputs.h"
+#include "train/tokenizer/tokenizer_class.h"
 
 #define MAX_FILE_NBYTES (256 * CZ_MIB)
 #define TOKENIZER_CONFIG "tokenizer_config.json"
@@ -129,17 +130,9 @@ static bool has_tokenizer_files(const cz_inputs *inputs)
 /* What transformers would go by, were the model's config beside the tokenizer. */
 static const char *tokenizer_class(const cJSON *config)
 {
-    static const char *const classes[][2] = {
-        {"bert", "BertTokenizer"},     {"gpt2", "GPT2Tokenizer"},   {"llama", "LlamaTokenizer"},
-        {"mistral", "LlamaTokenizer"}, {"qwen2", "Qwen2Tokenizer"}, {"roberta", "RobertaTokenizer"},
-    };
     const char *own = cJSON_GetStringValue(cz_json_get(config, "tokenizer_class"));
     const char *type = cJSON_GetStringValue(cz_json_get(config, "model_type"));
-    for (size_t i = 0; i < CZ_LENGTH(classes) && !own && type; i++) {
-        if (strcmp(type, classes[i][0]) == 0)
-            return classes[i][1];
-    }
-    return own;
+    return own || !type ? own : cz_tokenizer_class_of_type(type);
 }
 
 static cz_status quote_token(const cz_tokenizer *tokenizer, int32_t id, cz_string *json,

@@ -10,15 +10,17 @@
 
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define LETTERS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "\\p{L}+"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LETTERS CONTRACTION "|" LEAD "\\p{L}+"
 #define SIGNS " ?[^\\s\\p{L}\\p{N}]+"
 #define QWEN2_WORDS LETTERS "|\\p{N}|" SIGNS "[\\r\\n]*|" SPACES
 #define LLAMA3_WORDS LETTERS "|\\p{N}{1,3}|" SIGNS "[\\r\\n]*|" SPACES
 
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define MISTRAL_WORDS                                                                              \
-    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}|" SIGNS "[\\r\\n/]*|" SPACES
+#define CASED(ending) LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending
+#define MISTRAL_WORDS CASED("") "|\\p{N}|" SIGNS "[\\r\\n/]*|" SPACES
+#define O200K_WORDS CASED(CONTRACTION "?") "|\\p{N}{1,3}|" SIGNS "[\\r\\n/]*|" SPACES
 
 /* The library takes the digits for its Digits component from Rust, which is at Unicode 17. */
 #define DIGIT "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]"
@@ -88,22 +90,35 @@ cz_status cz_splitters_add_bert(cz_splitters *splitters, cz_error *err)
     return add_rule(splitters, CZ_SPLIT_BERT, NULL, err);
 }
 
-static cz_status read_split(cz_splitters *splitters, const cJSON *component, cz_error *err)
+/* These leave no text between two matches. */
+static bool is_known(const char *regex)
 {
-    static const char *const known[] = {GPT2_WORDS, QWEN2_WORDS, LLAMA3_WORDS, MISTRAL_WORDS};
-    const char *behavior = cz_string_at(component, "behavior", "none");
-    if (strcmp(behavior, "Isolated") != 0) /* With which "invert" changes nothing. */
-        return cz_refuse_in_tokenizer("in Split, the behavior", behavior, err);
-    const cJSON *pattern = cz_json_get(component, "pattern");
-    const char *regex = cz_string_at(pattern, "Regex", NULL);
-    if (!regex)
-        return add(splitters, (cz_splitter){.rule = CZ_SPLIT_MATCHES},
-                   cz_string_at(pattern, "String", ""), true, err);
+    static const char *const known[] = {GPT2_WORDS, QWEN2_WORDS, LLAMA3_WORDS, MISTRAL_WORDS,
+                                        O200K_WORDS};
     for (size_t i = 0; i < CZ_LENGTH(known); i++) {
         if (strcmp(regex, known[i]) == 0)
-            return add_rule(splitters, CZ_SPLIT_WORDS, regex, err);
+            return true;
     }
-    return add_rule(splitters, CZ_SPLIT_MATCHES, regex, err);
+    return false;
+}
+
+static cz_status read_split(cz_splitters *splitters, const cJSON *component, cz_error *err)
+{
+    const char *behavior = cz_string_at(component, "behavior", "none");
+    const bool inverts = cz_flag_at(component, "invert", false);
+    const cJSON *pattern = cz_json_get(component, "pattern");
+    const char *regex = cz_string_at(pattern, "Regex", NULL);
+    const char *literal = cz_string_at(pattern, "String", "");
+    const bool isolates = strcmp(behavior, "Isolated") == 0; /* "invert" then changes nothing. */
+    const bool removes_gaps = strcmp(behavior, "Removed") == 0 && inverts;
+    if (regex && is_known(regex) && (isolates || removes_gaps))
+        return add_rule(splitters, CZ_SPLIT_WORDS, regex, err);
+    if (strcmp(behavior, "MergedWithPrevious") == 0 && !inverts && strcmp(literal, " ") == 0)
+        return add_rule(splitters, CZ_SPLIT_AFTER_SPACES, NULL, err);
+    if (!isolates)
+        return cz_refuse_in_tokenizer("in this Split, the behavior", behavior, err);
+    return add(splitters, (cz_splitter){.rule = CZ_SPLIT_MATCHES}, regex ? regex : literal, !regex,
+               err);
 }
 
 static cz_status read_metaspace(cz_splitters *splitters, const cJSON *component, cz_error *err)
@@ -206,6 +221,17 @@ static cz_status split_before(int32_t sign, cz_text_view view, cz_text_visitor *
     return visit(context, cz_text_subview(view, done, view.nbytes), err);
 }
 
+static cz_status split_after_spaces(cz_text_view view, cz_text_visitor *visit, void *context,
+                                    cz_error *err)
+{
+    for (size_t done = 0, end; done < view.nbytes; done = end) {
+        const char *space = memchr(view.data + done, ' ', view.nbytes - done);
+        end = space ? (size_t)(space - view.data) + 1 : view.nbytes;
+        CZ_TRY(visit(context, cz_text_subview(view, done, end), err));
+    }
+    return CZ_OK;
+}
+
 /* Drops spaces, and sets each punctuation mark apart. */
 static cz_status split_as_bert(cz_text_view view, cz_text_visitor *visit, void *context,
                                cz_error *err)
@@ -247,11 +273,14 @@ static cz_status run_splitter(void *context, cz_text_view view, cz_error *err)
     if (splitter->rule == CZ_SPLIT_NOWHERE)
         return run_splitter(&onward, view, err);
     /* A text is only cut where the first splitter of words would end one. */
-    if (view.start == CZ_AFTER_CUT && splitter->rule != CZ_SPLIT_NUMBERS)
+    if (view.start == CZ_AFTER_CUT && splitter->rule != CZ_SPLIT_NUMBERS &&
+        splitter->rule != CZ_SPLIT_AFTER_SPACES)
         view.start = CZ_AFTER_BREAK;
     if (splitter->regex)
         return cz_regex_split(splitter->regex, &p->scratch->match, view, run_splitter, &onward,
                               err);
+    if (splitter->rule == CZ_SPLIT_AFTER_SPACES)
+        return split_after_spaces(view, run_splitter, &onward, err);
     if (splitter->rule == CZ_SPLIT_BERT)
         return split_as_bert(view, run_splitter, &onward, err);
     return split_before(cz_character_at(splitter->space_sign.bytes), view, run_splitter, &onward,
@@ -266,13 +295,14 @@ cz_status cz_split(const cz_splitters *splitters, cz_split_scratch *scratch, cz_
 }
 
 /* The known regexes never look behind, and look ahead only from a space. A run of signs may go on
- * into line ends. Beyond the first plane, PCRE2 may not know a letter that utf8proc knows. */
+ * into line ends, and a word into a contraction. Beyond the first plane, PCRE2 may not know a
+ * letter that utf8proc knows. */
 static bool ends_word(cz_seam seam)
 {
     const bool is_alphanumeric =
         seam.before <= 0xffff && (cz_is_letter(seam.before) || cz_is_number(seam.before));
-    return seam.after == ' ' ||
-           (is_alphanumeric && (cz_is_space(seam.after) || cz_is_punctuation(seam.after)));
+    const bool is_sign = cz_is_punctuation(seam.after) && seam.after != '\'';
+    return seam.after == ' ' || (is_alphanumeric && (cz_is_space(seam.after) || is_sign));
 }
 
 static cz_seam_fate fate_in(const cz_splitter *splitter, cz_seam seam)
@@ -285,6 +315,8 @@ static cz_seam_fate fate_in(const cz_splitter *splitter, cz_seam seam)
         if (cz_is_number(seam.before) || cz_is_number(seam.after))
             break;
         return CZ_SEAM_WITHIN_WORD;
+    case CZ_SPLIT_AFTER_SPACES:
+        return seam.before == ' ' ? CZ_SEAM_UNSURE : CZ_SEAM_WITHIN_WORD;
     case CZ_SPLIT_WORDS:
         parts = ends_word(seam);
         break;

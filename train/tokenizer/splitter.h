@@ -17,10 +17,11 @@ typedef enum cz_prefixing {
 typedef struct cz_splitter {
     enum cz_split_rule {
         CZ_SPLIT_NOWHERE,
-        CZ_SPLIT_WORDS,   /* By the regex of GPT-2, Llama 3, Qwen2 or Mistral. */
+        CZ_SPLIT_WORDS,   /* By the regex of GPT-2, Llama 3, Qwen2, Mistral or o200k. */
         CZ_SPLIT_NUMBERS, /* By a regex that sets digits apart. */
         CZ_SPLIT_MATCHES, /* By a regex of which nothing is known. */
         CZ_SPLIT_AT_SPACE_SIGNS,
+        CZ_SPLIT_AFTER_SPACES,
         CZ_SPLIT_BERT,
     } rule;
     cz_regex *regex;

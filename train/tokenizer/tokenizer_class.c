@@ -15,6 +15,8 @@ static const struct {
     {"GPT2Tokenizer", "gpt2", CZ_TOKENIZER_GPT2},
     {"RobertaTokenizer", "roberta", CZ_TOKENIZER_ROBERTA},
     {"Qwen2Tokenizer", "qwen2", CZ_TOKENIZER_QWEN2},
+    {"Qwen2Tokenizer", "qwen3", CZ_TOKENIZER_QWEN2},
+    {"GemmaTokenizer", "gemma3_text", CZ_TOKENIZER_GEMMA},
     {"LlamaTokenizer", "llama", CZ_TOKENIZER_LLAMA},
     {"LlamaTokenizer", "mistral", CZ_TOKENIZER_LLAMA},
     {"BertTokenizer", "bert", CZ_TOKENIZER_BERT},
@@ -26,6 +28,7 @@ static const char *const tokens[][CZ_N_TOKEN_ROLES] = {
     [CZ_TOKENIZER_ROBERTA] = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
     [CZ_TOKENIZER_QWEN2] = {NULL, END_OF_TEXT, END_OF_TEXT, NULL, END_OF_TEXT},
     [CZ_TOKENIZER_LLAMA] = {"<s>", "</s>", "<unk>"},
+    [CZ_TOKENIZER_GEMMA] = {"<bos>", "<eos>", "<unk>", NULL, "<pad>", NULL, "<mask>"},
     [CZ_TOKENIZER_BERT] = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
 };
 
@@ -37,6 +40,15 @@ cz_tokenizer_class cz_tokenizer_class_named(const char *name)
             return names[i].tokenizer_class;
     }
     return CZ_TOKENIZER_OTHER;
+}
+
+const char *cz_tokenizer_class_of_type(const char *model_type)
+{
+    for (size_t i = 0; i < CZ_LENGTH(names); i++) {
+        if (strcmp(model_type, names[i].model_type) == 0)
+            return names[i].class_name;
+    }
+    return NULL;
 }
 
 const char *cz_tokenizer_class_token(cz_tokenizer_class tokenizer_class, cz_token_role role)

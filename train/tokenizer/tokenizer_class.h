@@ -8,6 +8,7 @@ typedef enum cz_tokenizer_class {
     CZ_TOKENIZER_ROBERTA,
     CZ_TOKENIZER_QWEN2,
     CZ_TOKENIZER_LLAMA,
+    CZ_TOKENIZER_GEMMA,
     CZ_TOKENIZER_BERT,
 } cz_tokenizer_class;
 
@@ -25,6 +26,9 @@ typedef enum cz_token_role {
 
 /* Takes a tokenizer_class or a model_type. */
 cz_tokenizer_class cz_tokenizer_class_named(const char *name);
+
+/* The name of the class that transformers gives a model of this type, or NULL. */
+const char *cz_tokenizer_class_of_type(const char *model_type);
 
 /* The token that has a role unless the files say otherwise, or NULL. */
 const char *cz_tokenizer_class_token(cz_tokenizer_class tokenizer_class, cz_token_role role);

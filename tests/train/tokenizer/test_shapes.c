@@ -11,9 +11,9 @@
 #define SHAPES TEST_SOURCE_DIR "/tests/train/tokenizer/shapes"
 
 static const char *const shapes[] = {
-    "llama2",      "mistral",       "few-bytes",        "llama3",      "qwen2",
-    "nemo",        "roberta",       "own-regex",        "bert",        "bert-cased",
-    "older-qwen2", "older-roberta", "older-bert-cased", "older-llama",
+    "llama2",           "mistral",     "few-bytes", "llama3",     "qwen2",        "nemo",
+    "roberta",          "own-regex",   "bert",      "bert-cased", "older-qwen2",  "older-roberta",
+    "older-bert-cased", "older-llama", "phi4-mini", "gemma3",     "after-spaces",
 };
 
 static const char *shape;

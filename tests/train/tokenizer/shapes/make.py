@@ -35,6 +35,9 @@ LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}" + T
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 NEMO = rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|\p{{N}}"
 NEMO += TAIL.replace(r"[\r\n]*", r"[\r\n/]*")
+O200K = NEMO.replace(r"\p{N}|", r"\p{N}{1,3}|")
+for times in "+*":
+    O200K = O200K.replace(f"{LOWER}{times}|", f"{LOWER}{times}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|")
 BERT_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
@@ -92,6 +95,7 @@ def train(texts, size):
     legacy = norm.Sequence([norm.Prepend(SIGN), norm.Replace(" ", SIGN)])
     folded = norm.Sequence([norm.NFKC(), norm.Lowercase()])
     roberta_tokens = ["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)]
+    after_spaces = pre.Split(" ", "merged_with_previous")
     shapes = {
         "llama2": by_characters(texts, size, legacy, None, normalized=True),
         "mistral": by_characters(texts, size, None, pre.Metaspace(SIGN, "first", split=False)),
@@ -99,6 +103,14 @@ def train(texts, size):
         "llama3": byte_level(texts, size, ["<|begin|>"], LLAMA3, ignore_merges=True),
         "qwen2": byte_level(texts, size, ["<|endoftext|>"], QWEN2),
         "nemo": byte_level(texts, size, ["<s>"], NEMO),
+        "phi4-mini": byte_level(texts, size, ["<|endoftext|>"]),
+        "gemma3": by_characters(texts, size, norm.Replace(" ", SIGN), after_spaces),
+        "after-spaces": by_characters(
+            texts,
+            size,
+            None,
+            pre.Sequence([after_spaces, pre.Metaspace(SIGN, "never", split=False)]),
+        ),
         "own-regex": byte_level(texts, size, [], r"(?<=a)\S\s|\d{2}|[a-f.]+(?= )|\P{L}"),
         "roberta": byte_level(texts, size, roberta_tokens),
         "bert": word_pieces(texts, size, lowercase=True),
@@ -106,6 +118,11 @@ def train(texts, size):
     }
     steps = [processors.ByteLevel(), begins_with(shapes["llama3"], "<|begin|>")]
     shapes["llama3"].post_processor = processors.Sequence(steps)
+    steps = [
+        pre.Split(Regex(O200K), "removed", invert=True),
+        pre.ByteLevel(add_prefix_space=False, use_regex=False),
+    ]
+    shapes["phi4-mini"].pre_tokenizer = pre.Sequence(steps)
     shapes["qwen2"].normalizer = norm.NFC()
     shapes["roberta"].post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     shapes["bert"].add_tokens(["W\u00e9ights", "state, and", AddedToken("cat", single_word=True)])
