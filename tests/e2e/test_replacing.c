@@ -94,8 +94,9 @@ static void no_input_is_replaced(void **state)
 static void files_of_others_are_not_replaced(void **state)
 {
     (void)state;
-    static const char *const names[] = {"chat_template.jinja", "tokenizer.json", "metrics.jsonl",
-                                        "eval_results.json", "resolved_config.json"};
+    static const char *const names[] = {"chat_template.jinja",  "tokenizer.json",
+                                        "metrics.jsonl",        "eval_results.json",
+                                        "resolved_config.json", "training.svg"};
     const char *run = good_run();
     for (size_t i = 0; i < CZ_LENGTH(names); i++) {
         const char *out = copy(run, in(scratch_folder(), "out"));

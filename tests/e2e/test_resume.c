@@ -32,7 +32,10 @@ static void a_resumed_run_ends_in_the_same_bits(void **state)
     assert_string_equal(
         list_folder(broken),
         "config.json global_step4 global_step8 latest metrics.jsonl "
-        "model.safetensors resolved_config.json tokenizer.json tokenizer_config.json");
+        "model.safetensors resolved_config.json tokenizer.json tokenizer_config.json training.svg");
+    const char *picture = read_file(in(broken, "training.svg"), NULL);
+    assert_contains(picture, "step 8 of 8");
+    assert_contains(picture, "<circle cx=\"393.0\""); /* The loss of step 3, before the resume. */
 }
 
 static void a_run_that_freezes_on_the_way_resumes_in_the_same_bits(void **state)

@@ -107,7 +107,7 @@ static void another_run_is_replaced_only_on_request(void **state)
     assert_string_equal(list_folder(out),
                         "config.json global_step3 latest metrics.jsonl "
                         "model.safetensors notes.txt resolved_config.json tokenizer.json "
-                        "tokenizer_config.json");
+                        "tokenizer_config.json training.svg");
 }
 
 static void runs_that_commit_nothing_lose_no_log(void **state)

@@ -423,13 +423,13 @@ static void overwriting_leaves_nothing_of_the_other_model(void **state)
     assert_string_equal(list_folder(out),
                         "adapter_config.json adapter_model.safetensors base_config.json "
                         "eval_metrics.jsonl eval_results.json metrics.jsonl resolved_config.json "
-                        "tokenizer.json tokenizer_config.json");
+                        "tokenizer.json tokenizer_config.json training.svg");
     assert_contains(run_command(tune(decoder(), labelled(), out), 1).err, "from another run");
     run_command(concat(tune(decoder(), labelled(), out), flags), 0);
     assert_string_equal(list_folder(out),
                         "config.json eval_metrics.jsonl eval_results.json metrics.jsonl "
                         "model.safetensors resolved_config.json tokenizer.json "
-                        "tokenizer_config.json");
+                        "tokenizer_config.json training.svg");
 }
 
 static void the_plan_counts_the_tasks_head_and_rows(void **state)

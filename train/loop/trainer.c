@@ -235,6 +235,7 @@ static cz_status carry_out(cz_run *run, cz_error *err)
     if (run->result.stopped_by == CZ_SIGNAL_NONE)
         CZ_TRY(deliver(run, err));
     CZ_TRY(measure_peak(run, err));
+    cz_run_draw_picture(run);
     return cz_comm_agree(run->comm, cz_output_close(&run->output, err), err);
 }
 
@@ -255,6 +256,8 @@ cz_status cz_train(const cz_train_options *options, cz_comm *comm, const cz_log 
     const cz_status status = carry_out(&run, err);
     *result = run.result;
 
+    if (status != CZ_OK)
+        cz_run_draw_picture(&run);
     cz_output_close(&run.output, NULL);
     /* Releasing a GPU could wait for ranks that know of no failure. The process is about to end. */
     if (cz_comm_is_broken(comm))

@@ -149,6 +149,20 @@ cz_status cz_run_take_folder(cz_run *run, cz_error *err)
     return run->n_ranks > 1 && run->options->do_train ? check_sharing(run, err) : CZ_OK;
 }
 
+void cz_run_draw_picture(cz_run *run)
+{
+    const cz_train_options *options = run->options;
+    const cz_picture_caption caption = {
+        .model = options->config_name ? options->config_name : options->model_name_or_path,
+        .data = options->train_file ? cz_base_name(options->train_file) : "",
+        .total_steps = run->resolved.total_steps,
+    };
+    cz_error fault;
+    if (cz_output_picture(&run->output, &caption, &fault) != CZ_OK)
+        cz_log_message(run->log, CZ_LOG_WARNING, CZ_PICTURE_NAME " was not drawn: %s",
+                       fault.message);
+}
+
 void cz_run_leave_folder(cz_run *run)
 {
     const cz_fs *fs = cz_system_fs();

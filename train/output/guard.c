@@ -123,8 +123,10 @@ static cz_status check_records(const guard *g, cz_error *err)
 {
     const cz_train_options *options = g->run->options;
     const bool overwrites = g->run->output.overwrites || g->run->output.has_overwritten;
-    if (options->do_train)
+    if (options->do_train) {
         CZ_TRY(check_record(g, CZ_METRICS_NAME, STEP_OPENING, err));
+        CZ_TRY(check_record(g, CZ_PICTURE_NAME, CZ_PICTURE_OPENING, err));
+    }
     CZ_TRY(check_record(g, CZ_EVAL_METRICS_NAME, STEP_OPENING, err));
     if (options->do_eval || overwrites)
         CZ_TRY(check_record(g, CZ_EVAL_RESULTS_NAME, STEP_OPENING, err));

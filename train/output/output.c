@@ -14,6 +14,7 @@
 #include "ckpt/hf/model_config.h"
 #include "core/folders.h"
 #include "core/json.h"
+#include "core/memory.h"
 #include "core/numbers.h"
 #include "train/output/folder.h"
 #include "train/output/tensorboard.h"
@@ -292,6 +293,8 @@ cz_status cz_output_close(cz_output *output, cz_error *err)
 {
     const cz_status board_status = cz_board_close(output->board, err);
     output->board = NULL;
+    free(output->history);
+    output->history = NULL;
     cz_status status = cz_metrics_log_close(&output->metrics, err);
     status = status != CZ_OK ? status : board_status;
     const cz_status eval_status = cz_metrics_log_close(&output->eval_metrics, err);
@@ -360,6 +363,22 @@ cz_status cz_output_evaluation(cz_output *output, const char *line, cz_error *er
 {
     CZ_TRY(cz_metrics_log_append(&output->eval_metrics, line, err));
     return cz_board_add(output->board, "eval", line, err);
+}
+
+cz_status cz_output_picture(cz_output *output, const cz_picture_caption *caption, cz_error *err)
+{
+    if (!output->is_claimed || !output->metrics.file)
+        return CZ_OK;
+    if (!output->history)
+        CZ_TRY(CZ_NEW(output->history, 1, err));
+    CZ_TRY(
+        cz_history_update(output->history, output->metrics.path, output->eval_metrics.path, err));
+    cz_string svg = {0};
+    cz_status status = cz_picture_draw(output->history, caption, &svg, err);
+    if (status == CZ_OK)
+        status = cz_output_result(output, CZ_PICTURE_NAME, svg.data, err);
+    free(svg.data);
+    return status;
 }
 
 cz_moment cz_output_read_result(const char *dir, const char *name)

@@ -6,12 +6,14 @@
 #include <czero/engine.h>
 
 #include "train/output/metrics_log.h"
+#include "train/output/picture.h"
 #include "train/setup/inputs.h"
 #include "zero/config/settings.h"
 
 #define CZ_RESOLVED_CONFIG_NAME "resolved_config.json"
 #define CZ_METRICS_NAME "metrics.jsonl"
 #define CZ_EVAL_METRICS_NAME "eval_metrics.jsonl"
+#define CZ_PICTURE_NAME "training.svg"
 #define CZ_EVAL_RESULTS_NAME "eval_results.json"
 #define CZ_PREDICTIONS_NAME "predictions.jsonl"
 #define CZ_PREDICT_RESULTS_NAME "predict_results.json"
@@ -26,7 +28,8 @@ typedef struct cz_output {
     bool is_claimed;             /* This run has committed something to it. */
     cz_metrics_log metrics;
     cz_metrics_log eval_metrics;
-    cz_file *board; /* TensorBoard's events, or NULL. */
+    cz_file *board;      /* TensorBoard's events, or NULL. */
+    cz_history *history; /* The logs, as far as they have been drawn. */
 } cz_output;
 
 /* If the folder's last run was killed between its first commit and its claim, does that for it. */
@@ -53,6 +56,10 @@ cz_status cz_output_claim(cz_output *output, const char *tag, cz_error *err);
 /* These append a line of JSON to the steps' log or the evaluations'. */
 cz_status cz_output_metrics(cz_output *output, const char *line, cz_error *err);
 cz_status cz_output_evaluation(cz_output *output, const char *line, cz_error *err);
+
+/* Replaces the picture with one of all that the logs hold. Does nothing before the claim, or once
+ * the logs are closed. */
+cz_status cz_output_picture(cz_output *output, const cz_picture_caption *caption, cz_error *err);
 
 /* When a model had its weights. */
 typedef struct cz_moment {

@@ -10,6 +10,7 @@
 #include "core/dtype.h"
 #include "core/system.h"
 #include "train/model/weights.h"
+#include "train/output/folder.h"
 #include "train/setup/device.h"
 
 /* Collective. */
@@ -26,8 +27,11 @@ static cz_status note_commit(cz_run *run, const cz_save_result *result, cz_error
     else
         cz_log_message(run->log, CZ_LOG_INFO, "saved %s/%s in %.1f s", dir, result->tag,
                        result->seconds);
-    return cz_comm_agree(
-        run->comm, run->rank == 0 ? cz_output_claim(&run->output, result->tag, err) : CZ_OK, err);
+    const cz_status status =
+        run->rank == 0 ? cz_output_claim(&run->output, result->tag, err) : CZ_OK;
+    if (status == CZ_OK)
+        cz_run_draw_picture(run);
+    return cz_comm_agree(run->comm, status, err);
 }
 
 /* Collective. Takes note of how the save of `saves.step` ended. `fault` is read if `status` is a

@@ -14,7 +14,7 @@ echo '{"model_type": "gpt2", "vocab_size": 53, "n_positions": 24, "n_embd": 8, "
        "n_layer": 1}' >config.json
 "$bin/zero_train" --config_name config.json --train_file train.jsonl --output_dir base \
     --max_steps 1 --save_strategy no
-rm config.json base/metrics.jsonl base/resolved_config.json
+rm config.json base/metrics.jsonl base/resolved_config.json base/training.svg
 
 # Keeps step 2 of a run of 4 steps, the weights that the run held then, and its whole log.
 # test_formats.c has the same flags.
