@@ -1,5 +1,5 @@
-set(names bad_input configs container evaluation foreign heads pipeline reference replacing
-    resume runs saving tasks)
+set(names bad_input configs container evaluation foreign heads packed pipeline reference
+    replacing resume runs saving tasks)
 foreach(name ${names})
     cz_add_test(${name} SOURCES results.c)
     add_dependencies(test_e2e_${name} zero_train zero_to_fp32)

@@ -94,12 +94,6 @@ static void the_models_config_may_name_its_weights(void **state)
     assert_null(strstr(read_file(in(named, "config.json"), NULL), "transformers_weights"));
 }
 
-static void token_ids_are_not_packed(void **state)
-{
-    (void)state;
-    assert_contains(run_command(WITH(train(scratch_folder()), "--packing"), 1).err, "cannot join");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -107,7 +101,6 @@ int main(void)
         cmocka_unit_test(one_cycle_replaces_the_betas),
         cmocka_unit_test(each_group_has_its_own_rate),
         cmocka_unit_test(the_models_config_may_name_its_weights),
-        cmocka_unit_test(token_ids_are_not_packed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

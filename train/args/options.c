@@ -30,6 +30,13 @@ bool cz_reports_to_tensorboard(const cz_train_options *options)
 static void set_implied(cz_train_options *options)
 {
     const cz_given_options *given = &options->given;
+    if (options->validation_split_percentage > 0 && !options->validation_file) {
+        options->splits_train_file = true;
+        options->validation_file = options->train_file;
+    }
+    /* In TRL this one flag has the whole row learnt. */
+    if (!options->completion_only_loss && !given->assistant_only_loss)
+        options->assistant_only_loss = false;
     /* "--do_eval false" rules out evaluation, but does not say what to do instead. */
     if (!options->do_train && !options->do_eval && !options->do_predict) {
         options->do_predict = options->test_file && !given->do_predict;
@@ -76,7 +83,8 @@ static void check_inputs(const cz_train_options *options, cz_notes *faults)
     require(faults, !options->do_train || options->train_file,
             "--do_train needs data; give --train_file");
     require(faults, !options->do_eval || options->validation_file,
-            "evaluation needs data; give --validation_file, or drop --do_eval and --eval_strategy");
+            "evaluation needs data; give --validation_file or --validation_split_percentage, or "
+            "drop --do_eval and --eval_strategy");
     require(faults, options->do_eval || options->eval_strategy == CZ_STRATEGY_NO,
             "--do_eval is false, but --eval_strategy or --eval_steps asks for evaluation; drop one "
             "of them");

@@ -33,6 +33,8 @@ typedef struct cz_train_options {
 
     cz_given_options given;
 
+    bool splits_train_file; /* By --validation_split_percentage. It is then the validation file. */
+
     /* These come from a Trainer's run that is resumed. */
     char inherited_scheduler_kwargs[512]; /* The default of lr_scheduler_kwargs, or empty. */
     bool inherits_max_steps;              /* Then max_steps counts steps of that run's batch. */

@@ -78,7 +78,10 @@ static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log 
     warn_if(log, options->train_file && !options->do_train && !given->do_train,
             "--train_file is not used; add --do_train");
     warn_if(log, options->validation_file && !options->do_eval && !given->do_eval,
-            "--validation_file is not used; add --do_eval");
+            options->splits_train_file ? "the rows that are held out are not used; add --do_eval"
+                                       : "--validation_file is not used; add --do_eval");
+    warn_if(log, options->validation_split_percentage > 0 && !options->splits_train_file,
+            "--validation_split_percentage has no effect beside --validation_file");
     warn_if(log, options->test_file && !options->do_predict && !given->do_predict,
             "--test_file is not used; add --do_predict");
     warn_if(log, options->metric_for_best_model && !options->load_best_model_at_end,

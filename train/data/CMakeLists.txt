@@ -1,7 +1,9 @@
 target_sources(czero_train PRIVATE
+    best_fit.c
     chat_rows.c
     columns.c
     dataset.c
+    holdout.c
     label_names.c
     labels.c
     load.c
@@ -10,6 +12,7 @@ target_sources(czero_train PRIVATE
     mlm_masks.c
     packing.c
     preview.c
+    prompts.c
     shuffle.c
     spill_buffer.c
     survey.c

@@ -32,4 +32,8 @@ void cz_dataset_set_labels(cz_dataset *dataset, cz_names names, size_t *numbers,
 /* Call it after the last row, and before cz_dataset_count() or cz_dataset_fill(). */
 cz_status cz_dataset_seal(cz_dataset *dataset, const cz_log *log, const char *path, cz_error *err);
 
+/* Fits the rows of a sealed dataset into blocks, which take their place in its order and counts.
+ * Its targets must be tokens, and no row longer than a block. */
+cz_status cz_dataset_pack(cz_dataset *dataset, size_t block_tokens, cz_error *err);
+
 #endif

@@ -1,10 +1,11 @@
-/* Rows that are conversations: one list of messages, or a prompt's and its completion's. Rows are
- * held back until there are enough for all threads to tokenize. */
+/* Rows that are conversations: one list of messages, a prompt's and its completion's, or two
+ * strings that become two turns. Rows are held back until all threads have enough to tokenize. */
 #include <string.h>
 
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/data/loss_weights.h"
+#include "train/data/prompts.h"
 #include "train/data/row_reader.h"
 #include "train/data/survey.h"
 #include "train/tokenizer/chat.h"
@@ -16,6 +17,7 @@ typedef struct pending_row {
     size_t line;
     size_t first_message;
     size_t n_messages;
+    size_t n_completing; /* The last so many follow the prompt, if there is one. */
 } pending_row;
 
 typedef struct chat_rows {
@@ -29,6 +31,7 @@ typedef struct chat_rows {
     size_t learnt_capacity;
     cz_names strings; /* Those of the messages. */
     size_t nbytes;
+    cz_string prompt;
     cz_conversation conversations[MAX_PENDING_ROWS];
     cz_token_list tokens[MAX_PENDING_ROWS];
     cz_token_list labels[MAX_PENDING_ROWS];
@@ -70,7 +73,14 @@ static cz_status keep_message(chat_rows *c, cz_message message, bool is_learnt, 
     return CZ_OK;
 }
 
-/* Where no weight says otherwise, the assistant's turns are learnt, except in a prompt. */
+/* What the flags say of a turn. Its own weight overrules them. */
+static bool learns_turn(const cz_loader *l, const char *role, bool is_prompt)
+{
+    if (is_prompt && l->options->completion_only_loss != CZ_UNWANTED)
+        return false;
+    return l->options->assistant_only_loss == CZ_UNWANTED || strcmp(role, "assistant") == 0;
+}
+
 static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *row, size_t input,
                                  cz_error *err)
 {
@@ -91,7 +101,7 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
                            "%s[%zu] is no message; give an object with the strings \"role\" and "
                            "\"content\"",
                            column, index);
-        bool is_learnt = !is_prompt && strcmp(message.role, "assistant") == 0;
+        bool is_learnt = learns_turn(l, message.role, is_prompt);
         const cz_status status = cz_read_turn_weight(l, item, &is_learnt, err);
         cz_error_prefix(status, err, "%s[%zu]", column, index);
         CZ_TRY(status);
@@ -101,8 +111,8 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
 }
 
 /* Makes the column's text the first message of the row, whose messages start at `first`. */
-static cz_status prepend_system(chat_rows *c, const cJSON *row, const char *column, size_t first,
-                                cz_error *err)
+static cz_status prepend_system(const cz_loader *l, chat_rows *c, const cJSON *row,
+                                const char *column, size_t first, cz_error *err)
 {
     const cJSON *value;
     CZ_TRY(cz_data_column(row, column, &value, err));
@@ -123,32 +133,58 @@ static cz_status prepend_system(chat_rows *c, const cJSON *row, const char *colu
     memmove(&c->messages[first + 1], &c->messages[first], n_later * sizeof *c->messages);
     memmove(&c->is_learnt[first + 1], &c->is_learnt[first], n_later * sizeof *c->is_learnt);
     c->messages[first] = system;
-    c->is_learnt[first] = false;
+    c->is_learnt[first] = learns_turn(l, "system", l->columns.inputs[1] != NULL);
     return CZ_OK;
+}
+
+/* Adds nothing if the completion is missing, so that the row is skipped. */
+static cz_status append_exchange(const cz_loader *l, chat_rows *c, const cJSON *row, cz_error *err)
+{
+    const char *completion;
+    CZ_TRY(cz_read_prompt(l, row, &c->prompt, &completion, err));
+    if (cz_is_blank(completion) && l->options->use != CZ_DATA_TO_PREDICT)
+        return CZ_OK;
+    const cz_message question = {"user", c->prompt.data};
+    CZ_TRY(keep_message(c, question, learns_turn(l, question.role, true), err));
+    return keep_message(c, (cz_message){"assistant", completion}, true, err);
 }
 
 static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t line, cz_error *err)
 {
+    static const char *const system_names[] = {"system", "system_prompt", "system_message"};
     chat_rows *c = state;
     const size_t first = c->n_messages;
+    size_t n_completing = 1;
     CZ_TRY(refuse_tools(row, "tools", err));
-    for (size_t i = 0; i < 2 && l->columns.inputs[i]; i++)
-        CZ_TRY(append_messages(l, c, row, i, err));
-    if (c->n_messages > first) {
-        CZ_TRY(prepend_system(c, row, "system", first, err));
-        CZ_TRY(prepend_system(c, row, "system_prompt", first, err));
-        CZ_TRY(prepend_system(c, row, "system_message", first, err));
+    if (l->columns.prompts != CZ_NO_PROMPTS) {
+        CZ_TRY(append_exchange(l, c, row, err));
+    } else {
+        CZ_TRY(append_messages(l, c, row, 0, err));
+        const size_t prompt_end = c->n_messages;
+        if (l->columns.inputs[1])
+            CZ_TRY(append_messages(l, c, row, 1, err));
+        n_completing = c->n_messages - prompt_end;
+    }
+    for (size_t i = 0; i < CZ_LENGTH(system_names) && c->n_messages > first; i++) {
+        if (!cz_columns_include(&l->columns, system_names[i]))
+            CZ_TRY(prepend_system(l, c, row, system_names[i], first, err));
     }
     if (c->n_messages > first || !cz_loader_skips(l, &l->no_targets, line))
-        c->rows[c->n_rows++] = (pending_row){line, first, c->n_messages - first};
+        c->rows[c->n_rows++] = (pending_row){line, first, c->n_messages - first, n_completing};
     return CZ_OK;
 }
 
 static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
 {
+    const bool learns_prompts =
+        !l->columns.inputs[1] || l->options->completion_only_loss == CZ_UNWANTED;
     for (size_t r = 0; r < c->n_rows; r++) {
         const pending_row *row = &c->rows[r];
-        c->conversations[r] = (cz_conversation){.n_messages = row->n_messages};
+        c->conversations[r] = (cz_conversation){
+            .n_messages = row->n_messages,
+            .learns_whole_turns = l->options->assistant_only_loss == CZ_UNWANTED,
+            .n_prompt_messages = learns_prompts ? 0 : row->n_messages - row->n_completing,
+        };
         if (row->n_messages > 0) {
             c->conversations[r].messages = &c->messages[row->first_message];
             c->conversations[r].is_learnt = &c->is_learnt[row->first_message];
@@ -198,13 +234,16 @@ static cz_status open_rows(cz_loader *l, void *state, cz_error *err)
 {
     chat_rows *c = state;
     CZ_TRY(cz_loader_need_tokenizer(l, err));
-    return cz_chat_open(l->tokenizer, &c->chat, err);
+    CZ_TRY(cz_chat_open(l->tokenizer, l->options->chat_template, &c->chat, err));
+    cz_dataset_set_stop(l->dataset, cz_chat_end_id(c->chat));
+    return CZ_OK;
 }
 
 static void close_rows(void *state)
 {
     chat_rows *c = state;
     forget_rows(c);
+    free(c->prompt.data);
     free(c->is_learnt);
     free(c->messages);
     cz_chat_close(c->chat);

@@ -30,14 +30,21 @@ static name_pair pair_names[] = {
     {"query", "document"},      {"input_ids_a", "input_ids_b"}, {NULL, NULL},
 };
 static name_pair prompt_names[] = {{"prompt", "completion"}, {"prompt", "response"}, {NULL, NULL}};
+static name_pair instruction_names[] = {
+    {"instruction", "output"}, {"instruction", "response"}, /* Alpaca's and Dolly's. */
+    {"question", "answer"},    {"question", "response"},    {NULL, NULL},
+};
+static const char *const context_names[] = {"input", "context", NULL};
 
 typedef struct chooser {
     const cz_data_reader *reader;
     const cJSON *row;
     const cz_dataset_options *options;
     const cJSON *inputs[2];
+    const char *context;
     const cJSON *answer;
     bool is_guessed;
+    bool is_instruction;
 } chooser;
 
 static bool is_among(const char *name, const char *const *names)
@@ -75,15 +82,20 @@ static cz_status find_usual(const chooser *c, const char *const *names, const ch
     return CZ_OK;
 }
 
-static cz_status find_pair(const chooser *c, name_pair *names, const cJSON *out[2], cz_error *err)
+static cz_status find_pair(const chooser *c, name_pair *table, const cJSON *out[2], cz_error *err)
 {
-    for (; (*names)[0]; names++) {
+    for (name_pair *names = table; (*names)[0]; names++) {
         const cJSON *first;
         const cJSON *second;
         CZ_TRY(cz_data_column(c->row, (*names)[0], &first, err));
         CZ_TRY(cz_data_column(c->row, (*names)[1], &second, err));
         if (!first || !second || first == c->answer || second == c->answer)
             continue;
+        if (out[0] && table == instruction_names)
+            return cz_fail(err, CZ_ERR_CONFIG,
+                           "the prompt and its answer could be in \"%s\" and \"%s\", or in \"%s\" "
+                           "and \"%s\"; name them with --prompt_column and --completion_column",
+                           out[0]->string, out[1]->string, first->string, second->string);
         if (out[0] && !holds_tokens(first))
             return cz_fail(err, CZ_ERR_CONFIG,
                            "the texts could be in \"%s\" and \"%s\", or in \"%s\" and \"%s\"; name "
@@ -134,6 +146,23 @@ static cz_status find_named(const chooser *c, const char *flag, const char *name
     return CZ_OK;
 }
 
+/* `list` is one name, or two with a comma. */
+static cz_status find_listed(const chooser *c, const char *flag, const char *list,
+                             const cJSON *out[2], cz_error *err)
+{
+    const char *comma = strchr(list, ',');
+    if (!comma || cz_json_get(c->row, list))
+        return find_named(c, flag, list, &out[0], err);
+    if (strchr(comma + 1, ','))
+        return cz_fail(err, CZ_ERR_CONFIG, "%s is \"%s\"; name one column or two", flag, list);
+    char *first;
+    CZ_TRY(cz_format(&first, err, "%.*s", (int)(comma - list), list));
+    const cz_status status = find_named(c, flag, first, &out[0], err);
+    free(first);
+    CZ_TRY(status);
+    return find_named(c, flag, comma + 1 + strspn(comma + 1, " "), &out[1], err);
+}
+
 static cz_status find_named_inputs(chooser *c, cz_error *err)
 {
     const char *one = c->options->text_column;
@@ -143,18 +172,39 @@ static cz_status find_named_inputs(chooser *c, cz_error *err)
                        "--dataset_text_field and --text_columns both name the text; drop one");
     if (!list)
         return one ? find_named(c, "--dataset_text_field", one, &c->inputs[0], err) : CZ_OK;
-    const char *comma = strchr(list, ',');
-    if (!comma || cz_json_get(c->row, list))
-        return find_named(c, "--text_columns", list, &c->inputs[0], err);
-    if (strchr(comma + 1, ','))
-        return cz_fail(err, CZ_ERR_CONFIG, "--text_columns is \"%s\"; name one column or two",
-                       list);
-    char *first;
-    CZ_TRY(cz_format(&first, err, "%.*s", (int)(comma - list), list));
-    const cz_status status = find_named(c, "--text_columns", first, &c->inputs[0], err);
-    free(first);
-    CZ_TRY(status);
-    return find_named(c, "--text_columns", comma + 1 + strspn(comma + 1, " "), &c->inputs[1], err);
+    return find_listed(c, "--text_columns", list, c->inputs, err);
+}
+
+/* The two flags settle the task as well. */
+static cz_status find_named_prompt(chooser *c, cz_train_task *task, cz_error *err)
+{
+    const cz_dataset_options *options = c->options;
+    if (!options->prompt_column || !options->completion_column)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "--prompt_column and --completion_column go together; give both");
+    if (c->inputs[0] || options->label_column)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "--prompt_column and --completion_column name all that is read; drop the "
+                       "other flags that name a column");
+    if (*task == CZ_TASK_UNDECIDED)
+        *task = cz_language_task(options->for_encoder);
+    if (!cz_task_predicts_next_tokens(*task))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "--prompt_column is for causal-lm, and the task is %s; name its texts with "
+                       "--text_columns",
+                       cz_task_names[*task]);
+
+    const cJSON *parts[2] = {0};
+    CZ_TRY(find_listed(c, "--prompt_column", options->prompt_column, parts, err));
+    if (parts[1] && cJSON_IsArray(parts[0]))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "\"%s\" is a list of messages, which no context can follow; name it alone "
+                       "in --prompt_column",
+                       parts[0]->string);
+    c->inputs[0] = parts[0];
+    c->context = parts[1] ? parts[1]->string : NULL;
+    c->is_instruction = strcasecmp(parts[0]->string, "prompt") != 0;
+    return find_named(c, "--completion_column", options->completion_column, &c->inputs[1], err);
 }
 
 static cz_status find_named_answer(chooser *c, cz_error *err)
@@ -230,6 +280,19 @@ static cz_status decide_task(const chooser *c, cz_train_task *task, cz_error *er
 
 /* The columns of each task */
 
+static cz_status find_instructions(chooser *c, cz_error *err)
+{
+    CZ_TRY(find_pair(c, instruction_names, c->inputs, err));
+    c->is_instruction = c->inputs[0] != NULL;
+    if (!c->is_instruction || cJSON_IsArray(c->inputs[0]))
+        return CZ_OK;
+    const cJSON *context = NULL;
+    CZ_TRY(find_usual(c, context_names, "--prompt_column", &context, err));
+    /* Some files leave the key out where it would be empty. */
+    c->context = context ? context->string : context_names[0];
+    return CZ_OK;
+}
+
 static cz_status find_language_columns(chooser *c, cz_train_task task, cz_error *err)
 {
     if (c->inputs[1] && cz_task_predicts_masked_tokens(task))
@@ -243,6 +306,8 @@ static cz_status find_language_columns(chooser *c, cz_train_task task, cz_error 
     if (cz_task_predicts_next_tokens(task) && !c->inputs[0])
         CZ_TRY(find_pair(c, prompt_names, c->inputs, err));
     CZ_TRY(find_usual(c, text_names, "--dataset_text_field", &c->inputs[0], err));
+    if (cz_task_predicts_next_tokens(task) && !c->inputs[0])
+        CZ_TRY(find_instructions(c, err));
     if (!c->inputs[0])
         find_remaining(c, 1);
     if (c->inputs[0])
@@ -252,7 +317,7 @@ static cz_status find_language_columns(chooser *c, cz_train_task task, cz_error 
                    "--dataset_text_field%s, or a label or score with --label_column and --task",
                    cz_task_names[task], cz_column_names(c->row).text,
                    cz_task_predicts_next_tokens(task)
-                       ? ", a prompt and its completion with --text_columns A,B"
+                       ? ", a prompt and its answer with --prompt_column and --completion_column"
                        : "");
 }
 
@@ -340,6 +405,8 @@ cz_status cz_choose_columns(const cz_data_reader *reader, const cJSON *row,
     chooser c = {.reader = reader, .row = row, .options = options};
     CZ_TRY(find_named_inputs(&c, err));
     CZ_TRY(find_named_answer(&c, err));
+    if (options->prompt_column || options->completion_column)
+        CZ_TRY(find_named_prompt(&c, &out->task, err));
     if (out->task == CZ_TASK_UNDECIDED)
         CZ_TRY(decide_task(&c, &out->task, err));
     if (cz_task_predicts_tokens(out->task)) {
@@ -348,10 +415,14 @@ cz_status cz_choose_columns(const cz_data_reader *reader, const cJSON *row,
         CZ_TRY(find_example_columns(&c, out->task, err));
     }
     out->kind = kind_of(&c, out->task);
+    if (out->kind == CZ_ROWS_OF_TEXT && c.inputs[1] && cz_task_predicts_next_tokens(out->task))
+        out->prompts = c.is_instruction ? CZ_INSTRUCTIONS : CZ_BEGINNINGS;
     out->is_guessed = c.is_guessed;
     CZ_TRY(check_kind(&c, out, err));
     CZ_TRY(copy_name(c.inputs[0], &out->inputs[0], err));
     CZ_TRY(copy_name(c.inputs[1], &out->inputs[1], err));
+    if (c.context)
+        CZ_TRY(cz_format(&out->context, err, "%s", c.context));
     return copy_name(c.answer, &out->answer, err);
 }
 
@@ -395,18 +466,23 @@ cz_status cz_choose_text_task(const cz_dataset_options *options, cz_columns *out
 {
     const bool is_open = options->task == CZ_TASK_UNDECIDED;
     *out = (cz_columns){.task = is_open ? cz_language_task(options->for_encoder) : options->task};
-    if (!cz_task_predicts_tokens(out->task) || (is_open && options->label_column))
+    const char *flag = options->prompt_column             ? "--prompt_column"
+                       : options->completion_column       ? "--completion_column"
+                       : is_open && options->label_column ? "--label_column"
+                                                          : NULL;
+    if (!cz_task_predicts_tokens(out->task) || flag)
         return cz_fail(
             err, CZ_ERR_CONFIG,
             "it is read as plain text, and %s needs rows with columns; give a file whose "
             "name ends in .csv, .tsv or .jsonl",
-            is_open ? "--label_column" : cz_task_names[out->task]);
+            flag ? flag : cz_task_names[out->task]);
     return CZ_OK;
 }
 
 void cz_columns_clear(cz_columns *columns)
 {
     free(columns->answer);
+    free(columns->context);
     free(columns->inputs[1]);
     free(columns->inputs[0]);
     *columns = (cz_columns){0};
@@ -414,12 +490,29 @@ void cz_columns_clear(cz_columns *columns)
 
 bool cz_columns_include(const cz_columns *columns, const char *name)
 {
-    const char *const names[] = {columns->inputs[0], columns->inputs[1], columns->answer};
+    const char *const names[] = {columns->inputs[0], columns->inputs[1], columns->context,
+                                 columns->answer};
     for (size_t i = 0; i < CZ_LENGTH(names); i++) {
         if (names[i] && strcasecmp(names[i], name) == 0)
             return true;
     }
     return false;
+}
+
+bool cz_inputs_are_named(const cz_dataset_options *options)
+{
+    return options->text_column || options->text_columns || options->prompt_column;
+}
+
+cz_status cz_read_text_column(const cJSON *row, const char *column, const char **out, cz_error *err)
+{
+    const cJSON *value;
+    CZ_TRY(cz_data_column(row, column, &value, err));
+    if (!value || !(cJSON_IsString(value) || cJSON_IsNull(value)))
+        return cz_fail(err, CZ_ERR_FORMAT,
+                       "the row has no text under \"%s\"; give every row a string there", column);
+    *out = cJSON_IsString(value) ? value->valuestring : "";
+    return CZ_OK;
 }
 
 static const char *what_inputs_are(const cz_columns *columns)
@@ -443,11 +536,16 @@ void cz_log_columns(const cz_columns *columns, const cJSON *row, const char *pat
         return;
     const char *second = columns->inputs[1];
     char answer[32] = "";
-    if (columns->answer)
+    const char *third = columns->answer;
+    if (third) {
         snprintf(answer, sizeof answer, ", the %s in ", cz_tasks[columns->task].answer);
+    } else if (columns->context && cJSON_GetObjectItem(row, columns->context)) {
+        snprintf(answer, sizeof answer, ", the prompt's context in ");
+        third = columns->context;
+    }
     cz_log_message(options->log, CZ_LOG_INFO, "%s: rows with %s; %s in %s%s%s%s%s", path,
                    cz_column_names(row).text, what_inputs_are(columns),
                    cz_quoted(columns->inputs[0]).text, second ? " and " : "",
                    second ? cz_quoted(second).text : "", answer,
-                   columns->answer ? cz_quoted(columns->answer).text : "");
+                   third ? cz_quoted(third).text : "");
 }

@@ -11,10 +11,19 @@ typedef enum cz_row_kind {
     CZ_ROWS_OF_TOKENS,
 } cz_row_kind;
 
+/* What two strings are to causal-lm. Through a chat template they become rows of messages. */
+typedef enum cz_prompt_kind {
+    CZ_NO_PROMPTS,
+    CZ_BEGINNINGS,   /* The completion goes on where the prompt stops. */
+    CZ_INSTRUCTIONS, /* The completion answers it. */
+} cz_prompt_kind;
+
 typedef struct cz_columns {
     cz_train_task task;
     cz_row_kind kind;
+    cz_prompt_kind prompts;
     char *inputs[2]; /* The second may be NULL. */
+    char *context;   /* What follows a prompt in the rows that have it, or NULL. */
     char *answer;    /* The label's or the score's, or NULL. */
     bool is_guessed; /* The inputs have no usual name, and are all that could be the text. */
 } cz_columns;
@@ -25,6 +34,13 @@ cz_status cz_choose_columns(const cz_data_reader *reader, const cJSON *row,
 void cz_columns_clear(cz_columns *columns);
 
 bool cz_columns_include(const cz_columns *columns, const char *name);
+
+/* Whether a flag names the column of the text, or of a prompt. */
+bool cz_inputs_are_named(const cz_dataset_options *options);
+
+/* The string in a column that every row must have. Null is the empty one. */
+cz_status cz_read_text_column(const cJSON *row, const char *column, const char **out,
+                              cz_error *err);
 
 /* Whether a row's value is text, under a name that is not that of an index. */
 bool cz_could_be_the_text(const cz_data_reader *reader, const cJSON *column);

@@ -7,6 +7,7 @@
 
 #include "core/memory.h"
 #include "core/numbers.h"
+#include "train/data/best_fit.h"
 #include "train/data/mlm_masks.h"
 #include "train/data/shuffle.h"
 #include "train/data/spill_buffer.h"
@@ -33,10 +34,18 @@ struct cz_dataset {
     size_t id_nbytes;    /* 2 if the vocabulary allows it, or else 4. */
     cz_spill_buffer ids; /* Each plus 1, so that CZ_NO_TARGET is 0. */
     cz_spill_buffer rows;
+    /* Empty unless it is packed: the rows' indices block by block, and where each block's end. */
+    cz_spill_buffer members;
+    cz_spill_buffer block_ends;
     cz_mlm_masks masks;
     bool has_fixed_masks;
     size_t *label_numbers;
 };
+
+static const row *get_row(const cz_dataset *dataset, size_t index)
+{
+    return (const row *)dataset->rows.bytes + index;
+}
 
 static uint64_t stream_of(cz_epoch epoch, uint64_t stream)
 {
@@ -72,6 +81,8 @@ cz_status cz_dataset_create(cz_train_task task, const cz_dataset_options *option
         .id_nbytes = cz_max(options->vocab_size, options->n_types) <= UINT16_MAX ? 2 : 4,
         .ids = empty,
         .rows = empty,
+        .members = empty,
+        .block_ends = empty,
         .has_fixed_masks = options->use != CZ_DATA_TO_TRAIN,
     };
     return CZ_OK;
@@ -83,6 +94,8 @@ void cz_dataset_free(cz_dataset *dataset)
         return;
     free(dataset->label_numbers);
     free(dataset->masks.is_special);
+    cz_spill_buffer_clear(&dataset->block_ends);
+    cz_spill_buffer_clear(&dataset->members);
     cz_spill_buffer_clear(&dataset->rows);
     cz_spill_buffer_clear(&dataset->ids);
     cz_names_clear(&dataset->info.labels);
@@ -205,6 +218,51 @@ cz_status cz_dataset_seal(cz_dataset *dataset, const cz_log *log, const char *pa
     return CZ_OK;
 }
 
+/* Packing */
+
+static cz_status append_index(cz_spill_buffer *buffer, size_t index, cz_error *err)
+{
+    void *room;
+    CZ_TRY(cz_spill_buffer_extend(buffer, sizeof index, &room, err));
+    memcpy(room, &index, sizeof index);
+    return CZ_OK;
+}
+
+static cz_status pack_rows(cz_dataset *dataset, size_t first, size_t count, size_t block_tokens,
+                           cz_error *err)
+{
+    size_t lengths[CZ_FITTED_ROWS];
+    cz_fitting fitting;
+    for (size_t i = 0; i < count; i++)
+        lengths[i] = get_row(dataset, first + i)->n_tokens;
+    cz_fit_rows(lengths, count, block_tokens, &fitting);
+    for (size_t block = 0, i = 0; block < fitting.n_blocks; block++) {
+        size_t n_tokens = 0;
+        for (; i < fitting.ends[block]; i++) {
+            CZ_TRY(append_index(&dataset->members, first + fitting.rows[i], err));
+            add_to_fingerprint(dataset, fitting.rows[i]);
+            n_tokens += lengths[fitting.rows[i]];
+        }
+        CZ_TRY(append_index(&dataset->block_ends, first + i, err));
+        add_to_fingerprint(dataset, first + i);
+        dataset->info.max_row_tokens = cz_max(dataset->info.max_row_tokens, n_tokens);
+    }
+    return CZ_OK;
+}
+
+cz_status cz_dataset_pack(cz_dataset *dataset, size_t block_tokens, cz_error *err)
+{
+    assert(cz_task_predicts_tokens(dataset->info.task));
+    const size_t n_rows = dataset->info.n_rows;
+    for (size_t first = 0; first < n_rows; first += CZ_FITTED_ROWS)
+        CZ_TRY(
+            pack_rows(dataset, first, cz_min(CZ_FITTED_ROWS, n_rows - first), block_tokens, err));
+    dataset->info.has_blocks = true;
+    dataset->info.n_rows = dataset->block_ends.nbytes / sizeof(size_t);
+    CZ_TRY(cz_spill_buffer_seal(&dataset->members, err));
+    return cz_spill_buffer_seal(&dataset->block_ends, err);
+}
+
 /* Reading */
 
 const cz_dataset_info *cz_dataset_describe(const cz_dataset *dataset)
@@ -219,16 +277,26 @@ static int32_t get_id(const cz_dataset *dataset, size_t index)
     return ((const int32_t *)dataset->ids.bytes)[index] - 1;
 }
 
-static const row *get_row(const cz_dataset *dataset, size_t index)
+typedef struct member_range {
+    size_t begin;
+    size_t end;
+} member_range;
+
+/* What is at a position of the epoch's order: one row, or a block's. */
+static member_range members_at(const cz_dataset *dataset, cz_epoch epoch, size_t position)
 {
-    return (const row *)dataset->rows.bytes + index;
+    const size_t *ends = dataset->block_ends.bytes;
+    if (epoch.shuffle)
+        position = cz_permute(stream_of(epoch, ORDER_STREAM), dataset->info.n_rows, position);
+    if (!ends)
+        return (member_range){position, position + 1};
+    return (member_range){position > 0 ? ends[position - 1] : 0, ends[position]};
 }
 
-static size_t index_at(const cz_dataset *dataset, cz_epoch epoch, size_t position)
+static size_t index_of_member(const cz_dataset *dataset, size_t member)
 {
-    if (!epoch.shuffle)
-        return position;
-    return cz_permute(stream_of(epoch, ORDER_STREAM), dataset->info.n_rows, position);
+    const size_t *indices = dataset->members.bytes;
+    return indices ? indices[member] : member;
 }
 
 /* Gives the token at a position of the row, masked if need be, and returns its target. */
@@ -264,10 +332,13 @@ cz_row_totals cz_dataset_count(const cz_dataset *dataset, cz_row_range range)
     cz_row_totals totals = {0};
     const size_t end = cz_min(range.end, dataset->info.n_rows);
     for (size_t position = range.begin; position < end; position++) {
-        const size_t index = index_at(dataset, range.epoch, position);
+        const member_range members = members_at(dataset, range.epoch, position);
         totals.n_rows++;
-        totals.n_tokens += get_row(dataset, index)->n_tokens;
-        totals.n_targets += count_targets(dataset, range.epoch, index);
+        for (size_t i = members.begin; i < members.end; i++) {
+            const size_t index = index_of_member(dataset, i);
+            totals.n_tokens += get_row(dataset, index)->n_tokens;
+            totals.n_targets += count_targets(dataset, range.epoch, index);
+        }
     }
     return totals;
 }
@@ -282,8 +353,9 @@ cz_status cz_batch_init(cz_batch *batch, size_t max_rows, size_t max_row_tokens,
     CZ_TRY(CZ_NEW(batch->targets, max_tokens, err));
     CZ_TRY(CZ_NEW(batch->types, max_tokens, err));
     CZ_TRY(CZ_NEW(batch->answers, max_rows, err));
-    CZ_TRY(CZ_NEW(batch->row_seeds, max_rows, err));
-    return CZ_NEW(batch->row_starts, max_rows + 1, err);
+    /* A block may hold as many rows as tokens. */
+    CZ_TRY(CZ_NEW(batch->row_seeds, max_tokens, err));
+    return CZ_NEW(batch->row_starts, max_tokens + 1, err);
 }
 
 void cz_batch_clear(cz_batch *batch)
@@ -330,6 +402,9 @@ void cz_dataset_fill(const cz_dataset *dataset, cz_row_range range, cz_batch *ba
     batch->n_rows = batch->n_tokens = batch->n_targets = 0;
     batch->row_starts[0] = 0;
     const size_t end = cz_min(range.end, dataset->info.n_rows);
-    for (size_t position = range.begin; position < end; position++)
-        append_row(dataset, range.epoch, index_at(dataset, range.epoch, position), batch);
+    for (size_t position = range.begin; position < end; position++) {
+        const member_range members = members_at(dataset, range.epoch, position);
+        for (size_t i = members.begin; i < members.end; i++)
+            append_row(dataset, range.epoch, index_of_member(dataset, i), batch);
+    }
 }

@@ -1,5 +1,6 @@
 /* A data file as examples for a task, and batches of them. Here a row is one example, which for
- * sentence-similarity is two rows of a batch. */
+ * sentence-similarity is two rows of a batch. Where whole rows are packed, it is a block of them,
+ * and each remains a row of its own in a batch. */
 #ifndef CZ_TRAIN_DATA_DATASET_H
 #define CZ_TRAIN_DATA_DATASET_H
 
@@ -17,6 +18,13 @@ typedef enum cz_data_use {
     CZ_DATA_TO_PREDICT, /* Rows need no label or score, and none is skipped. */
 } cz_data_use;
 
+/* A flag whose default depends on the rows. */
+typedef enum cz_wish {
+    CZ_UNSAID,
+    CZ_WANTED,
+    CZ_UNWANTED,
+} cz_wish;
+
 typedef struct cz_dataset_options {
     cz_data_use use;
     cz_train_task task; /* If undecided, the columns and `for_encoder` decide. */
@@ -29,14 +37,21 @@ typedef struct cz_dataset_options {
     size_t vocab_size;        /* The model's. */
     size_t max_positions;     /* The longest row that the model takes. */
     size_t max_seq_length;    /* --max_seq_length; 0 if it was not given. */
-    bool packing;             /* --packing, for rows of text. */
+    bool packing;             /* --packing. Unless it is given, it is only for rows of text. */
     bool packing_is_given;    /* Then a file to train on that cannot follow it is an error. */
     const char *text_column;  /* --dataset_text_field; NULL to look for the usual names. */
     const char *text_columns; /* --text_columns: one name, or two with a comma; or NULL. */
     const char *label_column; /* --label_column, for the label or the score; or NULL. */
     double score_max;         /* --score_max, by which scores are divided; 0 if it was not given. */
+    const char *prompt_column; /* --prompt_column: one name, or two with a comma; or NULL. */
+    const char *completion_column;
+    const char *chat_template; /* Jinja that replaces the tokenizer's, or NULL. */
+    cz_wish apply_chat_template;
+    cz_wish assistant_only_loss; /* These two hold unless they are unwanted. */
+    cz_wish completion_only_loss;
     double mlm_probability;
-    size_t max_rows; /* --max_train_samples and the like: only the first ones. 0: all. */
+    double held_out_percent; /* Of the file: its start is only to evaluate, the rest to train. */
+    size_t max_rows;         /* --max_train_samples and the like: only the first ones. 0: all. */
     /* Where unnamed files keep the rows of a large dataset. NULL: $TMPDIR, or else /var/tmp. */
     const char *spill_dir;
     size_t spill_nbytes; /* Tokens, or an index of rows, larger than this go there. 0: 32 MiB. */
@@ -63,10 +78,11 @@ typedef struct cz_dataset_info {
     cz_train_task task;
     cz_names labels;  /* Of classification, by number. */
     bool has_answers; /* Every row has its label or score, or the targets are tokens. */
+    bool has_blocks;  /* Whole rows are packed. */
     size_t n_rows;
     size_t n_tokens;
     size_t n_targets;      /* Masks change with the epoch: these are epoch 0's, with seed 0. */
-    size_t max_row_tokens; /* The longest row's of a batch. */
+    size_t max_row_tokens; /* The longest row's of a batch, or the fullest block's. */
     uint64_t fingerprint;  /* Of all that batches are made from, in file order. */
     int32_t stop_id; /* The token that ends each answer of a chat or prompt, or CZ_NO_TOKEN. */
 } cz_dataset_info;
@@ -96,8 +112,8 @@ typedef struct cz_row_totals {
 /* What cz_dataset_fill() would give. It reads no tokens, unless masks are drawn. */
 cz_row_totals cz_dataset_count(const cz_dataset *dataset, cz_row_range range);
 
-/* Makes a batch with room for `max_rows` rows of a batch, not examples. Clear it also after a
- * failure. */
+/* Makes a batch with room for `max_rows` rows of a batch, not examples, or for as many blocks.
+ * Clear it also after a failure. */
 cz_status cz_batch_init(cz_batch *batch, size_t max_rows, size_t max_row_tokens, cz_error *err);
 void cz_batch_clear(cz_batch *batch);
 

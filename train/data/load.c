@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/data/loss_weights.h"
+#include "train/data/prompts.h"
 #include "train/data/row_reader.h"
 #include "train/data/survey.h"
 #include "train/data/unused_columns.h"
@@ -39,7 +40,7 @@ static cz_status check_header(const cz_loader *l, cz_error *err)
 {
     const cz_dataset_options *options = l->options;
     const size_t line = cz_data_doubtful_header(l->reader);
-    if (line == 0 || options->text_column || options->text_columns || options->label_column)
+    if (line == 0 || cz_inputs_are_named(options) || options->label_column)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_FORMAT,
                    "%s, line %zu: this looks like a row and not like a header; start the file with "
@@ -89,7 +90,7 @@ static cz_status take_row(cz_loader *l, const cz_row_reader *kind, void *state, 
 static cz_status read_later_row(cz_loader *l, const cJSON *first, cJSON **row, size_t *line,
                                 cz_error *err)
 {
-    CZ_TRY(cz_data_read_row(l->reader, row, line, err));
+    CZ_TRY(cz_holdout_read_row(&l->side, l->reader, row, line, err));
     if (!*row)
         return CZ_OK;
     const cz_status status =
@@ -122,28 +123,20 @@ static bool insists_on_packing(const cz_loader *l, bool packing)
            options->packing == packing;
 }
 
-/* What the rows hold if they are never packed, or NULL. */
-static const char *unpackable_rows(const cz_columns *columns)
+/* Rows of one text are joined and cut as they are read. An evaluation gains nothing from blocks:
+ * its loss is the same without. */
+static cz_status choose_packing(cz_loader *l, cz_error *err)
 {
-    if (!cz_task_predicts_tokens(columns->task))
-        return "rows with a label or a score";
-    if (columns->kind == CZ_ROWS_OF_MESSAGES)
-        return "conversations";
-    if (columns->kind == CZ_ROWS_OF_TOKENS)
-        return "rows of token ids";
-    const bool has_prompts = cz_task_predicts_next_tokens(columns->task) && columns->inputs[1];
-    return has_prompts ? "prompts with completions" : NULL;
-}
-
-static cz_status check_packing(const cz_loader *l, cz_error *err)
-{
-    const char *rows = unpackable_rows(&l->columns);
-    if (!rows || !insists_on_packing(l, true))
+    if (!insists_on_packing(l, true))
         return CZ_OK;
-    return cz_fail(err, CZ_ERR_CONFIG,
-                   "%s holds %s, which --packing cannot join; drop the flag, and raise the batch "
-                   "size for as many tokens a step: no compute goes to padding",
-                   l->path, rows);
+    if (!cz_task_predicts_tokens(l->columns.task))
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "%s holds rows with a label or a score, which --packing cannot join; drop "
+                       "the flag, and raise the batch size for as many tokens a step: no compute "
+                       "goes to padding",
+                       l->path);
+    l->packs_whole_rows = l->columns.kind != CZ_ROWS_OF_TEXT || l->columns.inputs[1];
+    return CZ_OK;
 }
 
 static cz_status read_rows(cz_loader *l, cz_error *err)
@@ -152,12 +145,14 @@ static cz_status read_rows(cz_loader *l, cz_error *err)
     size_t line = 0;
     cz_status status;
 
-    CZ_TRY(cz_data_read_row(l->reader, &row, &line, err));
+    CZ_TRY(cz_holdout_read_row(&l->side, l->reader, &row, &line, err));
     if (!row)
         return no_rows(l, err);
     CZ_TRY_CLEANUP(choose_columns(l, line, err));
-    CZ_TRY_CLEANUP(check_packing(l, err));
+    CZ_TRY_CLEANUP(choose_packing(l, err));
     cz_log_columns(&l->columns, row, l->path, l->options);
+    CZ_TRY_CLEANUP(name_file(l, cz_choose_prompt_form(l, err), err));
+    CZ_TRY_CLEANUP(name_file(l, cz_check_learnt_part(l, err), err));
     CZ_TRY_CLEANUP(cz_dataset_create(l->columns.task, l->options, &l->dataset, err));
 
     const cz_row_reader *kind = row_readers[l->columns.kind];
@@ -180,6 +175,7 @@ static cz_status read_text(cz_loader *l, cz_error *err)
                        "drop the flag, or give the rows as JSON Lines or CSV",
                        l->path);
     CZ_TRY(name_file(l, cz_choose_text_task(l->options, &l->columns, err), err));
+    CZ_TRY(name_file(l, cz_check_learnt_part(l, err), err));
     cz_log_columns(&l->columns, NULL, l->path, l->options);
     CZ_TRY(cz_dataset_create(l->columns.task, l->options, &l->dataset, err));
     return cz_read_plain_text(l, err);
@@ -268,6 +264,18 @@ static void report(const cz_loader *l)
             l->block_tokens, l->cut.first_line, cz_count_text(l->cut.n_tokens).text);
 }
 
+static cz_status pack(const cz_loader *l, cz_error *err)
+{
+    const cz_dataset_info *info = cz_dataset_describe(l->dataset);
+    CZ_TRY(cz_dataset_pack(l->dataset, l->block_tokens, err));
+    const double fill = (double)info->n_tokens / (double)info->n_rows / (double)l->block_tokens;
+    cz_log_message(l->options->log, CZ_LOG_INFO,
+                   "%s: packed into %s block%s of %s tokens, %.0f%% full; batch sizes count blocks",
+                   l->path, cz_count_text(info->n_rows).text, info->n_rows == 1 ? "" : "s",
+                   cz_count_text(l->block_tokens).text, 100 * fill);
+    return CZ_OK;
+}
+
 cz_status cz_dataset_block_tokens(const cz_dataset_options *options, size_t *out, cz_error *err)
 {
     *out = options->max_seq_length > 0 ? options->max_seq_length
@@ -328,7 +336,7 @@ static cz_status finish_labels(cz_loader *l, cz_error *err)
 cz_status cz_dataset_find_task(const char *path, const cz_dataset_options *options,
                                cz_train_task *out, cz_error *err)
 {
-    cz_loader l = {.path = path, .options = options};
+    cz_loader l = {.path = path, .options = options, .side.n_to_take = SIZE_MAX};
     CZ_TRY(cz_data_open(path, NULL, &l.reader, err));
     const cz_status status = choose_by_first_rows(&l, err);
     if (status == CZ_OK) {
@@ -348,6 +356,7 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
     cz_status status;
 
     CZ_TRY(cz_dataset_block_tokens(options, &l.block_tokens, err));
+    CZ_TRY(cz_holdout_find(path, options, &l.side, err));
     CZ_TRY(cz_data_open(path, options->log, &l.reader, err));
     CZ_TRY_CLEANUP(cz_data_has_rows(l.reader) ? read_rows(&l, err) : read_text(&l, err));
     cz_loader_show_progress(&l, true);
@@ -356,6 +365,8 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
         CZ_TRY_CLEANUP(finish_labels(&l, err));
     CZ_TRY_CLEANUP(name_file(&l, cz_dataset_seal(l.dataset, options->log, path, err), err));
     report(&l);
+    if (l.packs_whole_rows)
+        CZ_TRY_CLEANUP(name_file(&l, pack(&l, err), err));
     *out = l.dataset;
     l.dataset = NULL;
 

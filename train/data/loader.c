@@ -90,6 +90,15 @@ bool cz_loader_skips_unanswered(cz_loader *l, double answer, size_t line)
     return l->columns.answer && isnan(answer) && cz_loader_skips(l, &l->unanswered, line);
 }
 
+/* Rows of ids need no tokenizer, so one that cannot be read only leaves them shown as ids. */
+static cz_status show_first_row(cz_loader *l, const cz_example *example, cz_error *err)
+{
+    const cz_log *log = l->options->log;
+    if (log && example->labels && cz_task_predicts_next_tokens(l->columns.task))
+        (void)cz_loader_need_tokenizer(l, &(cz_error){0});
+    return cz_log_first_row(log, l->path, l->tokenizer, l->columns.task, example, err);
+}
+
 cz_status cz_loader_add(cz_loader *l, const cz_example *example, cz_error *err)
 {
     if (cz_task_predicts_masked_tokens(l->columns.task) && !example->labels) {
@@ -99,25 +108,14 @@ cz_status cz_loader_add(cz_loader *l, const cz_example *example, cz_error *err)
         CZ_TRY(cz_dataset_use_masks(l->dataset, l->tokenizer, l->options, err));
     }
     if (cz_dataset_describe(l->dataset)->n_rows == 0)
-        CZ_TRY(cz_log_first_row(l->options->log, l->path, l->tokenizer, l->columns.task, example,
-                                err));
+        CZ_TRY(show_first_row(l, example, err));
     return cz_dataset_add_row(l->dataset, example, err);
-}
-
-static void note_stop(cz_loader *l, const cz_token_list *labels)
-{
-    size_t end = labels->count;
-    while (end > 0 && labels->ids[end - 1] == CZ_NO_TARGET)
-        end--;
-    if (end > 0 && l->columns.kind != CZ_ROWS_OF_TOKENS)
-        cz_dataset_set_stop(l->dataset, labels->ids[end - 1]);
 }
 
 cz_status cz_loader_add_labelled(cz_loader *l, const cz_token_list *tokens,
                                  const cz_token_list *labels, size_t line, cz_error *err)
 {
     CZ_TRY(cz_loader_check_ids(l, tokens, err));
-    note_stop(l, labels);
     const size_t n_tokens = cz_min(tokens->count, l->block_tokens);
     bool has_target = false;
     for (size_t i = 1; i < n_tokens; i++)

@@ -4,6 +4,7 @@
 
 #include "train/data/builder.h"
 #include "train/data/columns.h"
+#include "train/data/holdout.h"
 #include "train/data/labels.h"
 
 /* Rows that were skipped or changed for one reason, to be reported to the user. */
@@ -18,12 +19,14 @@ typedef struct cz_loader {
     const cz_dataset_options *options;
     size_t block_tokens;
     cz_data_reader *reader;
+    cz_holdout side;
     cz_columns columns;
     cz_labels labels;
     cz_dataset *dataset;
     cz_tokenizer *tokenizer; /* NULL until it is needed. */
     size_t n_file_rows;
     size_t n_tail_tokens; /* Too few for a block. */
+    bool packs_whole_rows;
     bool shows_progress;
     cz_row_count blank;
     cz_row_count unanswered;

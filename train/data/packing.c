@@ -129,7 +129,7 @@ static cz_status read_pieces(cz_loader *l, plain_text *p, cz_error *err)
         CZ_TRY(name_file(l, cz_packer_add(l, &p->packer, &p->packer.before, err), err));
     while (!p->place.is_last && cz_loader_room(l) > 0) {
         const size_t old_nbytes = p->text.length;
-        CZ_TRY(cz_data_read_text(l->reader, &p->text, err));
+        CZ_TRY(cz_holdout_read_text(&l->side, l->reader, &p->text, err));
         p->place.is_last = p->text.length == old_nbytes;
         CZ_TRY(name_file(l, add_piece(l, p, err), err));
         cz_loader_show_progress(l, false);

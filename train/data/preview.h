@@ -13,7 +13,8 @@ typedef struct cz_preview {
 cz_preview cz_column_names(const cJSON *row);
 cz_preview cz_quoted(const char *name); /* Of a column or a label. */
 
-/* Logs how the row starts: as text or, without a tokenizer, as ids. */
+/* Logs how the row starts, and where labels choose, what is learnt of it: as text or, without a
+ * tokenizer, as ids. */
 cz_status cz_log_first_row(const cz_log *log, const char *path, const cz_tokenizer *tokenizer,
                            cz_train_task task, const cz_example *example, cz_error *err);
 

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/data/packing.h"
+#include "train/data/prompts.h"
 #include "train/data/row_reader.h"
 #include "train/data/survey.h"
 
@@ -22,6 +23,7 @@ typedef struct text_rows {
     pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
     cz_string bytes;
+    cz_string prompt;
     cz_text texts[2 * MAX_PENDING_ROWS];
     cz_token_list lists[2 * MAX_PENDING_ROWS];
     cz_packer packer;
@@ -152,8 +154,10 @@ static cz_status add_completion(cz_loader *l, text_rows *t, const cz_token_list 
         CZ_TRY(append_end(l, &t->tokens, err));
     t->labels.count = 0;
     CZ_TRY(append_list(&t->labels, &t->tokens, err));
-    for (size_t i = 0; i < t->packer.before.count + n_prompt; i++)
+    const bool learns_prompt = l->options->completion_only_loss == CZ_UNWANTED;
+    for (size_t i = 0; i < t->packer.before.count + n_prompt && !learns_prompt; i++)
         t->labels.ids[i] = CZ_NO_TARGET;
+    cz_dataset_set_stop(l->dataset, t->tokens.ids[t->tokens.count - 1]);
     return cz_loader_add_labelled(l, &t->tokens, &t->labels, line, err);
 }
 
@@ -223,14 +227,19 @@ static cz_status flush(cz_loader *l, void *state, bool is_last, cz_error *err)
     return CZ_OK;
 }
 
-static cz_status read_text(const cJSON *row, const char *column, const char **out, cz_error *err)
+/* An instruction is set off from its answer, unless it is missing. */
+static cz_status read_texts(const cz_loader *l, text_rows *t, const cJSON *row,
+                            const char *texts[2], cz_error *err)
 {
-    const cJSON *value;
-    CZ_TRY(cz_data_column(row, column, &value, err));
-    if (!value || !(cJSON_IsString(value) || cJSON_IsNull(value)))
-        return cz_fail(err, CZ_ERR_FORMAT,
-                       "the row has no text under \"%s\"; give every row a string there", column);
-    *out = cJSON_IsString(value) ? value->valuestring : "";
+    if (l->columns.prompts == CZ_NO_PROMPTS) {
+        for (size_t i = 0; i < 2 && l->columns.inputs[i]; i++)
+            CZ_TRY(cz_read_text_column(row, l->columns.inputs[i], &texts[i], err));
+        return CZ_OK;
+    }
+    CZ_TRY(cz_read_prompt(l, row, &t->prompt, &texts[1], err));
+    if (l->columns.prompts == CZ_INSTRUCTIONS && t->prompt.length > 0)
+        CZ_TRY(cz_string_format(&t->prompt, err, CZ_PROMPT_BREAK));
+    texts[0] = t->prompt.data;
     return CZ_OK;
 }
 
@@ -238,8 +247,10 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
 {
     text_rows *t = state;
     const char *texts[2] = {"", ""};
-    for (size_t i = 0; i < 2 && l->columns.inputs[i]; i++)
-        CZ_TRY(read_text(row, l->columns.inputs[i], &texts[i], err));
+    CZ_TRY(read_texts(l, t, row, texts, err));
+    if (l->columns.prompts == CZ_INSTRUCTIONS && cz_is_blank(texts[1]) &&
+        cz_loader_skips(l, &l->no_targets, line))
+        return CZ_OK;
     const bool is_blank = cz_task_rows_an_example(l->columns.task) == 2
                               ? cz_is_blank(texts[0]) || cz_is_blank(texts[1])
                               : cz_is_blank(texts[0]) && cz_is_blank(texts[1]);
@@ -275,6 +286,7 @@ static void close_rows(void *state)
     free(t->wrapped.tokens.ids);
     cz_packer_clear(&t->packer);
     free_lists(t);
+    free(t->prompt.data);
     free(t->bytes.data);
 }
 

@@ -135,9 +135,9 @@ static cz_status read_ids(const cz_loader *l, tokenized_rows *t, const cJSON *ro
 static cz_status fit_length(const cz_loader *l, tokenized_rows *t, size_t *count, cz_error *err)
 {
     const cz_dataset_options *options = l->options;
-    if (options->max_seq_length > 0 && *count > options->max_seq_length) {
-        t->n_cut += *count - options->max_seq_length;
-        *count = options->max_seq_length;
+    if ((options->max_seq_length > 0 || l->packs_whole_rows) && *count > l->block_tokens) {
+        t->n_cut += *count - l->block_tokens;
+        *count = l->block_tokens;
     }
     if (*count > options->max_positions)
         return cz_fail(err, CZ_ERR_FORMAT,
@@ -153,7 +153,8 @@ static cz_status apply_loss_masks(const cz_loader *l, tokenized_rows *t, const c
 {
     static const char *const names[] = {"completion_mask", "assistant_masks", "assistant_mask",
                                         "loss_mask", "loss_weights"};
-    for (size_t i = 0; i < CZ_LENGTH(names); i++) {
+    const bool learns_prompts = l->options->completion_only_loss == CZ_UNWANTED;
+    for (size_t i = learns_prompts ? 1 : 0; i < CZ_LENGTH(names); i++) {
         const number_column mask = {names[i], 2, false,
                                     "use 1 for tokens to learn and 0 for others"};
         CZ_TRY(read_parallel(row, mask, t->tokens.count, &t->mask, err));
@@ -171,6 +172,18 @@ static cz_status apply_loss_masks(const cz_loader *l, tokenized_rows *t, const c
         }
     }
     return CZ_OK;
+}
+
+static cz_status check_marked(const cz_loader *l, const tokenized_rows *t, cz_error *err)
+{
+    const bool wants_turns = l->options->assistant_only_loss == CZ_WANTED;
+    if (t->labels.count > 0 || !(wants_turns || l->options->completion_only_loss == CZ_WANTED))
+        return CZ_OK;
+    return cz_fail(err, CZ_ERR_CONFIG,
+                   "the row does not mark what --%s_only_loss is to learn; give it \"labels\" or "
+                   "\"%s\", or drop the flag",
+                   wants_turns ? "assistant" : "completion",
+                   wants_turns ? "assistant_masks" : "completion_mask");
 }
 
 /* Each position of 0 starts a sequence. Without positions, the row is one. */
@@ -233,6 +246,7 @@ static cz_status read_one(const cz_loader *l, tokenized_rows *t, const cJSON *ro
     if (cz_task_predicts_tokens(l->columns.task)) {
         CZ_TRY(read_parallel(row, labels, t->tokens.count, &t->labels, err));
         CZ_TRY(apply_loss_masks(l, t, row, err));
+        CZ_TRY(check_marked(l, t, err));
     }
     CZ_TRY(read_parallel(row, types, t->tokens.count, &t->types, err));
     example->tokens = t->tokens.ids + begin;

@@ -12,6 +12,7 @@ static const char *const answer_names[] = {
 };
 static const char *const prompt_names[] = {"prompt",  "question", "instruction", "input",
                                            "context", "history",  NULL};
+static const char *const choice_names[] = {"choices", "options", "passage", NULL};
 static const char *const system_names[] = {"system", "system_prompt", "system_message", NULL};
 static const char *const foreign_token_names[] = {"cu_seqlens", "cu_seq_lens", "seq_lens",
                                                   "shift_labels", NULL};
@@ -78,13 +79,15 @@ static cz_status check_guess(const cz_loader *l, const cJSON *row, cz_error *err
 static cz_status check_text(const cz_loader *l, const cJSON *row, cz_error *err)
 {
     const cz_columns *columns = &l->columns;
-    const bool is_named = l->options->text_column || l->options->text_columns;
-    const char *lost = find_lost(l, row, system_names);
+    const bool is_named = cz_inputs_are_named(l->options);
+    const char *lost = columns->kind == CZ_ROWS_OF_TEXT ? find_lost(l, row, system_names) : NULL;
     if (lost && (columns->inputs[1] || !is_named))
-        return cz_fail(err, CZ_ERR_FORMAT,
-                       "\"%s\" has a place only in a conversation; give the rows as \"messages\", "
-                       "or join it to %s, or remove it",
-                       lost, cz_quoted(columns->inputs[0]).text);
+        return cz_fail(
+            err, CZ_ERR_FORMAT,
+            "\"%s\" has a place only in a conversation; %sgive the rows as \"messages\", "
+            "or join it to %s, or remove it",
+            lost, columns->prompts != CZ_NO_PROMPTS ? "add --apply_chat_template, or " : "",
+            cz_quoted(columns->inputs[0]).text);
     if (is_named)
         return CZ_OK;
     lost = columns->inputs[1] ? NULL : find_lost(l, row, answer_names);
@@ -94,6 +97,13 @@ static cz_status check_text(const cz_loader *l, const cJSON *row, cz_error *err)
                        "--text_columns %s,%s, or the text alone with --dataset_text_field",
                        lost, columns->inputs[0], lost);
     lost = lost ? lost : find_lost(l, row, prompt_names);
+    if (!lost && columns->prompts == CZ_INSTRUCTIONS)
+        lost = find_lost(l, row, choice_names);
+    if (lost && columns->prompts != CZ_NO_PROMPTS)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "\"%s\" would be left out; name what is to be read, such as with "
+                       "--prompt_column %s,%s --completion_column %s",
+                       lost, columns->inputs[0], lost, columns->inputs[1]);
     if (lost)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "\"%s\" would be left out; join it to %s, or name what is to be read with "
@@ -147,7 +157,7 @@ cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error
                        "\"%s\" marks tokens, but the row has none yet; give it with \"input_ids\", "
                        "mark whole turns with \"train\", or remove it",
                        mask);
-    if (l->columns.kind == CZ_ROWS_OF_TEXT)
+    if (l->columns.kind == CZ_ROWS_OF_TEXT || l->columns.prompts != CZ_NO_PROMPTS)
         return check_text(l, row, err);
     return l->columns.kind == CZ_ROWS_OF_MESSAGES ? check_chat(l, row, err)
                                                   : check_tokens(l, row, err);

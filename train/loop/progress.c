@@ -24,8 +24,8 @@ static cz_status find_place_in_data(cz_run *run, cz_error *err)
     if (run->has_other_rows && !options->ignore_data_skip)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "%s was trained on other rows than %s gives, or in another order; use the "
-                       "same file, --max_seq_length, --shuffle and --seed, or start at the first "
-                       "row with --ignore_data_skip",
+                       "same file and the same data flags, such as --max_seq_length, --packing and "
+                       "--seed, or start at the first row with --ignore_data_skip",
                        cz_ckpt_dir(run->resumed), options->train_file);
     if (options->ignore_data_skip)
         state->n_rows_done = 0;

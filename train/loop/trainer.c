@@ -65,7 +65,10 @@ static cz_status check_request(cz_run *run, cz_error *err)
 
 static cz_status resolve_length(cz_run *run, cz_error *err)
 {
-    CZ_TRY(cz_run_find_progress(run, err));
+    const cz_status status = cz_run_find_progress(run, err);
+    if (status != CZ_OK && run->has_other_rows)
+        cz_run_report_row_changes(run);
+    CZ_TRY(status);
     cz_inputs *inputs = &run->inputs;
     cz_inputs_enter_phase(inputs, cz_phase_after(&inputs->freezing, cz_run_counted_steps(run)));
     cz_run_check_phases(run);

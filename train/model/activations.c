@@ -34,6 +34,13 @@ static size_t arrays_nbytes(const cz_model_config *config, size_t n_rows, size_t
            (n_rows + CZ_MAX_ROTARIES * config->head_width) * sizeof(float);
 }
 
+/* Packing may divide the tokens into any number of rows, which must find room too. */
+static size_t arrays_room_nbytes(const cz_model_config *config, size_t n_rows, size_t n_tokens)
+{
+    const size_t max_rows = cz_task_predicts_tokens(config->task) ? n_tokens : n_rows;
+    return arrays_nbytes(config, max_rows, n_tokens);
+}
+
 static batch_arrays arrays_at(void *memory, const cz_batch *batch)
 {
     batch_arrays arrays = {.seeds = memory};
@@ -101,7 +108,7 @@ cz_model_memory cz_model_memory_for(const cz_model *model, cz_model_mode mode, s
         return (cz_model_memory){SIZE_MAX / 4, SIZE_MAX / 4, 0};
     const cz_op_sizes sizes = op_sizes(model, mode, n_rows * row_length, row_length);
     cz_activation_layout layout = {0};
-    const size_t staged_nbytes = arrays_nbytes(model->config, n_rows, sizes.n_tokens);
+    const size_t staged_nbytes = arrays_room_nbytes(model->config, n_rows, sizes.n_tokens);
     cz_lay_out(model, mode, n_rows, sizes.n_tokens, staged_nbytes, &layout);
     return (cz_model_memory){layout.nbytes,
                              model->ops->workspace_nbytes(model->ops->context, &sizes),
@@ -134,7 +141,7 @@ static cz_status make_room(const cz_model *model, cz_slot *slot, size_t n_rows, 
 {
     const cz_ops *ops = model->ops;
     const cz_op_sizes sizes = op_sizes(model, slot->mode, n_tokens, row_length);
-    const size_t staged_nbytes = arrays_nbytes(model->config, n_rows, n_tokens);
+    const size_t staged_nbytes = arrays_room_nbytes(model->config, n_rows, n_tokens);
     cz_status status = CZ_OK;
     cz_lay_out(model, slot->mode, n_rows, n_tokens, staged_nbytes, &slot->layout);
     if (slot->layout.nbytes > slot->memory.nbytes) {

@@ -27,15 +27,58 @@ static const char *yes_or_no(bool value)
     return value ? "true" : "false";
 }
 
+static const char *or_unset(const char *value)
+{
+    return value ? value : "unset";
+}
+
+/* Starts the object if `json` is empty, and leaves it open. */
+static cz_status append_choices(const choice *choices, size_t count, cz_string *json, cz_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *before = json->length == 0 ? "{" : ", ";
+        CZ_TRY(cz_string_format(json, err, "%s\"%s\": ", before, choices[i].name));
+        CZ_TRY(cz_json_quote(json, choices[i].value, err));
+    }
+    return CZ_OK;
+}
+
+/* Those that decide the training rows and their order. It closes the object. */
+static cz_status append_row_choices(const cz_run *run, cz_string *json, cz_error *err)
+{
+    const cz_train_options *options = run->options;
+    const cz_dataset *data = run->inputs.train_data;
+    const cz_label seed = cz_count_text(options->seed);
+    const cz_label length = cz_count_text(options->max_seq_length);
+    const cz_label masked = cz_double_text(options->mlm_probability);
+    const cz_label held_out = cz_double_text(options->validation_split_percentage);
+    const char *applies = yes_or_no(options->apply_chat_template);
+    const choice choices[] = {
+        {"--train_file", options->train_file ? options->train_file : ""},
+        {"--validation_split_percentage", options->splits_train_file ? held_out.text : "unset"},
+        {"--prompt_column", or_unset(options->prompt_column)},
+        {"--completion_column", or_unset(options->completion_column)},
+        {"--chat_template_path", or_unset(options->chat_template_path)},
+        {"--apply_chat_template", options->given.apply_chat_template ? applies : "unset"},
+        {"--assistant_only_loss", yes_or_no(options->assistant_only_loss)},
+        {"--completion_only_loss", yes_or_no(options->completion_only_loss)},
+        {"--max_seq_length", options->max_seq_length ? length.text : "unset"},
+        {"--packing", yes_or_no(options->packing)},
+        {"--packing of whole rows", yes_or_no(data && cz_dataset_describe(data)->has_blocks)},
+        {"--mlm_probability", masked.text},
+        {"--shuffle", yes_or_no(options->shuffle)},
+        {"--seed", seed.text},
+    };
+    CZ_TRY(append_choices(choices, CZ_LENGTH(choices), json, err));
+    return cz_string_format(json, err, "}");
+}
+
 cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *err)
 {
     const cz_train_options *options = run->options;
     const cz_label n_ranks = cz_count_text(run->n_ranks);
     const cz_label n_stages = cz_count_text(options->pipeline_stages);
     const cz_label n_steps = cz_count_text(run->resolved.length);
-    const cz_label seed = cz_count_text(options->seed);
-    const cz_label length = cz_count_text(options->max_seq_length);
-    const cz_label masked = cz_double_text(options->mlm_probability);
     const cz_label lora_dropout = cz_double_text(options->lora_dropout);
     const cz_workload workload = cz_run_workload(run);
     const bool may_merge = workload.asked_n_merged > 0 || cz_merges_by_itself(&workload);
@@ -45,22 +88,13 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         {"--pipeline_stages", n_stages.text},
         {"the device", run->gpu ? "cuda" : "cpu"},
         {LENGTH_KEY, n_steps.text},
-        {"--train_file", options->train_file ? options->train_file : ""},
-        {"--max_seq_length", options->max_seq_length ? length.text : "unset"},
-        {"--packing", yes_or_no(options->packing)},
-        {"--mlm_probability", masked.text},
         {"--lora_dropout", lora_dropout.text},
-        {"--shuffle", yes_or_no(options->shuffle)},
-        {"--seed", seed.text},
         {"--load_best_model_at_end", yes_or_no(options->load_best_model_at_end)},
         {"--gradient_checkpointing", yes_or_no(options->gradient_checkpointing)},
         {MERGED_KEY, may_merge ? n_merged.text : "unset"},
     };
-    for (size_t i = 0; i < CZ_LENGTH(choices); i++) {
-        CZ_TRY(cz_string_format(json, err, "%s\"%s\": ", i == 0 ? "{" : ", ", choices[i].name));
-        CZ_TRY(cz_json_quote(json, choices[i].value, err));
-    }
-    return cz_string_format(json, err, "}");
+    CZ_TRY(append_choices(choices, CZ_LENGTH(choices), json, err));
+    return append_row_choices(run, json, err);
 }
 
 bool cz_run_asks_anew(const cz_run *run)
@@ -305,6 +339,16 @@ static void compare_configs(const cz_run *run, cJSON *now)
 static cz_status parse_own(const char *text, cJSON **out, cz_error *err)
 {
     return cz_json_parse(text, strlen(text), "this run's settings", 1, out, err);
+}
+
+void cz_run_report_row_changes(const cz_run *run)
+{
+    cz_string text = {0};
+    cJSON *now = NULL;
+    if (append_row_choices(run, &text, NULL) == CZ_OK && parse_own(text.data, &now, NULL) == CZ_OK)
+        compare_choices(run, now);
+    cJSON_Delete(now);
+    free(text.data);
 }
 
 cz_status cz_run_report_changes(const cz_run *run, cz_error *err)

@@ -4,6 +4,7 @@
 #include "core/comm/comm.h"
 #include "core/json.h"
 #include "train/setup/inputs.h"
+#include "train/tokenizer/chat.h"
 
 #define N_FILES 3
 
@@ -58,6 +59,40 @@ static cz_status get_tokenizer(void *context, cz_tokenizer **out, cz_error *err)
     return cz_inputs_get_tokenizer(context, out, err);
 }
 
+static cz_status read_chat_template(cz_inputs *inputs, const char *name, cz_error *err)
+{
+    if (cz_ends_with(name, ".jinja") || cz_ends_with(name, ".j2") ||
+        cz_is_file(cz_system_fs(), name))
+        return cz_chat_read_template(name, &inputs->chat_template, err);
+    const cz_repo_options options = {.trust_cache = cz_comm_rank(inputs->comm) != 0,
+                                     .log = inputs->log};
+    cz_repo *repo;
+    CZ_TRY(cz_repo_open(name, &options, &repo, err));
+    const cz_status status = cz_chat_find_template(repo, &inputs->chat_template, err);
+    cz_repo_close(repo);
+    return status;
+}
+
+cz_status cz_inputs_fetch_chat_template(cz_inputs *inputs, cz_error *err)
+{
+    const char *name = inputs->options->chat_template_path;
+    if (!name)
+        return CZ_OK;
+    const cz_status status = read_chat_template(inputs, name, err);
+    cz_error_prefix(status, err, "--chat_template_path");
+    CZ_TRY(status);
+    if (inputs->chat_template.length == 0)
+        return cz_fail(err, CZ_ERR_CONFIG,
+                       "--chat_template_path: %s holds no chat template; give a .jinja file, or an "
+                       "instruction-tuned model",
+                       name);
+    if (cz_comm_rank(inputs->comm) != 0)
+        return CZ_OK;
+    cz_string copy = {0};
+    CZ_TRY(cz_string_format(&copy, err, "%s", inputs->chat_template.data));
+    return cz_model_files_put(&inputs->files, CZ_CHAT_TEMPLATE_FILE, &copy, err);
+}
+
 static cz_dataset_options limits_of(const cz_inputs *inputs)
 {
     const cz_model_config *config = &inputs->config;
@@ -80,6 +115,13 @@ cz_status cz_inputs_row_limit(const cz_inputs *inputs, size_t *out, cz_error *er
     return cz_dataset_block_tokens(&limits, out, err);
 }
 
+static cz_wish wish_of(bool value, bool is_given)
+{
+    if (!is_given)
+        return CZ_UNSAID;
+    return value ? CZ_WANTED : CZ_UNWANTED;
+}
+
 static cz_dataset_options options_for(cz_inputs *inputs, const data_file *file)
 {
     const cz_train_options *flags = inputs->options;
@@ -93,6 +135,17 @@ static cz_dataset_options options_for(cz_inputs *inputs, const data_file *file)
     options.text_columns = flags->text_columns;
     options.label_column = flags->label_column;
     options.score_max = flags->score_max;
+    options.prompt_column = flags->prompt_column;
+    options.completion_column = flags->completion_column;
+    options.chat_template = inputs->chat_template.data;
+    options.apply_chat_template =
+        wish_of(flags->apply_chat_template, flags->given.apply_chat_template);
+    options.assistant_only_loss =
+        flags->assistant_only_loss ? wish_of(true, flags->given.assistant_only_loss) : CZ_UNWANTED;
+    options.completion_only_loss =
+        wish_of(flags->completion_only_loss, flags->given.completion_only_loss);
+    if (file->use != CZ_DATA_TO_PREDICT && flags->splits_train_file)
+        options.held_out_percent = flags->validation_split_percentage;
     options.mlm_probability = flags->mlm_probability;
     options.max_rows = file->max_rows;
     /* Rather than a /tmp that may be RAM. A file without a name leaves the folder as it was. */

@@ -1,5 +1,6 @@
 #include "train/setup/inputs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "ckpt/ckpt.h"
@@ -84,7 +85,8 @@ static cz_status fetch_files(cz_inputs *inputs, cz_error *err)
     CZ_TRY(settle_model(inputs, true, NULL, err));
     if (tokenizer_name)
         CZ_TRY(open_repo(inputs, tokenizer_name, NULL, &inputs->tokenizer_repo, err));
-    return cz_inputs_fetch_tokenizer(inputs, err);
+    CZ_TRY(cz_inputs_fetch_tokenizer(inputs, err));
+    return cz_inputs_fetch_chat_template(inputs, err);
 }
 
 static cz_status finish_loading(cz_inputs *inputs, cz_error *err)
@@ -216,6 +218,7 @@ void cz_inputs_clear(cz_inputs *inputs)
     cz_names_clear(&inputs->lora_targets);
     cz_names_clear(&inputs->labels);
     cz_model_files_clear(&inputs->files);
+    free(inputs->chat_template.data);
     cz_tokenizer_close(inputs->tokenizer);
     cz_repo_close(inputs->tokenizer_repo);
     cz_repo_close(inputs->model_repo);

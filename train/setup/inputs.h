@@ -28,6 +28,7 @@ typedef struct cz_inputs {
     cz_repo *model_repo;
     cz_repo *tokenizer_repo; /* Only where --tokenizer_name names one. */
     cz_tokenizer *tokenizer; /* Only while the data is read. */
+    cz_string chat_template; /* That of --chat_template_path, if it is given. */
     /* On rank 0, what goes with the weights into tags and the output folder. They are held in
      * memory, since the run may prune or replace the folder that they came from. */
     cz_model_files files;
@@ -88,6 +89,8 @@ cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err
 cz_status cz_inputs_list_tensors(cz_inputs *inputs, const cz_log *log, cz_error *err);
 /* model_files.c. Fetches the tokenizer's files. */
 cz_status cz_inputs_fetch_tokenizer(cz_inputs *inputs, cz_error *err);
+/* examples.c. Reads --chat_template_path, which replaces the template among those files. */
+cz_status cz_inputs_fetch_chat_template(cz_inputs *inputs, cz_error *err);
 /* examples.c. The task that the columns of the run's first file suggest. */
 cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *err);
 /* examples.c. Opens it on the first call. */

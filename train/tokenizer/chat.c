@@ -163,6 +163,36 @@ static void drop_returns(cz_string *text)
             *out++ = *in;
     }
     *out = '\0';
+    text->length = (size_t)(out - text->data);
+}
+
+cz_status cz_chat_read_template(const char *path, cz_string *jinja, cz_error *err)
+{
+    CZ_TRY(cz_read_text(cz_system_fs(), path, MAX_TEMPLATE_NBYTES, jinja, err));
+    drop_returns(jinja);
+    return CZ_OK;
+}
+
+static cz_status load_settings(cz_repo *repo, cJSON **out, cz_error *err)
+{
+    const char *path;
+    *out = NULL;
+    CZ_TRY(cz_repo_find(repo, "tokenizer_config.json", &path, err));
+    return path ? cz_json_load_masked(cz_system_fs(), path, MAX_SETTINGS_NBYTES, out, err) : CZ_OK;
+}
+
+cz_status cz_chat_find_template(cz_repo *repo, cz_string *jinja, cz_error *err)
+{
+    const char *path;
+    cJSON *settings;
+    CZ_TRY(cz_repo_find(repo, CZ_CHAT_TEMPLATE_FILE, &path, err));
+    if (path)
+        return cz_chat_read_template(path, jinja, err);
+    CZ_TRY(load_settings(repo, &settings, err));
+    const char *text = template_in(settings);
+    const cz_status status = text ? cz_string_format(jinja, err, "%s", text) : CZ_OK;
+    cJSON_Delete(settings);
+    return status;
 }
 
 static cz_status recognize(const char *jinja, const cJSON *settings, cz_chat_template *out,
@@ -171,7 +201,7 @@ static cz_status recognize(const char *jinja, const cJSON *settings, cz_chat_tem
     if (!jinja)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "the tokenizer has no chat template; take the model's Instruct version, or "
-                       "its tokenizer with --tokenizer_name, or give rows of \"prompt\" and "
+                       "a template with --chat_template_path, or give rows of \"prompt\" and "
                        "\"completion\"");
     if (cJSON_IsTrue(cz_json_get(settings, "sanitize_control_tokens")))
         return cz_chat_refuse("the tokenizer's sanitize_control_tokens is not supported", err);
@@ -185,34 +215,33 @@ static cz_status recognize(const char *jinja, const cJSON *settings, cz_chat_tem
     return cz_chat_refuse(err ? err->message : "", err);
 }
 
-cz_status cz_chat_open(cz_tokenizer *tokenizer, cz_chat **out, cz_error *err)
+cz_status cz_chat_open(cz_tokenizer *tokenizer, const char *jinja, cz_chat **out, cz_error *err)
 {
     cz_repo *repo = cz_tokenizer_repo(tokenizer);
-    cJSON *settings = NULL;
-    cz_string file = {0};
+    cJSON *settings;
+    cz_string own = {0};
     cz_chat_template known = {0};
-    const char *path;
     cz_status status;
 
     *out = NULL;
-    CZ_TRY(cz_repo_find(repo, "tokenizer_config.json", &path, err));
-    if (path)
-        CZ_TRY(cz_json_load_masked(cz_system_fs(), path, MAX_SETTINGS_NBYTES, &settings, err));
-    CZ_TRY_CLEANUP(cz_repo_find(repo, "chat_template.jinja", &path, err));
-    if (path) {
-        CZ_TRY_CLEANUP(cz_read_text(cz_system_fs(), path, MAX_TEMPLATE_NBYTES, &file, err));
-        drop_returns(&file);
-    }
-    status = recognize(path ? file.data : template_in(settings), settings, &known, err);
+    CZ_TRY(load_settings(repo, &settings, err));
+    if (!jinja)
+        CZ_TRY_CLEANUP(cz_chat_find_template(repo, &own, err));
+    status = recognize(jinja ? jinja : own.data, settings, &known, err);
     if (status == CZ_OK)
         status = cz_chat_open_as(tokenizer, &known, out, err);
-    cz_error_prefix(status, err, "%s", cz_repo_name(repo));
+    cz_error_prefix(status, err, "%s", jinja ? "--chat_template_path" : cz_repo_name(repo));
 
 cleanup:
     free(known.default_system);
-    free(file.data);
+    free(own.data);
     cJSON_Delete(settings);
     return status;
+}
+
+int32_t cz_chat_end_id(const cz_chat *chat)
+{
+    return chat->end_id;
 }
 
 void cz_chat_close(cz_chat *chat)
@@ -257,10 +286,10 @@ static bool has_role(const cz_message *message, const char *role)
 }
 
 /* NULL for a role that is not known. */
-static const cz_token_list *header_of(const cz_chat *chat, const cz_message *message)
+static const cz_token_list *header_of(const cz_chat *chat, const char *role)
 {
     for (size_t i = 0; i < CZ_LENGTH(roles); i++) {
-        if (has_role(message, roles[i]))
+        if (strcmp(role, roles[i]) == 0)
             return &chat->headers[i];
     }
     return NULL;
@@ -269,7 +298,7 @@ static const cz_token_list *header_of(const cz_chat *chat, const cz_message *mes
 static cz_status add_turn(const cz_chat *chat, const cz_message *message, bool is_first,
                           cz_string *text, cz_error *err)
 {
-    if (!header_of(chat, message)) {
+    if (!header_of(chat, message->role)) {
         cz_error_set(err, CZ_ERR_UNSUPPORTED,
                      "the role \"%.40s\" is not \"system\", \"user\" or \"assistant\"; rename it, "
                      "unless the chat template knows it",
@@ -326,32 +355,56 @@ static bool pass_markers(marker_walk *walk, const char *limit, const cz_token_li
     return true;
 }
 
+/* Where the tokens from `start` on leave a header. A token that joins the header's line break to
+ * the content is past it. */
+static size_t pass_header(const cz_token_list *header, const cz_token_list *tokens, size_t start)
+{
+    size_t index = start + 1;
+    for (size_t k = 1; k < header->count && index < tokens->count; k++, index++) {
+        if (tokens->ids[index] != header->ids[k])
+            break;
+    }
+    return index;
+}
+
+static void set_labels(int32_t *labels, const cz_token_list *tokens, size_t begin, size_t end,
+                       bool is_learnt)
+{
+    for (size_t i = begin; i < end; i++)
+        labels[i] = is_learnt ? tokens->ids[i] : CZ_NO_TOKEN;
+}
+
 static bool label_turns(const cz_chat *chat, cz_conversation conversation, const char *text,
                         const size_t *offsets, const cz_token_list *tokens, int32_t *labels)
 {
     const size_t n_before = chat->form == &llama_form;
+    const size_t n_prompt = conversation.n_prompt_messages;
     marker_walk starts = {chat->form->start, chat->start_id, text, n_before};
     marker_walk ends = {chat->form->end, chat->end_id, text, n_before};
-    for (size_t i = 0; i < tokens->count; i++)
-        labels[i] = CZ_NO_TOKEN;
+    /* A whole turn lasts until the next starts. What precedes the first is like a turn. */
+    size_t whole_start = 0;
+    bool learns_whole = conversation.learns_whole_turns && n_prompt == 0;
+    set_labels(labels, tokens, 0, tokens->count, false);
     for (size_t i = 0; i < conversation.n_messages; i++) {
         if (!pass_markers(&starts, text + offsets[i] + 1, tokens) ||
             !pass_markers(&ends, text + offsets[i + 1], tokens))
             return false;
+        const size_t start = starts.index - 1;
         const cz_message *message = &conversation.messages[i];
-        const cz_token_list *header = header_of(chat, message);
         const bool is_learnt =
             conversation.is_learnt ? conversation.is_learnt[i] : has_role(message, "assistant");
-        if (!header || !is_learnt)
-            continue;
-        /* A token that joins the header's line break to the content counts as content. */
-        size_t index = starts.index;
-        for (size_t k = 1;
-             k < header->count && index < ends.index && tokens->ids[index] == header->ids[k]; k++)
-            index++;
-        for (; index < ends.index; index++)
-            labels[index] = tokens->ids[index];
+        if (conversation.learns_whole_turns) {
+            const cz_token_list *prompting = header_of(chat, "assistant");
+            set_labels(labels, tokens, whole_start, start, learns_whole);
+            whole_start = i > 0 && i == n_prompt ? pass_header(prompting, tokens, start) : start;
+            learns_whole = is_learnt;
+        } else {
+            const size_t content = pass_header(header_of(chat, message->role), tokens, start);
+            set_labels(labels, tokens, content, ends.index, is_learnt);
+        }
     }
+    if (learns_whole)
+        set_labels(labels, tokens, whole_start, tokens->count, true);
     return true;
 }
 

@@ -1,5 +1,5 @@
 cz_add_test(batches LIBRARIES czero_train)
-foreach(name examples large learnt masks reading)
+foreach(name examples large learnt masks packing prompts reading)
     cz_add_test(${name} SOURCES loading.c recorded_log.c LIBRARIES czero_train)
 endforeach()
 add_subdirectory(formats)

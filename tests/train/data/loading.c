@@ -67,6 +67,8 @@ static cz_status get_tokenizer(void *context, cz_tokenizer **out, cz_error *err)
 {
     (void)context;
     n_tokenizer_calls++;
+    if (style == UNREADABLE)
+        return cz_fail(err, CZ_ERR_NOT_FOUND, "there is no tokenizer");
     if (!repos[style]) {
         CZ_TRY(cz_repo_open(write_tokenizer(), NULL, &repos[style], err));
         CZ_TRY(cz_tokenizer_open(repos[style], CZ_NO_TOKEN, &tokenizers[style], err));
@@ -88,6 +90,14 @@ int start_loading(void **state)
                                    .mlm_probability = 0.15,
                                    .get_tokenizer = get_tokenizer,
                                    .log = &heard->log};
+    return 0;
+}
+
+int start_chatting(void **state)
+{
+    start_loading(state);
+    style = LIKE_LLAMA;
+    options.max_positions = 100;
     return 0;
 }
 
@@ -129,7 +139,7 @@ const cz_batch *whole_batch(cz_epoch epoch)
     assert_ok(cz_batch_init(&batch, n_rows, info->max_row_tokens, &err));
     cz_dataset_fill(dataset, range, &batch);
     const cz_row_totals totals = cz_dataset_count(dataset, range);
-    assert_int_equal(batch.n_rows, n_rows);
+    assert_true(info->has_blocks ? batch.n_rows >= n_rows : batch.n_rows == n_rows);
     assert_int_equal(totals.n_rows, info->n_rows);
     assert_int_equal(totals.n_tokens, batch.n_tokens);
     assert_int_equal(totals.n_targets, batch.n_targets);
@@ -165,6 +175,17 @@ const char *shown_tokens(void)
 const char *shown_targets(void)
 {
     return shown_rows(whole_batch((cz_epoch){0})->targets);
+}
+
+const char *learnt_of(const char *rows)
+{
+    assert_ok(load("a.jsonl", rows, &err));
+    const char *learnt = "";
+    for (const char *target = shown_targets(); *target; target++) {
+        if (*target != '-')
+            learnt = scratch_format("%s%c", learnt, *target);
+    }
+    return learnt;
 }
 
 const char *shown_types(void)

@@ -21,6 +21,7 @@ typedef enum tokenizer_style {
     LIKE_GPT2,  /* It adds nothing. */
     LIKE_LLAMA, /* ^A and ^A^B, and it has ChatML's template. */
     LIKE_BERT,  /* ^A/ and ^A/B/ with types, and it has a mask token but no end token. */
+    UNREADABLE,
     N_STYLES,
 } tokenizer_style;
 
@@ -32,7 +33,8 @@ extern cz_dataset *dataset; /* The one that was loaded last. */
 
 /* Sets those for an undecided task, and a decoder like GPT-2 with 6 positions. */
 int start_loading(void **state);
-int end_loading(void **state); /* For the group. */
+int start_chatting(void **state); /* The same, like Llama and with 100. */
+int end_loading(void **state);    /* For the group. */
 
 cz_status load_path(const char *path, cz_error *err);
 cz_status load(const char *name, const char *text, cz_error *err);
@@ -50,5 +52,11 @@ const char *shown_labels(void);
 
 /* Loads a file, which must succeed, and shows its tokens. */
 const char *rows_of(const char *name, const char *text);
+/* The same for rows of JSON, of which it shows the targets that there are. */
+const char *learnt_of(const char *rows);
+
+#define TURN(role, text, more) "{\"role\": \"" role "\", \"content\": \"" text "\"" more "}"
+#define QUESTION TURN("user", "q", "")
+#define ANSWER TURN("assistant", "a", "")
 
 #endif

@@ -3,30 +3,6 @@
 
 #include "tests/train/data/loading.h"
 
-#define TURN(role, text, more) "{\"role\": \"" role "\", \"content\": \"" text "\"" more "}"
-#define QUESTION TURN("user", "q", "")
-#define ANSWER TURN("assistant", "a", "")
-
-static int start_chatting(void **state)
-{
-    start_loading(state);
-    style = LIKE_LLAMA;
-    options.max_positions = 100;
-    return 0;
-}
-
-/* Loads rows of JSON, and shows the targets that there are. */
-static const char *learnt_of(const char *rows)
-{
-    assert_ok(load("a.jsonl", rows, &err));
-    const char *learnt = "";
-    for (const char *target = shown_targets(); *target; target++) {
-        if (*target != '-')
-            learnt = scratch_format("%s%c", learnt, *target);
-    }
-    return learnt;
-}
-
 static const char *chat_with(const char *marks)
 {
     return scratch_format("{\"messages\": [" QUESTION
@@ -152,7 +128,7 @@ static void columns_are_judged_by_many_rows(void **state)
                  "--text_columns");
     assert_fails(
         load("a.json", "{\"ask\": \"a\", \"say\": null}\n{\"ask\": \"b\", \"say\": \"c\"}", &err),
-        CZ_ERR_FORMAT, "--text_columns");
+        CZ_ERR_FORMAT, "--prompt_column");
     assert_fails(load("a.json", "{\"ask\": \"a\"}\n{\"ask\": \"b\", \"say\": \"c\"}", &err),
                  CZ_ERR_CONFIG, "line 2", "\"say\" holds text");
     assert_string_equal(rows_of("a.csv", "year,poem\n,42\n1999,p\nN/A,q\n"), "42$|p$|q$|");
@@ -172,8 +148,8 @@ static void an_answer_is_not_left_out_unasked(void **state)
 {
     (void)state;
     options.packing = false;
-    assert_fails(load("a.csv", "question,answer\nq,42\n", &err), CZ_ERR_CONFIG,
-                 "--text_columns question,answer");
+    assert_fails(load("a.csv", "problem,answer\nq,42\n", &err), CZ_ERR_CONFIG,
+                 "--text_columns problem,answer");
     assert_fails(load("a.csv", "text,output\nq,\nq,a\n", &err), CZ_ERR_CONFIG, "line 3",
                  "--text_columns text,output");
     assert_fails(load("a.csv", "prompt,input,response\nq,i,a\n", &err), CZ_ERR_CONFIG,
@@ -202,27 +178,6 @@ static void an_answer_is_not_left_out_unasked(void **state)
     assert_fails(load("a.csv", "text,answer\nq,a\n", &err), CZ_ERR_CONFIG, "learns no label");
 }
 
-static void packing_that_was_asked_for_is_done_or_refused(void **state)
-{
-    (void)state;
-    static const char *const cases[][2] = {
-        {"{\"messages\": [" QUESTION "," ANSWER "]}", "conversations"},
-        {"{\"prompt\": \"q\", \"completion\": \"a\"}", "prompts with completions"},
-        {"{\"input_ids\": [1, 2, 3]}", "token ids"},
-    };
-    options.packing_is_given = true;
-    options.max_seq_length = 4;
-    assert_ok(load("a.jsonl", "{\"text\": \"abcdef\"}", &err));
-    for (size_t i = 0; i < CZ_LENGTH(cases); i++)
-        assert_fails(load("a.jsonl", cases[i][0], &err), CZ_ERR_CONFIG, cases[i][1], "--packing");
-
-    options.packing = false;
-    assert_fails(load("a.txt", "abcdef", &err), CZ_ERR_CONFIG, "--packing false");
-    options.max_seq_length = 0;
-    for (size_t i = 0; i < CZ_LENGTH(cases); i++)
-        assert_ok(load("a.jsonl", cases[i][0], &err));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,7 +188,6 @@ int main(void)
         cmocka_unit_test_setup(the_sequences_of_a_pack_are_rows_of_their_own, start_loading),
         cmocka_unit_test_setup(columns_are_judged_by_many_rows, start_loading),
         cmocka_unit_test_setup(an_answer_is_not_left_out_unasked, start_chatting),
-        cmocka_unit_test_setup(packing_that_was_asked_for_is_done_or_refused, start_chatting),
     };
     return cmocka_run_group_tests(tests, NULL, end_loading);
 }

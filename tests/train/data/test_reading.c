@@ -85,9 +85,11 @@ static void tokenized_rows_need_no_tokenizer(void **state)
     assert_string_equal(rows_of("a.jsonl", rows), "123|456|8|12|");
     assert_string_equal(shown_targets(), "23-|-9-|-|3-|");
     assert_contains(heard->text, "1 of 4 rows were truncated to 3 tokens");
+    assert_int_equal(n_tokenizer_calls, 0);
+    style = UNREADABLE;
     assert_string_equal(rows_of("a.csv", "input_ids,labels\n\"[1, 2]\",\"[-100, 5]\"\n"), "12|");
     assert_string_equal(shown_targets(), "5-|");
-    assert_int_equal(n_tokenizer_calls, 0);
+    assert_contains(heard->text, "is \"1 [[5]]\"");
 }
 
 static void a_file_reads_the_same_however_it_was_saved(void **state)
@@ -205,7 +207,7 @@ static void only_a_completion_and_its_end_are_learnt(void **state)
     const char *const rows = "prompt,completion\nq,ab\nqrstu,c\nqr,defg\nq,a<|endoftext|>\nq,\n";
     assert_string_equal(rows_of("a.csv", rows), "^qab$|^qrdef|^qa$|^q$|");
     assert_string_equal(shown_targets(), "-ab$-|--def-|-a$-|-$-|");
-    assert_contains(heard->text, "its loss starts with \"ab<|endoftext|>\"");
+    assert_contains(heard->text, "is \"<s>q[[ab<|endoftext|>]]\"");
     assert_contains(heard->text, "1 of 5 rows had no completion");
     assert_contains(heard->text, "skipped, first on line 3");
     assert_contains(heard->text, "1 of 5 rows were truncated to 6 tokens");

@@ -71,7 +71,7 @@ static void open_tokenizer(size_t n_markers, const char *settings, const char *j
 static cz_status open_chat(const char *settings, const char *jinja, cz_error *err)
 {
     open_tokenizer(CZ_LENGTH(markers), settings, jinja);
-    return cz_chat_open(tokenizer, &chat, err);
+    return cz_chat_open(tokenizer, NULL, &chat, err);
 }
 
 static void open_style(cz_chat_style style)
@@ -83,7 +83,7 @@ static void open_style(cz_chat_style style)
 static cz_status encode(const cz_message *messages, size_t n_messages, cz_token_list *tokens,
                         cz_token_list *labels, cz_error *err)
 {
-    const cz_conversation conversation = {messages, n_messages, NULL};
+    const cz_conversation conversation = {.messages = messages, .n_messages = n_messages};
     size_t failed;
     return cz_chat_encode_each(chat, &conversation, 1, tokens, labels, &failed, err);
 }
@@ -188,7 +188,7 @@ static void what_could_render_otherwise_is_refused(void **state)
     assert_fails(open_chat("{\"sanitize_control_tokens\": true}", CHATML, &err), CZ_ERR_UNSUPPORTED,
                  "sanitize_control_tokens");
     open_tokenizer(1, "{}", CHATML);
-    assert_fails(cz_chat_open(tokenizer, &chat, &err), CZ_ERR_UNSUPPORTED, "<|im_end|>");
+    assert_fails(cz_chat_open(tokenizer, NULL, &chat, &err), CZ_ERR_UNSUPPORTED, "<|im_end|>");
 
     cz_token_list tokens = {0};
     cz_token_list labels = {0};
