@@ -8,6 +8,7 @@ from pathlib import Path
 
 import adamw
 import chart
+import families
 import gradients
 import growth
 import host_bytes
@@ -30,6 +31,7 @@ PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     "long-rows": step.long_rows,
     "lora": step.lora,
     "frozen": step.frozen,
+    "families": families.rows,
     "fp32": step.in_fp32,
     "pipeline": step.pipeline,
     "start": start.rows,
