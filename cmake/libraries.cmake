@@ -15,7 +15,8 @@ if(MPI_C_FOUND)
     list(APPEND libraries czero_mpi)
 endif()
 
-set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN")
+# libczero_mpi finds libczero beside it, also in a build that has been moved, such as a kit's.
+set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_RPATH_USE_ORIGIN ON)
 
 # A wheel holds only what runs. It cannot hold links, so its libraries have no version in the name.
 if(SKBUILD)
