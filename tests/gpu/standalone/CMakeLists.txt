@@ -18,13 +18,12 @@ if(NOT TARGET czero_cuda)
 endif()
 find_package(Threads REQUIRED)
 
-# The engine, less the disk and what reads configs and checkpoints.
-file(GLOB sources CONFIGURE_DEPENDS ${root}/core/*.c ${root}/core/device/*.c
+# The engine, less MPI, the disk and what reads configs and checkpoints.
+file(GLOB sources CONFIGURE_DEPENDS ${root}/core/*.c ${root}/core/comm/*.c ${root}/core/device/*.c
      ${root}/zero/config/settings.c ${root}/zero/plan/*.c ${root}/zero/engine/*.c
      ${root}/zero/step/*.c ${root}/zero/offload/*.c ${root}/zero/state/*.c)
-list(FILTER sources EXCLUDE REGEX "/(crc|disk|disk_[a-z]+|json|save|save_[a-z]+)\\.c$")
-add_library(czero_objects OBJECT ${sources} ${root}/core/comm/comm.c
-            ${root}/core/comm/host_collectives.c ${root}/ckpt/table/table.c)
+list(FILTER sources EXCLUDE REGEX "/(crc|disk|disk_[a-z]+|json|mpi|save|save_[a-z]+)\\.c$")
+add_library(czero_objects OBJECT ${sources} ${root}/ckpt/table/table.c)
 add_subdirectory(${root}/optim optim)
 target_compile_definitions(czero_objects PRIVATE CZ_VERSION="${PROJECT_VERSION}"
                            CZ_INSTALL_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
