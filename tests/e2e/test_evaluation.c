@@ -45,6 +45,21 @@ static void the_best_model_is_kept_and_ends_the_run(void **state)
     assert_near(result_of(judged, "predict_results.json", "predict_loss"), loss, 1e-5);
 }
 
+static void only_the_best_and_the_last_step_are_saved(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const command c = WITH(from_scratch(out), "--validation_file", text_file(), "--eval_steps", "3",
+                           "--save_strategy", "best", "--lr_scheduler_type", "constant");
+    run_command(WITH(c, "--greater_is_better"), 0);
+    assert_contains(list_folder(out), "global_step3 global_step8 latest");
+    assert_int_equal(count_occurrences(list_folder(out), "global_step"), 2);
+    assert_near(result_of(out, "eval_results.json", "step"), 8, 0);
+
+    run_command(WITH(c, "--overwrite_output_dir"), 0);
+    assert_contains(list_folder(out), "global_step3 global_step6 global_step8 latest");
+}
+
 static void a_resumed_run_remembers_its_best(void **state)
 {
     (void)state;
@@ -174,6 +189,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_best_model_is_kept_and_ends_the_run),
+        cmocka_unit_test(only_the_best_and_the_last_step_are_saved),
         cmocka_unit_test(a_resumed_run_remembers_its_best),
         cmocka_unit_test(a_tag_of_only_the_model_has_its_weights_and_cannot_resume),
         cmocka_unit_test(dropping_the_last_rows_shortens_the_epoch),

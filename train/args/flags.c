@@ -9,6 +9,11 @@ static const char *const dtypes[] = {
     [CZ_FP32] = "fp32", [CZ_BF16] = "bf16", [CZ_FP16] = "fp16", NULL};
 static const char *const strategies[] = {
     [CZ_STRATEGY_NO] = "no", [CZ_STRATEGY_STEPS] = "steps", [CZ_STRATEGY_EPOCH] = "epoch", NULL};
+static const char *const save_strategies[] = {[CZ_STRATEGY_NO] = "no",
+                                              [CZ_STRATEGY_STEPS] = "steps",
+                                              [CZ_STRATEGY_EPOCH] = "epoch",
+                                              [CZ_STRATEGY_BEST] = "best",
+                                              NULL};
 static const char *const schedules[] = {
     [CZ_SCHEDULE_CONSTANT] = "constant",
     [CZ_SCHEDULE_CONSTANT_WITH_WARMUP] = "constant_with_warmup",

@@ -18,6 +18,13 @@ cz_timed_pattern cz_read_timed_pattern(const char *text)
     return (cz_timed_pattern){strtoull(text, NULL, 10), text + n_digits + 1};
 }
 
+const char *cz_best_flag(const cz_train_options *options)
+{
+    if (options->load_best_model_at_end)
+        return "--load_best_model_at_end";
+    return options->save_strategy == CZ_STRATEGY_BEST ? "--save_strategy best" : NULL;
+}
+
 bool cz_reports_to_tensorboard(const cz_train_options *options)
 {
     for (const char *const *name = options->report_to; name && *name; name++) {
@@ -137,11 +144,14 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
 
 static void check_best(const cz_train_options *options, cz_notes *faults)
 {
-    if (!options->load_best_model_at_end || !options->do_train)
+    if (!cz_best_flag(options) || !options->do_train)
         return;
-    require(faults, options->eval_strategy != CZ_STRATEGY_NO,
-            "--load_best_model_at_end needs evaluations on the way; add --eval_strategy epoch, or "
-            "--eval_steps");
+    if (options->eval_strategy == CZ_STRATEGY_NO)
+        cz_notes_add(faults, CZ_ERR_ARGUMENT,
+                     "%s needs evaluations on the way; add --eval_strategy epoch, or --eval_steps",
+                     cz_best_flag(options));
+    if (!options->load_best_model_at_end)
+        return;
     require(faults, options->save_strategy != CZ_STRATEGY_NO,
             "--load_best_model_at_end needs checkpoints; drop --save_strategy no");
     require(faults, !options->exclude_frozen_parameters || !options->unfreeze_at,

@@ -18,6 +18,7 @@ typedef enum cz_strategy {
     CZ_STRATEGY_NO,
     CZ_STRATEGY_STEPS,
     CZ_STRATEGY_EPOCH,
+    CZ_STRATEGY_BEST, /* Only to save: after each evaluation that is the best so far. */
 } cz_strategy;
 
 /* Which flags were on the command line. */
@@ -61,6 +62,9 @@ bool cz_words_next(cz_words *words);
 
 /* Whether --report_to asks for TensorBoard's files. */
 bool cz_reports_to_tensorboard(const cz_train_options *options);
+
+/* The flag for which a run keeps the tag of its best evaluation, or NULL. */
+const char *cz_best_flag(const cz_train_options *options);
 
 typedef struct cz_timed_pattern {
     uint64_t step;

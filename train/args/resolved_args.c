@@ -81,8 +81,9 @@ static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log 
             "--validation_file is not used; add --do_eval");
     warn_if(log, options->test_file && !options->do_predict && !given->do_predict,
             "--test_file is not used; add --do_predict");
-    warn_if(log, options->metric_for_best_model && !options->load_best_model_at_end,
-            "--metric_for_best_model has no effect without --load_best_model_at_end");
+    warn_if(log, options->metric_for_best_model && !cz_best_flag(options),
+            "--metric_for_best_model has no effect without --load_best_model_at_end or "
+            "--save_strategy best");
     for (const char *const *name = options->report_to; name && *name; name++) {
         if (strcmp(*name, "tensorboard") != 0 && strcmp(*name, "all") != 0 &&
             strcasecmp(*name, "none") != 0)

@@ -13,7 +13,7 @@
 
 static bool is_wanted(const cz_run *run)
 {
-    return run->options->load_best_model_at_end && run->options->do_train;
+    return cz_best_flag(run->options) && run->options->do_train;
 }
 
 static const char *metric_name(const cz_run *run)
@@ -73,8 +73,8 @@ static cz_status locate_best(cz_run *run, cz_error *err)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_NOT_FOUND,
                    "the best model so far, of step %" PRIu64 ", is not beside the checkpoint; put "
-                   "its tag there, or drop --load_best_model_at_end",
-                   run->state.best.step);
+                   "its tag there, or drop %s",
+                   run->state.best.step, cz_best_flag(run->options));
 }
 
 /* The steps before a resume count too, so their best must be by the same measure, and be there. */
@@ -84,7 +84,8 @@ static cz_status check_inherited(cz_run *run, cz_error *err)
     if (run->state.has_foreign_best)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "the Trainer's run has a best model, which czero cannot weigh against its "
-                       "own; drop --load_best_model_at_end, or start a new run from that model");
+                       "own; drop %s, or start a new run from that model",
+                       cz_best_flag(run->options));
     if (best->step == 0)
         return CZ_OK;
     if (strcmp(best->metric.text, run->best_metric.text) != 0)
@@ -164,7 +165,7 @@ static cz_status check_kept(const cz_run *run, cz_error *err)
 cz_status cz_run_load_best(cz_run *run, cz_error *err)
 {
     const cz_best *best = &run->state.best;
-    if (!is_wanted(run))
+    if (!is_wanted(run) || !run->options->load_best_model_at_end)
         return CZ_OK;
     /* If the last save has failed, so has the run, and any model is better than none. */
     if (run->saves.failure.status == CZ_OK)

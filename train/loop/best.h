@@ -1,4 +1,4 @@
-/* --load_best_model_at_end: which evaluation is the best, and bringing its weights back. */
+/* Which evaluation is the best, and for --load_best_model_at_end, bringing its weights back. */
 #ifndef CZ_TRAIN_LOOP_BEST_H
 #define CZ_TRAIN_LOOP_BEST_H
 

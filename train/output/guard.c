@@ -287,7 +287,7 @@ static cz_status check_tag(const guard *g, size_t index, cz_error *err)
     if (run->options->save_total_limit == 0)
         return CZ_OK;
     /* Pruning can spare one tag. */
-    if (run->options->load_best_model_at_end || run->saves.input_tag.text[0])
+    if (cz_best_flag(run->options) || run->saves.input_tag.text[0])
         return refuse_input(g, input, err);
     snprintf(run->saves.input_tag.text, sizeof run->saves.input_tag.text, "%s", tag->name);
     return CZ_OK;

@@ -111,6 +111,7 @@ static void flags_are_checked_against_each_other(void **state)
         {TRAIN "--dataset_name imdb", "datasets.load_dataset("},
         {TRAIN "--deepspeed default_config.yaml", "yaml.safe_load("},
         {TRAIN "--load_best_model_at_end", "needs evaluations"},
+        {TRAIN "--save_strategy best", "--save_strategy best needs evaluations"},
         {TRAIN "--use_cpu --device cuda", "exclude each other"},
         {TRAIN "--freeze_at a", "--freeze_at is 'a'; give a whole number of steps"},
         {TRAIN "--optim adafactor", "not supported"},
