@@ -81,6 +81,8 @@ def train(folder, family, lora=None, vocabulary=None, frozen=(), **saving):
     if lora:
         model = peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="CAUSAL_LM", **lora))
     for name, parameter in model.named_parameters():
+        if "lm_head.lora" in name:  # With ensure_weight_tying it is a view, which czero refuses.
+            parameter.data = parameter.data.clone()
         if any(word in name for word in frozen):
             parameter.requires_grad_(False)
     fit(model, folder, lambda engine: engine(input_ids=IDS, labels=IDS).loss, **saving)
@@ -124,6 +126,7 @@ def test_renamed_tensors_load_as_trained(ranks, tmp_path, family, exclude):
         ("tied", {"target_modules": ["embed_tokens"]}),
         ("tied", {"target_modules": ["lm_head"]}),
         ("tied", {"modules_to_save": ["embed_tokens"]}),
+        ("tied", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
     ],
 )
 @pytest.mark.parametrize("exclude", [False, True])
