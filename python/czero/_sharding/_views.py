@@ -16,7 +16,8 @@ _N_OWN_USERS = 3
 
 def count(link: Link) -> int:
     """Of a parameter that has a storage of its own, whose users PyTorch counts."""
-    return int(torch._C._storage_Use_Count(link.data.untyped_storage()._cdata)) - _N_OWN_USERS
+    storage = link.data.untyped_storage()  # Older releases count it only while Python holds it.
+    return int(torch._C._storage_Use_Count(storage._cdata)) - _N_OWN_USERS
 
 
 def _count_storage_references(tensor: torch.Tensor) -> int:
