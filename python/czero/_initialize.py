@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from czero import distributed
+from czero import _conversions, _versions, distributed
 from czero import optimizer as optim
 from czero._checkpointing import _base_model
+from czero._checkpointing._from_pretrained import find_pretrained
 from czero._config import Config, Source
 from czero._ffi import _c, _tables
 from czero._ffi._c import lib
@@ -62,6 +63,12 @@ def _choose_gpu(model: nn.Module, device: torch.device | str | None) -> int | No
     if chosen.type == "cpu":
         return None
     return distributed.gpu_index() if chosen.index is None else int(chosen.index)
+
+
+def _settle_gpu(gpu: int, device: torch.device | str | None, comm: Communicator) -> int:
+    """Collective. A GPU that `device` names is never replaced."""
+    spread = distributed.spread_over_gpus(gpu, comm.all_gather_object, comm.rank)
+    return spread if device is None or torch.device(device).index is None else gpu
 
 
 def _take_over(model: Any) -> None:
@@ -171,7 +178,7 @@ def initialize(
 
     `units` names modules whose parameters are gathered together. `weights` is a model's folder or
     file to start from, as a model on the meta device needs. `device` is by default the model's
-    GPU, or else this rank's GPU, or else the CPU.
+    GPU unless another rank's model is there too, or else this rank's GPU, or else the CPU.
 
     With no optimizer here or in the config, AdamW trains what requires a gradient. If nothing
     does, or without `default_optimizer`, the engine only evaluates, and the optimizer is None.
@@ -183,6 +190,8 @@ def initialize(
     )
     _take_over(model)
     assert model is not None
+    if find_pretrained(model) and _conversions.has_rules():
+        _versions.require("transformers")  # Or the first save would fail.
     native = Native(Communicator())
     with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as stack:
         on_failure.callback(native.close)
@@ -205,7 +214,7 @@ def initialize(
             gpu = _choose_gpu(model, device)
             initial = InitialWeights(registry, weights, stack)
         if gpu is not None:
-            native.open_gpu(gpu)
+            native.open_gpu(_settle_gpu(gpu, device, native.comm))
         initial.broadcast(native.comm)
         samples = native.comm.all_gather_object(registry.quantized.samples)
         with native.comm.propagating_failure():

@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # Makes a virtual environment with what the Python tests need, from the index that pip uses. It is
 # large, so all builds share one in the user's cache folder, to which LINK then leads.
-# Usage: tests/python/setup.sh LINK
+# A PIN, such as torch==2.6.0, replaces that package's line of requirements.txt.
+# Usage: tests/python/setup.sh LINK [PIN...]
 set -euo pipefail
 
-requirements=$(dirname "$0")/requirements.txt
+requirements=$(mktemp)
+trap 'rm -f "$requirements"' EXIT
+cp "$(dirname "$0")/requirements.txt" "$requirements"
+for pin in "${@:2}"; do
+    sed --in-place "s/^${pin%%[=<>]*}==.*/$pin/" "$requirements"
+done
 if cmp --silent "$requirements" "$1/requirements.txt"; then
     exit 0
 fi

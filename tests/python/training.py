@@ -13,6 +13,8 @@ VOCABULARY = 53
 # A larger eps than usual, or Adam would blow the rounding noise in a zero gradient up to lr.
 ADAM = {"lr": 1e-2, "betas": (0.8, 0.95), "eps": 1e-4, "weight_decay": 0.1}
 CLIPPING = 0.5
+# PyTorch 2.6 breaks the graph at every subclass of Parameter, and cannot compile transformers 5.
+COMPILES_WHOLE = torch.__version__ >= "2.7"
 
 
 def device():

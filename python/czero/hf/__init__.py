@@ -1,5 +1,12 @@
 """The Hugging Face Trainer on czero's engine. DeepSpeed need not be installed."""
 
+# ruff: noqa: E402
+
+from czero import _versions
+
+_versions.require("torch")
+_versions.require("transformers")
+
 from czero.hf.arguments import Seq2SeqTrainingArguments, TrainingArguments, TrainingArgumentsMixin
 from czero.hf.trainer import Seq2SeqTrainer, Trainer, TrainerMixin
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from training import Pair, build, row_loss
+from training import COMPILES_WHOLE, Pair, build, row_loss
 
 
 def compiled(stage, when):
@@ -23,7 +23,7 @@ def compiled(stage, when):
         def forward(self, inputs):
             return (self.layers(inputs.sin()) * self.scale[None]).cos()
 
-    options = {"backend": backend, "fullgraph": stage < 3}
+    options = {"backend": backend, "fullgraph": stage < 3 and COMPILES_WHOLE}
     model = Model()
     model.layers[0].requires_grad_(False)
     given = torch.compile(model, **options) if when == "before" else model

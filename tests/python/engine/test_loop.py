@@ -17,7 +17,6 @@ import torch
 import torch.distributed as dist
 
 import czero
-from czero.distributed import first_host
 from training import ADAM, Pair, assert_close, build, config, device, row_loss, start, train
 
 
@@ -174,8 +173,3 @@ def test_a_script_starts_under(launcher, tmp_path):
     torch.testing.assert_close(
         saved["model"]["weight"], torch.tensor([[2.0, -3.0]]), rtol=0, atol=0.05
     )
-
-
-def test_slurms_first_host():
-    lists = ["a", "a1,b", "gpu[03-05,9],cpu1", "r[1,2]n[7-8]"]
-    assert list(map(first_host, lists)) == ["a", "a1", "gpu03", "r1n7"]

@@ -18,7 +18,16 @@ from trainers import make_trainer
 
 import czero
 from czero._ffi._native import Native
-from training import assert_equal, build, config, start, token_loss, train, whole_state
+from training import (
+    COMPILES_WHOLE,
+    assert_equal,
+    build,
+    config,
+    start,
+    token_loss,
+    train,
+    whole_state,
+)
 
 FIRST, MIDDLE, LAST = range(3)
 
@@ -232,6 +241,8 @@ def reach_past_the_guards(folder, name):
 
 @pytest.mark.parametrize("name", UNSEEN)
 def test_what_reaches_past_the_guards_is_an_error_with_two_remedies(ranks, tmp_path, name):
+    if name == "fullgraph" and not COMPILES_WHOLE:
+        pytest.skip("this PyTorch refuses every parameter of czero's, in its own words")
     ranks(1).run(reach_past_the_guards, tmp_path, name)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import math
 
 import numpy
@@ -52,6 +53,9 @@ def test_unequal_token_counts_and_short_last_steps(ranks, plain, stage, n_ranks)
     ],
 )
 def test_options(ranks, plain, stage, model, changes):
+    smoothing = inspect.signature(transformers.trainer_pt_utils.LabelSmoother.__call__)
+    if "label_smoothing_factor" in changes and "num_items_in_batch" not in smoothing.parameters:
+        pytest.skip("this release of transformers scales a smoothed loss by the number of ranks")
     assert_same(ranks(2).run(train, stage, model, **changes)[1], plain(model, **changes))
 
 

@@ -6,7 +6,7 @@ import importlib
 import pytest
 from trainers import RECORDED_CHECKPOINT, assert_as_recorded, assert_same
 
-from training import build, start
+from training import COMPILES_WHOLE, build, start
 
 STAGES = pytest.mark.parametrize("stage", [2, 3])
 
@@ -126,6 +126,7 @@ def test_mixin_before_trls_trainers(run, models, plain, tmp_path, job):
     assert_same(mixed, plain(job, lora=False))
 
 
+@pytest.mark.skipif(not COMPILES_WHOLE, reason="this PyTorch cannot compile transformers' models")
 @pytest.mark.parametrize("mixin", [False, True])
 def test_trainers_flag_compiles(run, models, plain, tmp_path, mixin):
     flags = {"torch_compile": True, "torch_compile_backend": "eager", "save_strategy": "no"}
