@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the packages that are missing, on Debian and Ubuntu. Elsewhere it lists them.
 # Usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts] [lint] [root]
+#        [slurm]
 set -euo pipefail
 
 packages_for() {
@@ -22,11 +23,12 @@ packages_for() {
     bench) echo fio ;;
     fuzz) echo clang libclang-rt-dev libomp-dev ;;
     hosts) echo iproute2 util-linux procps mount hostname ;;
+    slurm) echo munge slurmctld slurmd slurm-client libpmix-dev ;;
     root) echo debootstrap util-linux mount ;;
     lint) echo ccache git clang-format clang-tidy libomp-dev shellcheck python3 python3-venv ;;
     *)
         echo "usage: tools/packages.sh [build] [test] [python] [package] [bench] [fuzz] [hosts]" \
-            "[lint] [root]" >&2
+            "[lint] [root] [slurm]" >&2
         return 2
         ;;
     esac
