@@ -45,6 +45,8 @@ def compiled(stage, when):
     pair.loss = loss_after_reset
     pair.train(1)
     pair.require_grad("layers.0", True)
+    if torch.__version__ < "2.16":  # 2.11 keeps the frozen layer's graph, also without czero.
+        torch.compiler.reset()
     pair.train(1)
     assert graphs
 
