@@ -119,12 +119,11 @@ def _rank_on_host(hosts: list[Any], rank: int) -> int:
 
 
 def _ask_for_local_rank() -> int:
-    """Collective, and only on the host, since no rank knows its GPU yet."""
-    hosts = [None] * dist.get_world_size()
-    group = dist.new_group(backend="gloo")
-    dist.all_gather_object(hosts, socket.gethostname(), group)
-    dist.destroy_process_group(group)
-    return _rank_on_host(hosts, dist.get_rank())
+    """Collective. It goes through the store, since no rank knows its GPU yet."""
+    store = dist.distributed_c10d._get_default_store()
+    keys = [f"czero/host/{rank}" for rank in range(dist.get_rank() + 1)]
+    store.set(keys[-1], socket.gethostname())
+    return _rank_on_host(store.multi_get(keys), dist.get_rank())
 
 
 def init_distributed(
