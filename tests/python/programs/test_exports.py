@@ -403,4 +403,4 @@ def test_zero_trains_folder_keeps_its_best_model(tmp_path, capsys):
     base = make_base("gpt2", tmp_path / "base")
     run("zero_train", "--model_name_or_path", base, *files, *flags.split())
     assert_only_own_tag_goes_in(out, "global_step1", None)
-    assert "best is step 1: --tag global_step1" in capsys.readouterr().out
+    assert "best is step 1: `tag` global_step1" in capsys.readouterr().out
