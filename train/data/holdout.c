@@ -78,6 +78,16 @@ cz_status cz_holdout_find(const char *path, const cz_dataset_options *options, c
     return CZ_OK;
 }
 
+bool cz_holdout_takes_row(cz_holdout *side)
+{
+    const bool takes = side->n_to_skip == 0;
+    if (takes)
+        side->n_to_take--;
+    else
+        side->n_to_skip--;
+    return takes;
+}
+
 cz_status cz_holdout_read_row(cz_holdout *side, cz_data_reader *reader, cJSON **row, size_t *line,
                               cz_error *err)
 {

@@ -15,6 +15,9 @@ typedef struct cz_holdout {
 cz_status cz_holdout_find(const char *path, const cz_dataset_options *options, cz_holdout *out,
                           cz_error *err);
 
+/* Counts a row that the caller has read itself, and says whether it is on that side. */
+bool cz_holdout_takes_row(cz_holdout *side);
+
 /* As cz_data_read_row() and cz_data_read_text(), within that side. */
 cz_status cz_holdout_read_row(cz_holdout *side, cz_data_reader *reader, cJSON **row, size_t *line,
                               cz_error *err);

@@ -103,7 +103,9 @@ static cz_status take_rows(cz_loader *l, const cz_row_reader *kind, void *state,
 {
     if (kind->open)
         CZ_TRY(name_file(l, kind->open(l, state, err), err));
-    CZ_TRY(take_row(l, kind, state, first, line, err));
+    /* The file's first row decides the columns, even where it is held out. */
+    if (cz_holdout_takes_row(&l->side))
+        CZ_TRY(take_row(l, kind, state, first, line, err));
     for (bool has_more = true; has_more && cz_loader_room(l) > 0;) {
         cJSON *row;
         cz_status status = read_later_row(l, first, &row, &line, err);
@@ -145,7 +147,7 @@ static cz_status read_rows(cz_loader *l, cz_error *err)
     size_t line = 0;
     cz_status status;
 
-    CZ_TRY(cz_holdout_read_row(&l->side, l->reader, &row, &line, err));
+    CZ_TRY(cz_data_read_row(l->reader, &row, &line, err));
     if (!row)
         return no_rows(l, err);
     CZ_TRY_CLEANUP(choose_columns(l, line, err));

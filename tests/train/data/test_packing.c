@@ -132,6 +132,8 @@ static void the_first_rows_are_held_out(void **state)
     assert_sides("a.csv", rows, "a$|b\nb$|", "c$|d$|e$|");
     options.held_out_percent = 55;
     assert_sides("a.csv", rows, "a$|b\nb$|c$|", "d$|e$|");
+    assert_fails(load("a.jsonl", "{\"text\": \"a\"}\n{\"text\": \"b\", \"label\": 1}", &err),
+                 CZ_ERR_FORMAT, "line 2", "the first row");
     options.max_rows = 1;
     assert_sides("a.csv", rows, "a$|", "d$|");
     options.held_out_percent = 5;

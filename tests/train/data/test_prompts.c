@@ -17,10 +17,11 @@ static void the_usual_instructions_go_through_the_template(void **state)
     (void)state;
     const char *const alpaca = "{\"instruction\": \"q\", \"output\": \"a\"}\n"
                                "{\"instruction\": \"q\", \"input\": \"i\", \"output\": \"a\"}\n"
-                               "{\"instruction\": \"q\", \"input\": \"\", \"output\": null}\n";
+                               "{\"instruction\": \"q\", \"input\": \"\", \"output\": null}\n"
+                               "{\"instruction\": null, \"output\": \"\"}\n";
     assert_string_equal(learnt_of(alpaca), "a>|a>|");
     assert_string_equal(shown_tokens(), EXCHANGE("q") EXCHANGE("q\n\ni"));
-    assert_contains(heard->text, "1 of 3 rows had no completion");
+    assert_contains(heard->text, "2 of 4 rows had no completion");
     assert_int_equal(loaded()->stop_id, TURN_END_ID);
     assert_string_equal(rows_of("a.csv", "instruction,context,response,category\nq,c,a,qa\n"),
                         EXCHANGE("q\n\nc"));
