@@ -10,6 +10,7 @@
 #include "zero/step/failure.h"
 #include "zero/step/hyperparams.h"
 #include "zero/step/negotiate.h"
+#include "zero/step/weights.h"
 
 /* The ranks nearly always agree, and then the barrier's exchange is the only one. */
 cz_status cz_end_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
@@ -26,6 +27,7 @@ cz_status cz_end_accumulation(cz_engine *engine, cz_barrier_id barrier, cz_error
     digest = cz_hash_bytes(digest, step->is_unreduced, n_flats * sizeof *step->is_unreduced);
     bool are_same = false;
     CZ_TRY(cz_barrier_compare(engine, barrier, digest, &are_same));
+    CZ_TRY(cz_align_gathered(engine, err));
     if (are_same)
         return CZ_OK;
     CZ_TRY(cz_require_same(engine, hyperparams, "learning rates or the like", err));

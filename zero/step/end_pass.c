@@ -27,7 +27,8 @@ cz_status cz_close_pass(cz_engine *engine, cz_barrier_id barrier)
 cz_status cz_end_pass(cz_engine *engine, cz_barrier_id barrier)
 {
     CZ_TRY(cz_close_pass(engine, barrier));
-    return cz_barrier(engine, barrier);
+    CZ_TRY(cz_barrier(engine, barrier));
+    return cz_align_gathered(engine, &engine->failure.error);
 }
 
 cz_status cz_engine_end_pass(cz_engine *engine, cz_error *err)

@@ -145,14 +145,18 @@ static bool is_traced(const cz_engine *engine, const cz_request *request)
            engine->plan.weight_location != CZ_ON_DISK;
 }
 
+static uint64_t hash_gathered(const cz_engine *engine, uint64_t hash)
+{
+    for (size_t unit = 0; unit < engine->params->n_units; unit++)
+        hash = engine->units[unit].gathered ? cz_mix(hash, unit) : hash;
+    return hash;
+}
+
 /* A phase takes another course when units are still gathered from an earlier one. */
 static uint64_t situation_of(const cz_engine *engine)
 {
-    uint64_t hash = engine->negotiation.phase;
-    const bool starts_phase = engine->negotiation.tracer.current.length == 0;
-    for (size_t unit = 0; starts_phase && unit < engine->params->n_units; unit++)
-        hash = engine->units[unit].gathered ? cz_mix(hash, unit) : hash;
-    return hash;
+    const cz_phase phase = engine->negotiation.phase;
+    return engine->negotiation.tracer.current.length == 0 ? hash_gathered(engine, phase) : phase;
 }
 
 /* Negotiates a collective, and proposes those that are expected to follow it. */
@@ -217,6 +221,7 @@ static cz_status meet(cz_engine *engine, cz_barrier_id barrier, cz_request reque
     cz_negotiation *negotiation = &engine->negotiation;
     request.kind = CZ_REQUEST_BARRIER;
     request.index = barrier;
+    request.gathered = hash_gathered(engine, 1);
     CZ_TRY(cz_keep_promise(engine));
     do
         CZ_TRY(exchange_and_serve(engine, request, NULL));

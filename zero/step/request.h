@@ -24,7 +24,8 @@ typedef struct cz_request {
     cz_range range;
     /* A hash: of the collectives that the rank expects next, or at a barrier of the caller's. */
     uint64_t digest;
-    double term; /* At a barrier: of a sum over the ranks. */
+    uint64_t gathered; /* At a barrier: a hash of the units that the rank holds. */
+    double term;       /* At a barrier: of a sum over the ranks. */
     /* See cz_engine_note_collectives(). These are the ones since the last barrier. */
     uint64_t n_other_collectives;
     bool has_idle_stream; /* Its stream `comm` is known to have no work. */

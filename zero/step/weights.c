@@ -21,10 +21,12 @@ static cz_status drop_prefetched(cz_engine *engine, cz_error *err)
 
 cz_status cz_drop_gathered(cz_engine *engine, cz_barrier_id barrier, cz_error *err)
 {
-    const bool changes_all = barrier == CZ_BARRIER_LOAD || barrier == CZ_BARRIER_FREEZE;
+    /* After a save the run goes on as one that resumes would. */
+    const bool drops_all =
+        barrier == CZ_BARRIER_LOAD || barrier == CZ_BARRIER_FREEZE || barrier == CZ_BARRIER_SAVE;
     CZ_TRY(drop_prefetched(engine, err));
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
-        if (changes_all || (barrier == CZ_BARRIER_STEP && cz_unit_trains(&engine->plan, unit)))
+        if (drops_all || (barrier == CZ_BARRIER_STEP && cz_unit_trains(&engine->plan, unit)))
             CZ_TRY(cz_gathered_give(engine, unit, engine->streams.compute, err));
     }
     return CZ_OK;
@@ -36,6 +38,16 @@ static cz_status drop_idle(cz_engine *engine, cz_error *err)
     for (size_t unit = 0; unit < engine->params->n_units; unit++) {
         if (engine->units[unit].n_acquires == 0)
             CZ_TRY(cz_gathered_give(engine, unit, engine->streams.compute, err));
+    }
+    return CZ_OK;
+}
+
+cz_status cz_align_gathered(cz_engine *engine, cz_error *err)
+{
+    const cz_request *group = &engine->negotiation.requests[engine->rank - engine->dp_rank];
+    for (size_t i = 1; i < engine->plan.n_ranks; i++) {
+        if (group[i].gathered != group[0].gathered)
+            return drop_idle(engine, err);
     }
     return CZ_OK;
 }

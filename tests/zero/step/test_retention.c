@@ -75,6 +75,19 @@ static cz_status visit_embedding(cz_engine *engine, uint16_t *values, bool write
     return cz_engine_end_pass(engine, err);
 }
 
+static cz_status pass_without_rank_1(cz_engine *engine, const char *dir, cz_error *err)
+{
+    for (int steps = 0; steps <= 1; steps++) {
+        if (engine->rank != 1)
+            CZ_TRY(fixture_pass(engine, 1, err));
+        CZ_TRY(steps ? cz_engine_step(engine, NULL, err) : cz_engine_end_pass(engine, err));
+        EXPECT(has_gathered(engine, "---"));
+    }
+    CZ_TRY(fixture_step_and_save(engine, dir, 0, err));
+    EXPECT(has_gathered(engine, "---"));
+    return CZ_OK;
+}
+
 static cz_status write_and_load(cz_engine *engine, const char *dir, cz_error *err)
 {
     uint16_t first[NUMEL];
@@ -99,12 +112,18 @@ static cz_status write_and_load(cz_engine *engine, const char *dir, cz_error *er
     return CZ_OK;
 }
 
-static cz_status run_changes(cz_comm *comm, void *dir, cz_error *err)
+typedef struct script {
+    cz_status (*run)(cz_engine *engine, const char *dir, cz_error *err);
+    const char *dir;
+} script;
+
+static cz_status run_script(cz_comm *comm, void *context, cz_error *err)
 {
+    const script *s = context;
     cz_engine *engine = NULL;
     CZ_TRY(fixture_create((fixture){.numel = NUMEL, .max_retained_nbytes = CZ_GIB}, comm, &engine,
                           err));
-    const cz_status status = write_and_load(engine, dir, err);
+    const cz_status status = s->run(engine, s->dir, err);
     cz_engine_destroy(engine);
     return status;
 }
@@ -112,7 +131,15 @@ static cz_status run_changes(cz_comm *comm, void *dir, cz_error *err)
 static void a_write_and_a_load_reach_a_retained_unit(void **state)
 {
     (void)state;
-    assert_ok(run_ranks((test_ranks){3, 0}, run_changes, (void *)scratch_folder(), &err));
+    assert_ok(run_ranks((test_ranks){3, 0}, run_script, &(script){write_and_load, scratch_folder()},
+                        &err));
+}
+
+static void ranks_start_a_pass_with_the_same_units_and_after_a_save_with_none(void **state)
+{
+    (void)state;
+    script s = {pass_without_rank_1, scratch_folder()};
+    assert_ok(run_ranks((test_ranks){3, 0}, run_script, &s, &err));
 }
 
 static void the_configs_budget_is_what_deepspeed_holds(void **state)
@@ -147,6 +174,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frozen_units_come_first_and_outlast_a_step),
         cmocka_unit_test(a_write_and_a_load_reach_a_retained_unit),
+        cmocka_unit_test(ranks_start_a_pass_with_the_same_units_and_after_a_save_with_none),
         cmocka_unit_test(the_configs_budget_is_what_deepspeed_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
