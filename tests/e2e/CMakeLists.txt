@@ -41,9 +41,9 @@ if(TARGET czero_cuda_sim)
     endif()
     # The sanitizers get one run of each model family and one pipeline. The others take the same
     # paths through the host's code.
-    set(cases gpt2-* gpt2cls-* llama-* pipeline-* roberta-* thaw-*)
+    set(cases gemma3-* gpt2-* gpt2cls-* llama-* phi3-* pipeline-* qwen3-* roberta-* thaw-*)
     if(CZ_SANITIZE)
-        set(cases gpt2-fp16 llama-qwen2 pipeline-trained-tied roberta-mlm-frozen)
+        set(cases gemma3-windows gpt2-fp16 pipeline-trained-tied roberta-mlm-frozen)
     endif()
     foreach(case ${cases})
         string(REGEX REPLACE "-.*" "" family ${case})

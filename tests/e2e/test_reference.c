@@ -197,6 +197,7 @@ static void ranks_on_one_gpu(void **state)
         {"gpt2cls-offload", {.stage = 2, .ranks = 2, .offload_optimizer = true}},
         {"llama-qwen2", {.stage = 3, .ranks = 2, .offload_optimizer = true, .offload_param = true}},
         {"pipeline-trained-tied", {.stage = 1, .ranks = 4, .pipeline_stages = 2}},
+        {"gemma3-windows", {.stage = 1, .ranks = 3, .pipeline_stages = 3}},
     };
     (void)state;
     if (strcmp(DEVICE, "cuda") != 0)
