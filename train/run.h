@@ -94,7 +94,10 @@ static inline cz_dtype cz_run_output_dtype(const cz_run *run)
 {
     if (run->options->given.save_dtype)
         return run->options->save_dtype;
-    return run->options->lora_r > 0 ? CZ_FP32 : run->state.source_dtype;
+    if (run->inputs.config.lora.rank > 0)
+        return CZ_FP32;
+    const cz_model_dtype asked = run->options->dtype;
+    return asked == CZ_MODEL_DTYPE_AUTO ? run->state.source_dtype : (cz_dtype)asked;
 }
 
 #endif

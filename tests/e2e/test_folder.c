@@ -30,6 +30,20 @@ static void a_live_run_keeps_others_out_and_a_dead_one_does_not(void **state)
     assert_null(strstr(list_folder(out), ".czero"));
 }
 
+static void each_save_redraws_the_picture(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const process p = start_command(WITH(endless_run(out), "--save_steps", "2"));
+    waiting w = {.pid = p.pid};
+    while (latest_step(out) < 6)
+        wait_a_moment(&w);
+    kill(p.pid, SIGKILL);
+    finish_command(p, -SIGKILL);
+    const char *heading = strstr(read_file(path_in(out, "training.svg"), NULL), "; step ");
+    assert_true(heading && strtoull(heading + strlen("; step "), NULL, 10) >= 4);
+}
+
 static void a_refused_run_leaves_no_folder(void **state)
 {
     (void)state;
@@ -147,6 +161,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_live_run_keeps_others_out_and_a_dead_one_does_not),
+        cmocka_unit_test(each_save_redraws_the_picture),
         cmocka_unit_test(a_refused_run_leaves_no_folder),
         cmocka_unit_test(the_folders_name_cannot_steer_the_terminal),
         cmocka_unit_test(a_first_tag_without_latest_is_resumed),

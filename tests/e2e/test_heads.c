@@ -68,7 +68,7 @@ static void lora_flags_of_other_scripts_are_refused_with_a_remedy(void **state)
 {
     (void)state;
     const command c = from_scratch(scratch_folder());
-    assert_contains(run_command(WITH(c, "--use_peft"), 2).err, "--lora_r alone");
+    assert_contains(run_command(WITH(c, "--use_peft_lora"), 2).err, "give --lora_r");
     assert_contains(run_command(WITH(c, "--use_dora", "True"), 2).err, "plain LoRA");
     run_command(WITH(c, "--use_peft_lora", "False"), 0);
 }

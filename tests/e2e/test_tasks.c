@@ -386,10 +386,104 @@ static void an_adapter_holds_its_frozen_parts_and_refuses_misuse(void **state)
     assert_contains(run_command(WITH(again, "--lora_alpha", "8"), 1).err, "--lora_alpha 6");
     assert_contains(run_command(concat(tune(decoder(), labelled(), out), resume), 1).err,
                     "--lora_r 2");
-    assert_contains(run_command(tune(out, labelled(), scratch_folder()), 1).err, "--merge_lora");
+    assert_contains(run_command(WITH(again, "--use_rslora"), 1).err, "--use_rslora false");
+    assert_contains(run_command(WITH(again, "--lora_modules_to_save", "wte"), 1).err,
+                    "--lora_modules_to_save [");
+    assert_contains(run_command(tune(in(out, "global_step4"), labelled(), scratch_folder()), 1).err,
+                    "--merge_lora");
     assert_contains(
         run_command(WITH(adapt(decoder(), labelled(), decoder()), "--overwrite_output_dir"), 1).err,
         "would replace its base");
+}
+
+static void an_adapter_as_the_model_scores_trains_and_resumes(void **state)
+{
+    (void)state;
+    const char *const cases[][3] = {
+        {decoder(), text_file(), "lm_head,ln_1"},
+        {decoder(), labelled(), "wte"},
+        {encoder(), text_file(), "LayerNorm"},
+        {encoder(), pairs(), "embeddings"},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(cases); i++) {
+        const char *data = cases[i][1];
+        const char *first = scratch_folder();
+        const char *out = scratch_folder();
+        const char *resumed = scratch_folder();
+        const char *merged = in(scratch_folder(), "merged");
+        run_command(WITH(adapt(cases[i][0], data, first), "--use_rslora", "--lora_modules_to_save",
+                         cases[i][2]),
+                    0);
+        assert_near(evaluate(first, data), eval_loss(first), 1e-6);
+
+        const command slim = COMMAND("--save_steps", "2", "--exclude_frozen_parameters");
+        run_command(concat(tune(first, data, out), slim), 0);
+        assert_same_file(in(first, "adapter_config.json"), in(out, "adapter_config.json"));
+        run_command(COMMAND("zero_to_fp32", out, merged, "--merge_lora", "--base", cases[i][0]), 0);
+        assert_near(evaluate(merged, data), eval_loss(out), 1e-5);
+
+        const command resume = COMMAND("--resume_from_checkpoint", in(out, "global_step2"));
+        run_command(concat(tune(i % 2 ? first : out, data, resumed), resume), 0);
+        assert_same_file(in(out, "adapter_model.safetensors"),
+                         in(resumed, "adapter_model.safetensors"));
+    }
+}
+
+static void an_adapter_as_the_model_refuses_what_would_change_it(void **state)
+{
+    (void)state;
+    const char *first = scratch_folder();
+    const command make = WITH(tune(decoder(), text_file(), first), "--use_peft");
+    assert_contains(run_command(WITH(make, "--lora_modules_to_save", "head"), 1).err,
+                    "matches none");
+    assert_contains(run_command(WITH(make, "--lora_modules_to_save", "wpe"), 0).err,
+                    "rank 16, alpha 32, dropout 0.05");
+    const command c = tune(first, text_file(), scratch_folder());
+    const struct {
+        command flags;
+        const char *cause;
+    } misuses[] = {
+        {COMMAND("--lora_r", "4"), "which --lora_r contradicts"},
+        {COMMAND("--use_peft", "--use_rslora"), "which --use_rslora contradicts"},
+        {COMMAND("--use_peft", "--lora_target_modules", "all-linear"), "lacks transformer.h.0."},
+        {COMMAND("--use_peft", "--lora_modules_to_save", "ln_f"), "would be lost"},
+        {COMMAND("--output_dir", first, "--overwrite_output_dir"), "is an input of this run"},
+        {COMMAND("--output_dir", decoder(), "--overwrite_output_dir"), "would replace its base"},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(misuses); i++)
+        assert_contains(run_command(concat(c, misuses[i].flags), 1).err, misuses[i].cause);
+
+    static const char *const configs[][2] = {
+        {"\"use_dora\": true", "has use_dora"},
+        {"\"alpha_pattern\": {\"c_attn\": 1}", "has alpha_pattern"},
+        {"\"bias\": \"all\"", "biases that train"},
+        {"\"init_lora_weights\": \"pissa\"", "has pissa"},
+        {"\"r\": 1e30", "a whole number from 1"},
+        {"\"r\": 16", "names no base"},
+        {"\"base_model_name_or_path\": \"/no/such\"", "base_model_name_or_path in the"},
+    };
+    for (size_t i = 0; i < CZ_LENGTH(configs); i++) {
+        put(first, "adapter_config.json",
+            scratch_format("{\"peft_type\": \"LORA\", %s}", configs[i][0]));
+        assert_contains(run_command(c, 1).err, configs[i][1]);
+    }
+}
+
+static void dtype_is_that_of_the_output_and_of_a_16_bit_run(void **state)
+{
+    (void)state;
+    const char *out = scratch_folder();
+    const char *twin = scratch_folder();
+    const command c = tune(decoder(), text_file(), out);
+    run_command(WITH(c, "--dtype", "bfloat16"), 0);
+    run_command(WITH(tune(decoder(), text_file(), twin), "--bf16", "--save_dtype", "bf16"), 0);
+    assert_same_file(in(out, "model.safetensors"), in(twin, "model.safetensors"));
+    const command mixed = WITH(c, "--resume_from_checkpoint", "auto", "--max_steps", "5", "--bf16");
+    assert_contains(run_command(WITH(mixed, "--torch_dtype", "float16"), 0).err,
+                    "changed: --dtype, from bf16 to fp16");
+    assert_string_equal(member(out, "config.json", "dtype"), "\"float16\"");
+    assert_string_equal(member(out, "resolved_config.json", "bf16"),
+                        member(twin, "resolved_config.json", "bf16"));
 }
 
 static void a_frozen_tensor_from_the_seed_is_never_left_out(void **state)
@@ -456,6 +550,9 @@ int main(void)
         cmocka_unit_test(what_a_sentence_model_has_beyond_that_is_refused),
         cmocka_unit_test(an_adapter_resumes_and_merges),
         cmocka_unit_test(an_adapter_holds_its_frozen_parts_and_refuses_misuse),
+        cmocka_unit_test(an_adapter_as_the_model_scores_trains_and_resumes),
+        cmocka_unit_test(an_adapter_as_the_model_refuses_what_would_change_it),
+        cmocka_unit_test(dtype_is_that_of_the_output_and_of_a_16_bit_run),
         cmocka_unit_test(a_frozen_tensor_from_the_seed_is_never_left_out),
         cmocka_unit_test(a_wrong_pattern_shows_before_the_rows_are_read),
         cmocka_unit_test(overwriting_leaves_nothing_of_the_other_model),

@@ -7,6 +7,11 @@ static const char *const devices[] = {
     [CZ_USE_ANY_DEVICE] = "auto", [CZ_USE_CPU] = "cpu", [CZ_USE_CUDA] = "cuda", NULL};
 static const char *const dtypes[] = {
     [CZ_FP32] = "fp32", [CZ_BF16] = "bf16", [CZ_FP16] = "fp16", NULL};
+static const char *const model_dtypes[] = {[CZ_MODEL_DTYPE_FP32] = "float32",
+                                           [CZ_MODEL_DTYPE_BF16] = "bfloat16",
+                                           [CZ_MODEL_DTYPE_FP16] = "float16",
+                                           [CZ_MODEL_DTYPE_AUTO] = "auto",
+                                           NULL};
 static const char *const strategies[] = {
     [CZ_STRATEGY_NO] = "no", [CZ_STRATEGY_STEPS] = "steps", [CZ_STRATEGY_EPOCH] = "epoch", NULL};
 static const char *const save_strategies[] = {[CZ_STRATEGY_NO] = "no",
@@ -165,11 +170,8 @@ static const cz_flag flags[] = {
     {REFUSED(parallelism_config, "use --zero_stage 3")},
     {REFUSED(tpu_num_cores, "train on CPUs or NVIDIA GPUs")},
     {REFUSED(use_mps_device, "train on CPUs or NVIDIA GPUs")},
-    {REFUSED(use_peft, "remove it: --lora_r alone turns LoRA on"), ALSO("use_peft_lora")},
+    {REFUSED(use_peft_lora, "give --lora_r, or --use_peft for TRL's defaults")},
     {REFUSED(use_dora, "remove it to train plain LoRA adapters")},
-    {REFUSED(use_rslora, "multiply --lora_alpha by the square root of the rank instead")},
-    {REFUSED(lora_modules_to_save,
-             "beside the adapters, only a classifier's head trains; remove it")},
     {REFUSED(load_in_4bit, "weights are not quantized; save memory with --bf16 and --zero_stage 3"),
      ALSO("load_in_8bit", "use_4bit_quantization", "use_8bit_quantization")},
 };

@@ -60,6 +60,27 @@ static void set_implied(cz_train_options *options)
         options->device = CZ_USE_CPU;
 }
 
+static void apply_trl_defaults(cz_train_options *options)
+{
+    const cz_given_options *given = &options->given;
+    if (!options->use_peft)
+        return;
+    options->lora_r = given->lora_r ? options->lora_r : 16;
+    options->lora_alpha = given->lora_alpha ? options->lora_alpha : 32;
+    options->lora_dropout = given->lora_dropout ? options->lora_dropout : 0.05;
+}
+
+/* A model that transformers loads in 16 bits computes in them, unless it is autocast. */
+static void apply_dtype(cz_train_options *options)
+{
+    if (options->bf16 || options->fp16)
+        return;
+    if (options->dtype == CZ_MODEL_DTYPE_BF16)
+        options->bf16 = options->given.bf16 = true;
+    if (options->dtype == CZ_MODEL_DTYPE_FP16)
+        options->fp16 = options->given.fp16 = true;
+}
+
 static void require(cz_notes *faults, bool holds, const char *message)
 {
     if (!holds)
@@ -139,13 +160,21 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
                      optim);
     require(faults, !options->use_cpu || options->device == CZ_USE_CPU,
             "--use_cpu and --device cuda exclude each other; drop one of them");
+}
+
+static void check_lora(const cz_train_options *options, cz_notes *faults)
+{
     const cz_given_options *given = &options->given;
-    const bool sets_lora = given->lora_alpha || given->lora_dropout || given->lora_target_modules;
+    require(faults, !given->use_peft || options->use_peft == (options->lora_r > 0),
+            "--use_peft and --lora_r disagree on whether to train adapters; drop one of them");
+    const bool sets_lora = given->lora_alpha || given->lora_dropout || given->lora_target_modules ||
+                           given->lora_modules_to_save || options->use_rslora;
     require(faults, options->lora_r > 0 || !sets_lora,
-            "the --lora_ flags need a rank; add --lora_r, such as 8");
+            "the --lora_ flags need a rank; add --lora_r, such as 8, or --use_peft");
     require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
-            "without training, a new adapter would score as its base does; give the adapter's run "
-            "as --resume_from_checkpoint, or drop --lora_r");
+            "without training, a new adapter would score as its base does; drop --lora_r and "
+            "--use_peft, "
+            "and give a trained adapter's folder as --model_name_or_path");
     require(faults, options->lora_dropout < 1, "--lora_dropout is 1; give less, such as 0.05");
     require(faults, options->lora_alpha > 0, "--lora_alpha is 0; give more, such as the rank");
 }
@@ -212,11 +241,14 @@ cz_status cz_train_options_settle(cz_train_options *options, cz_error *err)
         return cz_fail(err, CZ_ERR_ARGUMENT,
                        "--deepspeed takes a JSON config, not YAML; " CZ_ACCELERATE_HINT);
     set_implied(options);
+    apply_trl_defaults(options);
+    apply_dtype(options);
     cz_notes faults = {0};
     check_inputs(options, &faults);
     settle_pipeline(options, &faults);
     cz_accelerator_settle(options, &faults);
     check_method(options, &faults);
+    check_lora(options, &faults);
     check_best(options, &faults);
     check_numbers(options, &faults);
     check_timed_patterns(&faults, "--freeze_at", options->freeze_at);

@@ -13,6 +13,13 @@ typedef enum cz_device_choice {
     CZ_USE_CUDA,
 } cz_device_choice;
 
+typedef enum cz_model_dtype {
+    CZ_MODEL_DTYPE_FP32 = CZ_FP32,
+    CZ_MODEL_DTYPE_BF16 = CZ_BF16,
+    CZ_MODEL_DTYPE_FP16 = CZ_FP16,
+    CZ_MODEL_DTYPE_AUTO,
+} cz_model_dtype;
+
 /* When to log, save or evaluate. */
 typedef enum cz_strategy {
     CZ_STRATEGY_NO,

@@ -17,8 +17,11 @@ typedef struct cz_lora {
     size_t rank; /* 0: no adapters. */
     double alpha;
     double dropout;
+    bool is_rank_stabilized; /* The scale is alpha over the root of the rank. */
     /* Endings of module names, or "all-linear", and then NULL. NULL: PEFT's for the family. */
     const char *const *targets;
+    /* modules_to_save: endings of the modules that train whole, and then NULL. Or NULL. */
+    const char *const *copies;
 } cz_lora;
 
 typedef struct cz_model_config {
@@ -44,6 +47,7 @@ typedef struct cz_model_config {
     bool scale_by_depth;    /* Also divide them by the block's number, counted from 1. */
     double embedding_scale; /* Of the tokens' embeddings. */
     bool tied_head;         /* The head's weight is the token embedding. */
+    bool parts_head;        /* It is in the file, but LoRA trains a copy of one of the two. */
     double norm_eps;
     double embedding_dropout;
     double attention_dropout;
@@ -61,7 +65,7 @@ typedef struct cz_model_config {
     cz_train_task task; /* It starts as causal-lm, or masked-lm for an encoder. */
     size_t n_labels;    /* For classification. It starts as the file's. */
     cz_pooling pooling; /* For similarity. */
-    cz_lora lora;
+    cz_lora lora;       /* Through cz_model_set_lora(). */
 } cz_model_config;
 
 /* An option that would change the numbers is honoured, or refused by name. */

@@ -144,6 +144,19 @@ static cz_status check_lora(const cz_lora *lora, cz_error *err)
     return CZ_OK;
 }
 
+cz_status cz_model_set_lora(cz_model_config *config, const cz_lora *lora, cz_error *err)
+{
+    config->lora = *lora;
+    config->parts_head = cz_head_is_tied(config) && (cz_is_copied(config, CZ_MODULE_TOKENS) ||
+                                                     cz_is_copied(config, CZ_MODULE_LM_HEAD));
+    if (config->parts_head && cz_task_predicts_masked_tokens(config->task))
+        return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                       "--lora_modules_to_save would part the head from the embedding, but czero's "
+                       "masked-lm head is tied to it; name other modules, or train without LoRA");
+    config->tied_head &= !config->parts_head;
+    return CZ_OK;
+}
+
 cz_status cz_model_list_tensors(const cz_model_config *config, cz_model_tensors *out, cz_error *err)
 {
     const size_t n_units = cz_head_unit(config) + 1;
@@ -172,7 +185,7 @@ cz_status cz_model_list_tensors(const cz_model_config *config, cz_model_tensors 
         else
             config->family->build_block(&b);
     }
-    const cz_status status = cz_check_lora_targets(&b.list, err);
+    const cz_status status = cz_check_lora_names(&b.list, err);
     if (status == CZ_OK)
         *out = (cz_model_tensors){items, b.list.count, graphs};
     else

@@ -5,7 +5,10 @@
 
 #include "train/model/tensors.h"
 
-/* Refuses a task that the model cannot do, and a LoRA target that matches nothing. */
+/* Call it once the task is set. As in PEFT, a copy of the embedding or the head is not tied. */
+cz_status cz_model_set_lora(cz_model_config *config, const cz_lora *lora, cz_error *err);
+
+/* Refuses a task that the model cannot do, and a name of LoRA's that matches nothing. */
 cz_status cz_model_list_tensors(const cz_model_config *config, cz_model_tensors *out,
                                 cz_error *err);
 

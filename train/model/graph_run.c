@@ -1,5 +1,7 @@
 #include "train/model/graph_run.h"
 
+#include <math.h>
+
 #include "core/dtype.h"
 
 /* One node of a unit, or several linear ones that are siblings, in one direction. */
@@ -165,11 +167,12 @@ static cz_status run_norm(const call *c, cz_error *err)
 static cz_adapter_op adapter(const call *c)
 {
     const cz_lora *lora = &c->config->lora;
+    const double rank = (double)lora->rank;
     if (c->node->low == CZ_GRAPH_NONE)
         return (cz_adapter_op){0};
     return (cz_adapter_op){
         .rank = lora->rank,
-        .scale = (float)(lora->alpha / (double)lora->rank),
+        .scale = (float)(lora->alpha / (lora->is_rank_stabilized ? sqrt(rank) : rank)),
         .dropout = dropout(c, true),
         .a = weight(c, CZ_PARAM_ROLE_LORA_A),
         .b = weight(c, CZ_PARAM_ROLE_LORA_B),

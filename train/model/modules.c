@@ -9,6 +9,7 @@
 #include "core/text.h"
 
 #define ALL_LINEAR "all-linear"
+#define COPY ".modules_to_save.default"
 #define LORA_A ".lora_A.default.weight"
 
 /* A module's name in transformers' model. */
@@ -40,7 +41,39 @@ static bool is_classifier(cz_model_module module)
     return module == CZ_MODULE_CLASSIFIER_DENSE || module == CZ_MODULE_CLASSIFIER;
 }
 
-static cz_novelty novelty_of(const cz_model_config *config, cz_model_module module)
+/* PEFT's rule: the whole name, or an ending that follows a dot. */
+static bool has_ending(const char *name, size_t length, const char *ending)
+{
+    const size_t n = strlen(ending);
+    return n <= length && memcmp(name + length - n, ending, n) == 0 &&
+           (n == length || name[length - n - 1] == '.');
+}
+
+/* The length of the name of the outermost module that holds this one, or is it, and of which LoRA
+ * trains a copy. 0 if there is none. PEFT always copies a classifier's head. */
+static size_t copied_length(const cz_module_list *list, cz_model_module module)
+{
+    const cz_lora *lora = &list->config->lora;
+    const path name = path_of(list, module);
+    if (lora->rank > 0 && is_classifier(module))
+        return strcspn(name.text, ".");
+    for (size_t length = 1; lora->copies && length <= strlen(name.text); length++) {
+        if (name.text[length] != '.' && name.text[length] != '\0')
+            continue;
+        for (const char *const *copy = lora->copies; *copy; copy++) {
+            if (has_ending(name.text, length, *copy))
+                return length;
+        }
+    }
+    return 0;
+}
+
+bool cz_is_copied(const cz_model_config *config, cz_model_module module)
+{
+    return copied_length(&(cz_module_list){.config = config}, module) > 0;
+}
+
+static cz_novelty novelty_of(const cz_model_config *config, cz_model_module module, bool is_copy)
 {
     if (module == CZ_MODULE_CLASSIFIER)
         return CZ_NEW_IF_MISFIT;
@@ -50,7 +83,7 @@ static cz_novelty novelty_of(const cz_model_config *config, cz_model_module modu
     const bool is_head = module == CZ_MODULE_POOLER || cz_is_in_head(module);
     if (!is_head || !config->is_encoder)
         return CZ_NEW_NEVER;
-    return config->lora.rank > 0 ? CZ_NEW_BUT_FOR_LORA : CZ_NEW_IF_MISSING;
+    return config->lora.rank > 0 && !is_copy ? CZ_NEW_BUT_FOR_LORA : CZ_NEW_IF_MISSING;
 }
 
 /* The tensor starts at 0. */
@@ -58,22 +91,20 @@ static size_t add(cz_module_list *list, cz_model_module module, const char *hold
                   const char *leaf, cz_shape shape)
 {
     const bool has_lora = list->config->lora.rank > 0;
+    const size_t split = copied_length(list, module);
+    const bool is_copy = split > 0;
     assert(list->count < (list->unit + 1) * CZ_MAX_UNIT_TENSORS);
     cz_model_tensor *tensor = &list->items[list->count];
     *tensor = (cz_model_tensor){
         .shape = shape,
         .unit = list->unit,
         .no_decay = shape.n_dims == 1, /* Biases and norms. */
-        .frozen = has_lora && !is_classifier(module),
-        .novelty = novelty_of(list->config, module),
+        .frozen = has_lora && !is_copy,
+        .novelty = novelty_of(list->config, module, is_copy),
     };
-    /* PEFT trains a copy of the outermost module of a classifier's head. */
     const path name = path_of(list, module);
-    const bool is_copy = has_lora && is_classifier(module);
-    const size_t split = is_copy ? strcspn(name.text, ".") : 0;
     snprintf(tensor->name, sizeof tensor->name, "%s%.*s%s%s%s%s", has_lora ? CZ_PEFT_MODEL : "",
-             (int)split, name.text, is_copy ? ".modules_to_save.default" : "", name.text + split,
-             holder, leaf);
+             (int)split, name.text, is_copy ? COPY : "", name.text + split, holder, leaf);
     return list->count++;
 }
 
@@ -89,6 +120,8 @@ size_t cz_add_embedding(cz_module_list *list, cz_model_module module, size_t n_e
         add(list, module, "", ".weight", (cz_shape){2, {n_entries, list->config->width}});
     list->items[index].init_deviation = list->config->init_deviation;
     list->items[index].padding = padding;
+    list->items[index].is_parted =
+        list->config->parts_head && (module == CZ_MODULE_TOKENS || module == CZ_MODULE_LM_HEAD);
     return index;
 }
 
@@ -116,14 +149,9 @@ static const char *const *lora_targets(const cz_model_config *config)
     return targets && *targets ? targets : config->family->lora_targets;
 }
 
-/* PEFT's rule: the whole name, or an ending that follows a dot. */
 static bool is_target(const char *name, size_t length, const char *target)
 {
-    if (strcasecmp(target, ALL_LINEAR) == 0)
-        return true;
-    const size_t n = strlen(target);
-    return n <= length && memcmp(name + length - n, target, n) == 0 &&
-           (n == length || name[length - n - 1] == '.');
+    return strcasecmp(target, ALL_LINEAR) == 0 || has_ending(name, length, target);
 }
 
 static bool gets_adapter(const cz_module_list *list, cz_model_module module)
@@ -131,7 +159,7 @@ static bool gets_adapter(const cz_module_list *list, cz_model_module module)
     /* A sentence encoder never uses its pooler, so its base need not have one to merge into. */
     const bool is_unused =
         module == CZ_MODULE_POOLER && cz_task_embeds_sentences(list->config->task);
-    if (list->config->lora.rank == 0 || is_classifier(module) || is_unused)
+    if (list->config->lora.rank == 0 || copied_length(list, module) > 0 || is_unused)
         return false;
     const path name = path_of(list, module);
     for (const char *const *target = lora_targets(list->config); *target; target++) {
@@ -218,12 +246,29 @@ static cz_status refuse_target(const cz_family *family, const char *target, cz_e
     }
     return cz_fail(err, CZ_ERR_CONFIG,
                    "the LoRA target \"%.100s\" matches no layer that can have an adapter, which "
-                   "embeddings and a head's output cannot; give --lora_target_modules endings of "
+                   "embeddings, a head's output and modules to save cannot; give "
+                   "--lora_target_modules endings of "
                    "%sor " ALL_LINEAR,
                    target, names);
 }
 
-cz_status cz_check_lora_targets(const cz_module_list *list, cz_error *err)
+static cz_status check_copy(const cz_module_list *list, const char *copy, cz_error *err)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = list->items[i].name + strlen(CZ_PEFT_MODEL);
+        const char *end = strstr(name, COPY);
+        if (end && has_ending(name, (size_t)(end - name), copy))
+            return CZ_OK;
+    }
+    const char *const *modules = list->config->family->modules;
+    return cz_fail(
+        err, CZ_ERR_CONFIG,
+        "the module to save \"%.100s\" matches none with weights in this model and task, "
+        "or lies within another; give --lora_modules_to_save endings such as %s or %s",
+        copy, modules[CZ_MODULE_TOKENS], modules[CZ_MODULE_OUTER_NORM]);
+}
+
+cz_status cz_check_lora_names(const cz_module_list *list, cz_error *err)
 {
     if (list->config->lora.rank == 0)
         return CZ_OK;
@@ -231,5 +276,7 @@ cz_status cz_check_lora_targets(const cz_module_list *list, cz_error *err)
         if (!has_matched(list, *target))
             return refuse_target(list->config->family, *target, err);
     }
+    for (const char *const *copy = list->config->lora.copies; copy && *copy; copy++)
+        CZ_TRY(check_copy(list, *copy, err));
     return CZ_OK;
 }

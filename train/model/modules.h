@@ -27,8 +27,12 @@ void cz_add_norm(cz_module_list *list, size_t width, cz_graph_node *node);
 void cz_add_linears(cz_module_list *list, size_t in_width, bool has_bias, cz_graph_node *nodes,
                     size_t n_nodes);
 
-/* Once all are added: each of LoRA's targets must have got an adapter. */
-cz_status cz_check_lora_targets(const cz_module_list *list, cz_error *err);
+/* Whether LoRA trains a copy of a module outside the blocks. */
+bool cz_is_copied(const cz_model_config *config, cz_model_module module);
+
+/* Once all are added: each of LoRA's targets must have got an adapter, and each of its copies must
+ * name a module. */
+cz_status cz_check_lora_names(const cz_module_list *list, cz_error *err);
 
 /* The family's `tied_weight` or `tied_bias`, without PEFT's prefix unless the model has LoRA. */
 const char *cz_tied_name(const cz_model_config *config, const char *peft_name);

@@ -26,10 +26,11 @@ typedef struct cz_model_tensor {
     cz_shape shape;
     size_t unit;
     bool no_decay; /* The Trainer exempts it from weight decay. */
-    /* It starts false, but with LoRA true for all except the adapters and a classifier's head. Set
+    /* It starts false, but with LoRA true for all except the adapters and the copies. Set
      * it as the engine is told. */
     bool frozen;
     cz_novelty novelty;
+    bool is_parted; /* The embedding and the head, if a model's file may hold one for both. */
     /* A new one is normal with this mean and deviation, or uniform within the bound if that is not
      * 0. A row for padding is 0. */
     double init_mean;

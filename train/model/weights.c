@@ -15,10 +15,16 @@
 
 static const char from_seed[] = "the seed";
 
+typedef enum file_kind {
+    MODEL_FILE,
+    CHECKPOINT,
+    ADAPTER_FILE,
+} file_kind;
+
 /* A file's tensors, by the names that they have in the model. */
 typedef struct file_index {
     cz_table *file;
-    bool is_checkpoint;
+    file_kind kind;
     cz_name_map by_name; /* From a name's bare form to its entry's number. */
     char **bare_names;   /* By entry. NULL for one that is no weight. */
     bool *used;          /* By entry. */
@@ -65,11 +71,16 @@ static void remove_module(char *name, const char *module)
  * "module.transformer.h.0.ln_1.bias" and "h.0.ln_1.bias" are the same tensor. */
 static cz_status make_bare_name(const char *name, char **out, cz_error *err)
 {
-    const char *start = find_module(name, BODY);
+    char *plain = NULL;
+    CZ_TRY(cz_format(&plain, err, "%s", name));
+    remove_module(plain, ".base_layer.");
+    remove_module(plain, ".modules_to_save.default.");
+    remove_module(plain, ".default."); /* An adapter's file has its factors without that. */
+    const char *start = find_module(plain, BODY);
     if (!start)
-        start = find_module(name, HEAD);
+        start = find_module(plain, HEAD);
     if (!start)
-        start = name;
+        start = plain;
     size_t length = strlen(start);
     const char *ending = "";
     if (cz_ends_with(start, "LayerNorm.gamma")) {
@@ -79,10 +90,9 @@ static cz_status make_bare_name(const char *name, char **out, cz_error *err)
         length -= strlen("beta");
         ending = "bias";
     }
-    CZ_TRY(cz_format(out, err, "%.*s%s", (int)length, start, ending));
-    remove_module(*out, ".base_layer.");
-    remove_module(*out, ".modules_to_save.default.");
-    return CZ_OK;
+    const cz_status status = cz_format(out, err, "%.*s%s", (int)length, start, ending);
+    free(plain);
+    return status;
 }
 
 /* Older versions of transformers saved buffers, and PEFT keeps a head beside its trained copy. */
@@ -145,7 +155,7 @@ static cz_status claim(file_index *index, const cz_model_tensor *tensor, const c
     const cz_entry *entry = cz_table_entry(index->file, found);
     const bool fits = cz_shape_equal(&entry->shape, &tensor->shape);
     index->used[found] = true;
-    if (!fits && tensor->novelty == CZ_NEW_IF_MISFIT && !index->is_checkpoint)
+    if (!fits && tensor->novelty == CZ_NEW_IF_MISFIT && index->kind != CHECKPOINT)
         return CZ_OK;
     if (!fits)
         return cz_fail(err, CZ_ERR_FORMAT,
@@ -195,14 +205,16 @@ static cz_status show_tensor(cz_view *view, const cz_table *file, const cz_entry
     return tensor->tied_name ? cz_view_show(view, entry, tensor->tied_name, NULL, err) : CZ_OK;
 }
 
-/* Does nothing if the file lacks the tensor. */
-static cz_status adapt_tensor(file_index *index, const cz_model_tensor *tensor, cz_view *view,
-                              cz_error *err)
+/* Does nothing if the file lacks the tensor, and `twin` too, which may be NULL. */
+static cz_status adapt_tensor(file_index *index, const cz_model_tensor *tensor, const char *twin,
+                              cz_view *view, cz_error *err)
 {
     cz_table *file = index->file;
     size_t first;
     size_t second;
     CZ_TRY(claim(index, tensor, tensor->name, &first, err));
+    if (first == SIZE_MAX)
+        CZ_TRY(claim(index, tensor, twin, &first, err));
     CZ_TRY(claim(index, tensor, tensor->tied_name, &second, err));
     if (first == SIZE_MAX && second == SIZE_MAX)
         return CZ_OK;
@@ -224,9 +236,10 @@ static cz_status check_unused(const file_index *index, cz_error *err)
         const char *bare = index->bare_names[i];
         if (!bare || index->used[i])
             continue;
-        const bool has_trained = index->is_checkpoint && entry->kind == CZ_KIND_TRAINABLE &&
+        const bool has_trained = index->kind == CHECKPOINT && entry->kind == CZ_KIND_TRAINABLE &&
                                  starts_with_module(bare, BODY);
-        if (has_trained || strstr(bare, ".lora_"))
+        const bool was_saved = index->kind == ADAPTER_FILE && !cz_adapter_always_saves(bare);
+        if (has_trained || was_saved || strstr(bare, ".lora_"))
             cz_listing_add(&lost, entry->name);
     }
     if (lost.count == 0)
@@ -279,16 +292,35 @@ static size_t count_missing(const adapted *a, const char **first)
     return count;
 }
 
-/* Takes over the file, and from it what is still missing. */
-static cz_status take_from(adapted *a, cz_table *file, bool is_checkpoint, const cz_log *log,
+/* The name of the tensor that this one was parted from, or NULL. */
+static const char *find_twin(const cz_model_tensors *tensors, const cz_model_tensor *tensor)
+{
+    for (size_t i = 0; tensor->is_parted && i < tensors->count; i++) {
+        if (tensors->items[i].is_parted && &tensors->items[i] != tensor)
+            return tensors->items[i].name;
+    }
+    return NULL;
+}
+
+static bool is_of_adapter(const cz_model_tensor *tensor)
+{
+    cz_name saved;
+    return cz_adapter_classify(tensor->name, &saved) != CZ_PART_OF_MODEL;
+}
+
+/* Takes over the file, and from it what is still missing. An adapter's file may not change the
+ * base, since the adapter that the run writes would lack that change. */
+static cz_status take_from(adapted *a, cz_table *file, file_kind kind, const cz_log *log,
                            cz_error *err)
 {
     CZ_TRY(cz_view_attach(a->view, file, true, err));
-    file_index index = {.file = file, .is_checkpoint = is_checkpoint};
+    file_index index = {.file = file, .kind = kind};
     cz_status status = index_file(&index, err);
     for (size_t i = 0; i < a->tensors->count && status == CZ_OK; i++) {
-        if (!is_found(a, &a->tensors->items[i]))
-            status = adapt_tensor(&index, &a->tensors->items[i], a->view, err);
+        const cz_model_tensor *tensor = &a->tensors->items[i];
+        const char *twin = kind == MODEL_FILE ? find_twin(a->tensors, tensor) : NULL;
+        if (!is_found(a, tensor) && (kind != ADAPTER_FILE || is_of_adapter(tensor)))
+            status = adapt_tensor(&index, tensor, twin, a->view, err);
     }
     if (status == CZ_OK)
         status = check_unused(&index, err);
@@ -347,12 +379,12 @@ static cz_status adapt(adapted *a, cz_table *file, const cz_spare_weights *spare
                        const cz_log *log, cz_error *err)
 {
     const char *first = NULL;
-    CZ_TRY(take_from(a, file, spare != NULL, log, err));
+    CZ_TRY(take_from(a, file, spare ? CHECKPOINT : MODEL_FILE, log, err));
     const size_t n_missing = count_missing(a, &first);
     if (n_missing > 0 && n_missing < a->tensors->count && spare && spare->open) {
         cz_table *rest = NULL;
         CZ_TRY(spare->open(spare->context, &rest, err));
-        CZ_TRY(take_from(a, rest, false, NULL, err));
+        CZ_TRY(take_from(a, rest, MODEL_FILE, NULL, err));
         cz_log_message(log, CZ_LOG_WARNING,
                        "%s lacks %zu of the model's tensors, such as %s; taking those from %s",
                        cz_table_name(file), n_missing, first, cz_table_name(rest));
@@ -361,12 +393,30 @@ static cz_status adapt(adapted *a, cz_table *file, const cz_spare_weights *spare
     return count_missing(a, &first) > 0 ? draw_missing(a, seed, log, err) : CZ_OK;
 }
 
-cz_status cz_model_adapt_weights(const cz_model_tensors *tensors, cz_table *file,
-                                 const cz_spare_weights *spare, uint64_t seed, const cz_log *log,
-                                 cz_table **out, cz_error *err)
+/* Takes over the adapter's file. */
+static cz_status take_adapter(adapted *a, cz_table *adapter, const cz_log *log, cz_error *err)
+{
+    CZ_TRY(take_from(a, adapter, ADAPTER_FILE, log, err));
+    for (size_t i = 0; i < a->tensors->count; i++) {
+        const cz_model_tensor *tensor = &a->tensors->items[i];
+        if (tensor->novelty == CZ_NEW_ADAPTER && !is_found(a, tensor))
+            return cz_fail(err, CZ_ERR_FORMAT,
+                           "%s lacks %s; drop --lora_target_modules, or give a whole adapter",
+                           cz_table_name(adapter), cz_adapter_unwrap(tensor->name).text);
+    }
+    return CZ_OK;
+}
+
+static cz_status make_view(const cz_model_tensors *tensors, cz_table *file, cz_table *adapter,
+                           const cz_spare_weights *spare, uint64_t seed, const cz_log *log,
+                           cz_table **out, cz_error *err)
 {
     adapted a = {.tensors = tensors};
     cz_status status = cz_view_create(cz_table_name(file), &a.view, &a.table, err);
+    if (status == CZ_OK && adapter)
+        status = take_adapter(&a, adapter, log, err);
+    else
+        cz_table_close(adapter);
     if (status == CZ_OK)
         status = adapt(&a, file, spare, seed, log, err);
     else
@@ -375,6 +425,19 @@ cz_status cz_model_adapt_weights(const cz_model_tensors *tensors, cz_table *file
         cz_table_close(a.table);
     *out = status == CZ_OK ? a.table : NULL;
     return status;
+}
+
+cz_status cz_model_adapt_weights(const cz_model_tensors *tensors, cz_table *file,
+                                 const cz_spare_weights *spare, uint64_t seed, const cz_log *log,
+                                 cz_table **out, cz_error *err)
+{
+    return make_view(tensors, file, NULL, spare, seed, log, out, err);
+}
+
+cz_status cz_model_join_weights(const cz_model_tensors *tensors, cz_table *file, cz_table *adapter,
+                                uint64_t seed, const cz_log *log, cz_table **out, cz_error *err)
+{
+    return make_view(tensors, file, adapter, NULL, seed, log, out, err);
 }
 
 bool cz_model_is_from_seed(const cz_table *adapted_weights, const cz_model_tensor *tensor)

@@ -24,6 +24,11 @@ cz_status cz_model_adapt_weights(const cz_model_tensors *tensors, cz_table *file
                                  const cz_spare_weights *spare, uint64_t seed, const cz_log *log,
                                  cz_table **out, cz_error *err);
 
+/* The same for a model's file and, unless NULL, an adapter's, which must have every factor. The
+ * view owns both. */
+cz_status cz_model_join_weights(const cz_model_tensors *tensors, cz_table *file, cz_table *adapter,
+                                uint64_t seed, const cz_log *log, cz_table **out, cz_error *err);
+
 bool cz_model_is_from_seed(const cz_table *adapted_weights, const cz_model_tensor *tensor);
 
 /* New fp32 weights, distributed as transformers draws them. An element is a function of the seed,

@@ -48,6 +48,7 @@ static cz_status list_inputs(guard *g, cz_error *err)
     g->n_given = g->inputs.count;
     CZ_TRY(cz_names_add(&g->inputs, run->inputs.config_path, err));
     CZ_TRY(add_inputs_in(g, options->model_name_or_path, cz_weights_file_names(), err));
+    CZ_TRY(add_inputs_in(g, run->inputs.adapter.base, cz_weights_file_names(), err));
     CZ_TRY(add_inputs_in(g, cz_repo_name(cz_inputs_tokenizer_repo(&run->inputs)),
                          cz_tokenizer_file_names(), err));
     if (!run->resumed || run->output.continues)

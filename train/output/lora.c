@@ -21,25 +21,26 @@ cz_status cz_lora_refuse_as_model(cz_repo *repo, cz_error *err)
     cz_error_set(err, CZ_ERR_CONFIG,
                  "%s is a LoRA adapter of %.300s, not a whole model; merge it first, with "
                  "`zero_to_fp32 CHECKPOINT merged --merge_lora --base FOLDER` or PEFT's "
-                 "merge_and_unload(). To go on with its run or evaluate it, give the base as the "
-                 "model, with the run's --lora flags and --resume_from_checkpoint",
+                 "merge_and_unload(). To train or evaluate an adapter, give the folder that has "
+                 "its " CZ_ADAPTER_WEIGHTS " as --model_name_or_path",
                  cz_repo_name(repo), base ? base : "another model");
     cJSON_Delete(config);
     return CZ_ERR_CONFIG;
 }
 
-cz_status cz_lora_check_base(const cz_train_options *options, cz_error *err)
+cz_status cz_lora_check_base(const cz_inputs *inputs, cz_error *err)
 {
+    const cz_train_options *options = inputs->options;
     char model[PATH_MAX];
     char output[PATH_MAX];
-    if (options->lora_r == 0 || !options->do_train)
+    if (inputs->config.lora.rank == 0 || !options->do_train)
         return CZ_OK;
     if (options->config_name)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "an adapter is of no use without its base, and no file holds the random "
                        "weights of --config_name; give --model_name_or_path, or drop --lora_r");
-    if (realpath(options->model_name_or_path, model) && realpath(options->output_dir, output) &&
-        strcmp(model, output) == 0)
+    if (realpath(cz_repo_name(inputs->model_repo), model) &&
+        realpath(options->output_dir, output) && strcmp(model, output) == 0)
         return cz_fail(err, CZ_ERR_CONFIG,
                        "--output_dir %s is the model's own folder, where the adapter would replace "
                        "its base; choose another",
@@ -94,20 +95,19 @@ static cz_status add_target(const cz_model_tensors *tensors, const char *module,
     return cz_names_add(targets, ending, err);
 }
 
-static cz_status list_modules(const cz_model_tensors *tensors, cz_names *targets, cz_names *copies,
+static cz_status list_modules(const cz_inputs *inputs, cz_names *targets, cz_names *copies,
                               cz_error *err)
 {
+    const cz_model_tensors *tensors = &inputs->tensors;
+    for (size_t i = 0; i < inputs->lora_copies.count; i++)
+        CZ_TRY(add_once(copies, inputs->lora_copies.names[i], err));
     for (size_t i = 0; i < tensors->count; i++) {
-        const char *whole = tensors->items[i].name;
-        const char *copy = strstr(whole, ".modules_to_save.");
-        const cz_name name = cz_adapter_unwrap(whole);
-        if (copy) {
-            const cz_name module = cz_name_of("%.*s", (int)(copy - whole), whole);
-            CZ_TRY(add_once(copies, cz_name_strip(module.text, CZ_PEFT_PREFIX), err));
-        } else if (cz_ends_with(name.text, FACTOR_ENDING)) {
-            const int length = (int)(strlen(name.text) - strlen(FACTOR_ENDING));
-            CZ_TRY(add_target(tensors, cz_name_of("%.*s", length, name.text).text, targets, err));
-        }
+        const char *name = cz_name_strip(tensors->items[i].name, CZ_PEFT_PREFIX);
+        const cz_name layer = cz_adapter_layer_of(tensors->items[i].name);
+        if (cz_adapter_always_saves(name))
+            CZ_TRY(add_once(copies, cz_name_of("%.*s", (int)strcspn(name, "."), name).text, err));
+        else if (layer.text[0])
+            CZ_TRY(add_target(tensors, layer.text, targets, err));
     }
     return CZ_OK;
 }
@@ -137,7 +137,9 @@ static cz_status put_base(const cz_inputs *inputs, cz_string *json, cz_error *er
     const char *name = cz_repo_name(inputs->model_repo);
     const bool is_folder = !cz_repo_commit(inputs->model_repo) && realpath(name, folder);
     CZ_TRY(put_text(json, "base_model_name_or_path", is_folder ? folder : name, err));
-    CZ_TRY(put_text(json, "revision", is_folder ? NULL : inputs->options->model_revision, err));
+    const char *revision =
+        inputs->adapter.repo ? inputs->adapter.base_revision : inputs->options->model_revision;
+    CZ_TRY(put_text(json, "revision", is_folder ? NULL : revision, err));
     CZ_TRY(put_text(json, "task_type", cz_tasks[inputs->config.task].peft_type, err));
     if (cz_tasks[inputs->config.task].peft_type)
         return CZ_OK;
@@ -155,14 +157,14 @@ cz_status cz_lora_describe(const cz_inputs *inputs, cz_string *json, cz_error *e
     cz_names copies = {0};
     cz_status status;
 
-    CZ_TRY_CLEANUP(list_modules(&inputs->tensors, &targets, &copies, err));
+    CZ_TRY_CLEANUP(list_modules(inputs, &targets, &copies, err));
     CZ_TRY_CLEANUP(cz_string_format(
         json, err,
         "{\n  \"peft_type\": \"LORA\",\n  \"r\": %zu,\n  \"lora_alpha\": %s,\n"
         "  \"lora_dropout\": %s,\n  \"bias\": \"none\",\n  \"fan_in_fan_out\": %s,\n"
-        "  \"inference_mode\": true",
+        "  \"use_rslora\": %s,\n  \"inference_mode\": true",
         lora->rank, cz_double_text(lora->alpha).text, cz_double_text(lora->dropout).text,
-        is_transposed ? "true" : "false"));
+        is_transposed ? "true" : "false", lora->is_rank_stabilized ? "true" : "false"));
     CZ_TRY_CLEANUP(put_list(json, "target_modules", &targets, err));
     CZ_TRY_CLEANUP(put_list(json, "modules_to_save", &copies, err));
     CZ_TRY_CLEANUP(put_base(inputs, json, err));
@@ -174,23 +176,63 @@ cleanup:
     return status;
 }
 
+static bool are_equal(const cJSON *saved, const cJSON *now)
+{
+    return cJSON_Compare(saved, now, true);
+}
+
+static bool are_both_on_or_off(const cJSON *saved, const cJSON *now)
+{
+    return cJSON_IsTrue(saved) == cJSON_IsTrue(now);
+}
+
+static bool lists(const cJSON *list, const cJSON *name)
+{
+    for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+        if (are_equal(item, name))
+            return true;
+    }
+    return false;
+}
+
+static bool saves_all_of(const cJSON *list, const cJSON *other)
+{
+    for (const cJSON *item = other ? other->child : NULL; item; item = item->next) {
+        if (cJSON_IsString(item) && !cz_adapter_always_saves(item->valuestring) &&
+            !lists(list, item))
+            return false;
+    }
+    return true;
+}
+
+static bool save_the_same(const cJSON *saved, const cJSON *now)
+{
+    return saves_all_of(saved, now) && saves_all_of(now, saved);
+}
+
 static cz_status compare_adapters(const cz_ckpt *resumed, const cJSON *saved, const cJSON *now,
                                   cz_error *err)
 {
-    static const char *const keys[][2] = {
-        {"r", "--lora_r"},
-        {"lora_alpha", "--lora_alpha"},
-        {"target_modules", "--lora_target_modules"},
+    static const struct {
+        const char *key;
+        const char *flag;
+        bool (*agree)(const cJSON *saved, const cJSON *now);
+    } settings[] = {
+        {"r", "--lora_r", are_equal},
+        {"lora_alpha", "--lora_alpha", are_equal},
+        {"use_rslora", "--use_rslora", are_both_on_or_off},
+        {"modules_to_save", "--lora_modules_to_save", save_the_same},
+        {"target_modules", "--lora_target_modules", are_equal},
     };
     /* PEFT has other ways to name the same targets. The tensors' names will tell. */
-    const size_t n_keys = CZ_LENGTH(keys) - (resumed->format != CZ_CKPT_NATIVE);
-    for (size_t i = 0; i < n_keys; i++) {
-        const cJSON *value = cz_json_get(saved, keys[i][0]);
-        if (cJSON_Compare(value, cz_json_get(now, keys[i][0]), true))
+    const size_t count = CZ_LENGTH(settings) - (resumed->format != CZ_CKPT_NATIVE);
+    for (size_t i = 0; i < count; i++) {
+        const cJSON *value = cz_json_get(saved, settings[i].key);
+        if (settings[i].agree(value, cz_json_get(now, settings[i].key)))
             continue;
-        char *text = cJSON_PrintUnformatted(value);
+        char *text = cJSON_IsNull(value) ? NULL : cJSON_PrintUnformatted(value);
         cz_error_set(err, CZ_ERR_CONFIG, "%s was trained with %s %.300s; give the same",
-                     resumed->dir, keys[i][1], text ? text : "unset");
+                     resumed->dir, settings[i].flag, text ? text : "unset");
         cJSON_free(text);
         return CZ_ERR_CONFIG;
     }

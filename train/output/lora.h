@@ -4,11 +4,11 @@
 
 #include "train/setup/inputs.h"
 
-/* Refuses a model that is an adapter's folder. */
+/* Refuses an adapter's folder, or a tag of one, where a whole model is needed. */
 cz_status cz_lora_refuse_as_model(cz_repo *repo, cz_error *err);
 
 /* Refuses a run whose adapter would have no base to go with. */
-cz_status cz_lora_check_base(const cz_train_options *options, cz_error *err);
+cz_status cz_lora_check_base(const cz_inputs *inputs, cz_error *err);
 
 /* Appends adapter_config.json. The tensors must be listed. */
 cz_status cz_lora_describe(const cz_inputs *inputs, cz_string *json, cz_error *err);

@@ -215,9 +215,11 @@ static cz_status attach_config(cz_inputs *inputs, const char *text, int32_t pad,
         {"transformers_weights", NULL},
         {"auto_map", NULL},
         {"problem_type", classifies ? "\"single_label_classification\"" : NULL},
-        {"pad_token_id", pad_id.text},
+        /* Only a classifier gets a pad token here, and only a language model has a head to part. */
+        classifies ? (cz_config_member){"pad_token_id", pad_id.text}
+                   : (cz_config_member){"tie_word_embeddings", "false"},
     };
-    const size_t count = CZ_LENGTH(members) - (pad == CZ_NO_TOKEN);
+    const size_t count = CZ_LENGTH(members) - (pad == CZ_NO_TOKEN && !inputs->config.parts_head);
     if (status == CZ_OK)
         status =
             cz_model_files_edit(&inputs->files, CZ_MODEL_CONFIG_FILE, text, members, count, err);
@@ -255,10 +257,12 @@ static cz_status attach_generation_config(cz_inputs *inputs, const cJSON *config
     cz_string stops = {0};
     cz_status status;
 
-    CZ_TRY(fetch(inputs, inputs->model_repo, CZ_GENERATION_CONFIG_FILE, err));
+    cz_repo *repo = NULL;
+    CZ_TRY(cz_inputs_repo_of(inputs, CZ_GENERATION_CONFIG_FILE, &repo, err));
+    CZ_TRY(fetch(inputs, repo, CZ_GENERATION_CONFIG_FILE, err));
     if (stop == CZ_NO_TOKEN)
         return CZ_OK;
-    CZ_TRY(cz_repo_find(inputs->model_repo, CZ_GENERATION_CONFIG_FILE, &path, err));
+    CZ_TRY(cz_repo_find(repo, CZ_GENERATION_CONFIG_FILE, &path, err));
     CZ_TRY_CLEANUP(read_source(path, &file, err));
     const cJSON *settings = path ? file.json : config;
     CZ_TRY_CLEANUP(list_stops(stop, cz_json_get(settings, "eos_token_id"), &stops, err));

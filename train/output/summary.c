@@ -188,13 +188,15 @@ static void describe_task(const cz_run *run)
         cz_log_message(run->log, CZ_LOG_INFO, "pooling: %s%s", poolings[inputs->config.pooling],
                        inputs->sentence.lowers_case ? ", of text in lower case" : "");
 
+    const char *base = inputs->adapter.base;
     size_t n_adapted = 0;
     for (size_t i = 0; i < inputs->tensors.count; i++)
         n_adapted += strstr(inputs->tensors.items[i].name, ".lora_A.") != NULL;
     if (lora->rank > 0)
         cz_log_message(run->log, CZ_LOG_INFO,
-                       "LoRA:    rank %zu, alpha %g, dropout %g, on %zu layer%s", lora->rank,
-                       lora->alpha, lora->dropout, n_adapted, plural(n_adapted));
+                       "LoRA:    rank %zu, alpha %g%s, dropout %g, on %zu layer%s%s%s", lora->rank,
+                       lora->alpha, lora->is_rank_stabilized ? " (rsLoRA)" : "", lora->dropout,
+                       n_adapted, plural(n_adapted), base ? " of " : "", base ? base : "");
 }
 
 static void describe_ranks(const cz_run *run)

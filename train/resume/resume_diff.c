@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ckpt/ckpt.h"
+#include "core/dtype.h"
 #include "core/folders.h"
 #include "core/json.h"
 #include "core/numbers.h"
@@ -79,7 +80,8 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
     const cz_label n_ranks = cz_count_text(run->n_ranks);
     const cz_label n_stages = cz_count_text(options->pipeline_stages);
     const cz_label n_steps = cz_count_text(run->resolved.length);
-    const cz_label lora_dropout = cz_double_text(options->lora_dropout);
+    const cz_label lora_dropout = cz_double_text(run->inputs.config.lora.dropout);
+    const bool names_dtype = options->dtype != CZ_MODEL_DTYPE_AUTO;
     const cz_workload workload = cz_run_workload(run);
     const bool may_merge = workload.asked_n_merged > 0 || cz_merges_by_itself(&workload);
     const cz_name n_merged = cz_name_of("%zu", cz_max(run->tuning.n_merged, 1));
@@ -89,6 +91,7 @@ cz_status cz_run_record_choices(const cz_run *run, cz_string *json, cz_error *er
         {"the device", run->gpu ? "cuda" : "cpu"},
         {LENGTH_KEY, n_steps.text},
         {"--lora_dropout", lora_dropout.text},
+        {"--dtype", names_dtype ? cz_dtype_name((cz_dtype)options->dtype) : "auto"},
         {"--load_best_model_at_end", yes_or_no(options->load_best_model_at_end)},
         {"--gradient_checkpointing", yes_or_no(options->gradient_checkpointing)},
         {MERGED_KEY, may_merge ? n_merged.text : "unset"},

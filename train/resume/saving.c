@@ -244,7 +244,7 @@ static void check_disk(const cz_run *run, const cz_footprint *footprint)
     const cz_train_options *options = run->options;
     const size_t n_tags = count_new_tags(run);
     const cz_engine_info info = cz_run_engine_info(run);
-    const size_t numel = options->lora_r > 0 ? info.trainable_numel : info.numel;
+    const size_t numel = run->inputs.config.lora.rank > 0 ? info.trainable_numel : info.numel;
     const double model_nbytes = (double)(numel * cz_dtype_nbytes(cz_run_output_dtype(run)));
     const size_t state_nbytes = footprint->checkpoint_state_nbytes;
     const size_t frozen_nbytes =

@@ -7,7 +7,9 @@ target_sources(czero_train PRIVATE
     footprint.c
     id2label.c
     inputs.c
+    lora_settings.c
     scoring.c
+    source_adapter.c
     split.c
     task.c
     threads.c

@@ -69,8 +69,7 @@ static cz_status list_differing(const cz_run *run, cz_table *base, bool only_fro
 static bool is_runs_own_folder(const cz_run *run)
 {
     cz_tags tags = {0};
-    if (run->options->lora_r == 0)
-        cz_tags_list(cz_system_fs(), run->options->model_name_or_path, &tags, NULL);
+    cz_tags_list(cz_system_fs(), run->options->model_name_or_path, &tags, NULL);
     const bool is_own = tags.count > 0 && tags.tags[0].run_id == run->resumed->run.run_id;
     cz_tags_clear(&tags);
     return is_own;
@@ -86,8 +85,12 @@ static cz_status compare_base(const cz_run *run, cz_table *base, cz_error *err)
         CZ_TRY(fingerprint(&run->inputs.tensors, base, &found, err));
     if (has_fingerprint ? found == run->state.base : run->resumed->run.froze_trained)
         return CZ_OK;
-    CZ_TRY(list_differing(run, base, !has_fingerprint, &differing, err));
-    if (differing.count == 0 || is_runs_own_folder(run))
+    const bool is_own = is_runs_own_folder(run);
+    if (is_own && run->inputs.config.lora.rank == 0)
+        return CZ_OK;
+    const bool only_frozen = !has_fingerprint || (is_own && run->inputs.adapter.repo);
+    CZ_TRY(list_differing(run, base, only_frozen, &differing, err));
+    if (differing.count == 0)
         return CZ_OK;
     return cz_fail(err, CZ_ERR_CONFIG,
                    "%s did not begin with %s, nor is that its output: it has other values in %s; "

@@ -5,6 +5,7 @@
 
 #include "ckpt/ckpt.h"
 #include "ckpt/hf/index.h"
+#include "ckpt/hf/lora/adapter.h"
 #include "ckpt/hf/open.h"
 #include "core/comm/comm.h"
 #include "core/folders.h"
@@ -33,6 +34,32 @@ static cz_status open_repo(const cz_inputs *inputs, const char *name, const char
     return cz_repo_open(name, &options, out, err);
 }
 
+static cz_status require_config(cz_repo *repo, const char **path, cz_error *err)
+{
+    CZ_TRY(cz_repo_find(repo, CZ_MODEL_CONFIG_FILE, path, err));
+    if (!*path)
+        CZ_TRY(cz_lora_refuse_as_model(repo, err));
+    return cz_repo_require(repo, CZ_MODEL_CONFIG_FILE, path, err);
+}
+
+/* If the model is an adapter, its base takes its place. */
+static cz_status find_model_config(cz_inputs *inputs, const char **path, cz_error *err)
+{
+    const cz_source_adapter *adapter = &inputs->adapter;
+    /* This comes first, so that the error for a model out of reach names its config. */
+    CZ_TRY(cz_repo_find(inputs->model_repo, CZ_MODEL_CONFIG_FILE, path, err));
+    CZ_TRY(cz_source_adapter_take(&inputs->model_repo, &inputs->adapter, err));
+    if (!adapter->repo)
+        return *path ? CZ_OK : require_config(inputs->model_repo, path, err);
+    cz_status status =
+        open_repo(inputs, adapter->base, adapter->base_revision, &inputs->model_repo, err);
+    if (status == CZ_OK)
+        status = require_config(inputs->model_repo, path, err);
+    cz_error_prefix(status, err, "base_model_name_or_path in the " CZ_ADAPTER_CONFIG " of %s",
+                    cz_repo_name(adapter->repo));
+    return status;
+}
+
 /* --config_name may name the file itself, whose folder then holds the tokenizer. */
 static cz_status find_config(cz_inputs *inputs, const char **path, cz_error *err)
 {
@@ -40,10 +67,8 @@ static cz_status find_config(cz_inputs *inputs, const char **path, cz_error *err
     const char *name = options->config_name ? options->config_name : options->model_name_or_path;
     if (!options->config_name || !cz_is_file(cz_system_fs(), name)) {
         CZ_TRY(open_repo(inputs, name, options->model_revision, &inputs->model_repo, err));
-        CZ_TRY(cz_repo_find(inputs->model_repo, CZ_MODEL_CONFIG_FILE, path, err));
-        if (!*path)
-            CZ_TRY(cz_lora_refuse_as_model(inputs->model_repo, err));
-        return cz_repo_require(inputs->model_repo, CZ_MODEL_CONFIG_FILE, path, err);
+        return options->config_name ? require_config(inputs->model_repo, path, err)
+                                    : find_model_config(inputs, path, err);
     }
     char *folder = NULL;
     CZ_TRY(cz_format(&folder, err, "%.*s.", (int)(cz_base_name(name) - name), name));
@@ -65,10 +90,14 @@ static cz_status list_and_split(cz_inputs *inputs, const cz_log *log, cz_error *
 
 static cz_status settle_model(cz_inputs *inputs, bool asks_data, const cz_log *log, cz_error *err)
 {
+    cz_repo *sentence_repo = NULL;
     CZ_TRY(find_config(inputs, &inputs->config_path, err));
     CZ_TRY(cz_model_config_load(cz_system_fs(), inputs->config_path, &inputs->config, err));
-    CZ_TRY(cz_sentence_model_read(inputs->model_repo, &inputs->sentence, err));
+    CZ_TRY(cz_inputs_repo_of(inputs, cz_sentence_files()[CZ_SENTENCE_MODULES].name, &sentence_repo,
+                             err));
+    CZ_TRY(cz_sentence_model_read(sentence_repo, &inputs->sentence, err));
     CZ_TRY(cz_inputs_choose_task(inputs, asks_data, err));
+    CZ_TRY(cz_inputs_set_lora(inputs, err));
     return list_and_split(inputs, log, err);
 }
 
@@ -77,14 +106,29 @@ cz_status cz_inputs_load_model(cz_inputs *inputs, cz_error *err)
     return settle_model(inputs, false, inputs->log, err);
 }
 
+static cz_status open_tokenizer_repo(cz_inputs *inputs, cz_error *err)
+{
+    static const char *const vocabularies[] = {"tokenizer.json", "tokenizer.model", "vocab.json",
+                                               "vocab.txt"};
+    const cz_train_options *options = inputs->options;
+    if (options->tokenizer_name)
+        return open_repo(inputs, options->tokenizer_name, NULL, &inputs->tokenizer_repo, err);
+    for (size_t i = 0; i < CZ_LENGTH(vocabularies); i++) {
+        cz_repo *repo = NULL;
+        CZ_TRY(cz_inputs_repo_of(inputs, vocabularies[i], &repo, err));
+        if (repo != inputs->model_repo)
+            return open_repo(inputs, cz_repo_name(repo), options->model_revision,
+                             &inputs->tokenizer_repo, err);
+    }
+    return CZ_OK;
+}
+
 /* The labels change no tensor's name, so a wrong pattern shows before any data is tokenized. */
 static cz_status fetch_files(cz_inputs *inputs, cz_error *err)
 {
-    const char *tokenizer_name = inputs->options->tokenizer_name;
-    CZ_TRY(cz_lora_check_base(inputs->options, err));
     CZ_TRY(settle_model(inputs, true, NULL, err));
-    if (tokenizer_name)
-        CZ_TRY(open_repo(inputs, tokenizer_name, NULL, &inputs->tokenizer_repo, err));
+    CZ_TRY(cz_lora_check_base(inputs, err));
+    CZ_TRY(open_tokenizer_repo(inputs, err));
     CZ_TRY(cz_inputs_fetch_tokenizer(inputs, err));
     return cz_inputs_fetch_chat_template(inputs, err);
 }
@@ -153,7 +197,7 @@ static cz_status open_model_file(void *context, cz_table **out, cz_error *err)
     cz_repo *repo = inputs->model_repo;
     const char *path = NULL;
     CZ_TRY(find_weights(inputs, &path, err));
-    if (!path || cz_starts_with(cz_base_name(path), "adapter_model."))
+    if (!path || cz_starts_with(cz_base_name(path), CZ_ADAPTER_WEIGHTS_STEM))
         CZ_TRY(cz_lora_refuse_as_model(repo, err));
     if (!path)
         return cz_fail(err, CZ_ERR_NOT_FOUND,
@@ -165,6 +209,21 @@ static cz_status open_model_file(void *context, cz_table **out, cz_error *err)
     if (cz_ends_with(path, CZ_INDEX_SUFFIX))
         CZ_TRY(fetch_shards(repo, path, err));
     return cz_table_open(path, out, err);
+}
+
+/* The weights of --model_name_or_path, under the model's names. */
+static cz_status open_source(cz_inputs *inputs, const cz_log *log, cz_table **out, cz_error *err)
+{
+    cz_table *file = NULL;
+    cz_table *adapter = NULL;
+    CZ_TRY(open_model_file(inputs, &file, err));
+    const char *path = inputs->adapter.weights_path;
+    const cz_status status = path ? cz_table_open(path, &adapter, err) : CZ_OK;
+    if (status == CZ_OK)
+        return cz_model_join_weights(&inputs->tensors, file, adapter, inputs->options->seed, log,
+                                     out, err);
+    cz_table_close(file);
+    return status;
 }
 
 static cz_status open_weights(cz_inputs *inputs, cz_error *err)
@@ -179,12 +238,8 @@ static cz_status open_weights(cz_inputs *inputs, cz_error *err)
     }
     if (!has_file)
         return cz_model_random_weights(tensors, inputs->options->seed, &inputs->weights, err);
-    cz_table *file = NULL;
-    CZ_TRY(open_model_file(inputs, &file, err));
     /* A checkpoint replaces whatever would be announced as new. */
-    const cz_log *log = inputs->resumed ? NULL : inputs->log;
-    return cz_model_adapt_weights(tensors, file, NULL, inputs->options->seed, log, &inputs->weights,
-                                  err);
+    return open_source(inputs, inputs->resumed ? NULL : inputs->log, &inputs->weights, err);
 }
 
 cz_status cz_inputs_open_weights(cz_inputs *inputs, cz_ckpt *foreign, cz_error *err)
@@ -200,11 +255,9 @@ cz_status cz_inputs_open_base(cz_inputs *inputs, cz_table **out, cz_error *err)
     *out = NULL;
     CZ_TRY(find_weights(inputs, &path, err));
     /* An adapter names its base. */
-    if (!path && !(options->lora_r > 0 && options->do_train))
+    if (!path && !(inputs->config.lora.rank > 0 && options->do_train))
         return CZ_OK;
-    cz_table *file = NULL;
-    CZ_TRY(open_model_file(inputs, &file, err));
-    return cz_model_adapt_weights(&inputs->tensors, file, NULL, options->seed, NULL, out, err);
+    return open_source(inputs, NULL, out, err);
 }
 
 void cz_inputs_clear(cz_inputs *inputs)
@@ -215,6 +268,7 @@ void cz_inputs_clear(cz_inputs *inputs)
     cz_dataset_free(inputs->train_data);
     cz_freezing_clear(&inputs->freezing);
     free(inputs->tensors.items);
+    cz_names_clear(&inputs->lora_copies);
     cz_names_clear(&inputs->lora_targets);
     cz_names_clear(&inputs->labels);
     cz_model_files_clear(&inputs->files);
@@ -222,6 +276,7 @@ void cz_inputs_clear(cz_inputs *inputs)
     cz_tokenizer_close(inputs->tokenizer);
     cz_repo_close(inputs->tokenizer_repo);
     cz_repo_close(inputs->model_repo);
+    cz_source_adapter_clear(&inputs->adapter);
     *inputs = (cz_inputs){0};
 }
 

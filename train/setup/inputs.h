@@ -1,7 +1,7 @@
 /* What a run starts from:
  *
  *     inputs.c       the model's config and weights     task.c      the task, labels and tensors
- *     examples.c     the data
+ *     examples.c     the data                           lora_settings.c   LoRA's settings
  *
  * output/model_files.c gathers the files that go with the weights. */
 #ifndef CZ_TRAIN_SETUP_INPUTS_H
@@ -14,6 +14,7 @@
 #include "ckpt/hf/folder/model_files.h"
 #include "train/data/dataset.h"
 #include "train/output/sentence.h"
+#include "train/setup/source_adapter.h"
 #include "train/setup/split.h"
 
 #define CZ_MODEL_WEIGHTS_NAME "model.safetensors"
@@ -25,8 +26,9 @@ typedef struct cz_inputs {
     const cz_log *log;
 
     cz_ckpt *resumed; /* Borrowed, or NULL. */
-    cz_repo *model_repo;
-    cz_repo *tokenizer_repo; /* Only where --tokenizer_name names one. */
+    cz_source_adapter adapter;
+    cz_repo *model_repo;     /* If the model is an adapter, its base. */
+    cz_repo *tokenizer_repo; /* Only from --tokenizer_name, or an adapter that has one. */
     cz_tokenizer *tokenizer; /* Only while the data is read. */
     cz_string chat_template; /* That of --chat_template_path, if it is given. */
     /* On rank 0, what goes with the weights into tags and the output folder. They are held in
@@ -36,10 +38,11 @@ typedef struct cz_inputs {
     const char *config_path;
     cz_model_config config;
     cz_sentence_model sentence;
-    cz_names labels;          /* Of classification, by number. */
-    bool labels_are_fixed;    /* The data cannot replace them. */
-    bool has_other_labels;    /* Than the model's classifier, and as many. */
-    cz_names lora_targets;    /* With a NULL after the last. */
+    cz_names labels;       /* Of classification, by number. */
+    bool labels_are_fixed; /* The data cannot replace them. */
+    bool has_other_labels; /* Than the model's classifier, and as many. */
+    cz_names lora_targets; /* These two have a NULL after the last. */
+    cz_names lora_copies;
     cz_model_tensors tensors; /* Frozen as in the phase that was entered last. */
     cz_freezing freezing;
     size_t phase;
@@ -82,9 +85,22 @@ static inline cz_repo *cz_inputs_tokenizer_repo(const cz_inputs *inputs)
     return inputs->tokenizer_repo ? inputs->tokenizer_repo : inputs->model_repo;
 }
 
+/* An adapter's repo if that has the file, and else the model's. */
+static inline cz_status cz_inputs_repo_of(const cz_inputs *inputs, const char *file, cz_repo **out,
+                                          cz_error *err)
+{
+    const char *path = NULL;
+    if (inputs->adapter.repo)
+        CZ_TRY(cz_repo_find(inputs->adapter.repo, file, &path, err));
+    *out = path ? inputs->adapter.repo : inputs->model_repo;
+    return CZ_OK;
+}
+
 /* task.c. Settles `config.task`, and the labels that the model or the checkpoint has. Without
  * `asks_data` it opens no data file. */
 cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err);
+/* lora_settings.c. Settles `config.lora`, once the task is known. */
+cz_status cz_inputs_set_lora(cz_inputs *inputs, cz_error *err);
 /* task.c. Lists the tensors for the task and the labels so far, and chooses the frozen ones. */
 cz_status cz_inputs_list_tensors(cz_inputs *inputs, const cz_log *log, cz_error *err);
 /* model_files.c. Fetches the tokenizer's files. */

@@ -102,10 +102,9 @@ cz_status cz_run_check_scored(cz_run *run, cz_error *err)
         return CZ_OK;
     }
     const char *model = options->config_name ? options->config_name : options->model_name_or_path;
-    const bool is_whole = name && strcmp(name, CZ_ADAPTER_WEIGHTS) != 0;
     return cz_fail(err, CZ_ERR_CONFIG,
                    "this would score %s, but %s holds another model; to score the folder's, give "
                    "%s%s, or else choose another --output_dir",
                    run->resumed ? run->resumed->dir : model, dir,
-                   is_whole ? "just --model_name_or_path " : "--resume_from_checkpoint ", dir);
+                   name ? "just --model_name_or_path " : "--resume_from_checkpoint ", dir);
 }

@@ -23,6 +23,24 @@ static cz_status take_labels(cz_inputs *inputs, const cz_model_config *config, c
     return cz_id2label_read(path, config->n_labels, &inputs->labels, err);
 }
 
+/* An adapter was made for a task of its own. Only czero's say with which labels. */
+static cz_status follow_adapter(cz_inputs *inputs, cz_error *err)
+{
+    const cz_source_adapter *adapter = &inputs->adapter;
+    const char *path = NULL;
+    cz_model_config saved;
+    if (!adapter->repo)
+        return CZ_OK;
+    if (cz_task_predicts_label(adapter->task))
+        inputs->config.stored_task = adapter->task;
+    CZ_TRY(cz_repo_find(adapter->repo, CZ_BASE_CONFIG, &path, err));
+    if (!path)
+        return CZ_OK;
+    CZ_TRY(cz_model_config_load(cz_system_fs(), path, &saved, err));
+    inputs->config.stored_task = saved.stored_task;
+    return take_labels(inputs, &saved, path, err);
+}
+
 /* czero's tags name the class of their task. The Trainer's have a config whose class may be the
  * source model's, so only its labels count, and only as a model's do. */
 static cz_status follow_checkpoint(cz_inputs *inputs, const char *path, cz_train_task *task,
@@ -61,35 +79,6 @@ static cz_status follow_resumed(cz_inputs *inputs, cz_train_task *task, cz_error
     return status;
 }
 
-static cz_status split_targets(const char *const *values, cz_names *targets, cz_error *err)
-{
-    for (cz_words words = {.values = values}; cz_words_next(&words);)
-        CZ_TRY(cz_names_add(targets, cz_name_of("%.*s", (int)words.length, words.text).text, err));
-    if (targets->count == 0)
-        return cz_fail(err, CZ_ERR_CONFIG,
-                       "--lora_target_modules names no module; give some, such as q_proj,v_proj, "
-                       "or all-linear");
-    CZ_TRY(CZ_RESERVE(targets->names, targets->capacity, targets->count + 1, err));
-    targets->names[targets->count] = NULL;
-    return CZ_OK;
-}
-
-static cz_status set_lora(cz_inputs *inputs, cz_error *err)
-{
-    const cz_train_options *options = inputs->options;
-    if (options->lora_r == 0)
-        return CZ_OK;
-    if (options->lora_target_modules && *options->lora_target_modules)
-        CZ_TRY(split_targets(options->lora_target_modules, &inputs->lora_targets, err));
-    inputs->config.lora = (cz_lora){
-        .rank = options->lora_r,
-        .alpha = options->lora_alpha,
-        .dropout = options->lora_dropout,
-        .targets = (const char *const *)inputs->lora_targets.names,
-    };
-    return CZ_OK;
-}
-
 static cz_status set_pooling(cz_inputs *inputs, cz_error *err)
 {
     const cz_sentence_model *sentence = &inputs->sentence;
@@ -112,6 +101,7 @@ cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err
     const bool trains = inputs->options->do_train;
     cz_train_task task = inputs->options->task;
     CZ_TRY(take_labels(inputs, config, inputs->config_path, err));
+    CZ_TRY(follow_adapter(inputs, err));
     inputs->labels_are_fixed = !trains && !inputs->resumed && inputs->labels.count > 0;
     CZ_TRY(follow_resumed(inputs, &task, err));
     if (task == CZ_TASK_UNDECIDED && (!asks_data || (!trains && !inputs->resumed)))
@@ -124,8 +114,7 @@ cz_status cz_inputs_choose_task(cz_inputs *inputs, bool asks_data, cz_error *err
     config->task = task;
     if (!cz_task_predicts_label(task))
         cz_names_clear(&inputs->labels);
-    CZ_TRY(set_pooling(inputs, err));
-    return set_lora(inputs, err);
+    return set_pooling(inputs, err);
 }
 
 void cz_inputs_enter_phase(cz_inputs *inputs, size_t phase)

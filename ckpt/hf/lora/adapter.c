@@ -43,15 +43,20 @@ static const char *first_set(const cJSON *config, const char *const *keys)
     return NULL;
 }
 
-static cz_status check_kind(const cz_adapter *adapter, cz_error *err)
+static const char *find_unknown(const cJSON *config)
 {
     static const char *const variants[] = {
         "arrow_config", "kasa_config", "monteclora_config", "velora_config", "use_bdlora", NULL,
     };
-    const char *type = cJSON_GetStringValue(cz_json_get(adapter->config, "peft_type"));
-    const char *unknown = first_set(adapter->config, variants);
+    const char *type = cJSON_GetStringValue(cz_json_get(config, "peft_type"));
     if (!type || strcmp(type, "LORA") != 0)
-        unknown = type ? type : "no peft_type";
+        return type ? type : "no peft_type";
+    return first_set(config, variants);
+}
+
+static cz_status check_kind(const cz_adapter *adapter, cz_error *err)
+{
+    const char *unknown = find_unknown(adapter->config);
     if (!unknown)
         return CZ_OK;
     return cz_fail(
@@ -61,30 +66,57 @@ static cz_status check_kind(const cz_adapter *adapter, cz_error *err)
         adapter->config_path, unknown);
 }
 
-static const char *start_of(const cz_adapter *adapter)
+static const char *start_of(const cJSON *config)
 {
-    return cJSON_GetStringValue(cz_json_get(adapter->config, "init_lora_weights"));
+    return cJSON_GetStringValue(cz_json_get(config, "init_lora_weights"));
 }
 
-bool cz_adapter_changes_base(const cz_adapter *adapter)
+static bool changes_base(const cJSON *config)
 {
-    const char *start = start_of(adapter);
+    const char *start = start_of(config);
     return start && strcmp(start, "gaussian") != 0 && strcmp(start, "eva") != 0 &&
            strcmp(start, "orthogonal") != 0;
 }
 
+bool cz_adapter_changes_base(const cz_adapter *adapter)
+{
+    return changes_base(adapter->config);
+}
+
+static const char *const unmergeable[] = {
+    "use_dora",
+    "use_qalora",
+    "alora_invocation_tokens",
+    "megatron_config",
+    "layer_replication",
+    "trainable_token_indices",
+    NULL,
+};
+
+const char *cz_adapter_variant(const cJSON *config)
+{
+    static const char *const others[] = {
+        "target_parameters", "rank_pattern",        "alpha_pattern",
+        "lora_bias",         "ensure_weight_tying", NULL,
+    };
+    const char *bias = cJSON_GetStringValue(cz_json_get(config, "bias"));
+    const char *const found[] = {
+        find_unknown(config),
+        first_set(config, unmergeable),
+        first_set(config, others),
+        changes_base(config) ? start_of(config) : NULL,
+        bias && strcmp(bias, "none") != 0 ? "biases that train" : NULL,
+    };
+    for (size_t i = 0; i < CZ_LENGTH(found); i++) {
+        if (found[i])
+            return found[i];
+    }
+    return NULL;
+}
+
 static cz_status check_mergeable(const cz_adapter *adapter, cz_error *err)
 {
-    static const char *const variants[] = {
-        "use_dora",
-        "use_qalora",
-        "alora_invocation_tokens",
-        "megatron_config",
-        "layer_replication",
-        "trainable_token_indices",
-        NULL,
-    };
-    const char *variant = first_set(adapter->config, variants);
+    const char *variant = first_set(adapter->config, unmergeable);
     if (variant)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has %s, which czero does not merge; leave out --merge_lora, " USE_PEFT,
@@ -99,7 +131,7 @@ static cz_status check_mergeable(const cz_adapter *adapter, cz_error *err)
         return cz_fail(err, CZ_ERR_UNSUPPORTED,
                        "%s has init_lora_weights \"%s\", which czero does not merge; leave out "
                        "--merge_lora, " USE_PEFT,
-                       adapter->config_path, start_of(adapter));
+                       adapter->config_path, start_of(adapter->config));
     return CZ_OK;
 }
 
@@ -159,6 +191,20 @@ cz_name cz_adapter_unwrap(const char *name)
                               wrapper + strlen(wrappers[i]));
     }
     return bare;
+}
+
+cz_name cz_adapter_layer_of(const char *name)
+{
+    static const char ending[] = ".lora_A.weight";
+    cz_name layer = cz_adapter_unwrap(name);
+    layer.text[cz_ends_with(layer.text, ending) ? strlen(layer.text) - strlen(ending) : 0] = '\0';
+    return layer;
+}
+
+bool cz_adapter_always_saves(const char *module)
+{
+    const cz_name outermost = cz_name_of("%.*s", (int)strcspn(module, "."), module);
+    return strcmp(outermost.text, "classifier") == 0 || strcmp(outermost.text, "score") == 0;
 }
 
 /* The vocabulary of the model that the adapter will be loaded onto, or 0 if it is not at hand. */

@@ -8,7 +8,8 @@
 #include "core/name_map.h"
 
 #define CZ_ADAPTER_CONFIG "adapter_config.json"
-#define CZ_ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define CZ_ADAPTER_WEIGHTS_STEM "adapter_model."
+#define CZ_ADAPTER_WEIGHTS CZ_ADAPTER_WEIGHTS_STEM "safetensors"
 /* Beside an adapter, the model's config.json goes by this name, with its labels. Under its own,
  * transformers would take the folder for a whole model. */
 #define CZ_BASE_CONFIG "base_config.json"
@@ -40,6 +41,16 @@ cz_adapter_part cz_adapter_classify(const char *trained_name, cz_name *saved_nam
 /* A name of the training or of a saved adapter, without all that PEFT adds to those of the model:
  * "h.0.c_attn.weight", "h.0.c_attn.lora_A.weight". */
 cz_name cz_adapter_unwrap(const char *name);
+
+/* For a name of a lora_A, its layer's in the model: "h.0.c_attn". Empty for any other. */
+cz_name cz_adapter_layer_of(const char *name);
+
+/* Whether it is, or lies in, one that PEFT adds to the modules_to_save of every classifier. */
+bool cz_adapter_always_saves(const char *module);
+
+/* What makes a config more than factors of one rank and scale on linear layers, beside
+ * modules_to_save. NULL if nothing does. */
+const char *cz_adapter_variant(const cJSON *config);
 
 /* Whether its start, such as PiSSA, changed the base's weights before the training. */
 bool cz_adapter_changes_base(const cz_adapter *adapter);

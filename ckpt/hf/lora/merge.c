@@ -178,7 +178,9 @@ static cz_status note_replacement(lora_merge *m, const replacement *r, cz_error 
         m->keeps_model_names = true;
     if (entry)
         cz_note_resizing(entry, r->entry, m->out);
-    for (size_t i = 0; !entry && i < cz_table_n_entries(m->base.table); i++)
+    /* A checkpoint's own base has no other names for a tensor, and may lack a copy's original. */
+    const bool may_have_rival = !entry && !m->base.is_own;
+    for (size_t i = 0; may_have_rival && i < cz_table_n_entries(m->base.table); i++)
         CZ_TRY(cz_refuse_rival(m->ckpt, m->base.table, cz_table_entry(m->base.table, i), r->entry,
                                err));
     return CZ_OK;

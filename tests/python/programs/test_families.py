@@ -114,12 +114,8 @@ def zero_train(folder, name, *flags):
     return [json.loads(line) for line in (folder / name / "metrics.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
-@pytest.mark.parametrize("task", ["lm", "sequence-classification", "sentence-similarity"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_steps_have_the_losses_and_norms_of_transformers(tmp_path, family, task, lora):
-    if task == "lm":
-        task = "masked-lm" if "bert" in family else "causal-lm"
+def make_case(folder, family, task, **changes):
+    """Writes a base model and rows into the folder, and returns both."""
     auto_class = {
         "causal-lm": transformers.AutoModelForCausalLM,
         "masked-lm": transformers.AutoModelForMaskedLM,
@@ -127,19 +123,16 @@ def test_steps_have_the_losses_and_norms_of_transformers(tmp_path, family, task,
         "sentence-similarity": transformers.AutoModel,
     }[task]
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(SIZES | FAMILIES[family]))
+    settings = copy.deepcopy(SIZES | FAMILIES[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **settings)
     model = auto_class.from_config(config)
-    model.save_pretrained(tmp_path / "base")
+    model.save_pretrained(folder / "base")
     rows = make_rows(task)
-    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return model, rows
 
-    flags = ["--task", task]
-    if lora:
-        flags += ["--lora_r", 3, "--lora_alpha", 7, "--lora_target_modules", "all-linear"]
-        zero_train(tmp_path, "start", *flags, "--max_steps", 1, "--learning_rate", 0)
-        model = peft.PeftModel.from_pretrained(model, tmp_path / "start", is_trainable=True)
-    lines = zero_train(tmp_path, "out", *flags, "--max_steps", STEPS, "--learning_rate", RATE)
 
+def assert_same_steps(lines, model, task, rows):
     model.double()
     optimizer = torch.optim.AdamW(model.parameters(), RATE, eps=EPSILON, weight_decay=0)
     assert len(lines) == STEPS
@@ -151,3 +144,101 @@ def test_steps_have_the_losses_and_norms_of_transformers(tmp_path, family, task,
         optimizer.step()
         assert line["loss"] == pytest.approx(loss.item(), rel=1e-4)
         assert line["grad_norm"] == pytest.approx(norm.item(), rel=2e-4)
+
+
+@pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
+@pytest.mark.parametrize("task", ["lm", "sequence-classification", "sentence-similarity"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_steps_have_the_losses_and_norms_of_transformers(tmp_path, family, task, lora):
+    if task == "lm":
+        task = "masked-lm" if "bert" in family else "causal-lm"
+    model, rows = make_case(tmp_path, family, task)
+
+    flags = ["--task", task]
+    if lora:
+        flags += ["--lora_r", 3, "--lora_alpha", 7, "--lora_target_modules", "all-linear"]
+        zero_train(tmp_path, "start", *flags, "--max_steps", 1, "--learning_rate", 0)
+        model = peft.PeftModel.from_pretrained(model, tmp_path / "start", is_trainable=True)
+    lines = zero_train(tmp_path, "out", *flags, "--max_steps", STEPS, "--learning_rate", RATE)
+    assert_same_steps(lines, model, task, rows)
+
+
+TIED = {"tie_word_embeddings": True}
+# The family, changes to its config, the task, the targets and the modules to save.
+SAVING = [
+    ("llama", TIED, "causal-lm", ["q_proj", "down_proj"], ["lm_head"]),
+    ("gemma3_text", TIED, "causal-lm", ["v_proj"], ["embed_tokens", "q_norm"]),
+    ("gpt2", TIED, "causal-lm", ["c_proj"], ["wte", "lm_head", "h.0.mlp"]),
+    ("qwen2", {}, "causal-lm", ["q_proj", "up_proj"], ["lm_head", "k_proj", "norm"]),
+    ("qwen3", TIED, "sequence-classification", ["o_proj"], ["embed_tokens"]),
+    ("bert", {}, "sequence-classification", ["query"], ["pooler", "LayerNorm"]),
+    ("roberta", {}, "masked-lm", ["value"], ["intermediate"]),
+]
+each_case = pytest.mark.parametrize(
+    ("family", "changes", "task", "targets", "saved"), SAVING, ids=[case[0] for case in SAVING]
+)
+
+
+def wrap(model, task, **settings):
+    task_type = {"causal-lm": "CAUSAL_LM", "sequence-classification": "SEQ_CLS"}.get(task)
+    config = peft.LoraConfig(task_type=task_type, r=3, lora_alpha=7, use_rslora=True, **settings)
+    return peft.get_peft_model(model, config)
+
+
+def assert_outputs_match(folder, trained, task, rows):
+    """The adapter under PEFT, and its merges, give the loss of the model that PEFT trained."""
+    load = type(trained.get_base_model()).from_pretrained
+    models = [peft.PeftModel.from_pretrained(load(folder / "base"), folder / "out")]
+    for name, flags in {"own": [], "given": ["--base", folder / "base"]}.items():
+        program = program_path("zero_to_fp32")
+        subprocess.run([program, folder / "out", folder / name, "--merge_lora", *flags], check=True)
+        models.append(load(folder / name))
+        assert task != "causal-lm" or not models[-1].config.tie_word_embeddings
+    expected = loss_of(trained, task, rows).item()
+    for model in models:
+        assert loss_of(model, task, rows).item() == pytest.approx(expected, rel=1e-4)
+
+
+@each_case
+def test_flags_train_what_peft_trains(tmp_path, family, changes, task, targets, saved):
+    base, rows = make_case(tmp_path, family, task, **changes)
+    flags = [
+        *("--task", task, "--use_peft", "--lora_r", 3, "--lora_alpha", 7, "--lora_dropout", 0),
+        *("--use_rslora", "--lora_target_modules", *targets, "--lora_modules_to_save", *saved),
+    ]
+    zero_train(tmp_path, "start", *flags, "--max_steps", 1, "--learning_rate", 0)
+    model = wrap(base, task, target_modules=targets, modules_to_save=list(saved))
+    start = peft.load_peft_weights(tmp_path / "start", device="cpu")
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if ".lora_A." in name:
+                parameter.copy_(start[name.replace(".default.", ".")])
+
+    flags += ["--max_steps", STEPS, "--learning_rate", RATE, "--save_strategy", "steps"]
+    assert_same_steps(zero_train(tmp_path, "out", *flags), model, task, rows)
+    assert_outputs_match(tmp_path, model, task, rows)
+
+
+@each_case
+def test_an_adapter_of_pefts_goes_on_training(tmp_path, family, changes, task, targets, saved):
+    base, rows = make_case(tmp_path, family, task, **changes)
+    model = wrap(
+        type(base).from_pretrained(tmp_path / "base"),
+        task,
+        target_modules=rf".*\.1\..*({'|'.join(targets)})",
+        modules_to_save=[*saved, "absent"],
+    )
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * parameter.requires_grad * torch.randn_like(parameter))
+    model.save_pretrained(tmp_path / "adapter")
+    given = ["--model_name_or_path", tmp_path / "adapter"]
+
+    scoring = [*given, "--validation_file", tmp_path / "rows.jsonl", "--output_dir", tmp_path / "s"]
+    subprocess.run([program_path("zero_train"), *scoring, "--device", "cpu"], check=True)
+    scores = json.loads((tmp_path / "s" / "eval_results.json").read_text())
+    assert scores["eval_loss"] == pytest.approx(loss_of(model, task, rows).item(), rel=1e-4)
+
+    flags = ["--max_steps", STEPS, "--learning_rate", RATE, "--save_strategy", "steps"]
+    assert_same_steps(zero_train(tmp_path, "out", *given, *flags), model, task, rows)
+    assert_outputs_match(tmp_path, model, task, rows)
