@@ -62,7 +62,7 @@ cz_label cz_axis_number(double value, int n_digits)
 {
     const double size = fabs(value);
     cz_label label;
-    if (size == 0 || (size >= 1e-2 && size < 1e9)) {
+    if (size == 0 || (size >= 1e-3 && size < 1e9)) {
         const double unit = size >= 1e6 ? 1e6 : size >= 1e3 ? 1e3 : 1;
         const char *suffix = size >= 1e6 ? "M" : size >= 1e3 ? "k" : "";
         snprintf(label.text, sizeof label.text, "%.*g%s", n_digits, value / unit, suffix);
