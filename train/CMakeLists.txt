@@ -6,6 +6,7 @@ target_link_libraries(czero_train PUBLIC czero_static)
 
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
+add_subdirectory(prepare)
 add_subdirectory(data)
 add_subdirectory(ops)
 add_subdirectory(model)

@@ -38,17 +38,18 @@ def _offer_certificates() -> None:
         os.environ.setdefault("SSL_CERT_FILE", found[0])
 
 
-def _become(name: str) -> NoReturn:
+def become(name: str, arguments: list[str] | None = None) -> NoReturn:
     path = _load.program_path(name)
     if fault := _load.find_fault(path):
         sys.exit(f"{name}: error: {fault}")
     _offer_cuda_libraries()
     _offer_certificates()
+    os.environ["CZERO_PYTHON"] = os.environ.get("CZERO_PYTHON") or sys.executable
     restore_signals()
-    os.execv(path, [name, *sys.argv[1:]])
+    os.execv(path, [name, *(sys.argv[1:] if arguments is None else arguments)])
 
 
-zero_ckpt = partial(_become, "zero_ckpt")
-zero_plan = partial(_become, "zero_plan")
-zero_to_fp32 = partial(_become, "zero_to_fp32")
-zero_train = partial(_become, "zero_train")
+zero_ckpt = partial(become, "zero_ckpt")
+zero_plan = partial(become, "zero_plan")
+zero_to_fp32 = partial(become, "zero_to_fp32")
+zero_train = partial(become, "zero_train")

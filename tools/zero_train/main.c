@@ -15,6 +15,7 @@
 #include "tools/zero_train/task_count.h"
 #include "tools/zero_train/world.h"
 #include "train/args/flags.h"
+#include "train/loop/prepare_only.h"
 #include "train/loop/trainer.h"
 #include "train/output/output.h"
 
@@ -101,6 +102,12 @@ static int train(const cz_train_options *options, int argc, char *const *argv, c
     }
 
     const cz_log log = cz_console_log(console);
+    if (options->prepare_only) {
+        if (cz_prepare_only(options, comm, &log, &err) != CZ_OK)
+            return fail(console, &err, CZ_EXIT_FAILED);
+        cz_console_finish(console);
+        return CZ_EXIT_DONE;
+    }
     cz_train_result result;
     if (set_timeout(options, comm, &err) != CZ_OK ||
         cz_train(options, comm, &log, signals, &result, &err) != CZ_OK) {

@@ -141,12 +141,6 @@ static const cz_flag flags[] = {
     {WITHOUT_EFFECT(push_to_hub_token)},
 
     /* Flags that would change the result, and so cannot be ignored. */
-    {REFUSED(
-         dataset_name,
-         "save the data set as a file, and give that as --train_file:\n"
-         "  python -c \"import sys, datasets; datasets.load_dataset(*sys.argv[1:], split='train')"
-         ".to_json('train.jsonl')\" NAME [CONFIG]"),
-     ALSO("dataset_config_name", "dataset_config")},
     {REFUSED(config_file, "give --deepspeed a JSON config; " CZ_ACCELERATE_HINT)},
     {REFUSED(cache_dir, "set HF_HOME instead")},
     {REFUSED(data_seed, "use --seed")},

@@ -34,9 +34,28 @@ bool cz_reports_to_tensorboard(const cz_train_options *options)
     return false;
 }
 
+/* The data set stands in for each file that the run needs and lacks. */
+static void use_dataset(cz_train_options *options)
+{
+    const cz_given_options *given = &options->given;
+    const bool evaluates = options->do_eval || options->eval_strategy != CZ_STRATEGY_NO ||
+                           options->eval_on_start || (given->eval_steps && !given->eval_strategy) ||
+                           (options->dataset_test_split && !options->do_predict);
+    const bool only_scores = !options->do_train && (options->do_eval || options->do_predict);
+    const bool splits = options->validation_split_percentage > 0;
+    if (!options->train_file && (!only_scores || splits))
+        options->train_file = options->dataset_name;
+    if (!options->validation_file && evaluates && !splits)
+        options->validation_file = options->dataset_name;
+    if (!options->test_file && options->do_predict)
+        options->test_file = options->dataset_name;
+}
+
 static void set_implied(cz_train_options *options)
 {
     const cz_given_options *given = &options->given;
+    if (options->dataset_name)
+        use_dataset(options);
     if (options->validation_split_percentage > 0 && !options->validation_file) {
         options->splits_train_file = true;
         options->validation_file = options->train_file;
@@ -99,8 +118,8 @@ static void check_inputs(const cz_train_options *options, cz_notes *faults)
             "--exclude_frozen_parameters would lose the random weights of --config_name, which no "
             "file holds; drop it");
     require(faults, options->do_train || options->do_eval || options->do_predict,
-            "there is nothing to do; give --train_file to train, --validation_file to evaluate, or "
-            "--test_file to predict");
+            "there is nothing to do; give --train_file or --dataset_name to train, "
+            "--validation_file to evaluate, or --test_file to predict");
     require(faults,
             !options->config_name || !options->do_predict || options->do_train ||
                 options->resume_from_checkpoint,
@@ -116,6 +135,20 @@ static void check_inputs(const cz_train_options *options, cz_notes *faults)
     require(faults, options->do_eval || options->eval_strategy == CZ_STRATEGY_NO,
             "--do_eval is false, but --eval_strategy or --eval_steps asks for evaluation; drop one "
             "of them");
+}
+
+static void check_preparing(const cz_train_options *options, cz_notes *faults)
+{
+    const cz_given_options *given = &options->given;
+    require(faults, !options->dataset_name || !given->train_file,
+            "--dataset_name and --train_file both name the data to train on; drop one of them");
+    require(faults,
+            options->dataset_name || !(given->dataset_config || given->dataset_revision ||
+                                       given->dataset_train_split || given->dataset_test_split),
+            "the flags for a data set's config, revision and splits need --dataset_name; add it");
+    require(faults, !options->output_file || (options->prepare_only && options->do_train),
+            "--output_file is where `czero prepare` writes the rows to train on; for a run's "
+            "results, give --output_dir");
 }
 
 bool cz_words_next(cz_words *words)
@@ -245,6 +278,7 @@ cz_status cz_train_options_settle(cz_train_options *options, cz_error *err)
     apply_dtype(options);
     cz_notes faults = {0};
     check_inputs(options, &faults);
+    check_preparing(options, &faults);
     settle_pipeline(options, &faults);
     cz_accelerator_settle(options, &faults);
     check_method(options, &faults);

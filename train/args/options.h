@@ -36,6 +36,7 @@ typedef struct cz_given_options {
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a run has one, so it goes by topic. */
 typedef struct cz_train_options {
+    /* Once settled, a file for which the data set stands in is the very pointer `dataset_name`. */
 #define FLAG(name, c_type, ...) c_type name;
 #include "train/args/flags.def"
 

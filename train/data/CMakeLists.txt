@@ -1,5 +1,6 @@
 target_sources(czero_train PRIVATE
     best_fit.c
+    chat_requests.c
     chat_rows.c
     columns.c
     dataset.c

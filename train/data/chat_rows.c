@@ -2,13 +2,15 @@
  * strings that become two turns. Rows are held back until all threads have enough to tokenize. */
 #include <string.h>
 
+#include "ckpt/hf/names.h"
 #include "core/memory.h"
 #include "core/numbers.h"
+#include "train/data/chat_requests.h"
 #include "train/data/loss_weights.h"
 #include "train/data/prompts.h"
 #include "train/data/row_reader.h"
 #include "train/data/survey.h"
-#include "train/tokenizer/chat.h"
+#include "train/prepare/chats.h"
 
 #define MAX_PENDING_ROWS 1024
 #define MAX_PENDING_NBYTES (4 * CZ_MIB)
@@ -18,10 +20,13 @@ typedef struct pending_row {
     size_t first_message;
     size_t n_messages;
     size_t n_completing; /* The last so many follow the prompt, if there is one. */
+    cz_chat_extras extras;
 } pending_row;
 
 typedef struct chat_rows {
-    cz_chat *chat;
+    cz_chat *chat; /* NULL if only transformers knows the template. */
+    cz_prepared_chats *prepared;
+    cz_string requests;
     pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
     cz_message *messages;
@@ -37,21 +42,13 @@ typedef struct chat_rows {
     cz_token_list labels[MAX_PENDING_ROWS];
 } chat_rows;
 
-/* A template would write them out, so leaving them out would change the ids. */
-static cz_status refuse_tools(const cJSON *object, const char *key, cz_error *err)
-{
-    if (cz_is_empty_value(cz_json_get(object, key)))
-        return CZ_OK;
-    cz_error_set(err, CZ_ERR_UNSUPPORTED, "\"%s\" are not supported", key);
-    return cz_chat_refuse(err ? err->message : "", err);
-}
-
 /* ShareGPT's files have other names for the same things. */
 static cz_message read_message(const cJSON *item)
 {
     const char *role = cJSON_GetStringValue(cz_json_get(item, "role"));
+    const char *content = cJSON_GetStringValue(cz_json_get(item, "content"));
     if (role)
-        return (cz_message){role, cJSON_GetStringValue(cz_json_get(item, "content"))};
+        return (cz_message){role, !content && cz_is_rich_message(item) ? "" : content};
     role = cJSON_GetStringValue(cz_json_get(item, "from"));
     if (role && strcmp(role, "human") == 0)
         role = "user";
@@ -95,7 +92,6 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
     size_t index = 0;
     for (const cJSON *item = list->child; item; item = item->next, index++) {
         const cz_message message = read_message(item);
-        CZ_TRY(refuse_tools(item, "tool_calls", err));
         if (!message.role || !message.content)
             return cz_fail(err, CZ_ERR_FORMAT,
                            "%s[%zu] is no message; give an object with the strings \"role\" and "
@@ -155,7 +151,6 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     chat_rows *c = state;
     const size_t first = c->n_messages;
     size_t n_completing = 1;
-    CZ_TRY(refuse_tools(row, "tools", err));
     if (l->columns.prompts != CZ_NO_PROMPTS) {
         CZ_TRY(append_exchange(l, c, row, err));
     } else {
@@ -169,9 +164,59 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
         if (!cz_columns_include(&l->columns, system_names[i]))
             CZ_TRY(prepend_system(l, c, row, system_names[i], first, err));
     }
-    if (c->n_messages > first || !cz_loader_skips(l, &l->no_targets, line))
-        c->rows[c->n_rows++] = (pending_row){line, first, c->n_messages - first, n_completing};
+    if (c->n_messages == first && cz_loader_skips(l, &l->no_targets, line))
+        return CZ_OK;
+    pending_row *pending = &c->rows[c->n_rows++];
+    *pending = (pending_row){line, first, c->n_messages - first, n_completing, {0}};
+    CZ_TRY(cz_chat_extras_read(l, row, &pending->extras, err));
+    c->nbytes += pending->extras.json ? strlen(pending->extras.json) : 0;
     return CZ_OK;
+}
+
+/* `err` has the CZ_ERR_UNSUPPORTED of tokenizer/chat.h, which names what needs transformers. */
+static cz_status open_prepared(const cz_loader *l, chat_rows *c, cz_error *err)
+{
+    const cz_name need = cz_name_of("%s", err ? err->message : "the chat");
+    return cz_prepared_chats_open(cz_tokenizer_repo(l->tokenizer), l->options->chat_template,
+                                  need.text, l->options->log, &c->prepared, err);
+}
+
+static cz_status encode_prepared(const cz_loader *l, chat_rows *c, size_t *failed, cz_error *err)
+{
+    cz_chat_batch batch = {&c->requests, c->n_rows, c->tokens, c->labels, CZ_NO_TOKEN, c->n_rows};
+    c->requests.length = 0;
+    for (size_t r = 0; r < c->n_rows; r++) {
+        CZ_TRY(cz_string_format(&c->requests, err, "%s", r == 0 ? "[" : ", "));
+        CZ_TRY(cz_chat_request_append(&c->requests, &c->conversations[r], &c->rows[r].extras, err));
+    }
+    CZ_TRY(cz_string_format(&c->requests, err, "]"));
+    const cz_status status = cz_prepared_chats_encode(c->prepared, &batch, err);
+    *failed = batch.failed;
+    if (batch.stop_id != CZ_NO_TOKEN && !c->chat)
+        cz_dataset_set_stop(l->dataset, batch.stop_id);
+    return status;
+}
+
+static cz_status encode_known(chat_rows *c, size_t *failed, cz_error *err)
+{
+    for (*failed = 0; *failed < c->n_rows; ++*failed) {
+        if (c->rows[*failed].extras.need)
+            return cz_fail(err, CZ_ERR_UNSUPPORTED, "%s", c->rows[*failed].extras.need);
+    }
+    return cz_chat_encode_each(c->chat, c->conversations, c->n_rows, c->tokens, c->labels, failed,
+                               err);
+}
+
+/* A known template leaves only those batches to transformers that it cannot render. */
+static cz_status encode(const cz_loader *l, chat_rows *c, size_t *failed, cz_error *err)
+{
+    *failed = c->n_rows;
+    const cz_status status = c->chat ? encode_known(c, failed, err) : CZ_ERR_UNSUPPORTED;
+    if (status != CZ_ERR_UNSUPPORTED)
+        return status;
+    if (!c->prepared)
+        CZ_TRY(open_prepared(l, c, err));
+    return encode_prepared(l, c, failed, err);
 }
 
 static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
@@ -191,8 +236,7 @@ static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
         }
     }
     size_t failed;
-    const cz_status status = cz_chat_encode_each(c->chat, c->conversations, c->n_rows, c->tokens,
-                                                 c->labels, &failed, err);
+    const cz_status status = encode(l, c, &failed, err);
     if (failed < c->n_rows)
         cz_error_prefix(status, err, "%s, line %zu", l->path, c->rows[failed].line);
     else
@@ -204,6 +248,7 @@ static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
 static void forget_rows(chat_rows *c)
 {
     for (size_t i = 0; i < c->n_rows; i++) {
+        free(c->rows[i].extras.json);
         free(c->labels[i].ids);
         free(c->tokens[i].ids);
         c->labels[i] = c->tokens[i] = (cz_token_list){0};
@@ -234,7 +279,10 @@ static cz_status open_rows(cz_loader *l, void *state, cz_error *err)
 {
     chat_rows *c = state;
     CZ_TRY(cz_loader_need_tokenizer(l, err));
-    CZ_TRY(cz_chat_open(l->tokenizer, l->options->chat_template, &c->chat, err));
+    const cz_status status = cz_chat_open(l->tokenizer, l->options->chat_template, &c->chat, err);
+    if (status == CZ_ERR_UNSUPPORTED)
+        return open_prepared(l, c, err);
+    CZ_TRY(status);
     cz_dataset_set_stop(l->dataset, cz_chat_end_id(c->chat));
     return CZ_OK;
 }
@@ -246,6 +294,8 @@ static void close_rows(void *state)
     free(c->prompt.data);
     free(c->is_learnt);
     free(c->messages);
+    free(c->requests.data);
+    cz_prepared_chats_close(c->prepared);
     cz_chat_close(c->chat);
 }
 

@@ -103,6 +103,11 @@ static cz_status locate(const char *chosen, const char *name, char **out, cz_err
     return status;
 }
 
+cz_status cz_hub_locate(const char *variable, const char *name, char **out, cz_error *err)
+{
+    return locate(variable_or(variable, NULL), name, out, err);
+}
+
 /* The token goes into a header line, so it must be one word. No message shows it. */
 static cz_status take_token(const char *text, const char *source, char **out, cz_error *err)
 {
@@ -144,7 +149,7 @@ static cz_status read_profile_token(const char *profile, char **out, cz_error *e
     cz_string text = {0};
     cz_status status;
 
-    CZ_TRY_CLEANUP(locate(variable_or("HF_TOKEN_PATH", NULL), "token", &token_path, err));
+    CZ_TRY_CLEANUP(cz_hub_locate("HF_TOKEN_PATH", "token", &token_path, err));
     const int folder_length = (int)(cz_base_name(token_path) - token_path);
     CZ_TRY_CLEANUP(cz_format(&path, err, "%.*sstored_tokens", folder_length, token_path));
     if (cz_read_text(cz_system_fs(), path, CZ_MIB, &text, NULL) == CZ_OK) {
@@ -174,7 +179,7 @@ static cz_status read_token(const char *profile, char **out, cz_error *err)
     char *path = NULL;
     cz_string text = {0};
     cz_status status = CZ_OK;
-    if (locate(variable_or("HF_TOKEN_PATH", NULL), "token", &path, NULL) == CZ_OK &&
+    if (cz_hub_locate("HF_TOKEN_PATH", "token", &path, NULL) == CZ_OK &&
         cz_read_text(cz_system_fs(), path, MAX_TOKEN_NBYTES, &text, NULL) == CZ_OK)
         status = take_token(text.data, path, out, err);
     free(text.data);

@@ -21,4 +21,8 @@ typedef struct cz_hub_environment {
 cz_status cz_hub_environment_read(cz_hub_environment *environment, cz_error *err);
 void cz_hub_environment_clear(cz_hub_environment *environment);
 
+/* Leaves the path that `variable` has in `*out`, or else that of `name` within HF_HOME. The caller
+ * frees it. */
+cz_status cz_hub_locate(const char *variable, const char *name, char **out, cz_error *err);
+
 #endif

@@ -4,5 +4,6 @@ target_sources(czero_train PRIVATE
     freeze_schedule.c
     loop.c
     microbatches.c
+    prepare_only.c
     progress.c
     trainer.c)

@@ -12,4 +12,5 @@ target_sources(czero_train PRIVATE
     picture.c
     sentence.c
     summary.c
-    tensorboard.c)
+    tensorboard.c
+    token_rows.c)

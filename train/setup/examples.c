@@ -3,10 +3,10 @@
 
 #include "core/comm/comm.h"
 #include "core/json.h"
+#include "train/data/formats/foreign.h"
+#include "train/prepare/rows.h"
 #include "train/setup/inputs.h"
 #include "train/tokenizer/chat.h"
-
-#define N_FILES 3
 
 typedef struct data_file {
     const char *path; /* NULL if the run has no use for it. */
@@ -18,7 +18,7 @@ typedef struct data_file {
 static data_file file_of(cz_inputs *inputs, size_t index)
 {
     const cz_train_options *o = inputs->options;
-    const data_file files[N_FILES] = {
+    const data_file files[CZ_N_DATA_FILES] = {
         {o->do_train ? o->train_file : NULL, CZ_DATA_TO_TRAIN, o->max_train_samples,
          &inputs->train_data},
         {o->do_eval ? o->validation_file : NULL, CZ_DATA_TO_EVALUATE, o->max_eval_samples,
@@ -26,7 +26,50 @@ static data_file file_of(cz_inputs *inputs, size_t index)
         {o->do_predict ? o->test_file : NULL, CZ_DATA_TO_PREDICT, o->max_predict_samples,
          &inputs->test_data},
     };
-    return files[index];
+    data_file file = files[index];
+    if (inputs->converted_paths[index])
+        file.path = inputs->converted_paths[index];
+    return file;
+}
+
+static cz_hub_split split_for(const cz_inputs *inputs, cz_data_use use)
+{
+    const cz_train_options *o = inputs->options;
+    cz_hub_split split = {
+        .name = o->dataset_name,
+        .config = o->dataset_config,
+        .revision = o->dataset_revision,
+        .choices = {o->dataset_test_split ? o->dataset_test_split : "test"},
+        .flag = "--dataset_test_split",
+        .follows = cz_comm_rank(inputs->comm) != 0,
+    };
+    if (use == CZ_DATA_TO_TRAIN || (use == CZ_DATA_TO_EVALUATE && o->splits_train_file)) {
+        split.choices[0] = o->dataset_train_split;
+        split.flag = "--dataset_train_split";
+    } else if (use == CZ_DATA_TO_EVALUATE && !o->dataset_test_split) {
+        split.choices[0] = "validation";
+        split.choices[1] = "test";
+    }
+    return split;
+}
+
+cz_status cz_inputs_convert_data(cz_inputs *inputs, cz_error *err)
+{
+    char **paths = inputs->converted_paths;
+    for (size_t i = 0; i < CZ_N_DATA_FILES; i++) {
+        const data_file file = file_of(inputs, i);
+        if (!file.path || paths[i])
+            continue;
+        if (file.use == CZ_DATA_TO_EVALUATE && inputs->options->splits_train_file && paths[0]) {
+            CZ_TRY(cz_format(&paths[i], err, "%s", paths[0]));
+        } else if (file.path == inputs->options->dataset_name) {
+            const cz_hub_split split = split_for(inputs, file.use);
+            CZ_TRY(cz_prepare_split(&split, inputs->log, &paths[i], err));
+        } else if (cz_is_arrow_file(file.path)) {
+            CZ_TRY(cz_prepare_file(file.path, inputs->log, &paths[i], err));
+        }
+    }
+    return CZ_OK;
 }
 
 static cz_status open_tokenizer(cz_inputs *inputs, cz_error *err)
@@ -159,7 +202,8 @@ static cz_dataset_options options_for(cz_inputs *inputs, const data_file *file)
 cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *err)
 {
     size_t first = 0;
-    while (first + 1 < N_FILES && !file_of(inputs, first).path)
+    CZ_TRY(cz_inputs_convert_data(inputs, err));
+    while (first + 1 < CZ_N_DATA_FILES && !file_of(inputs, first).path)
         first++;
     const data_file file = file_of(inputs, first);
     cz_dataset_options options = options_for(inputs, &file);
@@ -213,7 +257,7 @@ static cz_status load_file(cz_inputs *inputs, const data_file *file, cz_error *e
 
 cz_status cz_inputs_load_data(cz_inputs *inputs, cz_error *err)
 {
-    for (size_t i = 0; i < N_FILES; i++) {
+    for (size_t i = 0; i < CZ_N_DATA_FILES; i++) {
         const data_file file = file_of(inputs, i);
         size_t rank = 0;
         if (!file.path)

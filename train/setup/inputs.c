@@ -129,6 +129,7 @@ static cz_status fetch_files(cz_inputs *inputs, cz_error *err)
     CZ_TRY(settle_model(inputs, true, NULL, err));
     CZ_TRY(cz_lora_check_base(inputs, err));
     CZ_TRY(open_tokenizer_repo(inputs, err));
+    CZ_TRY(cz_inputs_convert_data(inputs, err));
     CZ_TRY(cz_inputs_fetch_tokenizer(inputs, err));
     return cz_inputs_fetch_chat_template(inputs, err);
 }
@@ -266,6 +267,8 @@ void cz_inputs_clear(cz_inputs *inputs)
     cz_dataset_free(inputs->test_data);
     cz_dataset_free(inputs->eval_data);
     cz_dataset_free(inputs->train_data);
+    for (size_t i = 0; i < CZ_N_DATA_FILES; i++)
+        free(inputs->converted_paths[i]);
     cz_freezing_clear(&inputs->freezing);
     free(inputs->tensors.items);
     cz_names_clear(&inputs->lora_copies);

@@ -18,6 +18,7 @@
 #include "train/setup/split.h"
 
 #define CZ_MODEL_WEIGHTS_NAME "model.safetensors"
+#define CZ_N_DATA_FILES 3
 
 /* Start it with the first three fields, and clear it also after a failure. */
 typedef struct cz_inputs {
@@ -47,6 +48,8 @@ typedef struct cz_inputs {
     cz_freezing freezing;
     size_t phase;
     cz_split split;
+    /* For each of the next three, the JSON Lines that its source has become, or NULL. */
+    char *converted_paths[CZ_N_DATA_FILES];
     cz_dataset *train_data; /* Each is NULL if the run has no use for it. */
     cz_dataset *eval_data;
     cz_dataset *test_data;
@@ -107,6 +110,8 @@ cz_status cz_inputs_list_tensors(cz_inputs *inputs, const cz_log *log, cz_error 
 cz_status cz_inputs_fetch_tokenizer(cz_inputs *inputs, cz_error *err);
 /* examples.c. Reads --chat_template_path, which replaces the template among those files. */
 cz_status cz_inputs_fetch_chat_template(cz_inputs *inputs, cz_error *err);
+/* examples.c. Has Parquet, Arrow and a data set's splits converted, on the first call. */
+cz_status cz_inputs_convert_data(cz_inputs *inputs, cz_error *err);
 /* examples.c. The task that the columns of the run's first file suggest. */
 cz_status cz_inputs_find_task(cz_inputs *inputs, cz_train_task *out, cz_error *err);
 /* examples.c. Opens it on the first call. */

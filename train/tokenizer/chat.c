@@ -39,48 +39,6 @@ struct cz_chat {
     cz_token_list headers[CZ_LENGTH(roles)]; /* What comes before the content of a turn. */
 };
 
-cz_status cz_chat_refuse(const char *cause, cz_error *err)
-{
-    return cz_fail(
-        err, CZ_ERR_UNSUPPORTED,
-        "%s; tokenize the chats with transformers, and train on the rows that this writes:\n"
-        "  python -c 'if True:\n"
-        "    import json, os, sys, transformers\n"
-        "    tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])\n"
-        "    def ids(row, n, prompt=False):\n"
-        "      return tokenizer.apply_chat_template(row[\"messages\"][:n], "
-        "tools=row.get(\"tools\"),\n"
-        "        add_generation_prompt=prompt, return_dict=True)[\"input_ids\"]\n"
-        "    keys = [\"weight\", \"loss_weight\", \"sample_weight\", \"loss_scale\", \"loss\",\n"
-        "      \"train\", \"training\", \"step_loss_mask\", \"train_detail\", "
-        "\"training_detail\"]\n"
-        "    def is_learnt(turn):\n"
-        "      marks = [turn[key] for key in keys if turn.get(key) is not None]\n"
-        "      is_answer = turn[\"role\"] == \"assistant\"\n"
-        "      assert all(mark in (0, is_answer) for mark in marks), turn\n"
-        "      return is_answer and all(marks) and not turn.get(\"masked\")\n"
-        "    def write(tokens, labels):\n"
-        "      print(json.dumps({\"input_ids\": tokens, \"labels\": labels or [-100] * "
-        "len(tokens),\n"
-        "        **{key: row[key] for key in keys if key in row}}))\n"
-        "    for row in map(json.loads, filter(str.strip, sys.stdin)):\n"
-        "      system = row.get(\"system\") or row.get(\"system_prompt\")\n"
-        "      if system and row[\"messages\"][0][\"role\"] != \"system\":\n"
-        "        row[\"messages\"].insert(0, {\"role\": \"system\", \"content\": system})\n"
-        "      done, labels = [], []\n"
-        "      for n, turn in enumerate(row[\"messages\"]):\n"
-        "        if is_learnt(turn) and n:\n"
-        "          upto = ids(row, n + 1)\n"
-        "          if upto[:len(done)] != done:  # The template rewrites earlier turns.\n"
-        "            write(done, labels)\n"
-        "            labels = []\n"
-        "          start = max(len(labels), len(os.path.commonprefix([ids(row, n, True), upto])))\n"
-        "          done, labels = upto, labels + [-100] * (start - len(labels)) + upto[start:]\n"
-        "      write(done or ids(row, None), labels)\n"
-        "  ' MODEL < chats.jsonl > tokenized.jsonl",
-        cause);
-}
-
 static cz_status find_marker(const cz_chat *chat, const char *marker, int32_t *id, cz_error *err)
 {
     cz_token_list tokens = {0};
@@ -91,9 +49,7 @@ static cz_status find_marker(const cz_chat *chat, const char *marker, int32_t *i
     CZ_TRY(status);
     if (*id != CZ_NO_TOKEN)
         return CZ_OK;
-    cz_error_set(err, CZ_ERR_UNSUPPORTED,
-                 "the chat template uses %s, which is no token of the tokenizer", marker);
-    return cz_chat_refuse(err ? err->message : "", err);
+    return cz_fail(err, CZ_ERR_UNSUPPORTED, "a chat template whose %s is no token", marker);
 }
 
 static cz_status add_header(const cz_chat *chat, const char *role, cz_string *text, cz_error *err)
@@ -204,15 +160,12 @@ static cz_status recognize(const char *jinja, const cJSON *settings, cz_chat_tem
                        "a template with --chat_template_path, or give rows of \"prompt\" and "
                        "\"completion\"");
     if (cJSON_IsTrue(cz_json_get(settings, "sanitize_control_tokens")))
-        return cz_chat_refuse("the tokenizer's sanitize_control_tokens is not supported", err);
+        return cz_fail(err, CZ_ERR_UNSUPPORTED, "a chat under sanitize_control_tokens");
     CZ_TRY(cz_chat_recognize(jinja, out, err));
     if (out->style != CZ_CHAT_UNKNOWN)
         return CZ_OK;
-    cz_error_set(err, CZ_ERR_UNSUPPORTED,
-                 "the chat template (fingerprint %016" PRIx64 ") is not that of SmolLM2, Qwen2, "
-                 "Qwen2.5 or Llama 3",
-                 out->fingerprint);
-    return cz_chat_refuse(err ? err->message : "", err);
+    return cz_fail(err, CZ_ERR_UNSUPPORTED, "the chat template (fingerprint %016" PRIx64 ")",
+                   out->fingerprint);
 }
 
 cz_status cz_chat_open(cz_tokenizer *tokenizer, const char *jinja, cz_chat **out, cz_error *err)
@@ -230,7 +183,8 @@ cz_status cz_chat_open(cz_tokenizer *tokenizer, const char *jinja, cz_chat **out
     status = recognize(jinja ? jinja : own.data, settings, &known, err);
     if (status == CZ_OK)
         status = cz_chat_open_as(tokenizer, &known, out, err);
-    cz_error_prefix(status, err, "%s", jinja ? "--chat_template_path" : cz_repo_name(repo));
+    if (status != CZ_ERR_UNSUPPORTED)
+        cz_error_prefix(status, err, "%s", jinja ? "--chat_template_path" : cz_repo_name(repo));
 
 cleanup:
     free(known.default_system);
@@ -298,13 +252,8 @@ static const cz_token_list *header_of(const cz_chat *chat, const char *role)
 static cz_status add_turn(const cz_chat *chat, const cz_message *message, bool is_first,
                           cz_string *text, cz_error *err)
 {
-    if (!header_of(chat, message->role)) {
-        cz_error_set(err, CZ_ERR_UNSUPPORTED,
-                     "the role \"%.40s\" is not \"system\", \"user\" or \"assistant\"; rename it, "
-                     "unless the chat template knows it",
-                     message->role);
-        return cz_chat_refuse(err ? err->message : "", err);
-    }
+    if (!header_of(chat, message->role))
+        return cz_fail(err, CZ_ERR_UNSUPPORTED, "the role \"%.40s\"", message->role);
     cz_text content = {message->content, strlen(message->content)};
     if (chat->form == &llama_form)
         content = trimmed(content);
@@ -434,7 +383,7 @@ static cz_status finish_encoding(const cz_chat *chat, cz_conversation conversati
     CZ_TRY(cz_token_list_append(labels, tokens->ids, tokens->count, err));
     if (!label_turns(chat, conversation, rendered->text.data, rendered->offsets, tokens,
                      labels->ids))
-        return cz_chat_refuse("the tokenizer does not keep the template's markers whole", err);
+        return cz_fail(err, CZ_ERR_UNSUPPORTED, "a chat whose markers the tokenizer splits");
     return CZ_OK;
 }
 

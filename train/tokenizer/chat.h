@@ -1,4 +1,7 @@
-/* Conversations as the ids that apply_chat_template() gives, for the templates that czero knows. */
+/* Conversations as the ids that apply_chat_template() gives, for the templates that czero knows.
+ *
+ * What only transformers can render gives CZ_ERR_UNSUPPORTED, with a message that just names it,
+ * such as `the role "tool"`. */
 #ifndef CZ_TRAIN_TOKENIZER_CHAT_H
 #define CZ_TRAIN_TOKENIZER_CHAT_H
 
@@ -15,16 +18,13 @@ cz_status cz_chat_read_template(const char *path, cz_string *jinja, cz_error *er
 cz_status cz_chat_find_template(cz_repo *repo, cz_string *jinja, cz_error *err);
 
 /* Takes `jinja`, or if that is NULL the template beside the tokenizer, which must outlive the chat.
- * A missing one is an error, and an unknown one goes to cz_chat_refuse(). */
+ * A missing one is an error. */
 cz_status cz_chat_open(cz_tokenizer *tokenizer, const char *jinja, cz_chat **out, cz_error *err);
 void cz_chat_close(cz_chat *chat); /* Accepts NULL. */
 
 /* The same with a known template of the caller's, which is copied. */
 cz_status cz_chat_open_as(cz_tokenizer *tokenizer, const cz_chat_template *known, cz_chat **out,
                           cz_error *err);
-
-/* Fails with `cause`, such as "the row has tools", and those lines of Python. */
-cz_status cz_chat_refuse(const char *cause, cz_error *err);
 
 int32_t cz_chat_end_id(const cz_chat *chat); /* The token that ends a turn. */
 

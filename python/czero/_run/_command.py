@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
+from czero._prepare import _command as prepare
 from czero._programs import restore_signals
 
 # Its metadata is an .egg-info, since the builder leaves any .dist-info out of the wheel.
@@ -14,9 +15,10 @@ _PROGRAMS = Path(__file__).parent / "bin"
 
 _USAGE = """\
 usage: czero run COMMAND...
+       czero prepare FLAGS...    Tokenizes any data for zero_train; it has a --help of its own.
 
-Runs COMMAND with czero in DeepSpeed's place. In it and in all that it starts, `import deepspeed`
-and the `deepspeed` launcher are czero's, whether or not DeepSpeed is installed.
+`czero run` runs COMMAND with czero in DeepSpeed's place. In it and in all that it starts,
+`import deepspeed` and the `deepspeed` launcher are czero's, whether or not DeepSpeed is installed.
 
   czero run deepspeed --num_gpus 2 train.py --deepspeed ds.json
   czero run accelerate launch --config_file deepspeed.yaml train.py
@@ -58,5 +60,7 @@ def main() -> NoReturn:
             sys.exit(0)
         case ["run", "--", *command] | ["run", *command] if command not in ([], ["--"]):
             _run(command)
+        case ["prepare", *arguments]:
+            prepare.main(arguments)
     print(_USAGE, file=sys.stderr)
     sys.exit(2)

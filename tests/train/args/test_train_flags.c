@@ -108,7 +108,6 @@ static void flags_are_checked_against_each_other(void **state)
         {TRAIN "--do_predict", "give --test_file"},
         {TRAIN "--lora_alpha 16", "add --lora_r"},
         {TRAIN "--label_smoothing_factor 0.1", "--label_smoothing_factor is not supported"},
-        {TRAIN "--dataset_name imdb", "datasets.load_dataset("},
         {TRAIN "--deepspeed default_config.yaml", "yaml.safe_load("},
         {TRAIN "--load_best_model_at_end", "needs evaluations"},
         {TRAIN "--save_strategy best", "--save_strategy best needs evaluations"},

@@ -83,6 +83,9 @@ int start_loading(void **state)
     style = LIKE_GPT2;
     heard = recorded_log_new();
     n_tokenizer_calls = 0;
+    /* What needs Python is tested from there. */
+    assert_int_equal(setenv("CZERO_PYTHON", "/nonexistent", true), 0);
+    assert_int_equal(setenv("CZERO_CACHE", scratch_folder(), true), 0);
     options = (cz_dataset_options){.task = CZ_TASK_UNDECIDED,
                                    .vocab_size = N_IDS,
                                    .max_positions = 6,

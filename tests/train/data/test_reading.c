@@ -238,7 +238,7 @@ static void only_the_assistants_turns_are_learnt(void **state)
     assert_contains(heard->text, "skipped, first on line 2");
     assert_fails(
         load("a.jsonl", scratch_format("%s{\"messages\": [" SAYS("cat", "m") "]}", rows), &err),
-        CZ_ERR_UNSUPPORTED, "line 4", "\"cat\"");
+        CZ_ERR_UNSUPPORTED, "\"cat\"", "pip install");
     assert_string_equal(rows_of("a.jsonl", "{\"conversations\": [{\"from\": \"human\", \"value\": "
                                            "\"q\"}, {\"from\": \"gpt\", \"value\": \"a\"}]}"),
                         exchange);
@@ -253,7 +253,7 @@ static void only_the_assistants_turns_are_learnt(void **state)
     assert_fails(load("a.jsonl", "{\"messages\": [{\"role\": \"user\"}]}", &err), CZ_ERR_FORMAT,
                  "line 1", "messages[0] is no message");
     assert_fails(load("a.jsonl", "{\"messages\": [" EXCHANGE "], \"tools\": [{}]}", &err),
-                 CZ_ERR_UNSUPPORTED, "\"tools\" are not supported", "tokenized.jsonl");
+                 CZ_ERR_UNSUPPORTED, "a chat with tools", "pip install");
     assert_fails(load("a.csv", "messages\n[{'role': 'user'}]\n", &err), CZ_ERR_FORMAT,
                  "JSON Lines");
 }

@@ -163,7 +163,7 @@ static void the_template_is_found_as_transformers_finds_it(void **state)
     assert_ok(open_chat(list, NULL, &err));
     assert_ok(open_chat(one, NULL, &err));
     assert_string_equal(shown(question, 1), TURN("user", "q"));
-    assert_fails(open_chat(one, "x", &err), CZ_ERR_UNSUPPORTED, "apply_chat_template");
+    assert_fails(open_chat(one, "x", &err), CZ_ERR_UNSUPPORTED, "the chat template");
     assert_fails(open_chat("{}", NULL, &err), CZ_ERR_CONFIG, "no chat template");
 }
 
@@ -183,8 +183,7 @@ static void what_could_render_otherwise_is_refused(void **state)
         "{{ '\\",
     };
     for (size_t i = 0; i < CZ_LENGTH(others); i++)
-        assert_fails(open_chat("{}", others[i], &err), CZ_ERR_UNSUPPORTED, "fingerprint",
-                     "tokenized.jsonl");
+        assert_fails(open_chat("{}", others[i], &err), CZ_ERR_UNSUPPORTED, "fingerprint");
     assert_fails(open_chat("{\"sanitize_control_tokens\": true}", CHATML, &err), CZ_ERR_UNSUPPORTED,
                  "sanitize_control_tokens");
     open_tokenizer(1, "{}", CHATML);
@@ -194,7 +193,7 @@ static void what_could_render_otherwise_is_refused(void **state)
     cz_token_list labels = {0};
     assert_ok(open_chat("{}", LOOP TURNS("message [ \"content\" ]"), &err));
     assert_fails(encode(&(cz_message){"tool", "1"}, 1, &tokens, &labels, &err), CZ_ERR_UNSUPPORTED,
-                 "\"tool\"", "apply_chat_template");
+                 "\"tool\"");
 }
 
 int main(void)

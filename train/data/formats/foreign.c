@@ -1,24 +1,20 @@
 #include "train/data/formats/foreign.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "core/numbers.h"
+#include "train/data/formats/bytes.h"
 
-#define PYTHON(module, rows, options)                                                              \
-    "python -c 'import sys, " module "; " module "." rows                                          \
-    ".to_json(sys.argv[1] + \".jsonl\", " options "double_precision=15)'"
-#define PANDAS(function)                                                                           \
-    PYTHON("pandas", function "(sys.argv[1])", "orient=\"records\", lines=True, ")
-
-#define CONVERT "convert it to JSON Lines"
+#define PREPARE "give it whole and not gzipped, and `czero prepare` converts it"
 #define UNPACK "unpack it"
 #define MAGIC(literal) .magic = (literal), .magic_nbytes = sizeof(literal) - 1
 
 typedef struct foreign_format {
     const char *name;
     const char *remedy;
-    const char *command; /* The path follows it. */
+    const char *command; /* The path follows it. May be NULL. */
     const char *endings[4];
     const char *magic;
     size_t magic_nbytes;
@@ -26,25 +22,17 @@ typedef struct foreign_format {
 } foreign_format;
 
 static const foreign_format formats[] = {
-    {"Parquet", CONVERT, PANDAS("read_parquet"), {".parquet", ".pq"}, MAGIC("PAR1\x15")},
-    {"Feather", CONVERT, PANDAS("read_feather"), {".feather"}, MAGIC("ARROW1\0\0")},
-    {"Arrow",
-     CONVERT,
-     PYTHON("datasets", "Dataset.from_file(sys.argv[1])", ""),
-     {".arrow"},
-     MAGIC("\xff\xff\xff\xff")},
+    {"Parquet", PREPARE, NULL, {".parquet", ".pq"}, MAGIC("PAR1\x15")},
+    {"Feather", PREPARE, NULL, {".feather"}, MAGIC("ARROW1\0\0")},
+    {"Arrow", PREPARE, NULL, {".arrow"}, MAGIC("\xff\xff\xff\xff")},
     {"Excel",
-     "save it as CSV UTF-8, or " CONVERT,
-     PANDAS("read_excel"),
+     "save it as CSV UTF-8",
+     NULL,
      {".xlsx", ".xlsm", ".xls", ".ods"},
      MAGIC("\xd0\xcf\x11\xe0")},
     {"tar", UNPACK, "tar -xf", {".tar", ".tgz"}, MAGIC("ustar\0"), .magic_offset = 257},
     {"tar", UNPACK, "tar -xf", {NULL}, MAGIC("ustar  \0"), .magic_offset = 257},
-    {"zip",
-     UNPACK,
-     "python -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall()'",
-     {".zip"},
-     MAGIC("PK\3\4")},
+    {"zip", UNPACK, "unzip", {".zip"}, MAGIC("PK\3\4")},
     {"Zstandard", UNPACK, "unzstd", {".zst"}, MAGIC("\x28\xb5\x2f\xfd")},
     {"xz", UNPACK, "unxz -k", {".xz"}, MAGIC("\xfd\x37zXZ\0")},
     {"bzip2", UNPACK, "bunzip2 -k", {".bz2"}, MAGIC("1AY&SY"), .magic_offset = 4},
@@ -111,9 +99,30 @@ static bool is_web_page(const char *text)
            strncasecmp(text, "<html", strlen("<html")) == 0;
 }
 
+static bool is_lfs_pointer(const char *text)
+{
+    return cz_starts_with(text, "version https://git-lfs");
+}
+
+bool cz_is_arrow_file(const char *path)
+{
+    cz_bytes *bytes = NULL;
+    cz_string head = {0};
+    bool is_arrow = false;
+    if (cz_bytes_open(cz_system_fs(), path, CZ_FOREIGN_HEAD_NBYTES, &bytes, NULL) == CZ_OK &&
+        cz_bytes_read(bytes, CZ_FOREIGN_HEAD_NBYTES, &head, NULL) == CZ_OK && head.length > 0) {
+        const foreign_format *format = find_format(path, &head);
+        is_arrow = format && strcmp(format->remedy, PREPARE) == 0 && !is_lfs_pointer(head.data) &&
+                   !is_web_page(head.data) && !cz_bytes_are_inflated(bytes);
+    }
+    free(head.data);
+    cz_bytes_close(bytes);
+    return is_arrow;
+}
+
 cz_status cz_refuse_foreign(const char *path, const cz_string *head, cz_error *err)
 {
-    if (cz_starts_with(head->data, "version https://git-lfs"))
+    if (is_lfs_pointer(head->data))
         return cz_fail(err, CZ_ERR_FORMAT,
                        "%s is a Git LFS pointer, not the data; run `git lfs pull`", path);
     if (is_web_page(head->data) && !cz_has_data_ending(path, ".html"))
@@ -124,6 +133,9 @@ cz_status cz_refuse_foreign(const char *path, const cz_string *head, cz_error *e
     const foreign_format *format = find_format(path, head);
     if (!format)
         return CZ_OK;
+    if (!format->command)
+        return cz_fail(err, CZ_ERR_UNSUPPORTED, "%s: this %s file cannot be read; %s", path,
+                       format->name, format->remedy);
     return cz_fail(err, CZ_ERR_UNSUPPORTED, "%s: %s files are not supported; %s:\n  %s %s", path,
                    format->name, format->remedy, format->command, cz_shell_path(path).text);
 }

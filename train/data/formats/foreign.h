@@ -9,6 +9,9 @@
 /* Whether the name ends so, in any letter case, or does before a last ".gz". */
 bool cz_has_data_ending(const char *path, const char *ending);
 
+/* Whether it is Parquet or Arrow, for cz_prepare_file(). False if it cannot be read. */
+bool cz_is_arrow_file(const char *path);
+
 /* Fails if the name, or the file's first CZ_FOREIGN_HEAD_NBYTES, tell of such a file. */
 cz_status cz_refuse_foreign(const char *path, const cz_string *head, cz_error *err);
 

@@ -155,6 +155,12 @@ cz_status cz_data_read_row(cz_data_reader *reader, cJSON **row, size_t *line, cz
     return cz_json_read_row(&reader->stream, &reader->json_place, row, line, err);
 }
 
+const char *cz_data_row_text(const cz_data_reader *reader, size_t *nbytes)
+{
+    *nbytes = reader->stream.n_taken;
+    return reader->format == FORMAT_JSON ? reader->stream.at - *nbytes : NULL;
+}
+
 cz_status cz_data_column(const cJSON *row, const char *name, const cJSON **out, cz_error *err)
 {
     *out = NULL;

@@ -9,7 +9,7 @@
 typedef struct cz_data_reader cz_data_reader;
 
 /* The name's ending gives the format, or else the content does. `path` and `log` are borrowed. A
- * blank file is refused, and so is another format, with the lines that convert it. */
+ * blank file is refused, and so is another format, with what converts it. */
 cz_status cz_data_open(const char *path, const cz_log *log, cz_data_reader **out, cz_error *err);
 void cz_data_close(cz_data_reader *reader); /* Accepts NULL. */
 
@@ -33,6 +33,9 @@ cz_status cz_data_read_text(cz_data_reader *reader, cz_string *text, cz_error *e
 /* Leaves the next row in `*row`, an object that the caller deletes, or NULL at the end. `*line` is
  * where it starts. A table's cells are strings, under the names of its header. */
 cz_status cz_data_read_row(cz_data_reader *reader, cJSON **row, size_t *line, cz_error *err);
+
+/* How the file spells the row of JSON that was just read, until the next is. NULL in a table. */
+const char *cz_data_row_text(const cz_data_reader *reader, size_t *nbytes);
 
 /* Finds a column by its name in any letter case, an exact match first. `*out` is NULL if the row
  * lacks it. A name that is there twice is refused, since readers disagree on which counts. */

@@ -144,5 +144,6 @@ void cz_text_stream_take(cz_text_stream *stream, size_t nbytes)
 {
     stream->line = cz_text_stream_line_at(stream, nbytes);
     stream->at += nbytes;
+    stream->n_taken = nbytes;
     stream->n_ahead -= nbytes;
 }

@@ -12,6 +12,7 @@ typedef struct cz_text_stream {
     const char *path; /* Borrowed. */
     const char *at;   /* The text ahead, up to a NUL. Looking further moves it. */
     size_t n_ahead;
+    size_t n_taken; /* By the last take. They lie before `at` until the next look. */
     size_t line;    /* That of `at`, from 1. */
     bool has_ended; /* All that is left is ahead. */
 

@@ -237,11 +237,11 @@ static void a_gzip_member_with_a_damaged_start_is_not_dropped(void **state)
 static void other_formats_get_the_line_that_converts_them(void **state)
 {
     (void)state;
-    assert_fails(read_text("a.PARQUET", "x", &err), CZ_ERR_UNSUPPORTED, "read_parquet");
-    assert_fails(read_text("a.csv", "PAR1\x15", &err), CZ_ERR_UNSUPPORTED, "read_parquet");
-    assert_fails(read_text("a.xlsx", "PK\3\4", &err), CZ_ERR_UNSUPPORTED, "read_excel");
+    assert_fails(read_text("a.PARQUET", "x", &err), CZ_ERR_UNSUPPORTED, "czero prepare");
+    assert_fails(read_text("a.csv", "PAR1\x15", &err), CZ_ERR_UNSUPPORTED, "czero prepare");
+    assert_fails(read_text("a.xlsx", "PK\3\4", &err), CZ_ERR_UNSUPPORTED, "save it as CSV");
     assert_fails(read_text("a.csv", "PK\3\4", &err), CZ_ERR_UNSUPPORTED, "zip");
-    assert_fails(read_text("a.arrow", "x", &err), CZ_ERR_UNSUPPORTED, "from_file");
+    assert_fails(read_text("a.arrow", "x", &err), CZ_ERR_UNSUPPORTED, "czero prepare");
     assert_fails(read_text("a $b.tar.gz", "x", &err), CZ_ERR_UNSUPPORTED, "tar -xf '",
                  "/a $b.tar.gz'");
     assert_string_equal(cz_shell_path("-it's").text, "'./-it'\\''s'");

@@ -1,0 +1,1 @@
+"""`czero prepare`: what zero_train leaves to pyarrow, `datasets` and transformers."""

@@ -1,0 +1,283 @@
+"""`czero prepare`, and zero_train with data that needs it."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+import tokenizers
+from dataset_hub import NAME, DatasetHub
+
+from czero._ffi._load import program_path
+from czero._prepare import _arrow
+
+ROOT = Path(__file__).parents[3]
+TOOL_TEMPLATE = ROOT / "examples/tool_calls.jinja"
+CHATML = (
+    "{% for message in messages %}{{'<|im_start|>' + message['role'] + '\n' + message['content'] "
+    "+ '<|im_end|>' + '\n'}}{% endfor %}{% if add_generation_prompt %}"
+    "{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+UNKNOWN_CHATML = "{# The same, but not to czero. #}" + CHATML
+
+
+def exchange(question, answer, **more):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer, **more}]
+
+
+def calling(**arguments):
+    call = {"function": {"name": "f", "arguments": arguments}}
+    return {"messages": exchange("q", None, tool_calls=[call]), "tools": "[]"}
+
+
+def parquet(rows):
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows), file)
+    return file.getvalue()
+
+
+class Place:
+    """A folder with a tiny model, in which the commands run."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.model = shutil.copytree(ROOT / "tools/demo/small-model", folder / "model")
+        self.tokenizer = tokenizers.Tokenizer.from_file(str(self.model / "tokenizer.json"))
+        self.tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+        self.tokenizer.save(str(self.model / "tokenizer.json"))
+        config = json.loads((self.model / "config.json").read_text())
+        sizes = {"vocab_size": 260, "n_positions": 256, "n_embd": 12, "n_layer": 1}
+        self.write("model/config.json", json.dumps(config | sizes))
+        self.write("model/chat_template.jinja", CHATML)
+        own = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "CZERO_CACHE"))}
+        self.variables = own | {
+            "HF_HOME": str(folder / "hf"),
+            "HF_HUB_OFFLINE": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+            "CZERO_PYTHON": sys.executable,
+            "OMP_NUM_THREADS": "1",
+        }
+
+    def write(self, name, content):
+        if isinstance(content, list):
+            content = "".join(f"{json.dumps(row)}\n" for row in content)
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    def run(self, command, *words, status=0, **variables):
+        result = subprocess.run(
+            [*command, "--config_name", "model", *map(str, words)],
+            cwd=self.folder,
+            env=self.variables | variables,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert result.returncode == status, result.stderr
+        self.log = result.stderr
+        return result.stderr
+
+    def train(self, *words, **options):
+        return self.run([program_path("zero_train")], "--device", "cpu", *words, **options)
+
+    def prepare(self, *words, **options):
+        return self.run([sys.executable, "-m", "czero", "prepare"], *words, **options)
+
+    def rows(self, *words, **variables):
+        self.prepare(*words, "--output_file", "rows.jsonl", **variables)
+        return list(map(json.loads, (self.folder / "rows.jsonl").read_text().splitlines()))
+
+    def learnt(self, *words, **variables):
+        labels = [row["labels"] for row in self.rows(*words, **variables)]
+        return [self.tokenizer.decode([i for i in ids if i >= 0], False) for ids in labels]
+
+
+@pytest.fixture
+def place(tmp_path):
+    return Place(tmp_path)
+
+
+@pytest.fixture
+def hub(place):
+    server = DatasetHub()
+    place.variables |= {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0"}
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_table_gives_back_the_rows_that_it_was_made_from():
+    rows = [
+        {"call": {"city": "Ås"}, "tools": [{"a": None}], "ids": [1, 2], "label": 1},
+        {"call": {"days": 2}, "tools": None, "ids": [], "label": None},
+    ]
+    about = {"info": {"features": {"label": {"_type": "ClassLabel"}}}}
+    columns = {
+        "call": [row["call"] for row in rows],
+        "tools": pa.array(['[{"a": null}]', None], pa.json_()),
+        "ids": [row["ids"] for row in rows],
+        "label": [1, -1],
+        "image": [{"bytes": b"\xff"}] * 2,
+    }
+    table = pa.table(columns, metadata={"huggingface": json.dumps(about)})
+    assert list(map(json.loads, b"".join(_arrow.json_lines(table)).splitlines())) == rows
+
+
+def test_each_format_is_known_by_its_content_and_a_changed_file_is_read_again(place):
+    name = "-$(touch x) 'a\".data"
+    table = pa.Table.from_pylist([{"instruction": "q", "output": "feather"}])
+    pyarrow.feather.write_feather(table, place.folder / name)
+    assert place.learnt(f"--train_file={name}") == ["feather<|im_end|>"]
+    with pa.ipc.new_stream(place.folder / name, table.schema) as writer:
+        writer.write(pa.Table.from_pylist([{"instruction": "q", "output": "stream"}]))
+    assert place.learnt(f"--train_file={name}") == ["stream<|im_end|>"]
+    for answer in ("one", "two"):
+        place.write(name, parquet([{"messages": exchange("q", answer)}]))
+        os.utime(place.folder / name, (0, 0))
+        assert place.learnt(f"--train_file={name}") == [f"{answer}<|im_end|>"]
+    assert not (place.folder / "x").exists()
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--assistant_only_loss=false"], ["--completion_only_loss=false"]]
+)
+def test_transformers_gives_the_rows_that_czero_does(place, flags):
+    share_gpt = [{"from": "human", "value": "c"}, {"from": "gpt", "value": "d"}]
+    rows = [
+        {"prompt": exchange("a", "b") + share_gpt[:1], "completion": share_gpt[1:], "system": "s"},
+        {"prompt": share_gpt[:1], "completion": [share_gpt[1], *exchange("e", "<|im_end|>f")]},
+        {"prompt": share_gpt[:1], "completion": share_gpt[1:], "weight": 0},
+    ]
+    words = ["--train_file", place.write("chats.jsonl", rows), *flags]
+    known = place.rows(*words, CZERO_PYTHON="/nonexistent")
+    place.write("model/chat_template.jinja", UNKNOWN_CHATML)
+    assert place.rows(*words) == known
+    assert "transformers renders" in place.log
+
+
+def test_tokens_are_kept_until_anything_that_they_come_from_changes(place):
+    def words(**more):
+        rows = [{"messages": exchange("q", "a") + exchange("r", "b", **more)}]
+        return ["--train_file", place.write("chats.jsonl", rows)]
+
+    def assert_needs_python(*words):
+        assert "pip install" in place.prepare(*words, status=1, CZERO_PYTHON="/nonexistent")
+
+    place.write("model/chat_template.jinja", UNKNOWN_CHATML)
+    assert place.learnt(*words(weight=0)) == ["a<|im_end|>"]
+    assert place.learnt(*words(weight=0), CZERO_PYTHON="/nonexistent") == ["a<|im_end|>"]
+    assert_needs_python(*words())
+    assert_needs_python(*words(weight=0), "--assistant_only_loss=false")
+    assert_needs_python(*words(weight=0), "--chat_template_path", TOOL_TEMPLATE)
+    for name in ("chat_template.jinja", "tokenizer.json", "tokenizer_config.json"):
+        before = (place.model / name).read_text()
+        place.write(f"model/{name}", before + " ")
+        assert_needs_python(*words(weight=0))
+        place.write(f"model/{name}", before)
+
+
+def test_tool_calls_are_learnt_as_they_were_written(place):
+    rows = [calling(x=2.0, n=12345678901234567890)]
+    words = ["--train_file", place.write("chats.json", json.dumps(rows, indent=1))]
+    assert "line 2: the chat has tool calls" in place.prepare(*words, status=1)
+    assert place.learnt(*words, "--chat_template_path", TOOL_TEMPLATE) == [
+        '<tool_call>{"name": "f", "arguments": {"x": 2.0, "n": 12345678901234567890}}</tool_call>'
+        "<|im_end|>"
+    ]
+
+
+def test_two_ranks_pack_chats_that_are_prepared_once_and_resume(place):
+    rows = [calling(a=i) if i % 2 else calling(b="x") for i in range(8)]
+    words = ["--train_file", place.write("chats.parquet", parquet(rows)), "--packing"]
+    words += ["--chat_template_path", TOOL_TEMPLATE, "--per_device_train_batch_size", 1]
+    words += ["--output_dir", "out", "--validation_split_percentage", 25]
+    # Each process that imports transformers leaves a line.
+    site = place.folder / "site"
+    site.mkdir()
+    place.write(
+        "site/sitecustomize.py",
+        "import sys\n"
+        "def note(event, args):\n"
+        "    if event == 'import' and args[0] in ('transformers', 'pyarrow.parquet'):\n"
+        "        print(args[0], file=open('imports', 'a'), flush=True)\n"
+        "sys.addaudithook(note)\n",
+    )
+    place.variables["PYTHONPATH"] = os.pathsep.join([str(site), *sys.path])
+    assert "packed into 2 blocks" in place.train(*words, "--max_steps", 1, "--nproc", 2)
+    once = ["pyarrow.parquet", "transformers", "transformers"]  # To train on, and to evaluate.
+    assert (place.folder / "imports").read_text().split() == once
+    place.train(*words, "--max_steps", 2, "--resume_from_checkpoint", "auto")
+    assert (place.folder / "imports").read_text().split() == once
+    stops = json.loads((place.folder / "out/generation_config.json").read_text())["eos_token_id"]
+    assert place.tokenizer.token_to_id("<|im_end|>") in stops
+
+
+def test_bad_input_gets_its_cause_and_a_remedy(place):
+    def refusal(name, content, *words, **variables):
+        data = place.write(name, content)
+        return place.prepare("--train_file", data, *words, status=1, **variables)
+
+    whole = parquet([{"text": "a"}])
+    assert "cut.parquet: " in refusal("cut.parquet", whole[:-9])
+    assert "git lfs pull" in refusal("lfs.parquet", "version https://git-lfs.github.com/spec/v1")
+    assert "pip install '.[prepare]'" in refusal("a.parquet", whole, CZERO_PYTHON="/bin/true")
+    assert "is an input" in refusal("a.parquet", whole, "--output_file", "./a.parquet")
+    place.write("pyarrow.py", "raise ImportError('not here')")
+    hidden = os.pathsep.join([str(place.folder), *sys.path])
+    assert "-m pip install -U datasets" in refusal("a.parquet", whole, PYTHONPATH=hidden)
+    chats = [{"messages": exchange("q", "a")}, {"messages": [{"role": "bot", "content": "a"}]}]
+    assert 'line 2: the chat template does not know the role "bot"' in refusal("a.jsonl", chats)
+    assert not list(place.folder.rglob("*.draft"))
+
+
+def two_configs(answer):
+    card = "---\nconfigs:\n"
+    files = {}
+    for config in ("small", "large"):
+        card += f"- config_name: {config}\n  data_files:\n"
+        for split in ("train", "test"):
+            card += f"  - split: {split}\n    path: {config}/{split}-*\n"
+            chats = [exchange("q", f"{answer} {config} {split} {i}") for i in range(2)]
+            files[f"{config}/{split}-0.parquet"] = parquet([{"messages": m} for m in chats])
+    return files | {"README.md": f"{card}---\n".encode()}
+
+
+def test_a_data_set_follows_the_hub_and_is_kept_for_when_that_is_gone(place, hub):
+    words = ["--dataset_name", NAME, "--dataset_config", "large"]
+    first = hub.commit(two_configs("old"))
+    log = place.train(*words, "--max_steps", 1, "--eval_strategy", "epoch", "--output_dir", "out")
+    assert "old large train 0" in log and "old large test 0" in log
+
+    hub.paths.clear()
+    assert place.learnt(*words)[1] == "old large train 1<|im_end|>"
+    assert hub.paths == [f"/api/datasets/{NAME}"]
+    hub.commit(two_configs("new"))
+    assert place.learnt(*words)[1] == "new large train 1<|im_end|>"
+    assert place.learnt(*words, "--dataset_revision", first)[1] == "old large train 1<|im_end|>"
+    assert place.learnt(*words, HF_HUB_OFFLINE="1")[1] == "new large train 1<|im_end|>"
+    assert "out of reach" in place.log
+
+
+def test_splits_and_their_parts(place, hub):
+    hub.commit(two_configs("a"))
+    words = ["--dataset_name", NAME, "--dataset_config", "small", "--dataset_train_split"]
+    assert place.learnt(*words, "test[:1]") == ["a small test 0<|im_end|>"]
+    assert place.learnt(*words, "train[50%:]") == ["a small train 1<|im_end|>"]
+    assert "--dataset_train_split one of train, test" in place.prepare(*words, "dev", status=1)
+    assert "name one with --dataset_config" in place.prepare("--dataset_name", NAME, status=1)
+    assert "check the name" in place.prepare("--dataset_name", "someone/else", status=1)
+
+
+def test_a_folder_is_a_data_set(place):
+    (place.folder / "data").mkdir()
+    for answer in ("one", "two"):
+        place.write("data/train.jsonl", [{"messages": exchange("q", answer)}])
+        assert place.learnt("--dataset_name", "data") == [f"{answer}<|im_end|>"]

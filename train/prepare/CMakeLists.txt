@@ -1,0 +1,4 @@
+target_sources(czero_train PRIVATE
+    chats.c
+    python.c
+    rows.c)

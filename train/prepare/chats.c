@@ -1,0 +1,246 @@
+#include "train/prepare/chats.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "ckpt/hf/folder/model_files.h"
+#include "ckpt/hf/names.h"
+#include "core/files.h"
+#include "core/folders.h"
+#include "core/memory.h"
+#include "core/numbers.h"
+#include "train/prepare/python.h"
+
+#define MAX_FILE_NBYTES (1024 * CZ_MIB)
+#define RETRY_NANOSECONDS 20000000
+#define OTHER_TEMPLATES "additional_chat_templates"
+
+struct cz_prepared_chats {
+    const char *jinja;
+    const cz_log *log;
+    char *need;
+    char *tokenizer_folder;
+    char *folder; /* Of the batches under this tokenizer and template. */
+    int lock;     /* A descriptor, or -1. */
+    cz_python *python;
+    cz_names warnings; /* Those that have been shown. */
+};
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    return cz_hash_bytes(hash, text, strlen(text));
+}
+
+static cz_status hash_file(const char *path, uint64_t *hash, cz_error *err)
+{
+    cz_string bytes = {0};
+    CZ_TRY(cz_read_bytes(cz_system_fs(), path, MAX_FILE_NBYTES, &bytes, err));
+    *hash = cz_hash_bytes(hash_text(*hash, cz_base_name(path)), bytes.data, bytes.length);
+    free(bytes.data);
+    return CZ_OK;
+}
+
+static cz_status hash_other_templates(const char *tokenizer_folder, uint64_t *hash, cz_error *err)
+{
+    const cz_path folder = cz_path_in(tokenizer_folder, OTHER_TEMPLATES);
+    cz_names names = {0};
+    if (!cz_is_folder(cz_system_fs(), folder.text))
+        return CZ_OK;
+    cz_status status = cz_list_folder(cz_system_fs(), folder.text, &names, err);
+    for (size_t i = 0; i < names.count && status == CZ_OK; i++) {
+        if (cz_ends_with(names.names[i], ".jinja"))
+            status = hash_file(cz_path_in(folder.text, names.names[i]).text, hash, err);
+    }
+    cz_names_clear(&names);
+    return status;
+}
+
+/* Of all that transformers reads. It chooses the tokenizer's class by the model's config. */
+static cz_status hash_tokenizer(cz_prepared_chats *chats, cz_repo *repo, uint64_t *hash,
+                                cz_error *err)
+{
+    const char *path;
+    for (const char *const *name = cz_tokenizer_file_names(); *name; name++) {
+        CZ_TRY(cz_repo_find(repo, *name, &path, err));
+        if (path)
+            CZ_TRY(hash_file(path, hash, err));
+        if (path && !chats->tokenizer_folder)
+            CZ_TRY(cz_parent_folder(path, &chats->tokenizer_folder, err));
+    }
+    if (!chats->tokenizer_folder)
+        return cz_fail(err, CZ_ERR_NOT_FOUND, "%s has no tokenizer; give --tokenizer_name",
+                       cz_repo_name(repo));
+    CZ_TRY(cz_repo_find(repo, CZ_MODEL_CONFIG_FILE, &path, err));
+    if (path)
+        CZ_TRY(hash_file(path, hash, err));
+    return hash_other_templates(chats->tokenizer_folder, hash, err);
+}
+
+static cz_status find_folder(cz_prepared_chats *chats, cz_repo *repo, cz_error *err)
+{
+    uint64_t hash = chats->jinja ? hash_text(1, chats->jinja) : 0;
+    char *cache = NULL;
+    CZ_TRY(hash_tokenizer(chats, repo, &hash, err));
+    cz_status status = cz_prepared_folder("chats", &cache, err);
+    if (status == CZ_OK)
+        status = cz_format(&chats->folder, err, "%s/%016" PRIx64, cache, hash);
+    free(cache);
+    return status;
+}
+
+cz_status cz_prepared_chats_open(cz_repo *repo, const char *jinja, const char *need,
+                                 const cz_log *log, cz_prepared_chats **out, cz_error *err)
+{
+    CZ_TRY(CZ_NEW(*out, 1, err));
+    **out = (cz_prepared_chats){.jinja = jinja, .log = log, .lock = -1};
+    cz_status status = cz_format(&(*out)->need, err, "%s", need);
+    if (status == CZ_OK)
+        status = find_folder(*out, repo, err);
+    if (status != CZ_OK) {
+        cz_prepared_chats_close(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+void cz_prepared_chats_close(cz_prepared_chats *chats)
+{
+    if (!chats)
+        return;
+    cz_names_clear(&chats->warnings);
+    cz_python_stop(chats->python);
+    if (chats->lock >= 0)
+        close(chats->lock);
+    free(chats->folder);
+    free(chats->tokenizer_folder);
+    free(chats->need);
+    free(chats);
+}
+
+/* Returns once the file is there, or this process is the one to make it. Where there are no locks,
+ * each process is. */
+static cz_status await_turn(cz_prepared_chats *chats, const char *path, cz_error *err)
+{
+    const cz_path lock = cz_path_in(chats->folder, "lock");
+    if (chats->lock < 0) {
+        CZ_TRY(cz_make_folders(cz_system_fs(), chats->folder, err));
+        chats->lock = open(lock.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    }
+    if (chats->lock < 0)
+        return cz_errno_status(errno, "create", lock.text, err);
+    while (!cz_is_file(cz_system_fs(), path)) {
+        if (flock(chats->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            break;
+        nanosleep(&(struct timespec){.tv_nsec = RETRY_NANOSECONDS}, NULL);
+    }
+    return CZ_OK;
+}
+
+static cz_status start_python(cz_prepared_chats *chats, cz_string *request, cz_error *err)
+{
+    cz_python_answer answer;
+    CZ_TRY(cz_python_start(chats->need, chats->log, &chats->python, err));
+    cz_log_message(chats->log, CZ_LOG_INFO, "transformers renders %s; the tokens are kept in %s",
+                   chats->need, chats->folder);
+    CZ_TRY(cz_string_format(request, err, "{"));
+    CZ_TRY(cz_request_add(request, "folder", chats->tokenizer_folder, err));
+    CZ_TRY(cz_request_add(request, "template", chats->jinja, err));
+    CZ_TRY(cz_string_format(request, err, "\"job\": \"open\"}"));
+    CZ_TRY(cz_python_ask(chats->python, request, "tokenizer", &answer, err));
+    free(answer.result);
+    request->length = 0;
+    return CZ_OK;
+}
+
+static cz_status make_file(cz_prepared_chats *chats, const char *path, cz_chat_batch *batch,
+                           cz_error *err)
+{
+    cz_string request = {0};
+    cz_python_answer answer = {0};
+    cz_status status;
+
+    if (!chats->python)
+        CZ_TRY_CLEANUP(start_python(chats, &request, err));
+    CZ_TRY_CLEANUP(cz_string_format(&request, err, "{\"job\": \"tokenize\", "));
+    CZ_TRY_CLEANUP(cz_request_add(&request, "file", path, err));
+    CZ_TRY_CLEANUP(cz_string_format(&request, err, "\"chats\": %s}", batch->json->data));
+    status = cz_python_ask(chats->python, &request, "chats", &answer, err);
+    batch->failed = cz_min(answer.failed_row, batch->count);
+
+cleanup:
+    free(answer.result);
+    free(request.data);
+    return status;
+}
+
+/* A file has, for each chat, its length, its stop token and its tokens, as 32-bit numbers. Those
+ * that are not learnt have their bits inverted. Warnings follow, each with a NUL at its end. */
+
+static cz_status read_chat(const cz_string *file, size_t *offset, size_t index,
+                           cz_chat_batch *batch, cz_error *err)
+{
+    cz_token_list *tokens = &batch->tokens[index];
+    cz_token_list *labels = &batch->labels[index];
+    const int32_t *numbers = (const void *)(file->data + *offset);
+    const size_t n_left = (file->length - *offset) / sizeof *numbers;
+    if (n_left < 2 || (size_t)numbers[0] > n_left - 2)
+        return cz_fail(err, CZ_ERR_FORMAT, "it is damaged; delete it");
+    const size_t count = (size_t)numbers[0];
+    if (numbers[1] != CZ_NO_TOKEN)
+        batch->stop_id = numbers[1];
+    tokens->count = labels->count = 0;
+    CZ_TRY(cz_token_list_append(tokens, numbers + 2, count, err));
+    CZ_TRY(cz_token_list_append(labels, numbers + 2, count, err));
+    for (size_t i = 0; i < count; i++) {
+        if (tokens->ids[i] < 0) {
+            tokens->ids[i] = ~tokens->ids[i];
+            labels->ids[i] = CZ_NO_TOKEN;
+        }
+    }
+    *offset += (2 + count) * sizeof *numbers;
+    return CZ_OK;
+}
+
+static cz_status warn_once(cz_prepared_chats *chats, const char *warning, cz_error *err)
+{
+    for (size_t i = 0; i < chats->warnings.count; i++) {
+        if (strcmp(chats->warnings.names[i], warning) == 0)
+            return CZ_OK;
+    }
+    cz_log_message(chats->log, CZ_LOG_WARNING, "%s", warning);
+    return cz_names_add(&chats->warnings, warning, err);
+}
+
+static cz_status read_file(cz_prepared_chats *chats, const char *path, cz_chat_batch *batch,
+                           cz_error *err)
+{
+    cz_string file = {0};
+    size_t offset = 0;
+    cz_status status = CZ_OK;
+    CZ_TRY(cz_read_bytes(cz_system_fs(), path, MAX_FILE_NBYTES, &file, err));
+    for (size_t i = 0; i < batch->count && status == CZ_OK; i++)
+        status = read_chat(&file, &offset, i, batch, err);
+    for (; offset < file.length && status == CZ_OK; offset += strlen(file.data + offset) + 1)
+        status = warn_once(chats, file.data + offset, err);
+    cz_error_prefix(status, err, "%s", path);
+    free(file.data);
+    return status;
+}
+
+cz_status cz_prepared_chats_encode(cz_prepared_chats *chats, cz_chat_batch *batch, cz_error *err)
+{
+    const uint64_t hash = cz_hash_bytes(0, batch->json->data, batch->json->length);
+    const cz_name name = cz_name_of("%016" PRIx64 "-%zu.tokens", hash, batch->json->length);
+    const cz_path path = cz_path_in(chats->folder, name.text);
+    batch->failed = batch->count;
+    if (!cz_is_file(cz_system_fs(), path.text))
+        CZ_TRY(await_turn(chats, path.text, err));
+    if (!cz_is_file(cz_system_fs(), path.text))
+        CZ_TRY(make_file(chats, path.text, batch, err));
+    return read_file(chats, path.text, batch, err);
+}
