@@ -127,12 +127,20 @@ static bool has_tokenizer_files(const cz_inputs *inputs)
     return false;
 }
 
+typedef struct class_choice {
+    const char *name; /* NULL for none. */
+    bool overrules;   /* It replaces one that the tokenizer's config names. */
+} class_choice;
+
 /* What transformers would go by, were the model's config beside the tokenizer. */
-static const char *tokenizer_class(const cJSON *config)
+static class_choice tokenizer_class(const cz_inputs *inputs, const cJSON *config)
 {
     const char *own = cJSON_GetStringValue(cz_json_get(config, "tokenizer_class"));
-    const char *type = cJSON_GetStringValue(cz_json_get(config, "model_type"));
-    return own || !type ? own : cz_tokenizer_class_of_type(type);
+    const char *type = inputs->config.family->type;
+    const char *overruling = cz_tokenizer_class_overruling(type);
+    if (overruling && cz_model_files_find(&inputs->files, "tokenizer.json"))
+        return (class_choice){overruling, true};
+    return (class_choice){own ? own : cz_tokenizer_class_of_type(type), false};
 }
 
 static cz_status quote_token(const cz_tokenizer *tokenizer, int32_t id, cz_string *json,
@@ -146,9 +154,9 @@ static cz_status quote_token(const cz_tokenizer *tokenizer, int32_t id, cz_strin
     return status;
 }
 
-/* `pad_json` and `class_name` may be NULL. A class that the file names stays. */
+/* `pad_json` may be NULL. */
 static cz_status edit_tokenizer_file(cz_inputs *inputs, const char *name, const char *pad_json,
-                                     const char *class_name, cz_error *err)
+                                     class_choice choice, cz_error *err)
 {
     const char *path = NULL;
     source file = {0};
@@ -161,8 +169,9 @@ static cz_status edit_tokenizer_file(cz_inputs *inputs, const char *name, const 
     CZ_TRY_CLEANUP(read_source(path, &file, err));
     if (pad_json)
         members[count++] = (cz_config_member){"pad_token", pad_json};
-    if (class_name && !cJSON_IsString(cz_json_get(file.json, "tokenizer_class"))) {
-        CZ_TRY_CLEANUP(cz_json_quote(&class_json, class_name, err));
+    const bool names_class = cJSON_IsString(cz_json_get(file.json, "tokenizer_class"));
+    if (choice.name && (choice.overrules || !names_class)) {
+        CZ_TRY_CLEANUP(cz_json_quote(&class_json, choice.name, err));
         members[count++] = (cz_config_member){"tokenizer_class", class_json.data};
     }
     if (count > 0)
@@ -178,17 +187,17 @@ static cz_status edit_tokenizer(cz_inputs *inputs, const cJSON *config, int32_t 
 {
     const cz_tokenizer *tokenizer = inputs->tokenizer;
     const bool needs_class = inputs->config.lora.rank > 0 && has_tokenizer_files(inputs);
-    const char *class_name = needs_class ? tokenizer_class(config) : NULL;
+    const class_choice none = {0};
+    const class_choice choice = needs_class ? tokenizer_class(inputs, config) : none;
     cz_string pad_json = {0};
     cz_status status = CZ_OK;
 
     if (tokenizer && pad != CZ_NO_TOKEN && pad != cz_tokenizer_pad_id(tokenizer))
         CZ_TRY_CLEANUP(quote_token(tokenizer, pad, &pad_json, err));
-    if (pad_json.data || class_name)
-        CZ_TRY_CLEANUP(
-            edit_tokenizer_file(inputs, TOKENIZER_CONFIG, pad_json.data, class_name, err));
+    if (pad_json.data || choice.name)
+        CZ_TRY_CLEANUP(edit_tokenizer_file(inputs, TOKENIZER_CONFIG, pad_json.data, choice, err));
     if (pad_json.data && cz_model_files_find(&inputs->files, SPECIAL_TOKENS_MAP))
-        status = edit_tokenizer_file(inputs, SPECIAL_TOKENS_MAP, pad_json.data, NULL, err);
+        status = edit_tokenizer_file(inputs, SPECIAL_TOKENS_MAP, pad_json.data, none, err);
 
 cleanup:
     free(pad_json.data);

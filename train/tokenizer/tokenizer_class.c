@@ -51,6 +51,12 @@ const char *cz_tokenizer_class_of_type(const char *model_type)
     return NULL;
 }
 
+/* Phi's tokenizers name the classes of Llama and GPT-2, which split a text otherwise. */
+const char *cz_tokenizer_class_overruling(const char *model_type)
+{
+    return strcmp(model_type, "phi3") == 0 ? "PreTrainedTokenizerFast" : NULL;
+}
+
 const char *cz_tokenizer_class_token(cz_tokenizer_class tokenizer_class, cz_token_role role)
 {
     return tokens[tokenizer_class][role];

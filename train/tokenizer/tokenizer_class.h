@@ -30,6 +30,10 @@ cz_tokenizer_class cz_tokenizer_class_named(const char *name);
 /* The name of the class that transformers gives a model of this type, or NULL. */
 const char *cz_tokenizer_class_of_type(const char *model_type);
 
+/* The class that transformers gives it whatever the tokenizer's config names, or NULL. It takes
+ * tokenizer.json as it is. */
+const char *cz_tokenizer_class_overruling(const char *model_type);
+
 /* The token that has a role unless the files say otherwise, or NULL. */
 const char *cz_tokenizer_class_token(cz_tokenizer_class tokenizer_class, cz_token_role role);
 

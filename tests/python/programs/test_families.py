@@ -2,7 +2,9 @@
 
 import copy
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import peft
 import pytest
@@ -242,3 +244,19 @@ def test_an_adapter_of_pefts_goes_on_training(tmp_path, family, changes, task, t
     flags = ["--max_steps", STEPS, "--learning_rate", RATE, "--save_strategy", "steps"]
     assert_same_steps(zero_train(tmp_path, "out", *given, *flags), model, task, rows)
     assert_outputs_match(tmp_path, model, task, rows)
+
+
+@pytest.mark.parametrize(
+    ("shape", "named"), [("phi4-mini", "GPT2Tokenizer"), ("llama2", "LlamaTokenizer")]
+)
+def test_the_tokenizer_beside_an_adapter_of_phi_gives_the_ids_of_its_base(tmp_path, shape, named):
+    """Phi's files name a class that splits otherwise, which only config.json overrules."""
+    make_case(tmp_path, "phi3", "causal-lm")
+    shapes = Path(__file__).parents[2] / "train/tokenizer/shapes"
+    shutil.copy(shapes / shape / "tokenizer.json", tmp_path / "base")
+    (tmp_path / "base/tokenizer_config.json").write_text(json.dumps({"tokenizer_class": named}))
+    zero_train(tmp_path, "out", "--use_peft", "--max_steps", 1)
+
+    text = "In 2024 it cost 1234567,  we'll   say\n\n  HelloWorld <s> ok"
+    base, out = (transformers.AutoTokenizer.from_pretrained(tmp_path / n) for n in ("base", "out"))
+    assert out(text).input_ids == base(text).input_ids
