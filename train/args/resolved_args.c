@@ -75,7 +75,9 @@ static void warn_of_unused_flags(const cz_resolved_args *resolved, const cz_log 
             "--eval_steps has no effect without --validation_file and --eval_strategy steps");
     warn_if(log, given->logging_steps && options->logging_strategy != CZ_STRATEGY_STEPS,
             "--logging_steps does not change the logging without --logging_strategy steps");
-    warn_if(log, options->train_file && !options->do_train && !given->do_train,
+    const bool reads_train_file =
+        options->do_train || (options->splits_train_file && options->do_eval);
+    warn_if(log, options->train_file && !reads_train_file && !given->do_train,
             "--train_file is not used; add --do_train");
     warn_if(log, options->validation_file && !options->do_eval && !given->do_eval,
             options->splits_train_file ? "the rows that are held out are not used; add --do_eval"

@@ -290,6 +290,15 @@ static void what_has_no_effect_gets_a_warning(void **state)
     }
 }
 
+static void a_train_file_is_used_by_an_evaluation_of_its_split(void **state)
+{
+    (void)state;
+    settings_of(NULL, "--do_eval --validation_file v");
+    assert_contains(warnings, "--train_file is not used");
+    settings_of(NULL, "--do_eval --validation_split_percentage 5");
+    assert_null(strstr(warnings, "--train_file is not used"));
+}
+
 /* For each step, x if the thing is due. */
 static const char *steps_due(const cz_resolved_args *resolved,
                              bool (*is_due)(const cz_resolved_args *, size_t))
@@ -403,6 +412,7 @@ int main(void)
         cmocka_unit_test(the_config_may_drop_the_last_rows),
         cmocka_unit_test(some_flags_may_only_ask_for_what_the_run_does),
         cmocka_unit_test(what_has_no_effect_gets_a_warning),
+        cmocka_unit_test(a_train_file_is_used_by_an_evaluation_of_its_split),
         cmocka_unit_test(intervals_come_from_steps_shares_and_epochs),
         cmocka_unit_test(a_run_must_be_possible),
         cmocka_unit_test(keywords_shape_the_trainers_schedules),
