@@ -27,6 +27,8 @@ typedef enum cz_wish {
 
 typedef struct cz_dataset_options {
     cz_data_use use;
+    /* If not NULL, this file is read, and the path only names the data in messages. */
+    const char *converted_path;
     cz_train_task task; /* If undecided, the columns and `for_encoder` decide. */
     bool for_encoder;
     size_t n_types; /* The model's. */
@@ -61,6 +63,11 @@ typedef struct cz_dataset_options {
     void *context;
     const cz_log *log; /* Gets what was read, cut and dropped, and the first row. */
 } cz_dataset_options;
+
+static inline const char *cz_file_to_read(const char *path, const cz_dataset_options *options)
+{
+    return options->converted_path ? options->converted_path : path;
+}
 
 /* The length of the blocks into which text is cut. It goes by the two limits alone. */
 cz_status cz_dataset_block_tokens(const cz_dataset_options *options, size_t *out, cz_error *err);

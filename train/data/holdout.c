@@ -55,7 +55,7 @@ cz_status cz_holdout_find(const char *path, const cz_dataset_options *options, c
         return CZ_OK;
     cz_data_reader *reader;
     size_t count = 0;
-    CZ_TRY(cz_data_open(path, NULL, &reader, err));
+    CZ_TRY(cz_data_open(cz_file_to_read(path, options), NULL, &reader, err));
     const bool has_rows = cz_data_has_rows(reader);
     const cz_status status =
         has_rows ? count_rows(reader, SIZE_MAX, &count, err) : count_lines(reader, &count, err);

@@ -53,7 +53,7 @@ static cz_status choose_columns(cz_loader *l, size_t first_line, cz_error *err)
 {
     cJSON *typical;
     CZ_TRY(check_header(l, err));
-    cz_status status = cz_survey_rows(l->path, &typical, err);
+    cz_status status = cz_survey_rows(cz_file_to_read(l->path, l->options), &typical, err);
     if (status == CZ_OK && !typical)
         status = no_rows(l, err);
     if (status == CZ_OK) {
@@ -339,7 +339,7 @@ cz_status cz_dataset_find_task(const char *path, const cz_dataset_options *optio
                                cz_train_task *out, cz_error *err)
 {
     cz_loader l = {.path = path, .options = options, .side.n_to_take = SIZE_MAX};
-    CZ_TRY(cz_data_open(path, NULL, &l.reader, err));
+    CZ_TRY(cz_data_open(cz_file_to_read(path, options), NULL, &l.reader, err));
     const cz_status status = choose_by_first_rows(&l, err);
     if (status == CZ_OK) {
         *out = l.columns.task;
@@ -359,7 +359,7 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
 
     CZ_TRY(cz_dataset_block_tokens(options, &l.block_tokens, err));
     CZ_TRY(cz_holdout_find(path, options, &l.side, err));
-    CZ_TRY(cz_data_open(path, options->log, &l.reader, err));
+    CZ_TRY(cz_data_open(cz_file_to_read(path, options), options->log, &l.reader, err));
     CZ_TRY_CLEANUP(cz_data_has_rows(l.reader) ? read_rows(&l, err) : read_text(&l, err));
     cz_loader_show_progress(&l, true);
     CZ_TRY_CLEANUP(check_enough(&l, err));

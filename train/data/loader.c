@@ -134,7 +134,7 @@ void cz_loader_show_progress(cz_loader *l, bool is_over)
     const cz_fs *fs = cz_system_fs();
     cz_path_info file;
     if ((is_over ? !l->shows_progress : fraction >= 1) ||
-        fs->stat(fs->context, l->path, &file) != 0)
+        fs->stat(fs->context, cz_file_to_read(l->path, l->options), &file) != 0)
         return;
     l->shows_progress = true;
     const cz_progress progress = {

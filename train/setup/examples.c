@@ -1,6 +1,7 @@
 /* A run's data files, as examples for its task. */
 #include <string.h>
 
+#include "ckpt/hf/names.h"
 #include "core/comm/comm.h"
 #include "core/json.h"
 #include "train/data/formats/foreign.h"
@@ -13,6 +14,7 @@ typedef struct data_file {
     cz_data_use use;
     size_t max_rows;
     cz_dataset **data;
+    const char *converted_path;
 } data_file;
 
 static data_file file_of(cz_inputs *inputs, size_t index)
@@ -20,16 +22,13 @@ static data_file file_of(cz_inputs *inputs, size_t index)
     const cz_train_options *o = inputs->options;
     const data_file files[CZ_N_DATA_FILES] = {
         {o->do_train ? o->train_file : NULL, CZ_DATA_TO_TRAIN, o->max_train_samples,
-         &inputs->train_data},
+         &inputs->train_data, inputs->converted_paths[0]},
         {o->do_eval ? o->validation_file : NULL, CZ_DATA_TO_EVALUATE, o->max_eval_samples,
-         &inputs->eval_data},
+         &inputs->eval_data, inputs->converted_paths[1]},
         {o->do_predict ? o->test_file : NULL, CZ_DATA_TO_PREDICT, o->max_predict_samples,
-         &inputs->test_data},
+         &inputs->test_data, inputs->converted_paths[2]},
     };
-    data_file file = files[index];
-    if (inputs->converted_paths[index])
-        file.path = inputs->converted_paths[index];
-    return file;
+    return files[index];
 }
 
 static cz_hub_split split_for(const cz_inputs *inputs, cz_data_use use)
@@ -170,6 +169,7 @@ static cz_dataset_options options_for(cz_inputs *inputs, const data_file *file)
     const cz_train_options *flags = inputs->options;
     cz_dataset_options options = limits_of(inputs);
     options.use = file->use;
+    options.converted_path = file->converted_path;
     options.labels = inputs->labels.count > 0 ? &inputs->labels : NULL;
     options.labels_are_fixed = inputs->labels_are_fixed;
     options.packing = flags->packing;
@@ -249,9 +249,14 @@ static cz_status adopt_labels(cz_inputs *inputs, const data_file *file, cz_error
 
 static cz_status load_file(cz_inputs *inputs, const data_file *file, cz_error *err)
 {
+    static const char *const purposes[] = {[CZ_DATA_TO_TRAIN] = "to train on",
+                                           [CZ_DATA_TO_EVALUATE] = "to evaluate on",
+                                           [CZ_DATA_TO_PREDICT] = "to predict"};
     const cz_dataset_options options = options_for(inputs, file);
+    const cz_name split = cz_name_of("%s (%s)", file->path, purposes[file->use]);
+    const char *path = file->path == inputs->options->dataset_name ? split.text : file->path;
     CZ_TRY(cz_make_folders(cz_system_fs(), options.spill_dir, err));
-    CZ_TRY(cz_dataset_load(file->path, &options, file->data, err));
+    CZ_TRY(cz_dataset_load(path, &options, file->data, err));
     return adopt_labels(inputs, file, err);
 }
 

@@ -12,21 +12,29 @@ from czero._prepare._report import RefusalError, Reporter
 if TYPE_CHECKING:
     from czero._prepare._arrow import Table
 
+# Text from the web has some, which zero_train refuses, and nobody can edit the hub's rows.
+_NUL = re.compile(rb"(?<!\\)((?:\\\\)*)(?:\\u0000)+")
+
 
 def _write(table: "Table", path: Path, name: str, reporter: Reporter) -> None:
     from czero._prepare import _arrow
 
-    n_rows = 0
+    n_rows = n_nuls = 0
     with _cache.replacing(path) as file:
         for batch in table.batches:
             if n_rows == 0 and (lost := _arrow.unreadable_columns(batch)):
                 reporter.send(warning=f"{name}: left out {', '.join(lost)}, which hold no text")
-            file.writelines(_arrow.json_lines(batch))
+            for lines in _arrow.json_lines(batch):
+                lines, n_found = _NUL.subn(rb"\1", lines) if rb"\u0000" in lines else (lines, 0)
+                n_nuls += n_found
+                file.write(lines)
             n_rows += len(batch)
             reporter.progress(n_rows, table.n_rows)
         if file.tell() == 0:
             raise RefusalError("it has no rows with text; give data that has some")
     reporter.progress(n_rows, n_rows, is_over=True)
+    if n_nuls:
+        reporter.send(warning=f"{name}: left out NUL characters, in {n_nuls} places")
 
 
 def _keep(folder: Path, name: str, read: Callable[[], "Table"], reporter: Reporter) -> Path:

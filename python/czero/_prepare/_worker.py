@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -92,7 +93,10 @@ def main() -> NoReturn:
     try:
         reporter.send(result=f"czero {PROTOCOL}")
         for line in os.fdopen(0, newline="\n", **text):
-            reporter.send(**worker.answer(json.loads(line, strict=False)))
+            answer = worker.answer(json.loads(line, strict=False))
+            if "error" in answer:  # HF_ENDPOINT may hold a password.
+                answer["error"] = re.sub(r"(?<=://)[^/\s]*@", "", answer["error"])
+            reporter.send(**answer)
     except ConnectionError:  # zero_train has ended.
         pass
     os._exit(0)  # Unloading the libraries would take a moment more, and zero_train waits.

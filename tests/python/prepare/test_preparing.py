@@ -144,6 +144,8 @@ def test_each_format_is_known_by_its_content_and_a_changed_file_is_read_again(pl
         os.utime(place.folder / name, (0, 0))
         assert place.learnt(f"--train_file={name}") == [f"{answer}<|im_end|>"]
     assert not (place.folder / "x").exists()
+    place.write(name, parquet([{"messages": exchange("q", "a\0\0b\\u0000\\\0")}]))
+    assert place.learnt(f"--train_file={name}") == ["ab\\u0000\\<|im_end|>"]
 
 
 @pytest.mark.parametrize(
@@ -274,6 +276,9 @@ def test_splits_and_their_parts(place, hub):
     assert "--dataset_train_split one of train, test" in place.prepare(*words, "dev", status=1)
     assert "name one with --dataset_config" in place.prepare("--dataset_name", NAME, status=1)
     assert "check the name" in place.prepare("--dataset_name", "someone/else", status=1)
+    secret = {"HF_ENDPOINT": hub.url.replace("//", "//me:hush@"), "HF_HUB_OFFLINE": "1"}
+    refusal = place.prepare("--dataset_name", NAME, status=1, **secret)
+    assert "cannot ask the hub" in refusal and "hush" not in refusal
 
 
 def test_a_folder_is_a_data_set(place):
