@@ -45,13 +45,24 @@ def write_model(config: Json, folder: Path) -> None:
     run_child(python("peers/random_model.py", folder))
 
 
-def rows(setting: Setting) -> Iterator[Row]:
+def measure(setting: Setting, remark: str, *flags: str) -> Iterator[Row]:
+    """The flags are for both sides."""
+    own_flags = [*flags, "--lora_target_modules", "all-linear"] if "--lora_r" in flags else flags
     for name, config in FAMILIES.items():
         folder = setting.folder / config["model_type"]
-        write_model(config, folder)
+        if not folder.exists():
+            write_model(config, folder)
         for tokens in TOKENS:
             trainer = replace(step.distilgpt2(setting), model=str(folder), rows=1, tokens=tokens)
-            ours = {"ours": partial(trainer.sample, step.PEER_STEPS, *step.BF16)}
-            samples = step.race(setting, ours, {"PyTorch": step.peer_command(trainer, *step.BF16)})
-            work = f"{name}, 1 x {tokens:,}, {step.DTYPE}"
+            ours = {"ours": partial(trainer.sample, step.PEER_STEPS, *own_flags)}
+            samples = step.race(setting, ours, {"PyTorch": step.peer_command(trainer, *flags)})
+            work = f"{name}{remark}, 1 x {tokens:,}, {step.DTYPE}"
             yield speed_up(work, samples["ours"], "PyTorch", samples["PyTorch"], 1.5)
+
+
+def whole(setting: Setting) -> Iterator[Row]:
+    return measure(setting, "", *step.BF16)
+
+
+def with_lora(setting: Setting) -> Iterator[Row]:
+    return measure(setting, " with LoRA", *step.BF16, "--lora_r", "16")
