@@ -46,9 +46,9 @@ static double element(const side *matrix, size_t row, size_t column)
         ->values[matrix->operand.transposed ? column * stride + row : row * stride + column];
 }
 
-static void check_gemm(cz_cpu *cpu, test_rng *rng, size_t m, size_t n, size_t k)
+static void check_gemm(cz_cpu *cpu, test_rng *rng, const cz_dtype pair[2], size_t m, size_t n,
+                       size_t k)
 {
-    const cz_dtype *pair = random_types(rng);
     const side a = random_side(rng, m, k, pair[0]);
     const side b = random_side(rng, k, n, pair[1]);
     const cz_cpu_gemm_args gemm = {m, n, k, a.operand, b.operand};
@@ -133,8 +133,22 @@ static void small_gemms_are_right(void **state)
     cz_ops ops = make_ops(1);
     for (size_t seed = 0; seed < 3 * count * count * count; seed++) {
         test_rng rng = {seed, 0};
-        check_gemm(ops.context, &rng, sizes[seed % count], sizes[seed / count % count],
-                   sizes[seed / count / count % count]);
+        check_gemm(ops.context, &rng, random_types(&rng), sizes[seed % count],
+                   sizes[seed / count % count], sizes[seed / count / count % count]);
+    }
+    cz_ops_destroy(&ops);
+}
+
+/* Where the CPU has the instructions, half of these are for matmul_avx512.c. */
+static void bf16_gemms_of_few_rows_are_right(void **state)
+{
+    (void)state;
+    cz_ops ops = make_ops(1);
+    for (size_t seed = 0; seed < 100; seed++) {
+        test_rng rng = {seed, 0};
+        const size_t n = 64 + rng_below(&rng, 140);
+        const size_t k = 2 + 2 * rng_below(&rng, 300);
+        check_gemm(ops.context, &rng, (cz_dtype[]){CZ_BF16, CZ_BF16}, 1 + seed % 19, n, k);
     }
     cz_ops_destroy(&ops);
 }
@@ -149,7 +163,7 @@ static void gemms_of_several_tiles_and_panels_are_right(void **state)
         test_rng rng = {seed, 0};
         const size_t *shape = shapes[seed % CZ_LENGTH(shapes)];
         cz_ops ops = make_ops(1 + rng_below(&rng, 7));
-        check_gemm(ops.context, &rng, shape[0], shape[1], shape[2]);
+        check_gemm(ops.context, &rng, random_types(&rng), shape[0], shape[1], shape[2]);
         cz_ops_destroy(&ops);
     }
 }
@@ -170,6 +184,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_gemms_are_right),
+        cmocka_unit_test(bf16_gemms_of_few_rows_are_right),
         cmocka_unit_test(gemms_of_several_tiles_and_panels_are_right),
         cmocka_unit_test(dropout_follows_tiles_and_panels),
     };

@@ -24,6 +24,7 @@ typedef struct cz_cpu {
     cz_dtype weight_dtype;
     cz_dtype activation_dtype;
     const cz_vector_kernels *vector;
+    bool uses_own_matmul; /* That of matmul_avx512.h. */
     size_t n_workers;
     cz_cpu_thread *workers;
     cz_cpu_room reserved;

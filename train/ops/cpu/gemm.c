@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "train/ops/cpu/matmul_avx512.h"
+
 /* Each tile reads its operands anew, so large tiles waste least; these still fit the caches. */
 #define MAX_TILE_ROWS ((size_t)1024)
 #define MAX_TILE_COLUMNS ((size_t)1024)
@@ -125,6 +127,12 @@ static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, boo
 {
     float *tile = worker->scratch;
     if (panels.a.dtype == CZ_BF16 && panels.b.dtype == CZ_BF16) {
+#ifdef __x86_64__
+        if (cpu->uses_own_matmul && cz_suits_matmul_avx512(&panels)) {
+            cz_matmul_avx512(&panels, tile, add, b_panel_of(worker));
+            return CZ_OK;
+        }
+#endif
         const cz_status status = cz_matmul_run(worker->matmul, &panels, tile, add, err);
         if (status != CZ_ERR_UNSUPPORTED)
             return status;

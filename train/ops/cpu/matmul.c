@@ -285,6 +285,12 @@ bool cz_matmul_has_bf16(void)
 #endif
 }
 
+bool cz_matmul_has_only_avx512_bf16(void)
+{
+    const unsigned amx = dnnl_cpu_isa_avx512_core_amx;
+    return cz_matmul_has_bf16() && ((unsigned)dnnl_get_effective_cpu_isa() & amx) != amx;
+}
+
 cz_status cz_matmul_create(cz_matmul **out, cz_error *err)
 {
     cz_matmul *matmul = NULL;

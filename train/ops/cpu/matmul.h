@@ -31,6 +31,9 @@ void cz_matmul_destroy(cz_matmul *matmul); /* Accepts NULL. */
 /* Whether the CPU multiplies bf16 itself, and oneDNN knows it. */
 bool cz_matmul_has_bf16(void);
 
+/* Whether it does so with AVX-512 at best, and not with AMX. */
+bool cz_matmul_has_only_avx512_bf16(void);
+
 /* Writes the result to the dense `out`, or adds it. Both sides are fp32, or both are bf16, which
  * gives CZ_ERR_UNSUPPORTED where oneDNN has no fast code for it. */
 cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *gemm, float *out, bool add,
