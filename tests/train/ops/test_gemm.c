@@ -139,7 +139,7 @@ static void small_gemms_are_right(void **state)
     cz_ops_destroy(&ops);
 }
 
-/* Where the CPU has the instructions, half of these are for matmul_avx512.c. */
+/* Where the CPU has the instructions, about half of these are for matmul_avx512.c. */
 static void bf16_gemms_of_few_rows_are_right(void **state)
 {
     (void)state;

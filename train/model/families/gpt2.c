@@ -36,7 +36,7 @@ static cz_status read_sizes(const cJSON *root, cz_model_config *config, cz_error
                           err);
 }
 
-/* "reorder_and_upcast_attn" asks for attention in fp32, which it always is. */
+/* "reorder_and_upcast_attn" asks for attention's scores in fp32, which they always are. */
 static cz_status read_config(const cJSON *root, cz_model_config *config, cz_error *err)
 {
     config->activation = CZ_ACTIVATION_GELU_TANH;

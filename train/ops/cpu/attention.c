@@ -1,6 +1,6 @@
-/* A work item is one query head of one row, all in fp32. It takes a tile of queries at a time,
- * against the keys that any of them sees, so it never holds more than that strip of the attention
- * matrix. */
+/* A work item is one query head of one row. It takes a tile of queries at a time, against the keys
+ * that any of them sees, so it never holds more than that strip of the attention matrix. Sums and
+ * the softmax are fp32, and so are the matmuls' operands unless the CPU has its own for bf16. */
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -29,13 +29,16 @@ typedef struct head_item {
     size_t first_token;
     size_t length;
     size_t width;
+    cz_dtype dtype; /* Of the matmuls' operands. */
     /* Each is [length, width]. */
-    float *qkv[N_KINDS];
+    void *qkv[N_KINDS];
     float *qkv_grads[N_KINDS];
-    float *out; /* In the backward, its gradient. */
+    void *out; /* In fp32. In the backward, its gradient, as an operand. */
     /* Each is [a tile's queries, their keys]. */
     float *weights;
     float *weight_grads;
+    void *rounded; /* One of those in bf16. */
+    float *room;   /* For a matmul of bf16. */
 } head_item;
 
 /* Some queries of a row, and the keys that they see. */
@@ -44,9 +47,16 @@ typedef struct tile {
     cz_slice keys;
 } tile;
 
+static size_t room_numel(size_t row_length, size_t head_width)
+{
+    return cz_max(cz_matmul_avx512_room(0, cz_max(row_length, head_width)),
+                  cz_matmul_avx512_room(row_length, TILE_QUERIES));
+}
+
 static size_t scratch_numel(size_t row_length, size_t head_width)
 {
-    return row_length * ((2 * N_KINDS + 1) * head_width + 2 * TILE_QUERIES);
+    return room_numel(row_length, head_width) +
+           row_length * ((2 * N_KINDS + 1) * head_width + 3 * TILE_QUERIES);
 }
 
 /* Where query heads share keys and values, each leaves its partial sums of their gradients in the
@@ -114,12 +124,17 @@ static void *line_of(head_lines lines, size_t token)
     return cz_element(lines.data, lines.dtype, token * lines.stride);
 }
 
-static void load_head(const head_item *item, float *dst, head_lines src)
+static void load_head(const head_item *item, void *dst, head_lines src)
 {
     const cz_vector_kernels *vector = item->job->cpu->vector;
-    for (size_t i = 0; i < item->length; i++)
-        vector->load(dst + i * item->width, line_of(src, item->first_token + i), src.dtype,
-                     item->width);
+    for (size_t i = 0; i < item->length; i++) {
+        void *to = cz_element(dst, item->dtype, i * item->width);
+        const void *from = line_of(src, item->first_token + i);
+        if (item->dtype == CZ_FP32)
+            vector->load(to, from, src.dtype, item->width);
+        else
+            memcpy(to, from, item->width * cz_dtype_nbytes(item->dtype));
+    }
 }
 
 static void store_head(const head_item *item, head_lines dst, const float *src)
@@ -142,20 +157,52 @@ static head_item start_item(const attention_job *job, size_t index, float *scrat
     };
     assert(scratch_numel(item.length, item.width) <= job->cpu->reserved.scratch_numel);
     const size_t numel = item.length * item.width;
+    const bool has_bands = job->cpu->own_matmul && item.width % 2 == 0;
+    item.dtype = has_bands ? job->cpu->activation_dtype : CZ_FP32;
+    item.room = scratch;
+    scratch += room_numel(item.length, item.width);
     for (size_t kind = 0; kind < N_KINDS; kind++) {
         item.qkv[kind] = scratch + kind * numel;
         item.qkv_grads[kind] = scratch + (N_KINDS + kind) * numel;
         load_head(&item, item.qkv[kind], in_qkv(job, job->op->qkv, kind, item.head));
     }
     item.out = scratch + 2 * numel * N_KINDS;
-    item.weights = item.out + numel;
+    item.weights = scratch + (2 * N_KINDS + 1) * numel;
     item.weight_grads = item.weights + TILE_QUERIES * item.length;
+    item.rounded = item.weight_grads + TILE_QUERIES * item.length;
     return item;
 }
 
-static cz_operand matrix(const float *data, size_t stride, bool transposed)
+/* A head's queries, keys or the like, from the first of `lines` on. */
+static cz_operand from_line(const head_item *item, const void *head, cz_slice lines,
+                            bool transposed)
 {
-    return (cz_operand){data, CZ_FP32, stride, transposed};
+    return (cz_operand){cz_element(head, item->dtype, lines.begin * item->width), item->dtype,
+                        item->width, transposed};
+}
+
+/* The result lasts until the next call. */
+static cz_operand as_operand(const head_item *item, tile at, const float *strip)
+{
+    const size_t n_keys = size_of(at.keys);
+    if (item->dtype == CZ_FP32)
+        return (cz_operand){strip, CZ_FP32, n_keys, false};
+    const size_t stride = cz_round_up(n_keys, 2);
+    uint16_t *line = item->rounded;
+    for (size_t i = 0; i < size_of(at.queries); i++, line += stride) {
+        line[stride - 1] = 0;
+        item->job->cpu->vector->store(line, CZ_BF16, strip + i * n_keys, n_keys);
+    }
+    return (cz_operand){item->rounded, CZ_BF16, stride, false};
+}
+
+static cz_status multiply(const head_item *item, const cz_cpu_gemm_args *gemm, float factor,
+                          float *out, bool add, cz_error *err)
+{
+    if (item->dtype == CZ_FP32)
+        return cz_matmul_small(gemm, factor, out, gemm->n, add, err);
+    item->job->cpu->own_matmul(gemm, factor, out, add, item->room);
+    return CZ_OK;
 }
 
 static cz_slice keys_seen_by(const head_item *item, size_t query)
@@ -178,35 +225,31 @@ static tile tile_of(const head_item *item, size_t index)
 /* strip = factor * by_query by_key', where `by_query` and `by_key` stand for the tile's lines of
  * them, as in the next two functions. */
 static cz_status fill_strip(const head_item *item, tile at, float *strip, float factor,
-                            const float *by_query, const float *by_key, cz_error *err)
+                            const void *by_query, const void *by_key, cz_error *err)
 {
-    const size_t width = item->width;
-    const cz_cpu_gemm_args gemm = {size_of(at.queries), size_of(at.keys), width,
-                                   matrix(by_query + at.queries.begin * width, width, false),
-                                   matrix(by_key + at.keys.begin * width, width, true)};
-    return cz_matmul_small(&gemm, factor, strip, size_of(at.keys), false, err);
+    const cz_cpu_gemm_args gemm = {size_of(at.queries), size_of(at.keys), item->width,
+                                   from_line(item, by_query, at.queries, false),
+                                   from_line(item, by_key, at.keys, true)};
+    return multiply(item, &gemm, factor, strip, false, err);
 }
 
 /* by_query = factor * strip by_key */
 static cz_status sum_over_keys(const head_item *item, tile at, float *by_query, float factor,
-                               const float *strip, const float *by_key, cz_error *err)
+                               cz_operand strip, const void *by_key, cz_error *err)
 {
-    const size_t width = item->width;
-    const cz_cpu_gemm_args gemm = {size_of(at.queries), width, size_of(at.keys),
-                                   matrix(strip, size_of(at.keys), false),
-                                   matrix(by_key + at.keys.begin * width, width, false)};
-    return cz_matmul_small(&gemm, factor, by_query + at.queries.begin * width, width, false, err);
+    const cz_cpu_gemm_args gemm = {size_of(at.queries), item->width, size_of(at.keys), strip,
+                                   from_line(item, by_key, at.keys, false)};
+    return multiply(item, &gemm, factor, by_query + at.queries.begin * item->width, false, err);
 }
 
 /* by_key += factor * strip' by_query */
 static cz_status add_over_queries(const head_item *item, tile at, float *by_key, float factor,
-                                  const float *strip, const float *by_query, cz_error *err)
+                                  cz_operand strip, const void *by_query, cz_error *err)
 {
-    const size_t width = item->width;
-    const cz_cpu_gemm_args gemm = {size_of(at.keys), width, size_of(at.queries),
-                                   matrix(strip, size_of(at.keys), true),
-                                   matrix(by_query + at.queries.begin * width, width, false)};
-    return cz_matmul_small(&gemm, factor, by_key + at.keys.begin * width, width, true, err);
+    strip.transposed = true;
+    const cz_cpu_gemm_args gemm = {size_of(at.keys), item->width, size_of(at.queries), strip,
+                                   from_line(item, by_query, at.queries, false)};
+    return multiply(item, &gemm, factor, by_key + at.keys.begin * item->width, true, err);
 }
 
 static float *lse_of(const head_item *item, size_t query)
@@ -249,7 +292,8 @@ static cz_status attend_tile(const head_item *item, tile at, cz_error *err)
         vector->scale(weights, 1 / sum, n);
         drop(item, query, weights);
     }
-    return sum_over_keys(item, at, item->out, 1, item->weights, item->qkv[VALUES], err);
+    const cz_operand weights = as_operand(item, at, item->weights);
+    return sum_over_keys(item, at, item->out, 1, weights, item->qkv[VALUES], err);
 }
 
 static cz_status attend(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
@@ -272,7 +316,7 @@ static cz_status attend_tile_backward(const head_item *item, tile at, cz_error *
 {
     const cz_vector_kernels *vector = item->job->cpu->vector;
     const float scale = item->job->op->scale;
-    float *const *qkv = item->qkv;
+    void *const *qkv = item->qkv;
     float *const *qkv_grads = item->qkv_grads;
 
     CZ_TRY(fill_strip(item, at, item->weights, scale, qkv[QUERIES], qkv[KEYS], err));
@@ -288,10 +332,11 @@ static cz_status attend_tile_backward(const head_item *item, tile at, cz_error *
         vector->softmax_backward(grads, weights, n);
         drop(item, query, weights);
     }
-    const float *score_grads = item->weight_grads;
+    const cz_operand score_grads = as_operand(item, at, item->weight_grads);
     CZ_TRY(sum_over_keys(item, at, qkv_grads[QUERIES], scale, score_grads, qkv[KEYS], err));
     CZ_TRY(add_over_queries(item, at, qkv_grads[KEYS], scale, score_grads, qkv[QUERIES], err));
-    return add_over_queries(item, at, qkv_grads[VALUES], 1, item->weights, item->out, err);
+    const cz_operand weights = as_operand(item, at, item->weights);
+    return add_over_queries(item, at, qkv_grads[VALUES], 1, weights, item->out, err);
 }
 
 static cz_status attend_backward(const void *job, size_t index, cz_cpu_thread *worker,

@@ -3,7 +3,7 @@
 #define CZ_TRAIN_OPS_CPU_CONTEXT_H
 
 #include "core/dtype.h"
-#include "train/ops/cpu/matmul.h"
+#include "train/ops/cpu/matmul_avx512.h"
 #include "train/ops/cpu/vector.h"
 
 /* What one thread works with. */
@@ -24,7 +24,7 @@ typedef struct cz_cpu {
     cz_dtype weight_dtype;
     cz_dtype activation_dtype;
     const cz_vector_kernels *vector;
-    bool uses_own_matmul; /* That of matmul_avx512.h. */
+    __typeof__(cz_matmul_avx512) *own_matmul; /* NULL where the CPU lacks it, or has better. */
     size_t n_workers;
     cz_cpu_thread *workers;
     cz_cpu_room reserved;

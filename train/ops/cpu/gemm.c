@@ -2,12 +2,11 @@
 
 #include <assert.h>
 
-#include "train/ops/cpu/matmul_avx512.h"
-
 /* Each tile reads its operands anew, so large tiles waste least; these still fit the caches. */
 #define MAX_TILE_ROWS ((size_t)1024)
 #define MAX_TILE_COLUMNS ((size_t)1024)
 #define MAX_PANEL_DEPTH ((size_t)384)
+#define MAX_OWN_ROWS ((size_t)384)
 #define TILE_STEP ((size_t)16)      /* The floats in a cache line, and in the widest vector. */
 #define MIN_SPLIT_SIDE ((size_t)64) /* A shorter side is not cut for the sake of more threads. */
 
@@ -121,18 +120,23 @@ static float *b_panel_of(const cz_cpu_thread *worker)
     return a_panel_of(worker) + A_PANEL_NUMEL;
 }
 
+/* oneDNN is as fast with more rows, and faster with a result as narrow as an adapter's. */
+static bool suits_own_matmul(const cz_cpu_gemm_args *gemm)
+{
+    return gemm->m <= MAX_OWN_ROWS && gemm->n >= CZ_BAND_WIDTH && gemm->k % 2 == 0 &&
+           !gemm->a.transposed;
+}
+
 /* A side that is in its panel already is never copied again: it is fp32, and not crowded. */
 static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, bool add,
                                  cz_cpu_thread *worker, cz_error *err)
 {
     float *tile = worker->scratch;
     if (panels.a.dtype == CZ_BF16 && panels.b.dtype == CZ_BF16) {
-#ifdef __x86_64__
-        if (cpu->uses_own_matmul && cz_suits_matmul_avx512(&panels)) {
-            cz_matmul_avx512(&panels, tile, add, b_panel_of(worker));
+        if (cpu->own_matmul && suits_own_matmul(&panels)) {
+            cpu->own_matmul(&panels, 1, tile, add, b_panel_of(worker));
             return CZ_OK;
         }
-#endif
         const cz_status status = cz_matmul_run(worker->matmul, &panels, tile, add, err);
         if (status != CZ_ERR_UNSUPPORTED)
             return status;

@@ -1,14 +1,13 @@
-/* The instruction multiplies pairs that are neighbours along `k`, so a band of the right side is
- * packed as [k / 2, CZ_BAND_WIDTH] pairs. The left side is read where it lies. */
+/* The instruction multiplies pairs that are neighbours along `k`. A band is some columns of the
+ * right side, or rows of a transposed left side, packed as [pairs, its width]. */
 #include "train/ops/cpu/matmul_avx512.h"
 
 #include <immintrin.h>
 
-#include "core/numbers.h"
-
 #define LANES ((size_t)16)
 #define N_VECTORS (CZ_BAND_WIDTH / LANES)
-#define N_ROWS ((size_t)6)      /* Their sums fill 24 of the 32 registers. */
+#define N_ROWS ((size_t)6) /* Their sums fill 24 of the 32 registers. */
+#define A_BAND_WIDTH (8 * N_ROWS)
 #define LINE_NUMEL ((size_t)32) /* The elements in a cache line. */
 
 #define INLINE static inline __attribute__((always_inline))
@@ -36,15 +35,17 @@ static size_t count_from(size_t total, size_t first)
 }
 
 /* For a band whose lines are the values of `k`. */
-static void pack_by_interleaving(stored_band band, pair *dst)
+static void pack_by_interleaving(stored_band band, size_t width, pair *dst)
 {
-    for (size_t line = 0; line < band.n_lines; line += 2, dst += CZ_BAND_WIDTH) {
+    for (size_t line = 0; line < band.n_lines; line += 2, dst += width) {
         const element *low = band.data + line * band.stride;
-        const element *high = low + band.stride;
+        const bool has_high = line + 1 < band.n_lines;
+        const element *high = has_high ? low + band.stride : low;
         for (size_t i = 0; i < band.length; i += LANES) {
             const __mmask16 mask = (__mmask16)first_bits(band.length - i);
             const __m512i lows = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, low + i));
-            const __m512i highs = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, high + i));
+            const __m512i highs =
+                _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(has_high ? mask : 0, high + i));
             _mm512_store_si512(dst + i, _mm512_or_si512(lows, _mm512_slli_epi32(highs, 16)));
         }
     }
@@ -114,12 +115,14 @@ INLINE void fetch_next(fetching *next)
 /* Some rows of the result, in one band of columns. */
 typedef struct patch {
     const element *a;
-    size_t a_stride;
+    size_t row_stride; /* Of `a`, in elements. */
+    size_t pair_stride;
     const pair *b;
     size_t n_pairs;
     float *out;
     size_t out_stride;
     __mmask16 columns[N_VECTORS]; /* The other lanes sum what the room held before. */
+    float factor;
     bool add;
 } patch;
 
@@ -129,12 +132,12 @@ INLINE void multiply_rows(const patch *p, size_t n_rows, fetching *shared)
     fetching next = *shared;
     const element *a = p->a;
     const pair *b = p->b;
-    for (size_t i = 0; i < p->n_pairs; i++, a += 2, b += CZ_BAND_WIDTH) {
+    for (size_t i = 0; i < p->n_pairs; i++, a += p->pair_stride, b += CZ_BAND_WIDTH) {
         if (i % 2 == 0)
             fetch_next(&next);
 #pragma GCC unroll 6
         for (size_t row = 0; row < n_rows; row++) {
-            const __m512i left = _mm512_set1_epi32((int)*(const pair *)(a + row * p->a_stride));
+            const __m512i left = _mm512_set1_epi32((int)*(const pair *)(a + row * p->row_stride));
 #pragma GCC unroll 4
             for (size_t v = 0; v < N_VECTORS; v++)
                 sums[row][v] = _mm512_dpbf16_ps(sums[row][v], (__m512bh)left,
@@ -142,13 +145,14 @@ INLINE void multiply_rows(const patch *p, size_t n_rows, fetching *shared)
         }
     }
     *shared = next;
+    const __m512 factor = _mm512_set1_ps(p->factor);
 #pragma GCC unroll 6
     for (size_t row = 0; row < n_rows; row++) {
 #pragma GCC unroll 4
         for (size_t v = 0; v < N_VECTORS; v++) {
             float *out = p->out + row * p->out_stride + v * LANES;
             const __m512 old = _mm512_maskz_loadu_ps(p->add ? p->columns[v] : 0, out);
-            _mm512_mask_storeu_ps(out, p->columns[v], _mm512_add_ps(old, sums[row][v]));
+            _mm512_mask_storeu_ps(out, p->columns[v], _mm512_fmadd_ps(sums[row][v], factor, old));
         }
     }
 }
@@ -181,25 +185,50 @@ static stored_band band_of_b(const cz_cpu_gemm_args *gemm, size_t column)
     return (stored_band){b + column, stride, gemm->k, width};
 }
 
-void cz_matmul_avx512(const cz_cpu_gemm_args *gemm, float *out, bool add, float *room)
+static void pack_a(const cz_cpu_gemm_args *gemm, size_t n_pairs, pair *dst)
 {
+    for (size_t row = 0; row < gemm->m; row += A_BAND_WIDTH) {
+        const stored_band band = {(const element *)gemm->a.data + row, gemm->a.stride, gemm->k,
+                                  cz_min(gemm->m - row, A_BAND_WIDTH)};
+        pack_by_interleaving(band, A_BAND_WIDTH, dst + row * n_pairs);
+    }
+}
+
+static const element *row_of_a(const cz_cpu_gemm_args *gemm, size_t row, size_t n_pairs,
+                               const pair *packed)
+{
+    if (!gemm->a.transposed)
+        return (const element *)gemm->a.data + row * gemm->a.stride;
+    const size_t within = row % A_BAND_WIDTH;
+    return (const element *)(packed + (row - within) * n_pairs + within);
+}
+
+void cz_matmul_avx512(const cz_cpu_gemm_args *gemm, float factor, float *out, bool add, float *room)
+{
+    const size_t n_pairs = cz_divide_up(gemm->k, 2);
+    pair *packed_b = (pair *)room;
+    pair *packed_a = packed_b + n_pairs * CZ_BAND_WIDTH;
     patch p = {
-        .a_stride = gemm->a.stride,
-        .b = (pair *)room,
-        .n_pairs = gemm->k / 2,
+        .row_stride = gemm->a.transposed ? 2 : gemm->a.stride,
+        .pair_stride = gemm->a.transposed ? 2 * A_BAND_WIDTH : 2,
+        .b = packed_b,
+        .n_pairs = n_pairs,
         .out_stride = gemm->n,
+        .factor = factor,
         .add = add,
     };
+    if (gemm->a.transposed)
+        pack_a(gemm, n_pairs, packed_a);
     for (size_t column = 0; column < gemm->n; column += CZ_BAND_WIDTH) {
         fetching next = {band_of_b(gemm, column + CZ_BAND_WIDTH), 0};
         if (gemm->b.transposed)
-            pack_by_transposing(band_of_b(gemm, column), (pair *)room);
+            pack_by_transposing(band_of_b(gemm, column), packed_b);
         else
-            pack_by_interleaving(band_of_b(gemm, column), (pair *)room);
+            pack_by_interleaving(band_of_b(gemm, column), CZ_BAND_WIDTH, packed_b);
         for (size_t v = 0; v < N_VECTORS; v++)
             p.columns[v] = (__mmask16)first_bits(count_from(gemm->n, column + v * LANES));
         for (size_t row = 0; row < gemm->m;) {
-            p.a = (const element *)gemm->a.data + row * gemm->a.stride;
+            p.a = row_of_a(gemm, row, n_pairs, packed_a);
             p.out = out + row * gemm->n + column;
             row += multiply_patch(&p, gemm->m - row, &next);
         }

@@ -87,7 +87,10 @@ cz_status cz_cpu_ops_create_with(const cz_cpu_setup *setup, cz_ops *out, cz_erro
     cpu->weight_dtype = setup->weight_dtype;
     cpu->activation_dtype = setup->activation_dtype;
     cpu->vector = cz_vector_kernels_for(setup->isa);
-    cpu->uses_own_matmul = setup->isa == CZ_ISA_AVX512 && cz_matmul_has_only_avx512_bf16();
+#ifdef __x86_64__
+    if (setup->isa == CZ_ISA_AVX512 && cz_matmul_has_only_avx512_bf16())
+        cpu->own_matmul = cz_matmul_avx512;
+#endif
     snprintf(cpu->name, sizeof cpu->name, "%s, %s matmuls", cz_isa_name(setup->isa),
              cz_dtype_name(setup->activation_dtype));
     const cz_status status = hire_workers(cpu, setup->n_threads, err);
