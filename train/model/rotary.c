@@ -149,10 +149,10 @@ static cz_status slow_each_pair(const scaling *s, const char *key, float *out, c
     const size_t n_pairs = s->out->n_pairs;
     const cJSON *factor = cJSON_IsArray(factors) ? factors->child : NULL;
     size_t count = 0;
-    for (; count < n_pairs && cJSON_IsNumber(factor) && factor->valuedouble >= MIN_FACTOR;
-         count++) {
+    for (; factor && count < n_pairs; factor = factor->next, count++) {
+        if (!cJSON_IsNumber(factor) || factor->valuedouble < MIN_FACTOR)
+            break;
         out[count] = (float)(s->out->frequencies[count] / factor->valuedouble);
-        factor = factor->next;
     }
     if (count == n_pairs && !factor)
         return CZ_OK;

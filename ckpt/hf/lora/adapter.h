@@ -9,7 +9,7 @@
 
 #define CZ_ADAPTER_CONFIG "adapter_config.json"
 #define CZ_ADAPTER_WEIGHTS_STEM "adapter_model."
-#define CZ_ADAPTER_WEIGHTS CZ_ADAPTER_WEIGHTS_STEM "safetensors"
+#define CZ_ADAPTER_WEIGHTS "adapter_model.safetensors"
 /* Beside an adapter, the model's config.json goes by this name, with its labels. Under its own,
  * transformers would take the folder for a whole model. */
 #define CZ_BASE_CONFIG "base_config.json"

@@ -9,7 +9,7 @@ static cz_model_config config_of(const char *members)
 {
     const char *text = scratch_format("{\"vocab_size\": 23, \"num_hidden_layers\": 2,"
                                       "\"hidden_size\": 12, \"num_attention_heads\": 3,"
-                                      "\"max_position_embeddings\": 12, %s}",
+                                      "\"head_dim\": 4, \"max_position_embeddings\": 12, %s}",
                                       members);
     cz_model_config config;
     assert_ok(
@@ -36,8 +36,7 @@ cz_model_config small_variant(size_t index)
         "\"model_type\": \"roberta\", \"type_vocab_size\": 1",
         "\"model_type\": \"bert\"",
         "\"model_type\": \"qwen3\", \"num_key_value_heads\": 1, \"head_dim\": 6",
-        "\"model_type\": \"gemma3_text\", \"num_key_value_heads\": 1, \"head_dim\": 4,"
-        "\"pad_token_id\": null",
+        "\"model_type\": \"gemma3_text\", \"num_key_value_heads\": 1, \"pad_token_id\": null",
         "\"model_type\": \"phi3\", \"resid_pdrop\": 0.1, \"partial_rotary_factor\": 0.5",
     };
     static const char *const all_linear[] = {"all-linear", NULL};

@@ -243,7 +243,7 @@ void try_head_norm(trial *test)
     const objective function = check_forward(&s, head_norm_objective);
 
     tensor in_grad = blank_tensor(test, s.in.numel, dtype);
-    cz_gradient gradient;
+    cz_gradient gradient = {0};
     const tensor weight_grad = gradient_of(test, &s.weight, &gradient);
     op.values = in_grad.data = s.grad_out.data;
     assert_ok(ops->head_norm_backward(ops->context, &test->tokens, &op, gradient, &err));

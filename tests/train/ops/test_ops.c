@@ -115,6 +115,23 @@ static void head_matches_its_twin(void **state)
     run_trials(try_head);
 }
 
+/* Rows of odd lengths and several tiles, and heads wider than a band of matmul_avx512.c. */
+static void attention_in_bf16_is_right_across_tiles(void **state)
+{
+    (void)state;
+    const trial_shape shape = {{131, 64, 1}, 1, .n_heads = 2, .head_width = 70, 1};
+    cz_cpu_setup setup = {.n_threads = 2, .weight_dtype = CZ_BF16, .activation_dtype = CZ_BF16};
+    cz_ops ops;
+    assert_ok(cz_isa_select(&setup.isa, &err));
+    assert_ok(cz_cpu_ops_create_with(&setup, &ops, &err));
+    for (uint64_t seed = 0; seed < 9; seed += 2) {
+        trial test = start_trial(&ops, &shape, seed);
+        try_attention(&test);
+        end_trial(&test);
+    }
+    cz_ops_destroy(&ops);
+}
+
 /* Wider than a piece of a gate and a tile of a matmul, and longer than a panel is deep. */
 static void large_shapes_are_right_and_their_bits_repeat(void **state)
 {
@@ -196,6 +213,7 @@ int main(void)
         cmocka_unit_test(head_norm_matches_its_twin),
         cmocka_unit_test(rotary_matches_its_twin),
         cmocka_unit_test(attention_matches_its_twin),
+        cmocka_unit_test(attention_in_bf16_is_right_across_tiles),
         cmocka_unit_test(pool_matches_its_twin),
         cmocka_unit_test(head_matches_its_twin),
         cmocka_unit_test(large_shapes_are_right_and_their_bits_repeat),
