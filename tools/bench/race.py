@@ -99,7 +99,7 @@ def describe(track: Track) -> str:
 
 
 def ratio(value: float | None, rival: float | None) -> str:
-    return f"{value / rival:.2f}" if value and rival else ""
+    return f"{value / rival:.2f}" if value is not None and rival else ""
 
 
 def table_row(result: Result, results: Sequence[Result]) -> list[str]:
