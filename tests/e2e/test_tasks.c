@@ -452,6 +452,11 @@ static void an_adapter_as_the_model_refuses_what_would_change_it(void **state)
     };
     for (size_t i = 0; i < CZ_LENGTH(misuses); i++)
         assert_contains(run_command(concat(c, misuses[i].flags), 1).err, misuses[i].cause);
+    const command dropout = WITH(c, "--lora_dropout", "0.25");
+    assert_contains(run_command(WITH(dropout, "--model_name_or_path", decoder()), 1).err,
+                    "add --lora_r");
+    assert_contains(run_command(WITH(dropout, "--output_dir", scratch_folder()), 0).err,
+                    "rank 16, alpha 32, dropout 0.25");
 
     static const char *const configs[][2] = {
         {"\"use_dora\": true", "has use_dora"},
@@ -475,6 +480,9 @@ static void dtype_is_that_of_the_output_and_of_a_16_bit_run(void **state)
     const char *out = scratch_folder();
     const char *twin = scratch_folder();
     const command c = tune(decoder(), text_file(), out);
+    const char *config = scratch_file("fp32.json", "{\"bf16\": {\"enabled\": false}}");
+    assert_contains(run_command(WITH(c, "--dtype", "bfloat16", "--deepspeed", config), 1).err,
+                    "--dtype bfloat16");
     run_command(WITH(c, "--dtype", "bfloat16"), 0);
     run_command(WITH(tune(decoder(), text_file(), twin), "--bf16", "--save_dtype", "bf16"), 0);
     assert_same_file(in(out, "model.safetensors"), in(twin, "model.safetensors"));

@@ -83,6 +83,10 @@ static bool convert(const cz_train_options *options, const cz_flag *flag, run_sh
         return convert_length(options, field == &options->max_steps, run.total_steps, argument);
     if (field == &options->per_device_train_batch_size && options->split_batches)
         argument->value /= (double)run.n_ranks;
+    if (options->computes_in_dtype && field == &options->bf16 && options->bf16)
+        argument->name = "--dtype bfloat16";
+    if (options->computes_in_dtype && field == &options->fp16 && options->fp16)
+        argument->name = "--dtype float16";
     if (field == &options->lr_scheduler_kwargs && !argument->text &&
         *options->inherited_scheduler_kwargs) {
         argument->name = "the Trainer's lr_scheduler_kwargs";

@@ -98,6 +98,7 @@ static void apply_dtype(cz_train_options *options)
         options->bf16 = options->given.bf16 = true;
     if (options->dtype == CZ_MODEL_DTYPE_FP16)
         options->fp16 = options->given.fp16 = true;
+    options->computes_in_dtype = options->bf16 || options->fp16;
 }
 
 static void require(cz_notes *faults, bool holds, const char *message)
@@ -200,10 +201,6 @@ static void check_lora(const cz_train_options *options, cz_notes *faults)
     const cz_given_options *given = &options->given;
     require(faults, !given->use_peft || options->use_peft == (options->lora_r > 0),
             "--use_peft and --lora_r disagree on whether to train adapters; drop one of them");
-    const bool sets_lora = given->lora_alpha || given->lora_dropout || given->lora_target_modules ||
-                           given->lora_modules_to_save || options->use_rslora;
-    require(faults, options->lora_r > 0 || !sets_lora,
-            "the --lora_ flags need a rank; add --lora_r, such as 8, or --use_peft");
     require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
             "without training, a new adapter would score as its base does; drop --lora_r and "
             "--use_peft, "

@@ -43,6 +43,7 @@ typedef struct cz_train_options {
     cz_given_options given;
 
     bool splits_train_file; /* By --validation_split_percentage. It is then the validation file. */
+    bool computes_in_dtype; /* It is --dtype that has set bf16 or fp16. */
 
     /* These come from a Trainer's run that is resumed. */
     char inherited_scheduler_kwargs[512]; /* The default of lr_scheduler_kwargs, or empty. */

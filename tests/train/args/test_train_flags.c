@@ -106,7 +106,6 @@ static void flags_are_checked_against_each_other(void **state)
         {TRAIN "--save_steps 2.5", "--save_steps is 2.5"},
         {TRAIN "--task translation", "not supported; give causal-lm"},
         {TRAIN "--do_predict", "give --test_file"},
-        {TRAIN "--lora_alpha 16", "add --lora_r"},
         {TRAIN "--label_smoothing_factor 0.1", "--label_smoothing_factor is not supported"},
         {TRAIN "--deepspeed default_config.yaml", "yaml.safe_load("},
         {TRAIN "--load_best_model_at_end", "needs evaluations"},
