@@ -1,4 +1,8 @@
 /* Whole runs on packed completions, and on a file of which a part is held out. */
+#include <string.h>
+
+#include "core/files.h"
+#include "core/folders.h"
 #include "tests/e2e/results.h"
 #include "tests/support/support.h"
 
@@ -100,6 +104,23 @@ static void the_template_that_was_given_goes_with_the_model(void **state)
     assert_contains(run_command(WITH(c, scratch_folder()), 1).err, "holds no chat template");
 }
 
+static void a_resume_without_the_template_leaves_none_of_its_own(void **state)
+{
+    (void)state;
+    const char *jinja = scratch_file("mine.jinja", "{{ messages[0].content }}\n");
+    const char *out = scratch_folder();
+    const char *kept = in(out, "chat_template.jinja");
+    const command c = WITH(on_rows(out), "--save_total_limit", "1");
+    const command resume = WITH(c, "--resume_from_checkpoint", "auto", "--ignore_data_skip");
+    run_command(WITH(c, "--chat_template_path", jinja, "--max_steps", "1"), 0);
+    assert_contains(run_command(WITH(resume, "--max_steps", "2"), 0).err, "will be removed");
+    assert_false(cz_is_file(cz_system_fs(), kept));
+
+    assert_ok(cz_write_bytes(cz_system_fs(), kept, "own", strlen("own"), &err));
+    assert_contains(run_command(WITH(resume, "--max_steps", "3"), 0).err, "will be loaded");
+    assert_true(cz_is_file(cz_system_fs(), kept));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -108,6 +129,7 @@ int main(void)
         cmocka_unit_test(a_packed_run_resumes_only_on_the_same_blocks),
         cmocka_unit_test(a_split_file_is_like_two),
         cmocka_unit_test(the_template_that_was_given_goes_with_the_model),
+        cmocka_unit_test(a_resume_without_the_template_leaves_none_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

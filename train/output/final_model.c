@@ -7,6 +7,7 @@
 #include "core/files.h"
 #include "train/output/lora.h"
 #include "train/output/output.h"
+#include "train/tokenizer/chat.h"
 
 typedef struct final_model {
     const cz_output *output;
@@ -126,5 +127,7 @@ cz_status cz_output_model(cz_output *output, const cz_inputs *inputs, cz_engine 
         CZ_TRY(write_file(&m, &m.files->files[i], err));
     if (output->overwrites || output->has_overwritten)
         CZ_TRY(remove_other_model(&m, err));
+    if (output->has_old_template)
+        CZ_TRY(remove_unless_own(&m, CZ_CHAT_TEMPLATE_FILE, err));
     return cz_output_claim(output, NULL, err);
 }

@@ -12,6 +12,7 @@
 #include "ckpt/hf/open.h"
 #include "core/crc.h"
 #include "core/memory.h"
+#include "train/tokenizer/chat.h"
 
 #define MAX_FILE_NBYTES (256 * CZ_MIB)
 #define STEP_OPENING "{\"step\": "
@@ -233,6 +234,21 @@ static cz_status check_model_file(const guard *g, const char *name, cz_error *er
     return check_file(g, name, !is_touched || is_rewritten || is_czeros_attachment(g, name), err);
 }
 
+/* A resumed run may lack the template that it had, which transformers would go on to load. */
+static void find_old_template(const guard *g)
+{
+    cz_run *run = g->run;
+    const cz_path path = cz_path_in(g->dir, CZ_CHAT_TEMPLATE_FILE);
+    if (!run->output.continues || !cz_is_file(cz_system_fs(), path.text) ||
+        cz_model_files_find(&run->inputs.files, CZ_CHAT_TEMPLATE_FILE))
+        return;
+    run->output.has_old_template = is_czeros_attachment(g, CZ_CHAT_TEMPLATE_FILE);
+    cz_log_message(run->log, CZ_LOG_WARNING, "%s is not this run's template, %s", path.text,
+                   run->output.has_old_template
+                       ? "and will be removed; to keep it, give it as --chat_template_path"
+                       : "but will be loaded with its model; remove it, unless you put it there");
+}
+
 /* A file that the new model does not have would be loaded with it, so it counts too. */
 static cz_status check_model(const guard *g, cz_error *err)
 {
@@ -242,6 +258,7 @@ static cz_status check_model(const guard *g, cz_error *err)
         return refuse_input(g, base, err);
     if (run->output.overwrites)
         CZ_TRY(check_file(g, CZ_TEMPLATES_FOLDER, false, err));
+    find_old_template(g);
     cz_names names = {0};
     cz_status status = cz_output_model_names(&names, err);
     for (size_t i = 0; i < names.count && status == CZ_OK; i++)

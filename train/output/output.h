@@ -25,6 +25,7 @@ typedef struct cz_output {
     bool continues;              /* The folder holds the run that is being resumed. */
     bool overwrites;             /* It holds another. */
     bool has_overwritten;        /* It still holds what is left of one. */
+    bool has_old_template;       /* It has a chat template that this run wrote, and now lacks. */
     bool is_claimed;             /* This run has committed something to it. */
     cz_metrics_log metrics;
     cz_metrics_log eval_metrics;
