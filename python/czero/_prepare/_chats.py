@@ -1,6 +1,7 @@
 """Chats as the ids that apply_chat_template() gives, and which of them are learnt."""
 
 import json
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from czero._prepare import _parts
 from czero._prepare._report import RefusalError
 from czero._prepare._template import Message, Span, Template
 from czero._prepare._turns import Markers, TurnFinder
@@ -17,6 +19,7 @@ from czero._prepare._turns import Markers, TurnFinder
 _PIECE_CHATS = 64
 _MAX_FINDERS = 256
 _NO_TOKEN = -1
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _CALLS_ARE_LOST = (
     "the chat has tool calls, which the chat template would leave out; give --chat_template_path "
     "one that writes them"
@@ -47,7 +50,8 @@ class Chat:
                 message["content"] = item.get("content")
             message.update({key: item[key] for key in item if key not in message})
         learnt = [is_learnt for _, _, is_learnt in request["turns"]]
-        settings = (row.get("tools"), row.get("chat_template_kwargs"))
+        any_case = {name.lower(): value for name, value in row.items()} | row
+        settings = (any_case.get("tools"), any_case.get("chat_template_kwargs"))
         return cls(messages, learnt, request.get("whole_from"), *settings)
 
 
@@ -69,6 +73,8 @@ def _parse(value: Any, kind: type, what: str) -> Any:  # noqa: ANN401
         value = json.loads(value) if isinstance(value, str) else value
     except ValueError as error:
         raise RefusalError(f"{what} is a string that is not JSON ({error}); mend it") from error
+    if value is None:
+        return kind()
     if not isinstance(value, kind):
         raise RefusalError(f"{what} is no {'list' if kind is list else 'object'}; give one")
     return value
@@ -84,8 +90,8 @@ def _read_call(call: Any) -> Any:  # noqa: ANN401
 
 def _read_message(message: Message) -> Message:
     message = {key: value for key, value in message.items() if value is not None}
-    if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_read_call(call) for call in _parse(calls, list, '"tool_calls"')]
+    if calls := _parse(message.pop("tool_calls", None) or [], list, '"tool_calls"'):
+        message["tool_calls"] = [_read_call(call) for call in calls]
     content = message.get("content")
     for part in content if isinstance(content, list) else []:
         if not isinstance(part, dict) or not isinstance(part.get("text"), str):
@@ -113,6 +119,19 @@ def _check_calls(messages: list[Message], learnt: list[bool], rendered: _Rendere
             name = str((function if isinstance(function, dict) else call).get("name", ""))
             if all(rendered.text.find(name, *span) < 0 for span in rendered.spans):
                 raise RefusalError(_CALLS_ARE_LOST)
+
+
+def _omissions(messages: list[Message], jinja: str, text: str) -> Iterator[str]:
+    """Mistral's templates write a system message only in a chat that ends with a question."""
+    for message in messages:
+        content = message.get("content")
+        if message["role"] == "system" and isinstance(content, str):
+            longest_word = max(content.split(), key=len, default="")
+            if longest_word not in text:
+                yield "system messages"
+        for key in _REASONING_KEYS:
+            if message.get(key) and not re.search(rf"""[.'"]{key}\b""", jinja):
+                yield f'"{key}"'
 
 
 def _without(whole: Span, holes: list[Span]) -> list[Span]:
@@ -143,6 +162,7 @@ class ChatEncoder:
         self._special_tokens = dict(tokenizer.special_tokens_map)
         self._markers = Markers(self._added_ids, tokenizer.eos_token)
         self._finders: dict[tuple[str, str, bool], TurnFinder] = {}
+        self._needs_parts: dict[str, bool] = {}
         self.warnings: set[str] = set()  # Of the last call of encode().
 
     def _template_for(self, chat: Chat, messages: list[Message]) -> Template:
@@ -155,6 +175,13 @@ class ChatEncoder:
         if tools and "tools" not in jinja:
             self.warnings.add('the chat template leaves "tools" out, so the model never sees them')
         return Template(jinja, tools, self._special_tokens | variables)
+
+    def _fit_contents(self, messages: list[Message], template: Template) -> list[Message]:
+        if template.jinja not in self._needs_parts:
+            self._needs_parts[template.jinja] = _parts.needs_parts(template)
+        if self._needs_parts[template.jinja]:
+            return _parts.split_strings(messages)
+        return _parts.join_unwritten(messages, template)
 
     def _finder_for(self, template: Template, messages: list[Message]) -> TurnFinder:
         in_parts = isinstance(messages[0].get("content"), list)
@@ -226,6 +253,7 @@ class ChatEncoder:
         if not messages:
             raise RefusalError("the chat has no messages; remove the row")
         template = self._template_for(chat, messages)
+        messages = self._fit_contents(messages, template)
         try:
             rendered = self._find_learnt(chat, messages, template)
         except RefusalError:
@@ -240,6 +268,8 @@ class ChatEncoder:
             ) from error
         _check_roles(messages, template.jinja, rendered.text)
         _check_calls(messages, chat.learnt, rendered)
+        for omitted in _omissions(messages, template.jinja, rendered.text):
+            self.warnings.add(f"the chat template leaves out {omitted}, which the chats have")
         if self._sanitizes:
             self._check_sanitized(messages, template, rendered.text)
         if rendered.spans and rendered.stop_id == _NO_TOKEN:

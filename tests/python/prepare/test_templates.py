@@ -205,3 +205,29 @@ def test_calls_and_tools_may_be_strings_of_json():
     as_openai = [messages[0], say("assistant", None, tool_calls=[spelt]), *messages[2:]]
     expected = tokenizer.apply_chat_template(messages, tools=tools)["input_ids"]
     assert encode(tokenizer, as_openai, json.dumps(tools)).ids.tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["cohere", "gemma", "gemma3", "laguna", "qwen3", "smolvlm"])
+def test_text_is_written_whether_it_is_a_string_or_in_parts(name):
+    tokenizer = tokenizer_for(TEMPLATES[name])
+    plain, parted = (encode(tokenizer, messages) for messages in (TALK, in_parts(TALK)))
+    assert plain.ids.tolist() == parted.ids.tolist()
+    assert parts_of(tokenizer, plain) == parts_of(tokenizer, parted)
+    assert TALK[-1]["content"] in parts_of(tokenizer, plain)[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "omitted"),
+    [
+        ("mistral_nemo", "system", "system messages"),
+        ("qwen2_5", "reasoning", '"reasoning_content"'),
+        ("qwen3", "system", None),
+        ("qwen3", "reasoning", None),
+    ],
+)
+def test_what_a_template_leaves_out_gets_a_warning(name, kind, omitted):
+    messages = CHATS[kind][0]
+    encoder = ChatEncoder(tokenizer_for(TEMPLATES[name]))
+    encoder.encode([Chat(messages, [message["role"] == "assistant" for message in messages])])
+    expected = {f"the chat template leaves out {omitted}, which the chats have"}
+    assert encoder.warnings == (expected if omitted else set())
