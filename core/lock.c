@@ -155,6 +155,20 @@ cleanup:
     return status;
 }
 
+cz_status cz_lock_try(const cz_fs *fs, const char *path, cz_lock *lock, bool *is_busy,
+                      cz_error *err)
+{
+    *lock = (cz_lock){.fs = fs};
+    CZ_TRY(cz_format(&lock->path, err, "%s", path));
+    const int code = try_lock(fs, path, &lock->handle, &(holder){0});
+    *is_busy = code == EWOULDBLOCK || code == ESTALE;
+    if (code == 0)
+        return CZ_OK;
+    free(lock->path);
+    *lock = (cz_lock){.fs = fs, .is_unsupported = code == ENOLCK};
+    return *is_busy || lock->is_unsupported ? CZ_OK : cz_errno_status(code, "write", path, err);
+}
+
 void cz_lock_release(cz_lock *lock)
 {
     if (lock->path) {

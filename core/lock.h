@@ -20,6 +20,12 @@ typedef struct cz_lock {
  * a few seconds before this fails and names it. If this process is the holder, this succeeds with
  * nothing to release. */
 cz_status cz_lock_folder(const cz_fs *fs, const char *dir, cz_lock *lock, cz_error *err);
+
+/* One attempt at a lock of the same kind on the file `path`, whose folder must exist. `*is_busy`
+ * says whether another holds it. */
+cz_status cz_lock_try(const cz_fs *fs, const char *path, cz_lock *lock, bool *is_busy,
+                      cz_error *err);
+
 void cz_lock_release(cz_lock *lock);
 
 #endif

@@ -17,6 +17,7 @@ target_sources(czero_train PRIVATE
     shuffle.c
     spill_buffer.c
     survey.c
+    text_cells.c
     text_rows.c
     tokenized_rows.c
     unused_columns.c)

@@ -4,14 +4,23 @@
 
 #include "train/data/survey.h"
 
-static bool has(const cJSON *object, const char *key)
+/* A column of strings spells an empty list, or null. */
+static bool has_items(const cJSON *value)
 {
-    return !cz_is_empty_value(cz_json_get(object, key));
+    const char *spelt = cJSON_GetStringValue(value);
+    if (spelt && (strcmp(spelt, "[]") == 0 || strcmp(spelt, "null") == 0))
+        return false;
+    return !cz_is_empty_value(value);
+}
+
+static bool has_calls(const cJSON *message)
+{
+    return has_items(cz_json_get(message, "tool_calls"));
 }
 
 bool cz_is_rich_message(const cJSON *message)
 {
-    return has(message, "tool_calls") || cJSON_IsArray(cz_json_get(message, "content"));
+    return has_calls(message) || cJSON_IsArray(cz_json_get(message, "content"));
 }
 
 /* The row's own text, since cJSON would write a tool's argument of 2.0 as 2. */
@@ -52,19 +61,22 @@ cz_status cz_chat_extras_read(const cz_loader *l, const cJSON *row, cz_chat_extr
     const cJSON *lists[2] = {0};
     bool has_other_keys = false;
     *out = (cz_chat_extras){0};
-    if (has(row, "chat_template_kwargs"))
+    if (has_items(cJSON_GetObjectItem(row, "chat_template_kwargs")))
         out->need = "\"chat_template_kwargs\"";
     for (size_t i = 0; i < 2 && l->columns.inputs[i] && l->columns.prompts == CZ_NO_PROMPTS; i++) {
         CZ_TRY(cz_data_column(row, l->columns.inputs[i], &lists[i], err));
         for (const cJSON *item = lists[i] ? lists[i]->child : NULL; item; item = item->next) {
+            if (has_items(cz_json_get(item, "function_call")) && !has_calls(item))
+                return cz_fail(err, CZ_ERR_UNSUPPORTED,
+                               "a message has a \"function_call\", which chat templates leave out; "
+                               "give it as \"tool_calls\": [{\"function\": ...}], and the row's "
+                               "\"functions\" as \"tools\"");
             has_other_keys |= cJSON_GetArraySize(item) > 2;
             if (cz_is_rich_message(item))
-                out->need = has(item, "tool_calls") ? "a tool call" : "content in parts";
+                out->need = has_calls(item) ? "a tool call" : "content in parts";
         }
     }
-    /* A column of strings spells an empty list. */
-    const char *spelt = cJSON_GetStringValue(cz_json_get(row, "tools"));
-    if (has(row, "tools") && !(spelt && strcmp(spelt, "[]") == 0))
+    if (has_items(cJSON_GetObjectItem(row, "tools")))
         out->need = "a chat with tools";
     if (!out->need && !has_other_keys)
         return CZ_OK;

@@ -27,6 +27,7 @@ typedef struct chat_rows {
     cz_chat *chat; /* NULL if only transformers knows the template. */
     cz_prepared_chats *prepared;
     cz_string requests;
+    bool has_lost_reasoning;
     pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
     cz_message *messages;
@@ -78,6 +79,18 @@ static bool learns_turn(const cz_loader *l, const char *role, bool is_prompt)
     return l->options->assistant_only_loss == CZ_UNWANTED || strcmp(role, "assistant") == 0;
 }
 
+/* No known template writes any. _chats.py warns for the others. */
+static void report_reasoning(const cz_loader *l, chat_rows *c, const cJSON *item)
+{
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking"};
+    for (size_t i = 0; i < CZ_LENGTH(keys) && c->chat && !c->has_lost_reasoning; i++) {
+        c->has_lost_reasoning = !cz_is_empty_value(cz_json_get(item, keys[i]));
+        if (c->has_lost_reasoning)
+            cz_log_message(l->options->log, CZ_LOG_WARNING,
+                           "the chat template leaves out \"%s\", which the chats have", keys[i]);
+    }
+}
+
 static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *row, size_t input,
                                  cz_error *err)
 {
@@ -97,6 +110,7 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
                            "%s[%zu] is no message; give an object with the strings \"role\" and "
                            "\"content\"",
                            column, index);
+        report_reasoning(l, c, item);
         bool is_learnt = learns_turn(l, message.role, is_prompt);
         const cz_status status = cz_read_turn_weight(l, item, &is_learnt, err);
         cz_error_prefix(status, err, "%s[%zu]", column, index);
@@ -133,13 +147,9 @@ static cz_status prepend_system(const cz_loader *l, chat_rows *c, const cJSON *r
     return CZ_OK;
 }
 
-/* Adds nothing if the completion is missing, so that the row is skipped. */
-static cz_status append_exchange(const cz_loader *l, chat_rows *c, const cJSON *row, cz_error *err)
+static cz_status append_exchange(const cz_loader *l, chat_rows *c, const char *completion,
+                                 cz_error *err)
 {
-    const char *completion;
-    CZ_TRY(cz_read_prompt(l, row, &c->prompt, &completion, err));
-    if (cz_is_blank(completion) && l->options->use != CZ_DATA_TO_PREDICT)
-        return CZ_OK;
     const cz_message question = {"user", c->prompt.data};
     CZ_TRY(keep_message(c, question, learns_turn(l, question.role, true), err));
     return keep_message(c, (cz_message){"assistant", completion}, true, err);
@@ -152,7 +162,11 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     const size_t first = c->n_messages;
     size_t n_completing = 1;
     if (l->columns.prompts != CZ_NO_PROMPTS) {
-        CZ_TRY(append_exchange(l, c, row, err));
+        const char *completion;
+        CZ_TRY(cz_read_prompt(l, row, &c->prompt, &completion, err));
+        if (cz_skips_exchange(l, c->prompt.data, completion, line))
+            return CZ_OK;
+        CZ_TRY(append_exchange(l, c, completion, err));
     } else {
         CZ_TRY(append_messages(l, c, row, 0, err));
         const size_t prompt_end = c->n_messages;

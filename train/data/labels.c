@@ -107,6 +107,30 @@ static cz_status spell(const cz_data_reader *reader, const cJSON *value, spellin
     return CZ_OK;
 }
 
+/* A data set's own names for its numbers */
+
+/* A trained classifier may call the same classes LABEL_0 or NEGATIVE, and then their numbers count.
+ * They cannot where it has one of the names under another number. */
+cz_status cz_labels_name_classes(cz_labels *labels, const cJSON *names, cz_error *err)
+{
+    const cz_dataset_options *options = labels->options;
+    labels->goes_by_classes = !options->labels_are_fixed;
+    for (const cJSON *item = names ? names->child : NULL; item; item = item->next) {
+        const char *name = cJSON_IsString(item) ? item->valuestring : "";
+        size_t given;
+        CZ_TRY(cz_given_labels_find(&labels->given, options->labels, name, &given, err));
+        if (given != CZ_NO_LABEL && (given != labels->classes.count || labels->given.has_numbers))
+            labels->goes_by_classes = true;
+        CZ_TRY(cz_names_add(&labels->classes, name, err));
+    }
+    return CZ_OK;
+}
+
+static bool is_class(const cz_labels *labels, double value)
+{
+    return value >= 0 && value < (double)labels->classes.count;
+}
+
 /* The labels that the options give */
 
 /* Gives the label's number among them, by its name or else as a position, or CZ_NO_LABEL. */
@@ -166,11 +190,13 @@ cz_status cz_labels_read(cz_labels *labels, const cz_data_reader *reader, const 
     size_t found;
     if (!cz_name_map_get(&labels->indices, label.name, &found)) {
         size_t given;
-        CZ_TRY(find_given(labels, label.name, label.value, &given, err));
+        const bool is_named = labels->goes_by_classes && is_class(labels, label.value);
+        const char *name = is_named ? labels->classes.names[(size_t)label.value] : label.name;
+        CZ_TRY(find_given(labels, name, is_named ? NAN : label.value, &given, err));
         if (given == CZ_NO_LABEL && options->use == CZ_DATA_TO_PREDICT && label.value == -1)
             return CZ_OK;
         if (given == CZ_NO_LABEL && options->labels_are_fixed)
-            return refuse_unknown(options->labels, label.name, err);
+            return refuse_unknown(options->labels, name, err);
         found = labels->count;
         CZ_TRY(add_label(labels, &label, given, line, err));
     }
@@ -240,6 +266,17 @@ static bool number_as_given(const cz_labels *labels, size_t *numbers)
     return fits;
 }
 
+/* Also a class that no row has keeps its number. */
+static bool number_as_classes(const cz_labels *labels, size_t *numbers)
+{
+    for (size_t i = 0; i < labels->count; i++) {
+        if (!is_class(labels, labels->seen[i].value))
+            return false;
+        numbers[i] = (size_t)labels->seen[i].value;
+    }
+    return labels->count > 1;
+}
+
 static cz_status number_in_order(cz_labels *labels, size_t n_rows, size_t *numbers, cz_names *names,
                                  cz_error *err)
 {
@@ -286,15 +323,17 @@ static cz_status log_labels(const cz_labels *labels, const cz_names *names, cons
 
 cz_status cz_labels_finish(cz_labels *labels, cz_dataset *dataset, cz_error *err)
 {
-    const cz_names *given = labels->options->labels;
     cz_names names = {0};
     size_t *numbers = NULL;
     cz_status status;
 
     CZ_TRY(CZ_NEW(numbers, labels->count, err));
-    if (number_as_given(labels, numbers)) {
-        for (size_t i = 0; i < given->count; i++)
-            CZ_TRY_CLEANUP(cz_names_add(&names, given->names[i], err));
+    const cz_names *known = number_as_given(labels, numbers)     ? labels->options->labels
+                            : number_as_classes(labels, numbers) ? &labels->classes
+                                                                 : NULL;
+    if (known) {
+        for (size_t i = 0; i < known->count; i++)
+            CZ_TRY_CLEANUP(cz_names_add(&names, known->names[i], err));
     } else {
         const size_t n_rows = cz_dataset_describe(dataset)->n_rows;
         CZ_TRY_CLEANUP(number_in_order(labels, n_rows, numbers, &names, err));
@@ -316,6 +355,7 @@ void cz_labels_clear(cz_labels *labels)
         free(labels->seen[i].folded);
         free(labels->seen[i].name);
     }
+    cz_names_clear(&labels->classes);
     cz_given_labels_clear(&labels->given);
     free(labels->seen);
     *labels = (cz_labels){0};

@@ -17,7 +17,12 @@ typedef struct cz_labels {
     size_t capacity;
     cz_name_map indices;
     cz_given_labels given; /* Those of the options, once they are needed. */
+    cz_names classes;      /* The data set's own names for its numbers, if it has any. */
+    bool goes_by_classes;  /* Those names find the given labels, and not the numbers. */
 } cz_labels;
+
+/* Call it before the first label, with a list of strings, or NULL. */
+cz_status cz_labels_name_classes(cz_labels *labels, const cJSON *names, cz_error *err);
 
 /* Gives the index of the label in `value`, or NaN if that is NULL or holds none. */
 cz_status cz_labels_read(cz_labels *labels, const cz_data_reader *reader, const cJSON *value,

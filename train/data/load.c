@@ -7,7 +7,9 @@
 #include "train/data/prompts.h"
 #include "train/data/row_reader.h"
 #include "train/data/survey.h"
+#include "train/data/text_cells.h"
 #include "train/data/unused_columns.h"
+#include "train/prepare/rows.h"
 
 #define DEFAULT_BLOCK_TOKENS 1024
 #define ROWS_BETWEEN_PROGRESS 256
@@ -64,18 +66,29 @@ static cz_status choose_columns(cz_loader *l, size_t first_line, cz_error *err)
     return status;
 }
 
-static cz_status read_if_learnt(cz_loader *l, const cz_row_reader *kind, void *state,
-                                const cJSON *row, size_t line, cz_error *err)
+static cz_status read_classes(cz_loader *l, cz_error *err)
+{
+    if (!l->options->converted_path)
+        return CZ_OK;
+    CZ_TRY(cz_prepared_classes(l->options->converted_path, &l->classes, err));
+    if (!l->columns.answer || !cz_task_predicts_label(l->columns.task))
+        return CZ_OK;
+    return cz_labels_name_classes(&l->labels, cz_json_get(l->classes, l->columns.answer), err);
+}
+
+static cz_status read_if_learnt(cz_loader *l, const cz_row_reader *kind, void *state, cJSON *row,
+                                size_t line, cz_error *err)
 {
     bool is_learnt = true;
     CZ_TRY(cz_read_row_weight(l, row, &is_learnt, err));
     if (!is_learnt && cz_loader_skips(l, &l->zero_weight, line))
         return CZ_OK;
+    CZ_TRY(cz_spell_text_cells(l, row, err));
     CZ_TRY(cz_check_unused_columns(l, row, err));
     return kind->read(l, state, row, line, err);
 }
 
-static cz_status take_row(cz_loader *l, const cz_row_reader *kind, void *state, const cJSON *row,
+static cz_status take_row(cz_loader *l, const cz_row_reader *kind, void *state, cJSON *row,
                           size_t line, cz_error *err)
 {
     CZ_TRY(name_line(l, line, read_if_learnt(l, kind, state, row, line, err), err));
@@ -98,7 +111,7 @@ static cz_status read_later_row(cz_loader *l, const cJSON *first, cJSON **row, s
     return name_line(l, *line, status, err);
 }
 
-static cz_status take_rows(cz_loader *l, const cz_row_reader *kind, void *state, const cJSON *first,
+static cz_status take_rows(cz_loader *l, const cz_row_reader *kind, void *state, cJSON *first,
                            size_t line, cz_error *err)
 {
     if (kind->open)
@@ -151,6 +164,7 @@ static cz_status read_rows(cz_loader *l, cz_error *err)
     if (!row)
         return no_rows(l, err);
     CZ_TRY_CLEANUP(choose_columns(l, line, err));
+    CZ_TRY_CLEANUP(read_classes(l, err));
     CZ_TRY_CLEANUP(choose_packing(l, err));
     cz_log_columns(&l->columns, row, l->path, l->options);
     CZ_TRY_CLEANUP(name_file(l, cz_choose_prompt_form(l, err), err));
@@ -375,6 +389,7 @@ cz_status cz_dataset_load(const char *path, const cz_dataset_options *options, c
 cleanup:
     cz_dataset_free(l.dataset);
     cz_labels_clear(&l.labels);
+    cJSON_Delete(l.classes);
     cz_columns_clear(&l.columns);
     cz_data_close(l.reader);
     return status;

@@ -19,6 +19,7 @@ typedef struct cz_loader {
     const cz_dataset_options *options;
     size_t block_tokens;
     cz_data_reader *reader;
+    cJSON *classes; /* From cz_prepared_classes(), or NULL. */
     cz_holdout side;
     cz_columns columns;
     cz_labels labels;

@@ -80,3 +80,10 @@ cz_status cz_read_prompt(const cz_loader *l, const cJSON *row, cz_string *prompt
     return cz_string_format(prompt, err, "%s%s%s", first, *first && *context ? CZ_PROMPT_BREAK : "",
                             context);
 }
+
+bool cz_skips_exchange(cz_loader *l, const char *prompt, const char *completion, size_t line)
+{
+    if (cz_is_blank(completion))
+        return cz_loader_skips(l, &l->no_targets, line);
+    return cz_is_blank(prompt) && cz_loader_skips(l, &l->blank, line);
+}

@@ -17,4 +17,7 @@ cz_status cz_check_learnt_part(const cz_loader *l, cz_error *err);
 cz_status cz_read_prompt(const cz_loader *l, const cJSON *row, cz_string *prompt,
                          const char **completion, cz_error *err);
 
+/* Whether the row is skipped, and counted, because its question or its answer is blank. */
+bool cz_skips_exchange(cz_loader *l, const char *prompt, const char *completion, size_t line);
+
 #endif

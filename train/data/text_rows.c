@@ -248,8 +248,7 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     text_rows *t = state;
     const char *texts[2] = {"", ""};
     CZ_TRY(read_texts(l, t, row, texts, err));
-    if (l->columns.prompts == CZ_INSTRUCTIONS && cz_is_blank(texts[1]) &&
-        cz_loader_skips(l, &l->no_targets, line))
+    if (l->columns.prompts == CZ_INSTRUCTIONS && cz_skips_exchange(l, texts[0], texts[1], line))
         return CZ_OK;
     const bool is_blank = cz_task_rows_an_example(l->columns.task) == 2
                               ? cz_is_blank(texts[0]) || cz_is_blank(texts[1])

@@ -1,32 +1,33 @@
 #include "train/prepare/chats.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "ckpt/hf/folder/model_files.h"
 #include "ckpt/hf/names.h"
 #include "core/files.h"
 #include "core/folders.h"
+#include "core/lock.h"
 #include "core/memory.h"
 #include "core/numbers.h"
 #include "train/prepare/python.h"
 
 #define MAX_FILE_NBYTES (1024 * CZ_MIB)
 #define RETRY_NANOSECONDS 20000000
-#define OTHER_TEMPLATES "additional_chat_templates"
 
 struct cz_prepared_chats {
     const char *jinja;
     const cz_log *log;
     char *need;
     char *tokenizer_folder;
-    char *folder; /* Of the batches under this tokenizer and template. */
-    int lock;     /* A descriptor, or -1. */
+    char *folder;      /* Of the batches under this tokenizer and template. */
+    cz_path lock_path; /* Named after the first batch, so that other data waits for nothing. */
+    cz_lock lock;
+    bool has_turn;
+    bool has_waited;
     cz_python *python;
     cz_names warnings; /* Those that have been shown. */
 };
@@ -47,7 +48,7 @@ static cz_status hash_file(const char *path, uint64_t *hash, cz_error *err)
 
 static cz_status hash_other_templates(const char *tokenizer_folder, uint64_t *hash, cz_error *err)
 {
-    const cz_path folder = cz_path_in(tokenizer_folder, OTHER_TEMPLATES);
+    const cz_path folder = cz_path_in(tokenizer_folder, CZ_TEMPLATES_FOLDER);
     cz_names names = {0};
     if (!cz_is_folder(cz_system_fs(), folder.text))
         return CZ_OK;
@@ -97,7 +98,7 @@ cz_status cz_prepared_chats_open(cz_repo *repo, const char *jinja, const char *n
                                  const cz_log *log, cz_prepared_chats **out, cz_error *err)
 {
     CZ_TRY(CZ_NEW(*out, 1, err));
-    **out = (cz_prepared_chats){.jinja = jinja, .log = log, .lock = -1};
+    **out = (cz_prepared_chats){.jinja = jinja, .log = log};
     cz_status status = cz_format(&(*out)->need, err, "%s", need);
     if (status == CZ_OK)
         status = find_folder(*out, repo, err);
@@ -114,8 +115,7 @@ void cz_prepared_chats_close(cz_prepared_chats *chats)
         return;
     cz_names_clear(&chats->warnings);
     cz_python_stop(chats->python);
-    if (chats->lock >= 0)
-        close(chats->lock);
+    cz_lock_release(&chats->lock);
     free(chats->folder);
     free(chats->tokenizer_folder);
     free(chats->need);
@@ -126,55 +126,50 @@ void cz_prepared_chats_close(cz_prepared_chats *chats)
  * each process is. */
 static cz_status await_turn(cz_prepared_chats *chats, const char *path, cz_error *err)
 {
-    const cz_path lock = cz_path_in(chats->folder, "lock");
-    if (chats->lock < 0) {
-        CZ_TRY(cz_make_folders(cz_system_fs(), chats->folder, err));
-        chats->lock = open(lock.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    }
-    if (chats->lock < 0)
-        return cz_errno_status(errno, "create", lock.text, err);
-    while (!cz_is_file(cz_system_fs(), path)) {
-        if (flock(chats->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+    const cz_fs *fs = cz_system_fs();
+    while (!chats->has_turn && !cz_is_file(fs, path)) {
+        bool is_busy = false;
+        CZ_TRY(cz_make_folders(fs, chats->folder, err));
+        CZ_TRY(cz_lock_try(fs, chats->lock_path.text, &chats->lock, &is_busy, err));
+        chats->has_turn = !is_busy;
+        if (!is_busy)
             break;
+        if (!chats->has_waited)
+            cz_log_message(chats->log, CZ_LOG_INFO,
+                           "waiting for another process, which tokenizes the same chats");
+        chats->has_waited = true;
         nanosleep(&(struct timespec){.tv_nsec = RETRY_NANOSECONDS}, NULL);
     }
     return CZ_OK;
 }
 
-static cz_status start_python(cz_prepared_chats *chats, cz_string *request, cz_error *err)
+static cz_status start_python(cz_prepared_chats *chats, cz_error *err)
 {
     cz_python_answer answer;
     CZ_TRY(cz_python_start(chats->need, chats->log, &chats->python, err));
     cz_log_message(chats->log, CZ_LOG_INFO, "transformers renders %s; the tokens are kept in %s",
                    chats->need, chats->folder);
-    CZ_TRY(cz_string_format(request, err, "{"));
-    CZ_TRY(cz_request_add(request, "folder", chats->tokenizer_folder, err));
-    CZ_TRY(cz_request_add(request, "template", chats->jinja, err));
-    CZ_TRY(cz_string_format(request, err, "\"job\": \"open\"}"));
+    cJSON *request = cz_request_add_text(cJSON_CreateObject(), "job", "open");
+    request = cz_request_add_text(request, "folder", chats->tokenizer_folder);
+    request = cz_request_add_text(request, "template", chats->jinja);
+    request = cz_request_add_text(request, "cache", chats->folder);
     CZ_TRY(cz_python_ask(chats->python, request, "tokenizer", &answer, err));
     free(answer.result);
-    request->length = 0;
     return CZ_OK;
 }
 
 static cz_status make_file(cz_prepared_chats *chats, const char *path, cz_chat_batch *batch,
                            cz_error *err)
 {
-    cz_string request = {0};
-    cz_python_answer answer = {0};
-    cz_status status;
-
+    cz_python_answer answer;
     if (!chats->python)
-        CZ_TRY_CLEANUP(start_python(chats, &request, err));
-    CZ_TRY_CLEANUP(cz_string_format(&request, err, "{\"job\": \"tokenize\", "));
-    CZ_TRY_CLEANUP(cz_request_add(&request, "file", path, err));
-    CZ_TRY_CLEANUP(cz_string_format(&request, err, "\"chats\": %s}", batch->json->data));
-    status = cz_python_ask(chats->python, &request, "chats", &answer, err);
+        CZ_TRY(start_python(chats, err));
+    cJSON *request = cz_request_add_text(cJSON_CreateObject(), "job", "tokenize");
+    request = cz_request_add_text(request, "file", path);
+    request = cz_request_add(request, "chats", cJSON_CreateRaw(batch->json->data));
+    const cz_status status = cz_python_ask(chats->python, request, "chats", &answer, err);
     batch->failed = cz_min(answer.failed_row, batch->count);
-
-cleanup:
     free(answer.result);
-    free(request.data);
     return status;
 }
 
@@ -222,6 +217,7 @@ static cz_status read_file(cz_prepared_chats *chats, const char *path, cz_chat_b
     cz_string file = {0};
     size_t offset = 0;
     cz_status status = CZ_OK;
+    (void)utimensat(AT_FDCWD, path, NULL, 0); /* Pruning goes by the time of the last use. */
     CZ_TRY(cz_read_bytes(cz_system_fs(), path, MAX_FILE_NBYTES, &file, err));
     for (size_t i = 0; i < batch->count && status == CZ_OK; i++)
         status = read_chat(&file, &offset, i, batch, err);
@@ -238,8 +234,12 @@ cz_status cz_prepared_chats_encode(cz_prepared_chats *chats, cz_chat_batch *batc
     const cz_name name = cz_name_of("%016" PRIx64 "-%zu.tokens", hash, batch->json->length);
     const cz_path path = cz_path_in(chats->folder, name.text);
     batch->failed = batch->count;
-    if (!cz_is_file(cz_system_fs(), path.text))
-        CZ_TRY(await_turn(chats, path.text, err));
+    if (!chats->lock_path.text[0])
+        chats->lock_path = cz_path_in(chats->folder, cz_name_of("%s.lock", name.text).text);
+    const cz_status status = read_file(chats, path.text, batch, err);
+    if (status != CZ_ERR_NOT_FOUND)
+        return status;
+    CZ_TRY(await_turn(chats, path.text, err));
     if (!cz_is_file(cz_system_fs(), path.text))
         CZ_TRY(make_file(chats, path.text, batch, err));
     return read_file(chats, path.text, batch, err);

@@ -1,8 +1,8 @@
 /* Chats that czero cannot render, tokenized by transformers a batch at a time.
  *
  * Each batch is kept, under a hash of its chats, the template and the tokenizer's files, and Python
- * starts only when one is missing. The process that starts it holds a lock, and other ranks take
- * its batches as they appear. */
+ * starts only when one is missing. The process that starts it holds a lock, and others with
+ * the same data take its batches as they appear. */
 #ifndef CZ_TRAIN_PREPARE_CHATS_H
 #define CZ_TRAIN_PREPARE_CHATS_H
 

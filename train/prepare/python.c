@@ -93,6 +93,7 @@ static cz_status take_line(const cz_python *python, const cJSON *line, const cha
     const char *result = cJSON_GetStringValue(cz_json_get(line, "result"));
     const char *error = cJSON_GetStringValue(cz_json_get(line, "error"));
     const char *warning = cJSON_GetStringValue(cz_json_get(line, "warning"));
+    const char *info = cJSON_GetStringValue(cz_json_get(line, "info"));
     size_t done = 0;
     size_t total = 0;
     if (result)
@@ -104,6 +105,8 @@ static cz_status take_line(const cz_python *python, const cJSON *line, const cha
     }
     if (warning)
         cz_log_message(python->log, CZ_LOG_WARNING, "%s", warning);
+    if (info)
+        cz_log_message(python->log, CZ_LOG_INFO, "%s", info);
     if (cz_json_size(cz_json_get(line, "done"), &done) &&
         cz_json_size(cz_json_get(line, "total"), &total)) {
         const cz_progress progress = {job, "rows", (double)done, (double)total, NULL};
@@ -182,21 +185,32 @@ static bool send_all(const cz_python *python, const char *bytes, size_t nbytes)
     return true;
 }
 
-cz_status cz_python_ask(cz_python *python, const cz_string *request, const char *job,
-                        cz_python_answer *out, cz_error *err)
+cz_status cz_python_ask(cz_python *python, cJSON *request, const char *job, cz_python_answer *out,
+                        cz_error *err)
 {
     *out = (cz_python_answer){.failed_row = SIZE_MAX};
-    if (!python->channel || !send_all(python, request->data, request->length) ||
-        !send_all(python, "\n", 1))
-        return report_end(python, err);
-    return read_answer(python, job, out, err);
+    char *line = cJSON_PrintUnformatted(request);
+    cJSON_Delete(request);
+    if (!line)
+        return cz_fail(err, CZ_ERR_MEMORY, "out of memory while writing JSON; free some memory");
+    const bool is_sent =
+        python->channel && send_all(python, line, strlen(line)) && send_all(python, "\n", 1);
+    cJSON_free(line);
+    return is_sent ? read_answer(python, job, out, err) : report_end(python, err);
 }
 
-cz_status cz_request_add(cz_string *request, const char *key, const char *value, cz_error *err)
+cJSON *cz_request_add(cJSON *request, const char *key, cJSON *value)
 {
-    CZ_TRY(cz_string_format(request, err, "\"%s\": ", key));
-    CZ_TRY(value ? cz_json_quote(request, value, err) : cz_string_format(request, err, "null"));
-    return cz_string_format(request, err, ", ");
+    if (cJSON_AddItemToObject(request, key, value))
+        return request;
+    cJSON_Delete(value);
+    cJSON_Delete(request);
+    return NULL;
+}
+
+cJSON *cz_request_add_text(cJSON *request, const char *key, const char *text)
+{
+    return cz_request_add(request, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
 }
 
 cz_status cz_prepared_folder(const char *kind, char **out, cz_error *err)

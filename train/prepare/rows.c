@@ -3,26 +3,31 @@
 #include <stdlib.h>
 
 #include "core/folders.h"
+#include "core/numbers.h"
 #include "train/prepare/python.h"
 
-/* Ends the request with its job and the cache, and has it done. */
-static cz_status run(cz_string *request, const char *job, const char *source, const char *need,
-                     const cz_log *log, char **out, cz_error *err)
+#define NOTES_NAME "notes.json" /* _rows.py writes it beside the rows. */
+#define MAX_NOTES_NBYTES (64 * CZ_MIB)
+
+/* Adds the cache to the request, which it deletes, and has it done. */
+static cz_status run(cJSON *request, const char *source, const char *need, const cz_log *log,
+                     char **out, cz_error *err)
 {
     cz_python *python = NULL;
     char *cache = NULL;
     cz_python_answer answer = {0};
-    cz_status status;
 
-    CZ_TRY_CLEANUP(cz_python_start(need, log, &python, err));
-    CZ_TRY_CLEANUP(cz_prepared_folder("rows", &cache, err));
-    CZ_TRY_CLEANUP(cz_request_add(request, "cache", cache, err));
-    CZ_TRY_CLEANUP(cz_string_format(request, err, "\"job\": \"%s\"}", job));
-    CZ_TRY_CLEANUP(cz_python_ask(python, request, source, &answer, err));
-    cz_log_message(log, CZ_LOG_INFO, "%s: its rows are kept, one a line, in %s", source,
-                   answer.result);
-
-cleanup:
+    cz_status status = cz_python_start(need, log, &python, err);
+    if (status == CZ_OK)
+        status = cz_prepared_folder("rows", &cache, err);
+    if (status == CZ_OK)
+        status = cz_python_ask(python, cz_request_add_text(request, "cache", cache), source,
+                               &answer, err);
+    else
+        cJSON_Delete(request);
+    if (status == CZ_OK)
+        cz_log_message(log, CZ_LOG_INFO, "%s: its rows are kept, one a line, in %s", source,
+                       answer.result);
     *out = answer.result;
     cz_error_prefix(status, err, "%s", source);
     free(cache);
@@ -30,44 +35,41 @@ cleanup:
     return status;
 }
 
-static cz_status describe_file(const char *path, cz_string *request, cz_error *err)
-{
-    CZ_TRY(cz_string_format(request, err, "{"));
-    return cz_request_add(request, "file", path, err);
-}
-
 cz_status cz_prepare_file(const char *path, const cz_log *log, char **out, cz_error *err)
 {
-    cz_string request = {0};
-    cz_status status = describe_file(path, &request, err);
-    if (status == CZ_OK)
-        status = run(&request, "convert", path, "reading Parquet or Arrow", log, out, err);
-    free(request.data);
-    return status;
+    cJSON *request = cz_request_add_text(cJSON_CreateObject(), "job", "convert");
+    request = cz_request_add_text(request, "file", path);
+    return run(request, path, "reading Parquet or Arrow", log, out, err);
 }
 
-static cz_status describe_split(const cz_hub_split *split, cz_string *request, cz_error *err)
+static cJSON *describe_split(const cz_hub_split *split)
 {
-    CZ_TRY(cz_string_format(request, err, "{\"split\": {"));
-    CZ_TRY(cz_request_add(request, "name", split->name, err));
-    CZ_TRY(cz_request_add(request, "config", split->config, err));
-    CZ_TRY(cz_request_add(request, "revision", split->revision, err));
-    CZ_TRY(cz_request_add(request, "flag", split->flag, err));
-    CZ_TRY(cz_string_format(request, err, "\"choices\": ["));
-    for (size_t i = 0; i < 2 && split->choices[i]; i++) {
-        CZ_TRY(cz_string_format(request, err, "%s", i > 0 ? ", " : ""));
-        CZ_TRY(cz_json_quote(request, split->choices[i], err));
-    }
-    return cz_string_format(request, err, "]}, \"follows\": %s, ",
-                            split->follows ? "true" : "false");
+    cJSON *json = cz_request_add_text(cJSON_CreateObject(), "name", split->name);
+    json = cz_request_add_text(json, "config", split->config);
+    json = cz_request_add_text(json, "revision", split->revision);
+    json = cz_request_add_text(json, "flag", split->flag);
+    const int n_choices = split->choices[1] ? 2 : 1;
+    return cz_request_add(json, "choices", cJSON_CreateStringArray(split->choices, n_choices));
 }
 
 cz_status cz_prepare_split(const cz_hub_split *split, const cz_log *log, char **out, cz_error *err)
 {
-    cz_string request = {0};
-    cz_status status = describe_split(split, &request, err);
-    if (status == CZ_OK)
-        status = run(&request, "fetch", split->name, "--dataset_name", log, out, err);
-    free(request.data);
-    return status;
+    cJSON *request = cz_request_add_text(cJSON_CreateObject(), "job", "fetch");
+    request = cz_request_add(request, "split", describe_split(split));
+    request = cz_request_add(request, "follows", cJSON_CreateBool(split->follows));
+    return run(request, split->name, "--dataset_name", log, out, err);
+}
+
+cz_status cz_prepared_classes(const char *rows_path, cJSON **out, cz_error *err)
+{
+    char *folder = NULL;
+    cJSON *notes = NULL;
+    *out = NULL;
+    CZ_TRY(cz_parent_folder(rows_path, &folder, err));
+    const cz_path path = cz_path_in(folder, NOTES_NAME);
+    free(folder);
+    CZ_TRY(cz_json_load(cz_system_fs(), path.text, MAX_NOTES_NBYTES, &notes, err));
+    *out = cJSON_DetachItemFromObjectCaseSensitive(notes, "classes");
+    cJSON_Delete(notes);
+    return CZ_OK;
 }

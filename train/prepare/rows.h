@@ -3,7 +3,7 @@
 #ifndef CZ_TRAIN_PREPARE_ROWS_H
 #define CZ_TRAIN_PREPARE_ROWS_H
 
-#include "core/error.h"
+#include "core/json.h"
 #include "train/log.h"
 
 /* Both leave the path of the result in `*out`, to be freed by the caller. */
@@ -20,5 +20,9 @@ typedef struct cz_hub_split {
 } cz_hub_split;
 
 cz_status cz_prepare_split(const cz_hub_split *split, const cz_log *log, char **out, cz_error *err);
+
+/* For either result: an object with the list of names of each column that `datasets` calls a
+ * ClassLabel, and in which the rows have numbers. The caller deletes it. */
+cz_status cz_prepared_classes(const char *rows_path, cJSON **out, cz_error *err);
 
 #endif

@@ -66,6 +66,10 @@ cz_status cz_inputs_convert_data(cz_inputs *inputs, cz_error *err)
             CZ_TRY(cz_prepare_split(&split, inputs->log, &paths[i], err));
         } else if (cz_is_arrow_file(file.path)) {
             CZ_TRY(cz_prepare_file(file.path, inputs->log, &paths[i], err));
+        } else if (cz_is_folder(cz_system_fs(), file.path)) {
+            return cz_fail(err, CZ_ERR_CONFIG,
+                           "%s is a folder; name a file, or give the folder as --dataset_name",
+                           file.path);
         }
     }
     return CZ_OK;

@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from czero._prepare._report import RefusalError
+
 BATCH_ROWS = 1024
+_CHAT_COLUMNS = ("messages", "conversations", "conversation")  # As in train/data/columns.c.
 
 _Decoder = Callable[[Any], Any]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
@@ -32,7 +36,9 @@ def read_file(path: Path) -> Table:
         batches = (reader.get_batch(i) for i in range(reader.num_record_batches))
         return Table(batches, reader.count_rows())
     if magic.startswith(b"PAR1") or path.suffix.lower() in (".parquet", ".pq"):
-        parquet = pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        parquet = pq.ParquetFile(
+            source, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
         return Table(parquet.iter_batches(BATCH_ROWS), parquet.metadata.num_rows)
     # A stream does not say how long it is. Counting its mapped batches reads only their headers.
     n_rows = sum(len(batch) for batch in _read_stream(pa.memory_map(bytes(path))))
@@ -69,24 +75,40 @@ def _decoder(kind: Any) -> _Decoder | None:  # noqa: ANN401
     return None
 
 
-def _class_columns(schema: Any) -> set[str]:  # noqa: ANN401
-    """Those that `datasets` calls a ClassLabel. There, -1 says that a row has none."""
+def _distinct(names: list[Any]) -> list[str]:
+    """Names that do not tell the classes apart are of no use."""
+    texts = list(map(str, names))
+    return texts if len(set(texts)) == len(texts) else []
+
+
+def class_names(schema: Any) -> dict[str, list[str]]:  # noqa: ANN401
+    """Of each column that `datasets` calls a ClassLabel. There, -1 says that a row has none."""
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = about.get("info", {}).get("features") or {}
     return {
-        name
+        name: _distinct(feature.get("names") or [])
         for name, feature in features.items()
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
     }
 
 
-def _read_column(column: Any, holds_classes: bool) -> list[Any]:  # noqa: ANN401
+def _read_chat(value: Any) -> Any:  # noqa: ANN401
+    """Chats with tool calls are often strings of JSON, since no struct fits all arguments."""
+    with suppress(ValueError):
+        if isinstance(value, str) and isinstance(messages := json.loads(value), list):
+            return messages
+    return value
+
+
+def _read_column(name: str, column: Any, holds_classes: bool) -> list[Any]:  # noqa: ANN401
+    if pa.types.is_float32(column.type):  # So that 0.1 does not become 0.10000000149011612.
+        column = column.cast(pa.string()).cast(pa.float64())
     values: list[Any] = column.to_pylist()
     if holds_classes:
         return [None if value == -1 else value for value in values]
     if decode := _decoder(column.type):
         return [None if value is None else decode(value) for value in values]
-    return values
+    return list(map(_read_chat, values)) if name.lower() in _CHAT_COLUMNS else values
 
 
 def unreadable_columns(batch: Any) -> list[str]:  # noqa: ANN401
@@ -96,13 +118,15 @@ def unreadable_columns(batch: Any) -> list[str]:  # noqa: ANN401
 
 def json_lines(batch: Any) -> Iterator[bytes]:  # noqa: ANN401
     """Gives the rows in pieces, since a file's batch may be of any size."""
-    classes = _class_columns(batch.schema)
+    classes = class_names(batch.schema)
     # pandas stores a frame's index as a column.
     indices = [name for name in batch.schema.names if name.startswith("__index_level_")]
     batch = batch.drop_columns([*unreadable_columns(batch), *indices])
     names = batch.schema.names
+    if len(set(names)) < len(names):
+        raise RefusalError(f'it has the column "{max(names, key=names.count)}" twice; remove one')
     for start in range(0, len(batch), BATCH_ROWS):
         piece = batch.slice(start, BATCH_ROWS)
-        columns = [_read_column(piece.column(i), name in classes) for i, name in enumerate(names)]
+        columns = [_read_column(name, piece.column(name), name in classes) for name in names]
         rows = (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
         yield "".join(f"{_encode(row)}\n" for row in rows).encode()

@@ -1,14 +1,22 @@
-"""Results that are kept for later runs, each under a hash of all that it was made from."""
+"""Results that are kept for later runs, each under a hash of all that it was made from.
+
+A result lies in ROOT/KIND-vVERSION/HASH/, and its time of change is that of its last use.
+"""
 
 import fcntl
 import hashlib
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+MAX_NBYTES = 20 << 30
+SPARED_SECONDS = 7 * 24 * 3600  # A run reads its results only as it starts.
+_PRUNED = ("rows-v*/*/*.jsonl", "rows-v*/*/*.draft", "chats-v*/*/*.tokens", "chats-v*/*/*.draft")
 
 
 def hash_file(path: Path) -> str:
@@ -35,12 +43,51 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def _holding(path: Path) -> Iterator[bool]:
+    """Gives False where there are no locks, or nothing can be written."""
+    with ExitStack() as stack:
+        is_held = False
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+            is_held = True
+        yield is_held
+
+
+@contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, and waits for any other process that is filling it."""
+    """Makes the folder, and waits for any other process that is filling it. Where there are no
+    locks, each process does the work."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        with suppress(OSError):  # Where there are no locks, each process does the work.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            for draft in folder.glob("*.draft"):  # Of a process that was killed.
-                draft.unlink()
+    with _holding(folder / "lock") as is_held:
+        for draft in folder.glob("*.draft") if is_held else []:  # Of a process that was killed.
+            draft.unlink(missing_ok=True)
         yield
+
+
+def _root_of(folder: Path) -> Path:
+    return folder.parents[1]
+
+
+def use(path: Path) -> bool:
+    """Whether the result is there. If so, no process prunes it for SPARED_SECONDS."""
+    with _holding(_root_of(path.parent) / "pruning.lock"), suppress(OSError):
+        os.utime(path)
+    return path.exists()
+
+
+def prune(folder: Path) -> None:
+    """Makes room for a result in `folder`, by removing those that were used longest ago."""
+    root = _root_of(folder)
+    with _holding(root / "pruning.lock"):
+        found = []
+        for path in (path for pattern in _PRUNED for path in root.glob(pattern)):
+            with suppress(OSError):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+        excess = sum(nbytes for _, nbytes, _ in found) - MAX_NBYTES
+        for used_at, nbytes, path in sorted(found):
+            if excess <= 0 or time.time() - used_at < SPARED_SECONDS:
+                break
+            with suppress(OSError):  # It may be another user's.
+                path.unlink()
+                excess -= nbytes

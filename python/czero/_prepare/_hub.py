@@ -26,7 +26,7 @@ class Split:
     flag: str  # What chooses another.
 
 
-def _hash_folder(folder: Path) -> str:
+def hash_folder(folder: Path) -> str:
     parts: list[str] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -56,23 +56,19 @@ def _ask_for_commit(split: Split) -> str:
         ) from error
 
 
-def find_version(split: Split, note: Path, trusts_note: bool, reporter: Reporter) -> str:
-    """What changes with the rows. `note` has the commit that the hub named last."""
-    if Path(split.name).is_dir():
-        return _hash_folder(Path(split.name))
-    if trusts_note and note.exists():
-        return note.read_text()
+def find_commit(split: Split, kept: str | None, reporter: Reporter) -> str:
+    """`kept` is the one that the hub named last, if its rows are still there."""
     try:
         return _ask_for_commit(split)
     except (RefusalError, ImportError):
         raise
     except Exception as error:  # Each version of the client has its own for the network.
-        if not note.exists():
+        if not kept:
             raise RefusalError(
                 f"cannot ask the hub ({error}); check the network, HF_ENDPOINT and HF_HUB_OFFLINE"
             ) from error
         reporter.send(warning=f"{split.name}: the hub is out of reach, so the kept rows are used")
-        return note.read_text()
+        return kept
 
 
 def _choose(split: Split, names: Iterable[str]) -> str:

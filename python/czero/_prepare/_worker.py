@@ -14,7 +14,7 @@ from czero._prepare._report import RefusalError, Reporter
 if TYPE_CHECKING:
     from czero._prepare._chats import ChatEncoder
 
-PROTOCOL = 1
+PROTOCOL = 2
 _LIBRARIES = "datasets transformers jinja2"
 
 
@@ -57,7 +57,8 @@ class _Worker:
                 return _rows.convert_file(Path(cache), Path(file), self._reporter)
             case {"job": "fetch", "cache": cache, "split": split, "follows": follows}:
                 return _rows.fetch_split(Path(cache), _hub.Split(**split), follows, self._reporter)
-            case {"job": "open", "folder": folder, "template": jinja}:
+            case {"job": "open", "folder": folder, "template": jinja, "cache": cache}:
+                _cache.prune(Path(cache))
                 self._encoder = _open_tokenizer(folder, jinja)
             case {"job": "tokenize", "chats": chats, "file": file} if self._encoder:
                 _write_rows(Path(file), self._encoder, chats)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,8 @@ import tokenizers
 from dataset_hub import NAME, DatasetHub
 
 from czero._ffi._load import program_path
-from czero._prepare import _arrow
+from czero._prepare import _arrow, _cache, _hub, _rows
+from czero._prepare._report import RefusalError, Reporter
 
 ROOT = Path(__file__).parents[3]
 TOOL_TEMPLATE = ROOT / "examples/tool_calls.jinja"
@@ -37,9 +39,12 @@ def calling(**arguments):
     return {"messages": exchange("q", None, tool_calls=[call]), "tools": "[]"}
 
 
-def parquet(rows):
+def parquet(rows, **classes):
+    features = {name: {"_type": "ClassLabel", "names": names} for name, names in classes.items()}
+    about = {"huggingface": json.dumps({"info": {"features": features}})} if classes else None
     file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows), file)
+    table = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)
+    pq.write_table(table.replace_schema_metadata(about), file)
     return file.getvalue()
 
 
@@ -80,6 +85,7 @@ class Place:
             capture_output=True,
             text=True,
             check=False,
+            timeout=120,
         )
         assert result.returncode == status, result.stderr
         self.log = result.stderr
@@ -231,6 +237,9 @@ def test_bad_input_gets_its_cause_and_a_remedy(place):
     assert "cut.parquet: " in refusal("cut.parquet", whole[:-9])
     assert "git lfs pull" in refusal("lfs.parquet", "version https://git-lfs.github.com/spec/v1")
     assert "pip install '.[prepare]'" in refusal("a.parquet", whole, CZERO_PYTHON="/bin/true")
+    twice = parquet(pa.table([["a"], ["b"]], names=["text", "text"]))
+    assert 'the column "text" twice' in refusal("a.parquet", twice)
+    assert "as --dataset_name" in place.prepare("--train_file", "model", status=1)
     assert "is an input" in refusal("a.parquet", whole, "--output_file", "./a.parquet")
     place.write("pyarrow.py", "raise ImportError('not here')")
     hidden = os.pathsep.join([str(place.folder), *sys.path])
@@ -238,6 +247,135 @@ def test_bad_input_gets_its_cause_and_a_remedy(place):
     chats = [{"messages": exchange("q", "a")}, {"messages": [{"role": "bot", "content": "a"}]}]
     assert 'line 2: the chat template does not know the role "bot"' in refusal("a.jsonl", chats)
     assert not list(place.folder.rglob("*.draft"))
+
+
+def test_odd_columns_cost_no_row_and_each_run_is_told_what_is_left_out(place):
+    columns = {"question": ["q"], "answer": pa.array([0.1], pa.float32())}
+    columns |= {"perplexity": [float("inf")], "image": [b"\xff"]}
+    words = ["--train_file", place.write("a.parquet", parquet(pa.table(columns)))]
+    for _ in range(2):
+        assert place.learnt(*words) == ["0.1<|im_end|>"]
+        assert "with bytes, not text: image" in place.log
+
+
+def test_tools_may_be_strings_and_have_any_letter_case(place):
+    rows = [{"messages": exchange("q", "a", tool_calls="[]"), "Tools": '[{"name": "f"}]'}]
+    assert place.learnt("--train_file", place.write("a.jsonl", rows)) == ["a<|im_end|>"]
+    assert 'leaves "tools" out' in place.log
+
+
+def test_a_chat_may_be_a_string_of_json(place):
+    rows = [{"messages": json.dumps(calling(x=x)["messages"])} for x in (1, "two")]
+    words = ["--train_file", place.write("a.parquet", parquet(rows))]
+    first, second = place.learnt(*words, "--chat_template_path", TOOL_TEMPLATE)
+    assert '{"x": 1}' in first and '{"x": "two"}' in second
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_kept(tmp_path):
+    class Appender(Reporter):
+        def progress(self, *_, **__):
+            path.write_bytes(path.read_bytes() + b"more")
+
+    path = tmp_path / "a.parquet"
+    path.write_bytes(parquet([{"text": "a"}]))
+    with pytest.raises(RefusalError, match="changed while"):
+        _rows.convert_file(tmp_path / "cache/rows", path, Appender(io.StringIO()))
+    assert not list(tmp_path.rglob("*.jsonl"))
+
+
+def labelled(numbers, names):
+    return parquet([{"text": f"t{i}", "label": i} for i in numbers], label=names)
+
+
+def test_classes_are_learnt_by_their_names(place):
+    place.write("a.parquet", labelled([2, 0, -1], ["yes", "maybe", "no"]))
+    words = ["--train_file", "a.parquet"]
+    as_answers = ["--prompt_column", "text", "--completion_column", "label"]
+    assert place.learnt(*words, *as_answers) == ["no<|im_end|>", "yes<|im_end|>"]
+
+    place.train(*words, "--max_steps", 1, "--output_dir", "out")
+    trained = json.loads((place.folder / "out/config.json").read_text())
+    assert trained["id2label"] == {"0": "yes", "1": "maybe", "2": "no"}
+
+
+@pytest.mark.parametrize(
+    ("names", "counts"),
+    [
+        (["NO", "YES"], '0 "yes" (1), 1 "no" (2)'),
+        (["true", "false"], '0 "yes" (2), 1 "no" (1)'),
+        (["same", "same"], '0 "yes" (2), 1 "no" (1)'),
+    ],
+)
+def test_other_classes_find_the_labels_by_name_or_else_by_number(place, names, counts):
+    place.write("a.parquet", labelled([0, 1], ["yes", "no"]))
+    place.write("b.parquet", labelled([0, 0, 1], names))
+    log = place.prepare("--train_file", "a.parquet", "--validation_file", "b.parquet")
+    assert f"b.parquet: 2 labels, with their rows: {counts}" in log
+
+
+def age(paths, n_days):
+    for path in paths:
+        os.utime(path, (time.time() - n_days * 86400,) * 2)
+
+
+def test_a_full_cache_loses_what_was_used_longest_ago_and_not_this_week(place):
+    def words(answer):
+        data = parquet([{"messages": exchange("q", answer)}])
+        return ["--train_file", place.write(f"{answer}.parquet", data)]
+
+    def results():
+        return {*cache.rglob("*.jsonl"), *cache.rglob("*.tokens")}
+
+    def fill(name, nbytes):
+        path = cache / "rows-v0/0" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.truncate(path, nbytes)
+        return path
+
+    cache = place.folder / "hf/czero"
+    place.write("model/chat_template.jinja", UNKNOWN_CHATML)
+    place.prepare(*words("used"))
+    used = results()
+    rows = place.rows(*words("unused"))
+    unused = results() - used
+    age(results(), 30)
+    place.prepare(*words("used"))
+    older, newer = fill("older.jsonl", _cache.MAX_NBYTES), fill("newer.jsonl", 1)
+    age([older], 20)
+    age([newer], 10)
+    place.prepare(*words("third"))
+    assert used | {newer} <= results() and not (unused | {older}) & results()
+
+    recent = fill("recent.jsonl", 2 * _cache.MAX_NBYTES)
+    age([recent], 6)
+    assert place.rows(*words("unused")) == rows
+    assert used | {recent} <= results() and not newer.exists()
+
+
+def test_a_stuck_run_holds_up_no_other_data_and_a_killed_one_nothing(place):
+    def words(answer):
+        return [
+            "--train_file",
+            place.write(f"{answer}.jsonl", [{"messages": exchange("q", answer)}]),
+        ]
+
+    place.write("model/chat_template.jinja", UNKNOWN_CHATML)
+    stuck = place.folder / place.write("stuck", "#!/bin/sh\necho started >&2\nread line\n")
+    stuck.chmod(0o755)
+    with subprocess.Popen(
+        [program_path("zero_train"), "--prepare_only", "--config_name", "model", *words("a")],
+        cwd=place.folder,
+        env=place.variables | {"CZERO_PYTHON": str(stuck)},
+        stderr=subprocess.PIPE,
+    ) as first:
+        try:
+            assert b"started\n" in first.stderr
+            assert place.learnt(*words("b")) == ["b<|im_end|>"]
+        finally:
+            first.kill()
+    assert place.learnt(*words("a")) == ["a<|im_end|>"]
+    assert not list((place.folder / "hf/czero").rglob("*.tokens.lock"))
 
 
 def two_configs(answer):
@@ -266,6 +404,25 @@ def test_a_data_set_follows_the_hub_and_is_kept_for_when_that_is_gone(place, hub
     assert place.learnt(*words, "--dataset_revision", first)[1] == "old large train 1<|im_end|>"
     assert place.learnt(*words, HF_HUB_OFFLINE="1")[1] == "new large train 1<|im_end|>"
     assert "out of reach" in place.log
+    assert f"--dataset_revision {first}" in log
+    for path in place.folder.glob("hf/czero/*/*/*.jsonl"):
+        path.unlink()
+    assert "cannot ask the hub" in place.prepare(*words, status=1, HF_HUB_OFFLINE="1")
+
+
+def test_a_rank_with_a_cache_of_its_own_does_not_stay_at_an_old_commit(tmp_path, monkeypatch):
+    def fetch(commit, follows):
+        table = _arrow.Table(iter([pa.table({"text": [commit]})]), 1)
+        monkeypatch.setattr(_hub, "_ask_for_commit", lambda _: commit)
+        monkeypatch.setattr(_hub, "read", lambda *_: table)
+        split = _hub.Split(NAME, None, None, ["train"], "")
+        path = _rows.fetch_split(tmp_path / "rows", split, follows, Reporter(io.StringIO()))
+        return json.loads(path.read_text())["text"]
+
+    assert fetch("old", follows=False) == "old"
+    assert fetch("new", follows=True) == "old"
+    age(tmp_path.rglob("*.commit"), 1)
+    assert fetch("new", follows=True) == "new"
 
 
 def test_splits_and_their_parts(place, hub):

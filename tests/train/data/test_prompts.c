@@ -18,10 +18,12 @@ static void the_usual_instructions_go_through_the_template(void **state)
     const char *const alpaca = "{\"instruction\": \"q\", \"output\": \"a\"}\n"
                                "{\"instruction\": \"q\", \"input\": \"i\", \"output\": \"a\"}\n"
                                "{\"instruction\": \"q\", \"input\": \"\", \"output\": null}\n"
-                               "{\"instruction\": null, \"output\": \"\"}\n";
+                               "{\"instruction\": null, \"output\": \"\"}\n"
+                               "{\"instruction\": null, \"output\": \"b\"}\n";
     assert_string_equal(learnt_of(alpaca), "a>|a>|");
     assert_string_equal(shown_tokens(), EXCHANGE("q") EXCHANGE("q\n\ni"));
-    assert_contains(heard->text, "2 of 4 rows had no completion");
+    assert_contains(heard->text, "2 of 5 rows had no completion");
+    assert_contains(heard->text, "1 of 5 rows had no text");
     assert_int_equal(loaded()->stop_id, TURN_END_ID);
     assert_string_equal(rows_of("a.csv", "instruction,context,response,category\nq,c,a,qa\n"),
                         EXCHANGE("q\n\nc"));
@@ -49,6 +51,32 @@ static void no_part_of_an_instruction_is_lost(void **state)
                  "\"context\" would be left out");
     assert_fails(load("a.jsonl", "{\"question\": \"q\", \"answer\": [\"a\"]}", &err), CZ_ERR_FORMAT,
                  "no text under \"answer\"");
+}
+
+static void a_number_is_learnt_as_it_is_spelt(void **state)
+{
+    (void)state;
+    const char *const rows =
+        "{\"question\": \"q\", \"answer\": 42}\n"
+        "{\"x\": [{\"answer\": 1}], \"y\": \"\\\": {\", \"answer\" :\n 3.50 , \"question\": 7}\n"
+        "{\"question\": \"q\", \"x\": NaN, \"y\": -Infinity, \"answer\": 12345678901234567891}\n"
+        "{\"question\": \"q\", \"input\": 0, \"answer\": false}\n"
+        "{\"question\": \"q\", \"answer\": NaN}\n";
+    assert_string_equal(learnt_of(rows), "42>|3.50>|12345678901234567891>|false>|");
+    options.apply_chat_template = CZ_UNWANTED;
+    assert_string_equal(rows_of("a.jsonl", rows),
+                        "^q\n\n42$|^7\n\n3.50$|^q\n\n12345678901234567891$|^q\n\n0\n\nfalse$|");
+}
+
+static void what_a_known_template_leaves_out_does_not_go_unsaid(void **state)
+{
+    (void)state;
+#define ANSWER_WITH(more) "{\"messages\": [" QUESTION "," TURN("assistant", "a", ", " more) "]}"
+    assert_string_equal(learnt_of(ANSWER_WITH("\"tool_calls\": \"[]\", \"thinking\": \"t\"")),
+                        "a>|");
+    assert_contains(heard->text, "leaves out \"thinking\"");
+    assert_fails(load("a.jsonl", ANSWER_WITH("\"function_call\": {\"name\": \"f\"}"), &err),
+                 CZ_ERR_UNSUPPORTED, "give it as \"tool_calls\"");
 }
 
 static void flags_name_any_other_columns(void **state)
@@ -140,6 +168,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(the_usual_instructions_go_through_the_template, start_chatting),
         cmocka_unit_test_setup(no_part_of_an_instruction_is_lost, start_chatting),
+        cmocka_unit_test_setup(a_number_is_learnt_as_it_is_spelt, start_chatting),
+        cmocka_unit_test_setup(what_a_known_template_leaves_out_does_not_go_unsaid, start_chatting),
         cmocka_unit_test_setup(flags_name_any_other_columns, start_chatting),
         cmocka_unit_test_setup(a_prompt_goes_through_the_template_if_asked, start_chatting),
         cmocka_unit_test_setup(the_two_flags_choose_what_is_learnt, start_chatting),

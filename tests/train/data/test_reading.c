@@ -139,7 +139,7 @@ static void a_bad_row_is_named_by_its_line(void **state)
     }
     assert_fails(load("a.json", "{\"input_ids\": [1, 2, 3], \"attention_mask\": [1, 0, 1]}", &err),
                  CZ_ERR_UNSUPPORTED, "attention_mask");
-    assert_fails(load("a.json", "[{\"text\": \"a\"},\n{\"text\": 5}]", &err), CZ_ERR_FORMAT,
+    assert_fails(load("a.json", "[{\"text\": \"a\"},\n{\"text\": [5]}]", &err), CZ_ERR_FORMAT,
                  "line 2", "no text");
     assert_fails(load("a.json", "[{\"text\": \"a\"}\n{\"text\": \"b\"}]", &err), CZ_ERR_FORMAT,
                  "line 2", "comma");

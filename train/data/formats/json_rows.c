@@ -85,14 +85,18 @@ static cz_status measure_row(cz_text_stream *stream, bool in_array, size_t *nbyt
     }
 }
 
-/* Python writes a missing value of pandas as NaN, which is not JSON. */
-static cz_status spell_nan_as_null(const char *at, const char *end, cz_string *out, cz_error *err)
+/* Python writes a missing value of pandas as NaN, and an endless one as Infinity, which are not
+ * JSON. */
+static cz_status respell_non_finite(const char *at, const char *end, cz_string *out, cz_error *err)
 {
     while (at < end) {
         const char *next = *at == '"' ? string_end(at) + 1 : at + 1;
         if (cz_starts_with(at, "NaN")) {
             next = at + strlen("NaN");
-            CZ_TRY(cz_string_append(out, "null", strlen("null"), err));
+            CZ_TRY(cz_string_format(out, err, "null"));
+        } else if (cz_starts_with(at, "Infinity")) {
+            next = at + strlen("Infinity");
+            CZ_TRY(cz_string_format(out, err, "1e999"));
         } else {
             CZ_TRY(cz_string_append(out, at, (size_t)((next < end ? next : end) - at), err));
         }
@@ -107,7 +111,7 @@ static cz_status parse_row(const cz_text_stream *stream, size_t nbytes, cJSON **
     if (status != CZ_ERR_FORMAT)
         return status;
     cz_string text = {0};
-    status = spell_nan_as_null(stream->at, stream->at + nbytes, &text, err);
+    status = respell_non_finite(stream->at, stream->at + nbytes, &text, err);
     if (status == CZ_OK)
         status = cz_json_parse(text.data, text.length, stream->path, stream->line, row, err);
     free(text.data);
@@ -158,4 +162,22 @@ cz_status cz_json_read_row(cz_text_stream *stream, cz_json_place *place, cJSON *
     CZ_TRY(parse_row(stream, nbytes, row, err));
     cz_text_stream_take(stream, nbytes);
     return CZ_OK;
+}
+
+const char *cz_json_find_scalar(const char *text, const cJSON *row, const cJSON *value,
+                                size_t *nbytes)
+{
+    const char *at = text;
+    ptrdiff_t depth = 0;
+    for (const cJSON *member = row->child; member != value->next; at++) {
+        at += strcspn(at, "\"{}[]:");
+        if (*at == '"')
+            at = string_end(at);
+        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        if (*at == ':' && depth == 1)
+            member = member->next;
+    }
+    at += strspn(at, CZ_BLANKS);
+    *nbytes = strcspn(at, ",}" CZ_BLANKS);
+    return at;
 }

@@ -17,4 +17,8 @@ typedef enum cz_json_place {
 cz_status cz_json_read_row(cz_text_stream *stream, cz_json_place *place, cJSON **row, size_t *line,
                            cz_error *err);
 
+/* Where the `text` that was read as `row` spells one of its members, a number or a boolean. */
+const char *cz_json_find_scalar(const char *text, const cJSON *row, const cJSON *value,
+                                size_t *nbytes);
+
 #endif

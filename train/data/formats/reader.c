@@ -161,6 +161,15 @@ const char *cz_data_row_text(const cz_data_reader *reader, size_t *nbytes)
     return reader->format == FORMAT_JSON ? reader->stream.at - *nbytes : NULL;
 }
 
+cz_status cz_data_spell(const cz_data_reader *reader, const cJSON *row, const cJSON *value,
+                        cz_string *text, cz_error *err)
+{
+    size_t nbytes;
+    const char *row_text = cz_data_row_text(reader, &nbytes);
+    const char *start = cz_json_find_scalar(row_text, row, value, &nbytes);
+    return cz_string_append(text, start, nbytes, err);
+}
+
 cz_status cz_data_column(const cJSON *row, const char *name, const cJSON **out, cz_error *err)
 {
     *out = NULL;

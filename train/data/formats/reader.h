@@ -37,6 +37,10 @@ cz_status cz_data_read_row(cz_data_reader *reader, cJSON **row, size_t *line, cz
 /* How the file spells the row of JSON that was just read, until the next is. NULL in a table. */
 const char *cz_data_row_text(const cz_data_reader *reader, size_t *nbytes);
 
+/* Appends a number or a boolean of that row as the file spells it, with all of its digits. */
+cz_status cz_data_spell(const cz_data_reader *reader, const cJSON *row, const cJSON *value,
+                        cz_string *text, cz_error *err);
+
 /* Finds a column by its name in any letter case, an exact match first. `*out` is NULL if the row
  * lacks it. A name that is there twice is refused, since readers disagree on which counts. */
 cz_status cz_data_column(const cJSON *row, const char *name, const cJSON **out, cz_error *err);
