@@ -9,6 +9,8 @@
 
 #define N_SAMPLES 300
 
+static const cz_dtype only_bf16[] = {CZ_BF16, CZ_BF16};
+
 typedef struct side {
     cz_operand operand;
     double *values;
@@ -139,31 +141,76 @@ static void small_gemms_are_right(void **state)
     cz_ops_destroy(&ops);
 }
 
-/* Where the CPU has the instructions, about half of these are for matmul_avx512.c. */
-static void bf16_gemms_of_few_rows_are_right(void **state)
+/* These reach every shape of patch in matmul_avx512.c, and every edge of a band. */
+static void bf16_gemms_of_ragged_sizes_are_right(void **state)
 {
     (void)state;
     cz_ops ops = make_ops(1);
-    for (size_t seed = 0; seed < 100; seed++) {
+    for (size_t seed = 0; seed < 300; seed++) {
         test_rng rng = {seed, 0};
-        const size_t n = 64 + rng_below(&rng, 140);
-        const size_t k = 2 + 2 * rng_below(&rng, 300);
-        check_gemm(ops.context, &rng, (cz_dtype[]){CZ_BF16, CZ_BF16}, 1 + seed % 19, n, k);
+        const size_t m = 1 + rng_below(&rng, seed % 2 == 0 ? 20 : 140);
+        const size_t n = 1 + rng_below(&rng, 210);
+        const size_t k = 1 + rng_below(&rng, 200);
+        check_gemm(ops.context, &rng, only_bf16, m, n, k);
     }
     cz_ops_destroy(&ops);
+}
+
+/* A 16-bit result is the fp32 one, rounded once, and what lies between its rows is untouched. */
+static void check_rounding(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_dtype dtype)
+{
+    const size_t m = shape[0];
+    const size_t n = shape[1];
+    const size_t k = shape[2];
+    const cz_term term = {.gemm = {m, n, k, random_side(rng, m, k, CZ_BF16).operand,
+                                   random_side(rng, k, n, CZ_BF16).operand}};
+    const cz_term terms[] = {term, term};
+    const size_t n_terms = 1 + rng_below(rng, 2);
+    const bool add = rng_chance(rng, 0.5);
+    const size_t stride = n + 5;
+    double *before = scratch_alloc(m * stride, sizeof *before);
+    for (size_t i = 0; i < m * stride; i++)
+        before[i] = rng_between(rng, -1, 1);
+    uint16_t *out = round_values(before, m * stride, dtype);
+    float *sums = scratch_alloc(m * n, sizeof *sums);
+    assert_ok(cz_cpu_sum_into(cpu, terms, n_terms, sums, CZ_FP32, n, false, &err));
+    assert_ok(cz_cpu_sum_into(cpu, terms, n_terms, out, dtype, stride, add, &err));
+
+    for (size_t i = 0; i < m * stride; i++) {
+        float value = (float)before[i];
+        if (i % stride < n)
+            value = sums[i / stride * n + i % stride] + (add ? value : 0);
+        uint16_t expected;
+        cz_convert(&expected, dtype, &value, CZ_FP32, 1);
+        assert_int_equal(out[i], expected);
+    }
+}
+
+static void results_are_rounded_once(void **state)
+{
+    (void)state;
+    static const size_t shapes[][3] = {{25, 16, 40}, {13, 30, 1601}, {67, 150, 3100}, {1, 64, 8}};
+    for (size_t seed = 0; seed < 12 * CZ_LENGTH(shapes); seed++) {
+        test_rng rng = {seed, 0};
+        cz_ops ops = make_ops(1 + rng_below(&rng, 3));
+        check_rounding(ops.context, &rng, shapes[seed % CZ_LENGTH(shapes)],
+                       seed % 3 == 0 ? CZ_FP16 : CZ_BF16);
+        cz_ops_destroy(&ops);
+    }
 }
 
 static void gemms_of_several_tiles_and_panels_are_right(void **state)
 {
     (void)state;
-    static const size_t shapes[][3] = {{1100, 40, 33}, {30, 1100, 33}, {50, 70, 2500},
-                                       {513, 1, 1025}, {1, 513, 1025}, {530, 600, 1030},
-                                       {256, 512, 400}};
+    static const size_t shapes[][3] = {{1100, 40, 33},  {30, 1100, 33},   {50, 70, 2500},
+                                       {513, 1, 1025},  {1, 513, 1025},   {530, 600, 1030},
+                                       {256, 512, 400}, {1024, 130, 1536}};
     for (size_t seed = 0; seed < 4 * CZ_LENGTH(shapes); seed++) {
         test_rng rng = {seed, 0};
         const size_t *shape = shapes[seed % CZ_LENGTH(shapes)];
         cz_ops ops = make_ops(1 + rng_below(&rng, 7));
-        check_gemm(ops.context, &rng, random_types(&rng), shape[0], shape[1], shape[2]);
+        const cz_dtype *types = seed < CZ_LENGTH(shapes) ? only_bf16 : random_types(&rng);
+        check_gemm(ops.context, &rng, types, shape[0], shape[1], shape[2]);
         cz_ops_destroy(&ops);
     }
 }
@@ -184,7 +231,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_gemms_are_right),
-        cmocka_unit_test(bf16_gemms_of_few_rows_are_right),
+        cmocka_unit_test(bf16_gemms_of_ragged_sizes_are_right),
+        cmocka_unit_test(results_are_rounded_once),
         cmocka_unit_test(gemms_of_several_tiles_and_panels_are_right),
         cmocka_unit_test(dropout_follows_tiles_and_panels),
     };

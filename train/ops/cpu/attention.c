@@ -157,8 +157,7 @@ static head_item start_item(const attention_job *job, size_t index, float *scrat
     };
     assert(scratch_numel(item.length, item.width) <= job->cpu->reserved.scratch_numel);
     const size_t numel = item.length * item.width;
-    const bool has_bands = job->cpu->own_matmul && item.width % 2 == 0;
-    item.dtype = has_bands ? job->cpu->activation_dtype : CZ_FP32;
+    item.dtype = job->cpu->own_matmul ? job->cpu->activation_dtype : CZ_FP32;
     item.room = scratch;
     scratch += room_numel(item.length, item.width);
     for (size_t kind = 0; kind < N_KINDS; kind++) {
@@ -187,21 +186,17 @@ static cz_operand as_operand(const head_item *item, tile at, const float *strip)
     const size_t n_keys = size_of(at.keys);
     if (item->dtype == CZ_FP32)
         return (cz_operand){strip, CZ_FP32, n_keys, false};
-    const size_t stride = cz_round_up(n_keys, 2);
-    uint16_t *line = item->rounded;
-    for (size_t i = 0; i < size_of(at.queries); i++, line += stride) {
-        line[stride - 1] = 0;
-        item->job->cpu->vector->store(line, CZ_BF16, strip + i * n_keys, n_keys);
-    }
-    return (cz_operand){item->rounded, CZ_BF16, stride, false};
+    item->job->cpu->vector->store(item->rounded, CZ_BF16, strip, size_of(at.queries) * n_keys);
+    return (cz_operand){item->rounded, CZ_BF16, n_keys, false};
 }
 
 static cz_status multiply(const head_item *item, const cz_cpu_gemm_args *gemm, float factor,
                           float *out, bool add, cz_error *err)
 {
     if (item->dtype == CZ_FP32)
-        return cz_matmul_small(gemm, factor, out, gemm->n, add, err);
-    item->job->cpu->own_matmul(gemm, factor, out, add, item->room);
+        return cz_matmul_small(gemm, factor, out, add, err);
+    const cz_gemm_result destination = {out, CZ_FP32, gemm->n, add};
+    item->job->cpu->own_matmul(gemm, factor, NULL, destination, item->room);
     return CZ_OK;
 }
 

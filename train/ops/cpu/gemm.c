@@ -6,9 +6,8 @@
 #define MAX_TILE_ROWS ((size_t)1024)
 #define MAX_TILE_COLUMNS ((size_t)1024)
 #define MAX_PANEL_DEPTH ((size_t)384)
-#define MAX_OWN_ROWS ((size_t)384)
-#define TILE_STEP ((size_t)16)      /* The floats in a cache line, and in the widest vector. */
-#define MIN_SPLIT_SIDE ((size_t)64) /* A shorter side is not cut for the sake of more threads. */
+#define MAX_OWN_DEPTH ((size_t)1536) /* A band and the next one share the L2 cache. */
+#define TILE_STEP ((size_t)16)       /* The floats in a cache line, and in the widest vector. */
 
 #define TILE_NUMEL (MAX_TILE_ROWS * MAX_TILE_COLUMNS)
 #define A_PANEL_NUMEL ((MAX_TILE_ROWS + TILE_STEP) * (MAX_PANEL_DEPTH + TILE_STEP))
@@ -18,41 +17,57 @@ typedef struct tiled_gemm {
     const cz_cpu *cpu;
     const cz_term *terms;
     size_t n_terms;
-    size_t tile_rows;
-    size_t tile_columns;
     cz_gemm_sink *sink;
     const void *sink_job;
+    const cz_gemm_result *direct; /* If set, the last panel's matmul does the sink's work. */
+    size_t n_down;
+    size_t n_across;
 } tiled_gemm;
+
+/* A tile whose sums are being made in its worker's scratch. */
+typedef struct tile {
+    const tiled_gemm *tiled;
+    cz_cpu_thread *worker;
+    cz_slice rows;
+    cz_slice columns;
+    bool has_sums; /* Of earlier panels. */
+} tile;
 
 size_t cz_cpu_gemm_scratch_numel(void)
 {
-    return TILE_NUMEL + A_PANEL_NUMEL + B_PANEL_NUMEL;
+    return TILE_NUMEL + cz_max(A_PANEL_NUMEL + B_PANEL_NUMEL,
+                               cz_matmul_avx512_room(MAX_TILE_ROWS, MAX_OWN_DEPTH));
 }
 
-static size_t slice_size(size_t total, size_t n_slices)
+/* Cuts `total` at multiples of `step` into slices that are as even as can be, the longer first. */
+static cz_slice even_slice(size_t total, size_t step, size_t n_slices, size_t index)
 {
-    return cz_round_up(cz_divide_up(total, n_slices), TILE_STEP);
+    const size_t n_steps = cz_divide_up(total, step);
+    const size_t least = n_steps / n_slices;
+    const size_t n_longer = n_steps % n_slices;
+    const size_t begin = index * least + cz_min(index, n_longer);
+    const size_t end = begin + least + (index < n_longer ? 1 : 0);
+    return (cz_slice){begin * step, cz_min(end * step, total)};
 }
 
-/* Takes the largest tiles that leave no thread idle for long. */
+/* Takes the largest tiles that leave no thread idle for long. A side is not cut below a band's
+ * width for the sake of more threads. */
 static void choose_tiles(tiled_gemm *tiled)
 {
     const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;
-    const size_t n_threads = tiled->cpu->n_workers;
-    size_t n_down = cz_divide_up(gemm->m, MAX_TILE_ROWS);
-    size_t n_across = cz_divide_up(gemm->n, MAX_TILE_COLUMNS);
+    tiled->n_down = cz_divide_up(gemm->m, MAX_TILE_ROWS);
+    tiled->n_across = cz_divide_up(gemm->n, MAX_TILE_COLUMNS);
     for (;;) {
-        tiled->tile_rows = slice_size(gemm->m, n_down);
-        tiled->tile_columns = slice_size(gemm->n, n_across);
-        const size_t n_tiles = n_down * n_across;
-        const size_t n_idle_threads = cz_round_up(n_tiles, n_threads) - n_tiles;
-        if (16 * n_idle_threads <= n_tiles ||
-            cz_max(tiled->tile_rows, tiled->tile_columns) < MIN_SPLIT_SIDE)
+        const size_t n_rows = cz_divide_up(gemm->m, tiled->n_down);
+        const size_t n_columns = cz_divide_up(gemm->n, tiled->n_across);
+        const size_t n_tiles = tiled->n_down * tiled->n_across;
+        const size_t n_idle_threads = cz_round_up(n_tiles, tiled->cpu->n_workers) - n_tiles;
+        if (16 * n_idle_threads <= n_tiles || cz_max(n_rows, n_columns) <= CZ_BAND_WIDTH)
             break;
-        if (tiled->tile_rows > tiled->tile_columns)
-            n_down++;
+        if (n_rows > n_columns)
+            tiled->n_down++;
         else
-            n_across++;
+            tiled->n_across++;
     }
 }
 
@@ -120,24 +135,14 @@ static float *b_panel_of(const cz_cpu_thread *worker)
     return a_panel_of(worker) + A_PANEL_NUMEL;
 }
 
-/* oneDNN is as fast with more rows, and faster with a result as narrow as an adapter's. */
-static bool suits_own_matmul(const cz_cpu_gemm_args *gemm)
-{
-    return gemm->m <= MAX_OWN_ROWS && gemm->n >= CZ_BAND_WIDTH && gemm->k % 2 == 0 &&
-           !gemm->a.transposed;
-}
-
 /* A side that is in its panel already is never copied again: it is fp32, and not crowded. */
-static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, bool add,
-                                 cz_cpu_thread *worker, cz_error *err)
+static cz_status multiply_with_onednn(const tile *at, cz_cpu_gemm_args panels, cz_error *err)
 {
-    float *tile = worker->scratch;
+    const cz_cpu *cpu = at->tiled->cpu;
+    const cz_cpu_thread *worker = at->worker;
     if (panels.a.dtype == CZ_BF16 && panels.b.dtype == CZ_BF16) {
-        if (cpu->own_matmul && suits_own_matmul(&panels)) {
-            cpu->own_matmul(&panels, 1, tile, add, b_panel_of(worker));
-            return CZ_OK;
-        }
-        const cz_status status = cz_matmul_run(worker->matmul, &panels, tile, add, err);
+        const cz_status status =
+            cz_matmul_run(worker->matmul, &panels, worker->scratch, at->has_sums, err);
         if (status != CZ_ERR_UNSUPPORTED)
             return status;
     }
@@ -145,17 +150,39 @@ static cz_status multiply_panels(const cz_cpu *cpu, cz_cpu_gemm_args panels, boo
         panels.a = copy_panel(cpu, panels.a, panels.m, panels.k, a_panel_of(worker));
     if (panels.b.dtype != CZ_FP32 || (panels.a.transposed && is_crowded(panels.b.stride)))
         panels.b = copy_panel(cpu, panels.b, panels.k, panels.n, b_panel_of(worker));
-    return cz_matmul_run(worker->matmul, &panels, tile, add, err);
+    return cz_matmul_run(worker->matmul, &panels, worker->scratch, at->has_sums, err);
 }
 
-/* Writes those rows and columns of a term to the worker's tile, or adds them. */
-static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_slice rows,
-                              cz_slice columns, bool add, cz_cpu_thread *worker, cz_error *err)
+static bool suits_own_matmul(const cz_cpu *cpu, const cz_term *term)
 {
+    return cpu->own_matmul && term->gemm.a.dtype == CZ_BF16 && term->gemm.b.dtype == CZ_BF16 &&
+           !drops(term, CZ_DROPPED_A) && !drops(term, CZ_DROPPED_B);
+}
+
+static void multiply_with_own(const tile *at, const cz_cpu_gemm_args *panels, bool is_last)
+{
+    const tiled_gemm *tiled = at->tiled;
+    float *sums = at->worker->scratch;
+    cz_gemm_result out = {sums, CZ_FP32, panels->n, false};
+    if (is_last && tiled->direct) {
+        out = *tiled->direct;
+        out.data = cz_element(out.data, out.dtype, at->rows.begin * out.stride + at->columns.begin);
+    }
+    tiled->cpu->own_matmul(panels, 1, at->has_sums ? sums : NULL, out, a_panel_of(at->worker));
+}
+
+static cz_status add_term(tile *at, const cz_term *term, bool is_last, cz_error *err)
+{
+    const cz_cpu *cpu = at->tiled->cpu;
     const cz_cpu_gemm_args *gemm = &term->gemm;
-    const size_t panel_depth = slice_size(gemm->k, cz_divide_up(gemm->k, MAX_PANEL_DEPTH));
-    for (size_t i = 0; i < cz_divide_up(gemm->k, panel_depth); i++) {
-        const cz_slice depths = cz_slice_of(gemm->k, panel_depth, i);
+    const cz_slice rows = at->rows;
+    const cz_slice columns = at->columns;
+    const bool is_own = suits_own_matmul(cpu, term);
+    const size_t n_panels = cz_divide_up(gemm->k, is_own ? MAX_OWN_DEPTH : MAX_PANEL_DEPTH);
+    assert(!at->has_sums || !drops(term, CZ_DROPPED_RESULT));
+
+    for (size_t i = 0; i < n_panels; i++) {
+        const cz_slice depths = even_slice(gemm->k, 2 * TILE_STEP, n_panels, i);
         cz_cpu_gemm_args panels = {
             .m = rows.end - rows.begin,
             .n = columns.end - columns.begin,
@@ -164,15 +191,18 @@ static cz_status compute_term(const cz_cpu *cpu, const cz_term *term, cz_slice r
             .b = from(gemm->b, depths.begin, columns.begin),
         };
         if (drops(term, CZ_DROPPED_A))
-            panels.a = drop_into_panel(cpu, term, panels.a, rows, depths, a_panel_of(worker));
+            panels.a = drop_into_panel(cpu, term, panels.a, rows, depths, a_panel_of(at->worker));
         if (drops(term, CZ_DROPPED_B))
-            panels.b = drop_into_panel(cpu, term, panels.b, depths, columns, b_panel_of(worker));
-        CZ_TRY(multiply_panels(cpu, panels, add || i > 0, worker, err));
+            panels.b =
+                drop_into_panel(cpu, term, panels.b, depths, columns, b_panel_of(at->worker));
+        if (is_own)
+            multiply_with_own(at, &panels, is_last && i + 1 == n_panels);
+        else
+            CZ_TRY(multiply_with_onednn(at, panels, err));
+        at->has_sums = true;
     }
-    if (drops(term, CZ_DROPPED_RESULT)) {
-        assert(!add);
-        drop_block(cpu, term, rows, columns, worker->scratch, columns.end - columns.begin);
-    }
+    if (drops(term, CZ_DROPPED_RESULT))
+        drop_block(cpu, term, rows, columns, at->worker->scratch, columns.end - columns.begin);
     return CZ_OK;
 }
 
@@ -180,54 +210,63 @@ static cz_status compute_tile(const void *job, size_t index, cz_cpu_thread *work
 {
     const tiled_gemm *tiled = job;
     const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;
-    const size_t n_across = cz_divide_up(gemm->n, tiled->tile_columns);
-    const cz_slice rows = cz_slice_of(gemm->m, tiled->tile_rows, index / n_across);
-    const cz_slice columns = cz_slice_of(gemm->n, tiled->tile_columns, index % n_across);
-    const size_t width = columns.end - columns.begin;
-
+    tile at = {
+        .tiled = tiled,
+        .worker = worker,
+        .rows = even_slice(gemm->m, TILE_STEP, tiled->n_down, index / tiled->n_across),
+        .columns = even_slice(gemm->n, CZ_BAND_WIDTH, tiled->n_across, index % tiled->n_across),
+    };
     for (size_t i = 0; i < tiled->n_terms; i++)
-        CZ_TRY(compute_term(tiled->cpu, &tiled->terms[i], rows, columns, i > 0, worker, err));
-    for (size_t row = rows.begin; row < rows.end; row++) {
-        float *sums = worker->scratch + (row - rows.begin) * width;
-        tiled->sink(tiled->sink_job, row, columns.begin, sums, width);
+        CZ_TRY(add_term(&at, &tiled->terms[i], i + 1 == tiled->n_terms, err));
+    if (tiled->direct)
+        return CZ_OK;
+
+    const size_t width = at.columns.end - at.columns.begin;
+    for (size_t row = at.rows.begin; row < at.rows.end; row++) {
+        float *sums = worker->scratch + (row - at.rows.begin) * width;
+        tiled->sink(tiled->sink_job, row, at.columns.begin, sums, width);
     }
     return CZ_OK;
+}
+
+static cz_status compute_tiles(cz_cpu *cpu, tiled_gemm *tiled, cz_error *err)
+{
+    choose_tiles(tiled);
+    return cz_cpu_run(cpu, compute_tile, tiled, tiled->n_down * tiled->n_across, err);
 }
 
 cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_gemm_sink *sink,
                      const void *job, cz_error *err)
 {
-    const cz_cpu_gemm_args *gemm = &terms[0].gemm;
     tiled_gemm tiled = {
         .cpu = cpu, .terms = terms, .n_terms = n_terms, .sink = sink, .sink_job = job};
-    choose_tiles(&tiled);
-    const size_t n_tiles =
-        cz_divide_up(gemm->m, tiled.tile_rows) * cz_divide_up(gemm->n, tiled.tile_columns);
-    return cz_cpu_run(cpu, compute_tile, &tiled, n_tiles, err);
+    return compute_tiles(cpu, &tiled, err);
 }
 
-typedef struct destination {
+typedef struct store_job {
     const cz_vector_kernels *vector;
-    void *data;
-    cz_dtype dtype;
-    size_t stride;
-    bool add;
-} destination;
+    cz_gemm_result out;
+} store_job;
 
 static void store_sums(const void *job, size_t row, size_t column, float *sums, size_t n)
 {
-    const destination *out = job;
+    const store_job *store = job;
+    const cz_gemm_result *out = &store->out;
     void *dst = cz_element(out->data, out->dtype, row * out->stride + column);
     if (out->add)
-        out->vector->add(sums, dst, out->dtype, n);
-    out->vector->store(dst, out->dtype, sums, n);
+        store->vector->add(sums, dst, out->dtype, n);
+    store->vector->store(dst, out->dtype, sums, n);
 }
 
 cz_status cz_cpu_sum_into(cz_cpu *cpu, const cz_term *terms, size_t n_terms, void *out,
                           cz_dtype dtype, size_t stride, bool add, cz_error *err)
 {
-    const destination job = {cpu->vector, out, dtype, stride, add};
-    return cz_cpu_sum(cpu, terms, n_terms, store_sums, &job, err);
+    const store_job job = {cpu->vector, {out, dtype, stride, add}};
+    const cz_term *last = &terms[n_terms - 1];
+    if (!suits_own_matmul(cpu, last) || drops(last, CZ_DROPPED_RESULT) || dtype == CZ_FP16)
+        return cz_cpu_sum(cpu, terms, n_terms, store_sums, &job, err);
+    tiled_gemm tiled = {.cpu = cpu, .terms = terms, .n_terms = n_terms, .direct = &job.out};
+    return compute_tiles(cpu, &tiled, err);
 }
 
 cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *gemm, cz_gemm_sink *sink,

@@ -9,12 +9,12 @@
  * each for other elements. */
 typedef void cz_gemm_sink(const void *job, size_t row, size_t column, float *sums, size_t n);
 
-/* The operands may be of any type. Unless both are bf16 and oneDNN takes them so, those of 16 bits
- * are widened to fp32, a panel at a time. */
+/* The operands may be of any type. Unless both are bf16 and the CPU multiplies that, those of 16
+ * bits are widened to fp32, a panel at a time. */
 cz_status cz_cpu_gemm(cz_cpu *cpu, const cz_cpu_gemm_args *gemm, cz_gemm_sink *sink,
                       const void *job, cz_error *err);
 
-/* Writes the result to a matrix, or adds it. */
+/* Writes the result to a matrix, or adds it with one rounding. This is faster than a sink. */
 cz_status cz_cpu_gemm_into(cz_cpu *cpu, const cz_cpu_gemm_args *gemm, void *out, cz_dtype dtype,
                            size_t stride, bool add, cz_error *err);
 

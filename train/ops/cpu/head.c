@@ -127,6 +127,16 @@ static void add_weight_grads(const void *job, size_t id, size_t column, float *v
                  values, n);
 }
 
+static cz_status give_weight_grads(cz_cpu *cpu, const head_chunk *chunk,
+                                   const cz_cpu_gemm_args *gemm, cz_error *err)
+{
+    const cz_gradient gradient = chunk->op->grad_weight;
+    if (chunk->weight_sums)
+        return cz_cpu_gemm(cpu, gemm, add_weight_grads, chunk, err);
+    return cz_cpu_gemm_into(cpu, gemm, gradient.data, cpu->weight_dtype, gemm->n,
+                            gradient.add || !chunk->is_first, err);
+}
+
 static cz_status sum_bias_grads(const void *job, size_t index, cz_cpu_thread *worker, cz_error *err)
 {
     (void)worker, (void)err;
@@ -160,7 +170,7 @@ static cz_status propagate_chunk(cz_cpu *cpu, const head_chunk *chunk, cz_error 
         const cz_operand grads = {chunk->logits, dtype, stride, true};
         const cz_operand inputs = {chunk->inputs, dtype, op->width, false};
         const cz_cpu_gemm_args gemm = {op->vocab_size, op->width, chunk->n_targets, grads, inputs};
-        CZ_TRY(cz_cpu_gemm(cpu, &gemm, add_weight_grads, chunk, err));
+        CZ_TRY(give_weight_grads(cpu, chunk, &gemm, err));
     }
     if (op->grad_bias.data)
         CZ_TRY(cz_cpu_run(cpu, sum_bias_grads, chunk, cz_divide_up(op->vocab_size, CZ_ITEM_COLUMNS),

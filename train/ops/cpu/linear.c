@@ -96,6 +96,12 @@ static void finish_outputs(const void *job, size_t token, size_t column, float *
     vector->store(out, out_dtype(linear), values, n);
 }
 
+static bool gives_plain_sums(const cz_linear_op *op)
+{
+    return !op->bias && !op->sum && op->activation == CZ_ACTIVATION_NONE && op->dropout.rate == 0 &&
+           !op->residual;
+}
+
 static cz_status run_layer(cz_cpu *cpu, const cz_tokens *tokens, const cz_linear_op *op,
                            cz_error *err)
 {
@@ -110,7 +116,11 @@ static cz_status run_layer(cz_cpu *cpu, const cz_tokens *tokens, const cz_linear
     };
     if (rank > 0)
         CZ_TRY(compute_low(&job, err));
-    return cz_cpu_sum(job.cpu, terms, rank > 0 ? 2 : 1, finish_outputs, &job, err);
+    const size_t n_terms = rank > 0 ? 2 : 1;
+    if (gives_plain_sums(op))
+        return cz_cpu_sum_into(cpu, terms, n_terms, op->out, out_dtype(&job), cz_out_stride(op),
+                               false, err);
+    return cz_cpu_sum(cpu, terms, n_terms, finish_outputs, &job, err);
 }
 
 cz_status cz_cpu_linear(void *context, const cz_tokens *tokens, const cz_linear_op *ops,

@@ -261,8 +261,8 @@ cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *gemm, float *
     return check(dnnl_stream_wait(matmul->stream), err);
 }
 
-cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, size_t out_stride,
-                          bool add, cz_error *err)
+cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, bool add,
+                          cz_error *err)
 {
     const cz_operand *a = &gemm->a;
     const cz_operand *b = &gemm->b;
@@ -270,7 +270,7 @@ cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out
     return check(dnnl_sgemm(a->transposed ? 'T' : 'N', b->transposed ? 'T' : 'N',
                             (dnnl_dim_t)gemm->m, (dnnl_dim_t)gemm->n, (dnnl_dim_t)gemm->k, factor,
                             a->data, (dnnl_dim_t)a->stride, b->data, (dnnl_dim_t)b->stride,
-                            add ? 1.0F : 0.0F, out, (dnnl_dim_t)out_stride),
+                            add ? 1.0F : 0.0F, out, (dnnl_dim_t)gemm->n),
                  err);
 }
 

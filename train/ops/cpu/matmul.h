@@ -22,6 +22,14 @@ typedef struct cz_cpu_gemm_args {
     cz_operand b;
 } cz_cpu_gemm_args;
 
+/* A matrix that a result is written to, or added to. */
+typedef struct cz_gemm_result {
+    void *data;
+    cz_dtype dtype;
+    size_t stride;
+    bool add;
+} cz_gemm_result;
+
 /* One thread's connection to oneDNN, with the primitives that it used last. */
 typedef struct cz_matmul cz_matmul;
 
@@ -41,7 +49,7 @@ cz_status cz_matmul_run(cz_matmul *matmul, const cz_cpu_gemm_args *gemm, float *
 
 /* out = factor * a b, or with `add`, out += factor * a b. This is for small fp32 matmuls whose
  * shapes keep changing: it prepares no primitive. */
-cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, size_t out_stride,
-                          bool add, cz_error *err);
+cz_status cz_matmul_small(const cz_cpu_gemm_args *gemm, float factor, float *out, bool add,
+                          cz_error *err);
 
 #endif

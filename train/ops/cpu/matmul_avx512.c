@@ -1,236 +1,231 @@
-/* The instruction multiplies pairs that are neighbours along `k`. A band is some columns of the
- * right side, or rows of a transposed left side, packed as [pairs, its width]. */
+/* The result is made a band of columns at a time. The band of the right side is packed, and stays
+ * in the L2 cache while the left side passes by, a few rows at a time. */
 #include "train/ops/cpu/matmul_avx512.h"
 
-#include <immintrin.h>
+#include "core/dtype.h"
+#include "train/ops/cpu/packing_avx512.h"
 
-#define LANES ((size_t)16)
-#define N_VECTORS (CZ_BAND_WIDTH / LANES)
-#define N_ROWS ((size_t)6) /* Their sums fill 24 of the 32 registers. */
-#define A_BAND_WIDTH (8 * N_ROWS)
-#define LINE_NUMEL ((size_t)32) /* The elements in a cache line. */
+#define N_VECTORS (CZ_BAND_WIDTH / CZ_LANES)
+#define N_ROWS ((size_t)6)         /* Their sums fill 24 of the 32 registers. */
+#define N_NARROW_ROWS ((size_t)12) /* Of a result as narrow as an adapter's. */
 
-#define INLINE static inline __attribute__((always_inline))
-
-typedef uint16_t element;
-typedef uint32_t pair __attribute__((may_alias, aligned(sizeof(element))));
-
-/* A band where it is stored: `n_lines` of `length` elements. */
-typedef struct stored_band {
-    const element *data;
-    size_t stride;
-    size_t n_lines;
-    size_t length;
-} stored_band;
-
-/* The first `count` of 32 bits. */
-static uint32_t first_bits(size_t count)
-{
-    return count >= 32 ? UINT32_MAX : (1U << count) - 1;
-}
-
-static size_t count_from(size_t total, size_t first)
-{
-    return total - cz_min(first, total);
-}
-
-/* For a band whose lines are the values of `k`. */
-static void pack_by_interleaving(stored_band band, size_t width, pair *dst)
-{
-    for (size_t line = 0; line < band.n_lines; line += 2, dst += width) {
-        const element *low = band.data + line * band.stride;
-        const bool has_high = line + 1 < band.n_lines;
-        const element *high = has_high ? low + band.stride : low;
-        for (size_t i = 0; i < band.length; i += LANES) {
-            const __mmask16 mask = (__mmask16)first_bits(band.length - i);
-            const __m512i lows = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, low + i));
-            const __m512i highs =
-                _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(has_high ? mask : 0, high + i));
-            _mm512_store_si512(dst + i, _mm512_or_si512(lows, _mm512_slli_epi32(highs, 16)));
-        }
-    }
-}
-
-/* Four perfect shuffles of 16 x 16 pairs transpose them. */
-INLINE void transpose(__m512i lines[LANES])
-{
-    const __m512i first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    const __m512i second = _mm512_add_epi32(first, _mm512_set1_epi32(LANES / 2));
-#pragma GCC unroll 4
-    for (size_t round = 0; round < 4; round++) {
-        __m512i mixed[LANES];
-#pragma GCC unroll 8
-        for (size_t i = 0; i < LANES / 2; i++) {
-            mixed[2 * i] = _mm512_permutex2var_epi32(lines[i], first, lines[i + LANES / 2]);
-            mixed[2 * i + 1] = _mm512_permutex2var_epi32(lines[i], second, lines[i + LANES / 2]);
-        }
-#pragma GCC unroll 16
-        for (size_t i = 0; i < LANES; i++)
-            lines[i] = mixed[i];
-    }
-}
-
-/* For a band whose lines run along `k`. */
-static void pack_by_transposing(stored_band band, pair *dst)
-{
-    for (size_t first = 0; first < CZ_BAND_WIDTH; first += LANES) {
-        for (size_t depth = 0; depth < band.length; depth += 2 * LANES) {
-            const __mmask32 mask = first_bits(band.length - depth);
-            __m512i lines[LANES];
-#pragma GCC unroll 16
-            for (size_t i = 0; i < LANES; i++) {
-                const size_t line = cz_min(first + i, band.n_lines - 1);
-                lines[i] = _mm512_maskz_loadu_epi16(mask, band.data + line * band.stride + depth);
-            }
-            transpose(lines);
-#pragma GCC unroll 16
-            for (size_t i = 0; i < LANES; i++) {
-                if (depth + 2 * i < band.length)
-                    _mm512_store_si512(dst + (depth / 2 + i) * CZ_BAND_WIDTH + first, lines[i]);
-            }
-        }
-    }
-}
-
-/* The cache lines of a band that are yet to be asked for. */
-typedef struct fetching {
-    stored_band band;
-    size_t done; /* Of its first line. */
-} fetching;
-
-INLINE void fetch_next(fetching *next)
-{
-    if (next->band.n_lines == 0)
-        return;
-    _mm_prefetch(next->band.data + cz_min(next->done, next->band.length - 1), _MM_HINT_T1);
-    if (next->done < next->band.length) {
-        next->done += LINE_NUMEL;
-        return;
-    }
-    next->done = 0;
-    if (--next->band.n_lines > 0)
-        next->band.data += next->band.stride;
-}
+_Static_assert(CZ_A_BAND_WIDTH % N_NARROW_ROWS == 0 && N_NARROW_ROWS % N_ROWS == 0,
+               "a patch lies within one band of the left side");
 
 /* Some rows of the result, in one band of columns. */
 typedef struct patch {
-    const element *a;
+    const uint16_t *a;
     size_t row_stride; /* Of `a`, in elements. */
     size_t pair_stride;
-    const pair *b;
-    size_t n_pairs;
-    float *out;
-    size_t out_stride;
-    __mmask16 columns[N_VECTORS]; /* The other lanes sum what the room held before. */
+    const cz_pair *b;
+    size_t k;
     float factor;
-    bool add;
+    const float *earlier;
+    size_t earlier_stride;
+    cz_gemm_result out;
+    uint64_t columns; /* A bit each. The other lanes sum what the room held before. */
+    cz_packer next_band;
+    size_t pairs_per_piece; /* How many pairs are multiplied for each piece of that band. */
 } patch;
 
-INLINE void multiply_rows(const patch *p, size_t n_rows, fetching *shared)
+/* It is a constant wherever it is passed, so that loops unroll and the sums stay in registers. */
+typedef struct shape {
+    size_t n_rows;
+    size_t n_vectors;
+} shape;
+
+typedef __m512 patch_sums[N_NARROW_ROWS][N_VECTORS];
+
+CZ_INLINE void add_products(patch_sums sums, shape size, const uint16_t *a, size_t row_stride,
+                            const cz_pair *b, bool is_whole_pair)
 {
-    __m512 sums[N_ROWS][N_VECTORS] = {0};
-    fetching next = *shared;
-    const element *a = p->a;
-    const pair *b = p->b;
-    for (size_t i = 0; i < p->n_pairs; i++, a += p->pair_stride, b += CZ_BAND_WIDTH) {
-        if (i % 2 == 0)
-            fetch_next(&next);
-#pragma GCC unroll 6
-        for (size_t row = 0; row < n_rows; row++) {
-            const __m512i left = _mm512_set1_epi32((int)*(const pair *)(a + row * p->row_stride));
+#pragma GCC unroll 12
+    for (size_t row = 0; row < size.n_rows; row++) {
+        const uint16_t *at = a + row * row_stride;
+        const __m512i left = _mm512_set1_epi32(is_whole_pair ? (int)*(const cz_pair *)at : *at);
 #pragma GCC unroll 4
-            for (size_t v = 0; v < N_VECTORS; v++)
-                sums[row][v] = _mm512_dpbf16_ps(sums[row][v], (__m512bh)left,
-                                                (__m512bh)_mm512_load_si512(b + v * LANES));
-        }
-    }
-    *shared = next;
-    const __m512 factor = _mm512_set1_ps(p->factor);
-#pragma GCC unroll 6
-    for (size_t row = 0; row < n_rows; row++) {
-#pragma GCC unroll 4
-        for (size_t v = 0; v < N_VECTORS; v++) {
-            float *out = p->out + row * p->out_stride + v * LANES;
-            const __m512 old = _mm512_maskz_loadu_ps(p->add ? p->columns[v] : 0, out);
-            _mm512_mask_storeu_ps(out, p->columns[v], _mm512_fmadd_ps(sums[row][v], factor, old));
-        }
+        for (size_t v = 0; v < size.n_vectors; v++)
+            sums[row][v] = _mm512_dpbf16_ps(sums[row][v], (__m512bh)left,
+                                            (__m512bh)_mm512_load_si512(b + v * CZ_LANES));
     }
 }
 
-/* Returns how many of the rows it took. Each case is compiled for its count. */
-static size_t multiply_patch(const patch *p, size_t n_rows, fetching *next)
+CZ_INLINE __mmask16 lanes_of(uint64_t columns, size_t vector)
 {
+    return (__mmask16)(columns >> (vector * CZ_LANES));
+}
+
+CZ_INLINE __m512 load(const void *matrix, cz_dtype dtype, size_t at, __mmask16 lanes)
+{
+    if (dtype == CZ_FP32)
+        return _mm512_maskz_loadu_ps(lanes, (const float *)matrix + at);
+    const __m256i halves = _mm256_maskz_loadu_epi16(lanes, (const uint16_t *)matrix + at);
+    return (__m512)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
+}
+
+CZ_INLINE void store(void *matrix, cz_dtype dtype, size_t at, __mmask16 lanes, __m512 values)
+{
+    if (dtype == CZ_FP32)
+        _mm512_mask_storeu_ps((float *)matrix + at, lanes, values);
+    else
+        _mm256_mask_storeu_epi16((uint16_t *)matrix + at, lanes,
+                                 (__m256i)_mm512_cvtneps_pbh(values));
+}
+
+CZ_INLINE void add_matrix(patch_sums sums, shape size, uint64_t columns, const void *matrix,
+                          cz_dtype dtype, size_t stride)
+{
+#pragma GCC unroll 12
+    for (size_t row = 0; row < size.n_rows; row++) {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < size.n_vectors; v++)
+            sums[row][v] += load(matrix, dtype, row * stride + v * CZ_LANES, lanes_of(columns, v));
+    }
+}
+
+CZ_INLINE void give_sums(patch_sums sums, shape size, uint64_t columns, cz_gemm_result out,
+                         cz_dtype dtype)
+{
+    if (out.add)
+        add_matrix(sums, size, columns, out.data, dtype, out.stride);
+#pragma GCC unroll 12
+    for (size_t row = 0; row < size.n_rows; row++) {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < size.n_vectors; v++)
+            store(out.data, dtype, row * out.stride + v * CZ_LANES, lanes_of(columns, v),
+                  sums[row][v]);
+    }
+}
+
+CZ_INLINE void fetch_matrix(shape size, const void *matrix, size_t element_nbytes, size_t stride)
+{
+    for (size_t row = 0; row < size.n_rows; row++) {
+        for (size_t i = 0; i < size.n_vectors * CZ_LANES; i += sizeof(__m512) / element_nbytes)
+            cz_fetch(matrix, element_nbytes, row * stride + i);
+    }
+}
+
+CZ_INLINE void multiply_rows(patch *p, shape size)
+{
+    if (p->earlier)
+        fetch_matrix(size, p->earlier, sizeof(float), p->earlier_stride);
+    if (p->out.dtype == CZ_FP32)
+        fetch_matrix(size, p->out.data, sizeof(float), p->out.stride);
+    else
+        fetch_matrix(size, p->out.data, sizeof(uint16_t), p->out.stride);
+
+    patch_sums sums = {0};
+    const uint16_t *a = p->a;
+    const cz_pair *b = p->b;
+    for (size_t n_left = p->k / 2; n_left > 0;) {
+        size_t n_pairs = n_left;
+        if (size.n_rows == N_ROWS && p->next_band.n_pieces > 0) {
+            cz_pack_piece(&p->next_band);
+            n_pairs = cz_min(n_left, p->pairs_per_piece);
+        }
+        for (size_t i = 0; i < n_pairs; i++, a += p->pair_stride, b += CZ_BAND_WIDTH)
+            add_products(sums, size, a, p->row_stride, b, true);
+        n_left -= n_pairs;
+    }
+    if (p->k % 2 == 1)
+        add_products(sums, size, a, p->row_stride, b, false);
+
+    if (p->factor != 1) {
+#pragma GCC unroll 24
+        for (size_t i = 0; i < size.n_rows * size.n_vectors; i++)
+            sums[i / size.n_vectors][i % size.n_vectors] *= p->factor;
+    }
+    if (p->earlier)
+        add_matrix(sums, size, p->columns, p->earlier, CZ_FP32, p->earlier_stride);
+    if (p->out.dtype == CZ_FP32)
+        give_sums(sums, size, p->columns, p->out, CZ_FP32);
+    else
+        give_sums(sums, size, p->columns, p->out, CZ_BF16);
+}
+
+/* Returns how many of the rows it took. */
+static size_t multiply_patch(patch *p, size_t n_rows)
+{
+    if (n_rows >= N_NARROW_ROWS && p->columns <= cz_band_columns(CZ_LANES)) {
+        multiply_rows(p, (shape){N_NARROW_ROWS, 1});
+        return N_NARROW_ROWS;
+    }
+    if (n_rows >= N_NARROW_ROWS && p->columns <= cz_band_columns(2 * CZ_LANES)) {
+        multiply_rows(p, (shape){N_NARROW_ROWS, 2});
+        return N_NARROW_ROWS;
+    }
     if (n_rows >= N_ROWS) {
-        multiply_rows(p, N_ROWS, next);
+        multiply_rows(p, (shape){N_ROWS, N_VECTORS});
         return N_ROWS;
     }
     if (n_rows >= 2) {
-        multiply_rows(p, 2, next);
+        multiply_rows(p, (shape){2, N_VECTORS});
         return 2;
     }
-    multiply_rows(p, 1, next);
+    multiply_rows(p, (shape){1, N_VECTORS});
     return 1;
 }
 
-/* It is empty past the last column. */
-static stored_band band_of_b(const cz_cpu_gemm_args *gemm, size_t column)
+/* It has no work past the last column. */
+static cz_packer start_packing_b(const cz_cpu_gemm_args *gemm, size_t column, cz_pair *to)
 {
-    const element *b = gemm->b.data;
-    const size_t stride = gemm->b.stride;
-    const size_t width = cz_min(count_from(gemm->n, column), CZ_BAND_WIDTH);
-    if (width == 0)
-        return (stored_band){0};
-    if (gemm->b.transposed)
-        return (stored_band){b + column * stride, stride, width, gemm->k};
-    return (stored_band){b + column, stride, gemm->k, width};
+    if (column >= gemm->n)
+        return (cz_packer){0};
+    const cz_operand *b = &gemm->b;
+    const uint16_t *data = (const uint16_t *)b->data + column * (b->transposed ? b->stride : 1);
+    const size_t width = cz_min(gemm->n - column, CZ_BAND_WIDTH);
+    return cz_start_packing((cz_band){data, b->stride, b->transposed, width, gemm->k}, to);
 }
 
-static void pack_a(const cz_cpu_gemm_args *gemm, size_t n_pairs, pair *dst)
+static void pack_a(const cz_cpu_gemm_args *gemm, size_t band_size, cz_pair *to)
 {
-    for (size_t row = 0; row < gemm->m; row += A_BAND_WIDTH) {
-        const stored_band band = {(const element *)gemm->a.data + row, gemm->a.stride, gemm->k,
-                                  cz_min(gemm->m - row, A_BAND_WIDTH)};
-        pack_by_interleaving(band, A_BAND_WIDTH, dst + row * n_pairs);
+    for (size_t row = 0; row < gemm->m; row += CZ_A_BAND_WIDTH, to += band_size) {
+        const size_t width = cz_min(gemm->m - row, CZ_A_BAND_WIDTH);
+        const uint16_t *data = (const uint16_t *)gemm->a.data + row;
+        cz_finish_packing(
+            cz_start_packing((cz_band){data, gemm->a.stride, false, width, gemm->k}, to));
     }
 }
 
-static const element *row_of_a(const cz_cpu_gemm_args *gemm, size_t row, size_t n_pairs,
-                               const pair *packed)
+static const uint16_t *row_of_a(const cz_cpu_gemm_args *gemm, size_t row, size_t band_size,
+                                const cz_pair *packed)
 {
     if (!gemm->a.transposed)
-        return (const element *)gemm->a.data + row * gemm->a.stride;
-    const size_t within = row % A_BAND_WIDTH;
-    return (const element *)(packed + (row - within) * n_pairs + within);
+        return (const uint16_t *)gemm->a.data + row * gemm->a.stride;
+    return (const uint16_t *)(packed + row / CZ_A_BAND_WIDTH * band_size + row % CZ_A_BAND_WIDTH);
 }
 
-void cz_matmul_avx512(const cz_cpu_gemm_args *gemm, float factor, float *out, bool add, float *room)
+void cz_matmul_avx512(const cz_cpu_gemm_args *gemm, float factor, const float *earlier,
+                      cz_gemm_result out, float *room)
 {
-    const size_t n_pairs = cz_divide_up(gemm->k, 2);
-    pair *packed_b = (pair *)room;
-    pair *packed_a = packed_b + n_pairs * CZ_BAND_WIDTH;
+    const size_t band_size = cz_divide_up(gemm->k, 2) * CZ_BAND_WIDTH;
+    cz_pair *packed_b = (cz_pair *)room; /* Two bands, which take turns. */
+    cz_pair *packed_a = packed_b + 2 * band_size;
+    const size_t element_nbytes = cz_dtype_nbytes(out.dtype);
     patch p = {
         .row_stride = gemm->a.transposed ? 2 : gemm->a.stride,
-        .pair_stride = gemm->a.transposed ? 2 * A_BAND_WIDTH : 2,
-        .b = packed_b,
-        .n_pairs = n_pairs,
-        .out_stride = gemm->n,
+        .pair_stride = gemm->a.transposed ? 2 * CZ_BAND_WIDTH : 2,
+        .k = gemm->k,
         .factor = factor,
-        .add = add,
+        .earlier_stride = gemm->n,
+        .out = out,
+        .next_band = start_packing_b(gemm, 0, packed_b),
+        .pairs_per_piece = cz_max(gemm->m / N_ROWS, 1), /* A band has about a piece a pair. */
     };
     if (gemm->a.transposed)
-        pack_a(gemm, n_pairs, packed_a);
-    for (size_t column = 0; column < gemm->n; column += CZ_BAND_WIDTH) {
-        fetching next = {band_of_b(gemm, column + CZ_BAND_WIDTH), 0};
-        if (gemm->b.transposed)
-            pack_by_transposing(band_of_b(gemm, column), packed_b);
-        else
-            pack_by_interleaving(band_of_b(gemm, column), CZ_BAND_WIDTH, packed_b);
-        for (size_t v = 0; v < N_VECTORS; v++)
-            p.columns[v] = (__mmask16)first_bits(count_from(gemm->n, column + v * LANES));
+        pack_a(gemm, band_size, packed_a);
+    for (size_t band = 0; band * CZ_BAND_WIDTH < gemm->n; band++) {
+        const size_t column = band * CZ_BAND_WIDTH;
+        cz_finish_packing(p.next_band);
+        p.b = packed_b + band % 2 * band_size;
+        p.columns = p.next_band.columns;
+        p.next_band =
+            start_packing_b(gemm, column + CZ_BAND_WIDTH, packed_b + (band + 1) % 2 * band_size);
         for (size_t row = 0; row < gemm->m;) {
-            p.a = row_of_a(gemm, row, n_pairs, packed_a);
-            p.out = out + row * gemm->n + column;
-            row += multiply_patch(&p, gemm->m - row, &next);
+            p.a = row_of_a(gemm, row, band_size, packed_a);
+            p.earlier = earlier ? earlier + row * gemm->n + column : NULL;
+            p.out.data = (char *)out.data + (row * out.stride + column) * element_nbytes;
+            row += multiply_patch(&p, gemm->m - row);
         }
     }
 }
