@@ -85,9 +85,9 @@ static cz_status sum_entries(const void *job, size_t index, cz_cpu_thread *worke
         for (int32_t t = embedding->first_user[entry]; t != NO_TOKEN; t = embedding->next_user[t]) {
             memcpy(terms, embedding->grad_out + (size_t)t * width, width * sizeof *terms);
             cz_cpu_drop(cpu, embedding->lookup.op->dropout, seeds[t], 0, terms, 0, width);
-            cpu->vector->scale(terms, embedding->scale, width);
             cpu->vector->add(sums, terms, CZ_FP32, width);
         }
+        cpu->vector->scale(sums, embedding->scale, width);
         cz_cpu_give_gradient(cpu, embedding->gradient, entry * width, sums, width);
     }
     return CZ_OK;
