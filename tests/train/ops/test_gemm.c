@@ -189,7 +189,7 @@ static void check_rounding(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz
 static void results_are_rounded_once(void **state)
 {
     (void)state;
-    static const size_t shapes[][3] = {{25, 16, 40}, {13, 30, 1601}, {67, 150, 3100}, {1, 64, 8}};
+    static const size_t shapes[][3] = {{25, 16, 40}, {13, 30, 3073}, {67, 150, 6200}, {1, 64, 8}};
     for (size_t seed = 0; seed < 12 * CZ_LENGTH(shapes); seed++) {
         test_rng rng = {seed, 0};
         cz_ops ops = make_ops(1 + rng_below(&rng, 3));
@@ -202,9 +202,9 @@ static void results_are_rounded_once(void **state)
 static void gemms_of_several_tiles_and_panels_are_right(void **state)
 {
     (void)state;
-    static const size_t shapes[][3] = {{1100, 40, 33},  {30, 1100, 33},   {50, 70, 2500},
-                                       {513, 1, 1025},  {1, 513, 1025},   {530, 600, 1030},
-                                       {256, 512, 400}, {1024, 130, 1536}};
+    static const size_t shapes[][3] = {{1100, 40, 33},  {30, 2100, 33},  {50, 70, 3500},
+                                       {513, 1, 1025},  {1, 513, 1025},  {530, 600, 1030},
+                                       {256, 512, 400}, {512, 130, 3072}};
     for (size_t seed = 0; seed < 4 * CZ_LENGTH(shapes); seed++) {
         test_rng rng = {seed, 0};
         const size_t *shape = shapes[seed % CZ_LENGTH(shapes)];

@@ -2,16 +2,18 @@
 
 #include <assert.h>
 
-/* Each tile reads its operands anew, so large tiles waste least; these still fit the caches. */
-#define MAX_TILE_ROWS ((size_t)1024)
-#define MAX_TILE_COLUMNS ((size_t)1024)
-#define MAX_PANEL_DEPTH ((size_t)384)
-#define MAX_OWN_DEPTH ((size_t)1536) /* A band and the next one share the L2 cache. */
-#define TILE_STEP ((size_t)16)       /* The floats in a cache line, and in the widest vector. */
+#define TILE_STEP ((size_t)16) /* The floats in a cache line, and in the widest vector. */
 
-#define TILE_NUMEL (MAX_TILE_ROWS * MAX_TILE_COLUMNS)
-#define A_PANEL_NUMEL ((MAX_TILE_ROWS + TILE_STEP) * (MAX_PANEL_DEPTH + TILE_STEP))
-#define B_PANEL_NUMEL ((MAX_PANEL_DEPTH + TILE_STEP) * (MAX_TILE_COLUMNS + TILE_STEP))
+/* The largest tile, and how much of `k` a panel of its operands takes. */
+typedef struct limits {
+    size_t n_rows;
+    size_t n_columns;
+    size_t depth;
+} limits;
+
+/* Each tile reads its operands anew, so large tiles waste least; these still fit the caches. */
+static const limits for_onednn = {1024, 1024, 384};
+static const limits for_own = {512, 2048, 3072};
 
 typedef struct tiled_gemm {
     const cz_cpu *cpu;
@@ -19,6 +21,7 @@ typedef struct tiled_gemm {
     size_t n_terms;
     cz_gemm_sink *sink;
     const void *sink_job;
+    bool is_own;                  /* The terms go to the context's own matmul, and not to oneDNN. */
     const cz_gemm_result *direct; /* If set, the last panel's matmul does the sink's work. */
     size_t n_down;
     size_t n_across;
@@ -33,10 +36,27 @@ typedef struct tile {
     bool has_sums; /* Of earlier panels. */
 } tile;
 
+static size_t tile_numel(void)
+{
+    return cz_max(for_onednn.n_rows * for_onednn.n_columns, for_own.n_rows * for_own.n_columns);
+}
+
+/* Of an operand that is copied for oneDNN. */
+static size_t panel_numel(size_t width)
+{
+    return (width + TILE_STEP) * (for_onednn.depth + TILE_STEP);
+}
+
 size_t cz_cpu_gemm_scratch_numel(void)
 {
-    return TILE_NUMEL + cz_max(A_PANEL_NUMEL + B_PANEL_NUMEL,
-                               cz_matmul_avx512_room(MAX_TILE_ROWS, MAX_OWN_DEPTH));
+    const size_t panels_numel = panel_numel(for_onednn.n_rows) + panel_numel(for_onednn.n_columns);
+    return tile_numel() +
+           cz_max(panels_numel, cz_matmul_avx512_room(for_own.n_rows, for_own.depth));
+}
+
+static const limits *limits_of(const tiled_gemm *tiled)
+{
+    return tiled->is_own ? &for_own : &for_onednn;
 }
 
 /* Cuts `total` at multiples of `step` into slices that are as even as can be, the longer first. */
@@ -55,8 +75,8 @@ static cz_slice even_slice(size_t total, size_t step, size_t n_slices, size_t in
 static void choose_tiles(tiled_gemm *tiled)
 {
     const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;
-    tiled->n_down = cz_divide_up(gemm->m, MAX_TILE_ROWS);
-    tiled->n_across = cz_divide_up(gemm->n, MAX_TILE_COLUMNS);
+    tiled->n_down = cz_divide_up(gemm->m, limits_of(tiled)->n_rows);
+    tiled->n_across = cz_divide_up(gemm->n, limits_of(tiled)->n_columns);
     for (;;) {
         const size_t n_rows = cz_divide_up(gemm->m, tiled->n_down);
         const size_t n_columns = cz_divide_up(gemm->n, tiled->n_across);
@@ -127,12 +147,12 @@ static cz_operand drop_into_panel(const cz_cpu *cpu, const cz_term *term, cz_ope
 
 static float *a_panel_of(const cz_cpu_thread *worker)
 {
-    return worker->scratch + TILE_NUMEL;
+    return worker->scratch + tile_numel();
 }
 
 static float *b_panel_of(const cz_cpu_thread *worker)
 {
-    return a_panel_of(worker) + A_PANEL_NUMEL;
+    return a_panel_of(worker) + panel_numel(for_onednn.n_rows);
 }
 
 /* A side that is in its panel already is never copied again: it is fp32, and not crowded. */
@@ -153,10 +173,14 @@ static cz_status multiply_with_onednn(const tile *at, cz_cpu_gemm_args panels, c
     return cz_matmul_run(worker->matmul, &panels, worker->scratch, at->has_sums, err);
 }
 
-static bool suits_own_matmul(const cz_cpu *cpu, const cz_term *term)
+static bool suit_own_matmul(const cz_cpu *cpu, const cz_term *terms, size_t n_terms)
 {
-    return cpu->own_matmul && term->gemm.a.dtype == CZ_BF16 && term->gemm.b.dtype == CZ_BF16 &&
-           !drops(term, CZ_DROPPED_A) && !drops(term, CZ_DROPPED_B);
+    for (const cz_term *term = terms; term < terms + n_terms; term++) {
+        if (term->gemm.a.dtype != CZ_BF16 || term->gemm.b.dtype != CZ_BF16 ||
+            drops(term, CZ_DROPPED_A) || drops(term, CZ_DROPPED_B))
+            return false;
+    }
+    return cpu->own_matmul != NULL;
 }
 
 static void multiply_with_own(const tile *at, const cz_cpu_gemm_args *panels, bool is_last)
@@ -177,8 +201,7 @@ static cz_status add_term(tile *at, const cz_term *term, bool is_last, cz_error 
     const cz_cpu_gemm_args *gemm = &term->gemm;
     const cz_slice rows = at->rows;
     const cz_slice columns = at->columns;
-    const bool is_own = suits_own_matmul(cpu, term);
-    const size_t n_panels = cz_divide_up(gemm->k, is_own ? MAX_OWN_DEPTH : MAX_PANEL_DEPTH);
+    const size_t n_panels = cz_divide_up(gemm->k, limits_of(at->tiled)->depth);
     assert(!at->has_sums || !drops(term, CZ_DROPPED_RESULT));
 
     for (size_t i = 0; i < n_panels; i++) {
@@ -195,7 +218,7 @@ static cz_status add_term(tile *at, const cz_term *term, bool is_last, cz_error 
         if (drops(term, CZ_DROPPED_B))
             panels.b =
                 drop_into_panel(cpu, term, panels.b, depths, columns, b_panel_of(at->worker));
-        if (is_own)
+        if (at->tiled->is_own)
             multiply_with_own(at, &panels, is_last && i + 1 == n_panels);
         else
             CZ_TRY(multiply_with_onednn(at, panels, err));
@@ -238,8 +261,12 @@ static cz_status compute_tiles(cz_cpu *cpu, tiled_gemm *tiled, cz_error *err)
 cz_status cz_cpu_sum(cz_cpu *cpu, const cz_term *terms, size_t n_terms, cz_gemm_sink *sink,
                      const void *job, cz_error *err)
 {
-    tiled_gemm tiled = {
-        .cpu = cpu, .terms = terms, .n_terms = n_terms, .sink = sink, .sink_job = job};
+    tiled_gemm tiled = {.cpu = cpu,
+                        .terms = terms,
+                        .n_terms = n_terms,
+                        .sink = sink,
+                        .sink_job = job,
+                        .is_own = suit_own_matmul(cpu, terms, n_terms)};
     return compute_tiles(cpu, &tiled, err);
 }
 
@@ -262,10 +289,11 @@ cz_status cz_cpu_sum_into(cz_cpu *cpu, const cz_term *terms, size_t n_terms, voi
                           cz_dtype dtype, size_t stride, bool add, cz_error *err)
 {
     const store_job job = {cpu->vector, {out, dtype, stride, add}};
-    const cz_term *last = &terms[n_terms - 1];
-    if (!suits_own_matmul(cpu, last) || drops(last, CZ_DROPPED_RESULT) || dtype == CZ_FP16)
+    if (!suit_own_matmul(cpu, terms, n_terms) || drops(&terms[n_terms - 1], CZ_DROPPED_RESULT) ||
+        dtype == CZ_FP16)
         return cz_cpu_sum(cpu, terms, n_terms, store_sums, &job, err);
-    tiled_gemm tiled = {.cpu = cpu, .terms = terms, .n_terms = n_terms, .direct = &job.out};
+    tiled_gemm tiled = {
+        .cpu = cpu, .terms = terms, .n_terms = n_terms, .is_own = true, .direct = &job.out};
     return compute_tiles(cpu, &tiled, err);
 }
 
