@@ -37,9 +37,10 @@ typedef struct cz_packer {
     size_t n_pieces; /* That are left. */
 } cz_packer;
 
-/* The element may lie past the array's end. */
+/* The element may lie past the array's end, where C allows no pointer arithmetic. */
 CZ_INLINE void cz_fetch(const void *array, size_t element_nbytes, size_t index)
 {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     _mm_prefetch((const void *)((uintptr_t)array + index * element_nbytes), _MM_HINT_T0);
 }
 
