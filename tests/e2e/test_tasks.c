@@ -453,7 +453,7 @@ static void an_adapter_as_the_model_refuses_what_would_change_it(void **state)
     for (size_t i = 0; i < CZ_LENGTH(misuses); i++)
         assert_contains(run_command(concat(c, misuses[i].flags), 1).err, misuses[i].cause);
     const command dropout = WITH(c, "--lora_dropout", "0.25");
-    assert_contains(run_command(WITH(dropout, "--model_name_or_path", decoder()), 1).err,
+    assert_contains(run_command(WITH(dropout, "--model_name_or_path", decoder()), 2).err,
                     "add --lora_r");
     assert_contains(run_command(WITH(dropout, "--output_dir", scratch_folder()), 0).err,
                     "rank 16, alpha 32, dropout 0.25");

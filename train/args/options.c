@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/hf/lora/adapter.h"
+#include "core/files.h"
+#include "core/folders.h"
 #include "core/text.h"
 #include "train/args/accelerator.h"
 #include "zero/config/notes.h"
@@ -196,11 +199,33 @@ static void check_method(const cz_train_options *options, cz_notes *faults)
             "--use_cpu and --device cuda exclude each other; drop one of them");
 }
 
+cz_status cz_check_lora_has_rank(const cz_train_options *options, cz_error *err)
+{
+    const cz_given_options *given = &options->given;
+    const bool sets_lora = given->lora_alpha || given->lora_dropout || given->lora_target_modules ||
+                           given->lora_modules_to_save || options->use_rslora;
+    if (sets_lora && options->lora_r == 0)
+        return cz_fail(err, CZ_ERR_ARGUMENT,
+                       "the --lora_ flags need a rank; add --lora_r, such as 8, or --use_peft");
+    return CZ_OK;
+}
+
+/* What a model of the hub is shows only once it is fetched. */
+static bool may_be_adapter(const char *model)
+{
+    const cz_fs *fs = cz_system_fs();
+    return model &&
+           (!cz_is_folder(fs, model) || cz_is_file(fs, cz_path_in(model, CZ_ADAPTER_CONFIG).text));
+}
+
 static void check_lora(const cz_train_options *options, cz_notes *faults)
 {
     const cz_given_options *given = &options->given;
     require(faults, !given->use_peft || options->use_peft == (options->lora_r > 0),
             "--use_peft and --lora_r disagree on whether to train adapters; drop one of them");
+    cz_error err;
+    if (!may_be_adapter(options->model_name_or_path))
+        require(faults, cz_check_lora_has_rank(options, &err) == CZ_OK, err.message);
     require(faults, options->lora_r == 0 || options->do_train || options->resume_from_checkpoint,
             "without training, a new adapter would score as its base does; drop --lora_r and "
             "--use_peft, "

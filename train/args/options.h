@@ -77,6 +77,9 @@ bool cz_reports_to_tensorboard(const cz_train_options *options);
 /* The flag for which a run keeps the tag of its best evaluation, or NULL. */
 const char *cz_best_flag(const cz_train_options *options);
 
+/* Refuses --lora_ flags without a rank. Not for an adapter as the model, which has its own. */
+cz_status cz_check_lora_has_rank(const cz_train_options *options, cz_error *err);
+
 typedef struct cz_timed_pattern {
     uint64_t step;
     const char *pattern; /* NULL if the text is not STEP:PATTERN, which settling refuses. */

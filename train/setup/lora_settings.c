@@ -59,17 +59,6 @@ static cz_status follow_adapter(cz_inputs *inputs, cz_lora *lora, cz_error *err)
     return cz_source_adapter_list(adapter, &inputs->lora_targets, &inputs->lora_copies, err);
 }
 
-/* Only now is it known that the model is no adapter, whose rank they would go with. */
-static cz_status refuse_lora_flags(const cz_train_options *options, cz_error *err)
-{
-    const cz_given_options *given = &options->given;
-    if (given->lora_alpha || given->lora_dropout || given->lora_target_modules ||
-        given->lora_modules_to_save || options->use_rslora)
-        return cz_fail(err, CZ_ERR_ARGUMENT,
-                       "the --lora_ flags need a rank; add --lora_r, such as 8, or --use_peft");
-    return CZ_OK;
-}
-
 cz_status cz_inputs_set_lora(cz_inputs *inputs, cz_error *err)
 {
     const cz_train_options *options = inputs->options;
@@ -82,7 +71,7 @@ cz_status cz_inputs_set_lora(cz_inputs *inputs, cz_error *err)
     if (inputs->adapter.repo)
         CZ_TRY(follow_adapter(inputs, &lora, err));
     if (lora.rank == 0)
-        return refuse_lora_flags(options, err);
+        return cz_check_lora_has_rank(options, err);
     CZ_TRY(take_words(options->lora_target_modules, "--lora_target_modules",
                       "q_proj,v_proj, or all-linear", &inputs->lora_targets, err));
     CZ_TRY(take_words(options->lora_modules_to_save, "--lora_modules_to_save", "lm_head",
