@@ -58,13 +58,18 @@ static cz_status refuse_encoding(const cz_text_stream *stream, unsigned char byt
                        "%s, line %zu: the file starts as %s text but does not go on as that; save "
                        "it as UTF-8",
                        stream->path, line, stream->encoding);
+    const char *cat = cz_bytes_are_inflated(stream->bytes) ? "zcat" : "cat";
+    if (byte == 0 && line > 1) /* UTF-16 has one in its first line end at the latest. */
+        return cz_fail(err, CZ_ERR_FORMAT,
+                       "%s, line %zu: there is a NUL (byte 0x00), which is not text; remove it:\n"
+                       "  %s %s | tr -d '\\000' > NEW_FILE",
+                       stream->path, line, cat, cz_shell_path(stream->path).text);
     return cz_fail(err, CZ_ERR_FORMAT,
                    "%s, line %zu: byte 0x%02x is not UTF-8 text, and the file does not say which "
                    "encoding it has; save it as UTF-8, or, if it is %s:\n  %s %s | iconv -f %s -t "
                    "UTF-8 > NEW_FILE",
                    stream->path, line, byte,
-                   byte ? "from a Western European Windows" : "UTF-16 with no byte-order mark",
-                   cz_bytes_are_inflated(stream->bytes) ? "zcat" : "cat",
+                   byte ? "from a Western European Windows" : "UTF-16 with no byte-order mark", cat,
                    cz_shell_path(stream->path).text, byte ? "WINDOWS-1252" : "UTF-16LE");
 }
 

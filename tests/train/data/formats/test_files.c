@@ -166,6 +166,8 @@ static void a_fault_is_named_with_its_line(void **state)
     for (size_t i = 0; i < CZ_LENGTH(bad); i++)
         assert_fails(read_text(bad[i][0], bad[i][1], &err), CZ_ERR_FORMAT, bad[i][2], bad[i][3]);
     assert_fails(read_bytes("a.txt", BYTES("a\0b\0"), &err), CZ_ERR_FORMAT, "0x00", "UTF-16LE");
+    assert_fails(read_bytes("a.csv", BYTES("text\na\0b\n"), &err), CZ_ERR_FORMAT, "line 2", "a NUL",
+                 "tr -d '\\000'");
     assert_fails(read_bytes("a.txt", BYTES("\xff\xfe\n\0z"), &err), CZ_ERR_FORMAT, "line 2");
     assert_fails(read_bytes("a.txt", BYTES("\xff\xfez\0\0\0z\0"), &err), CZ_ERR_FORMAT, "line 1");
     expect("a.html", "<html>", "<html>");
