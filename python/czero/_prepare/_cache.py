@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -16,7 +17,10 @@ from typing import BinaryIO
 
 MAX_NBYTES = 20 << 30
 SPARED_SECONDS = 7 * 24 * 3600  # A run reads its results only as it starts.
-_PRUNED = ("rows-v*/*/*.jsonl", "rows-v*/*/*.draft", "chats-v*/*/*.tokens", "chats-v*/*/*.draft")
+# ROOT may be a folder that holds other things too.
+_KIND = re.compile(r"(rows|chats)-v\d+")
+_HASH = re.compile(r"[0-9a-f]{16}")
+_RESULT = re.compile(r".*\.(jsonl|tokens|draft)")
 
 
 def hash_file(path: Path) -> str:
@@ -75,12 +79,25 @@ def use(path: Path) -> bool:
     return path.exists()
 
 
+def _own_entries(folder: Path, name: re.Pattern[str]) -> Iterator[Path]:
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if name.fullmatch(path.name) and not path.is_symlink():
+                yield path
+
+
+def _results(root: Path) -> Iterator[Path]:
+    for kind in _own_entries(root, _KIND):
+        for folder in _own_entries(kind, _HASH):
+            yield from _own_entries(folder, _RESULT)
+
+
 def prune(folder: Path) -> None:
     """Makes room for a result in `folder`, by removing those that were used longest ago."""
     root = _root_of(folder)
     with _holding(root / "pruning.lock"):
         found = []
-        for path in (path for pattern in _PRUNED for path in root.glob(pattern)):
+        for path in _results(root):
             with suppress(OSError):
                 status = path.stat()
                 found.append((status.st_mtime, status.st_size, path))

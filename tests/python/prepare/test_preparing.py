@@ -327,7 +327,7 @@ def test_a_full_cache_loses_what_was_used_longest_ago_and_not_this_week(place):
         return {*cache.rglob("*.jsonl"), *cache.rglob("*.tokens")}
 
     def fill(name, nbytes):
-        path = cache / "rows-v0/0" / name
+        path = cache / "rows-v0" / _cache.key_of() / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         os.truncate(path, nbytes)
@@ -351,6 +351,20 @@ def test_a_full_cache_loses_what_was_used_longest_ago_and_not_this_week(place):
     age([recent], 6)
     assert place.rows(*words("unused")) == rows
     assert used | {recent} <= results() and not newer.exists()
+
+
+def test_pruning_spares_what_only_resembles_a_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(_cache, "MAX_NBYTES", 0)
+    key = _cache.key_of("a")
+    folders = [f"rows-v1/{key}", "rows-v1/raw", f"rows-validated/{key}", "elsewhere"]
+    paths = [tmp_path / folder / "train.jsonl" for folder in folders]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        path.write_text("{}")
+    (tmp_path / "rows-v1" / _cache.key_of("b")).symlink_to(tmp_path / "elsewhere")
+    age(paths, 30)
+    _cache.prune(paths[0].parent)
+    assert [path for path in paths if path.exists()] == paths[1:]
 
 
 def test_a_stuck_run_holds_up_no_other_data_and_a_killed_one_nothing(place):
