@@ -10,7 +10,8 @@
 bool cz_is_rich_message(const cJSON *message);
 
 typedef struct cz_chat_extras {
-    char *json; /* The caller frees it. NULL if roles and contents are all that the row has. */
+    cJSON *json;   /* The caller deletes it. NULL if roles and contents are all that the row has. */
+    size_t nbytes; /* Of the text in that. */
     const char *need; /* What of it no known template renders, or NULL. */
 } cz_chat_extras;
 
@@ -18,8 +19,12 @@ typedef struct cz_chat_extras {
 cz_status cz_chat_extras_read(const cz_loader *l, const cJSON *row, cz_chat_extras *out,
                               cz_error *err);
 
-/* Appends an object for cz_prepared_chats_encode(). */
-cz_status cz_chat_request_append(cz_string *json, const cz_conversation *conversation,
-                                 const cz_chat_extras *extras, cz_error *err);
+/* Appends an object, which borrows the chat's texts, to a list. Returns the list, or deletes it and
+ * returns NULL if memory runs out. Accepts NULL. */
+cJSON *cz_chat_request_add(cJSON *requests, const cz_conversation *chat,
+                           const cz_chat_extras *extras);
+
+/* Deletes the list, and leaves its text for cz_prepared_chats_encode() in `*out`, to be freed. */
+cz_status cz_chat_requests_print(cJSON *requests, char **out, cz_error *err);
 
 #endif

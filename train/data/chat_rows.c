@@ -26,7 +26,6 @@ typedef struct pending_row {
 typedef struct chat_rows {
     cz_chat *chat; /* NULL if only transformers knows the template. */
     cz_prepared_chats *prepared;
-    cz_string requests;
     bool has_lost_reasoning;
     pending_row rows[MAX_PENDING_ROWS];
     size_t n_rows;
@@ -56,6 +55,30 @@ static cz_message read_message(const cJSON *item)
     else if (role && strcmp(role, "gpt") == 0)
         role = "assistant";
     return (cz_message){role, cJSON_GetStringValue(cz_json_get(item, "value"))};
+}
+
+/* The role of a message that has null for its text, and no tool calls. NULL for any other. */
+static const char *role_if_null(const cJSON *item)
+{
+    const char *key = cJSON_IsString(cz_json_get(item, "role")) ? "content" : "value";
+    if (!cJSON_IsNull(cz_json_get(item, key)) || cz_is_rich_message(item))
+        return NULL;
+    return read_message(item).role;
+}
+
+/* Whether the row is skipped, as one that lacks its prompt or its completion is. */
+static bool skips_null_turn(cz_loader *l, const cJSON *row, size_t line)
+{
+    for (size_t i = 0; i < 2 && l->columns.inputs[i]; i++) {
+        const cJSON *list = cJSON_GetObjectItem(row, l->columns.inputs[i]);
+        for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+            const char *role = role_if_null(item);
+            if (role && strcmp(role, "system") != 0)
+                return cz_loader_skips(
+                    l, strcmp(role, "assistant") == 0 ? &l->no_targets : &l->blank, line);
+        }
+    }
+    return false;
 }
 
 static cz_status keep_message(chat_rows *c, cz_message message, bool is_learnt, cz_error *err)
@@ -104,6 +127,9 @@ static cz_status append_messages(const cz_loader *l, chat_rows *c, const cJSON *
                        column);
     size_t index = 0;
     for (const cJSON *item = list->child; item; item = item->next, index++) {
+        const char *null_role = role_if_null(item);
+        if (null_role && strcmp(null_role, "system") == 0)
+            continue;
         const cz_message message = read_message(item);
         if (!message.role || !message.content)
             return cz_fail(err, CZ_ERR_FORMAT,
@@ -168,6 +194,8 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
             return CZ_OK;
         CZ_TRY(append_exchange(l, c, completion, err));
     } else {
+        if (skips_null_turn(l, row, line))
+            return CZ_OK;
         CZ_TRY(append_messages(l, c, row, 0, err));
         const size_t prompt_end = c->n_messages;
         if (l->columns.inputs[1])
@@ -183,7 +211,7 @@ static cz_status read_row(cz_loader *l, void *state, const cJSON *row, size_t li
     pending_row *pending = &c->rows[c->n_rows++];
     *pending = (pending_row){line, first, c->n_messages - first, n_completing, {0}};
     CZ_TRY(cz_chat_extras_read(l, row, &pending->extras, err));
-    c->nbytes += pending->extras.json ? strlen(pending->extras.json) : 0;
+    c->nbytes += pending->extras.nbytes;
     return CZ_OK;
 }
 
@@ -197,14 +225,14 @@ static cz_status open_prepared(const cz_loader *l, chat_rows *c, cz_error *err)
 
 static cz_status encode_prepared(const cz_loader *l, chat_rows *c, size_t *failed, cz_error *err)
 {
-    cz_chat_batch batch = {&c->requests, c->n_rows, c->tokens, c->labels, CZ_NO_TOKEN, c->n_rows};
-    c->requests.length = 0;
-    for (size_t r = 0; r < c->n_rows; r++) {
-        CZ_TRY(cz_string_format(&c->requests, err, "%s", r == 0 ? "[" : ", "));
-        CZ_TRY(cz_chat_request_append(&c->requests, &c->conversations[r], &c->rows[r].extras, err));
-    }
-    CZ_TRY(cz_string_format(&c->requests, err, "]"));
+    cJSON *requests = cJSON_CreateArray();
+    for (size_t r = 0; r < c->n_rows; r++)
+        requests = cz_chat_request_add(requests, &c->conversations[r], &c->rows[r].extras);
+    char *json;
+    CZ_TRY(cz_chat_requests_print(requests, &json, err));
+    cz_chat_batch batch = {json, c->n_rows, c->tokens, c->labels, CZ_NO_TOKEN, c->n_rows};
     const cz_status status = cz_prepared_chats_encode(c->prepared, &batch, err);
+    free(json);
     *failed = batch.failed;
     if (batch.stop_id != CZ_NO_TOKEN && !c->chat)
         cz_dataset_set_stop(l->dataset, batch.stop_id);
@@ -262,7 +290,7 @@ static cz_status tokenize(const cz_loader *l, chat_rows *c, cz_error *err)
 static void forget_rows(chat_rows *c)
 {
     for (size_t i = 0; i < c->n_rows; i++) {
-        free(c->rows[i].extras.json);
+        cJSON_Delete(c->rows[i].extras.json);
         free(c->labels[i].ids);
         free(c->tokens[i].ids);
         c->labels[i] = c->tokens[i] = (cz_token_list){0};
@@ -308,7 +336,6 @@ static void close_rows(void *state)
     free(c->prompt.data);
     free(c->is_learnt);
     free(c->messages);
-    free(c->requests.data);
     cz_prepared_chats_close(c->prepared);
     cz_chat_close(c->chat);
 }

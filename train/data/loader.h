@@ -29,6 +29,7 @@ typedef struct cz_loader {
     size_t n_tail_tokens; /* Too few for a block. */
     bool packs_whole_rows;
     bool shows_progress;
+    bool has_lost_tools; /* The user has been told. */
     cz_row_count blank;
     cz_row_count unanswered;
     cz_row_count zero_weight;

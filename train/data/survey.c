@@ -25,6 +25,14 @@ bool cz_is_empty_value(const cJSON *value)
     return (cJSON_IsArray(value) || cJSON_IsObject(value)) && !value->child;
 }
 
+bool cz_has_items(const cJSON *value)
+{
+    const char *spelt = cJSON_GetStringValue(value);
+    if (spelt && (strcmp(spelt, "[]") == 0 || strcmp(spelt, "null") == 0))
+        return false;
+    return !cz_is_empty_value(value);
+}
+
 bool cz_holds_text(const cz_data_reader *reader, const cJSON *value)
 {
     static const char *const missing[] = {"NA", "N/A", "#N/A", "NaN", "null", "None", "-", "?"};

@@ -11,6 +11,9 @@ bool cz_is_blank(const char *text);
 /* Whether it is NULL, null, blank, or a list or an object with nothing in it. */
 bool cz_is_empty_value(const cJSON *value);
 
+/* Whether it is not empty, and no string that spells an empty list or null, as a table may. */
+bool cz_has_items(const cJSON *value);
+
 /* Whether it is a string that is not blank, a number, or a sign for a missing one such as N/A. */
 bool cz_holds_text(const cz_data_reader *reader, const cJSON *value);
 

@@ -112,6 +112,20 @@ static cz_status check_text(const cz_loader *l, const cJSON *row, cz_error *err)
     return CZ_OK;
 }
 
+/* Only a template writes them. The prompt may already tell of them, so this is no error. */
+static void report_tools(cz_loader *l, const cJSON *row)
+{
+    const cJSON *tools = cJSON_GetObjectItem(row, "tools");
+    if (l->has_lost_tools || !cz_has_items(tools) ||
+        cz_columns_include(&l->columns, tools->string) || is_within_inputs(l, row, tools, false))
+        return;
+    l->has_lost_tools = true;
+    cz_log_message(l->options->log, CZ_LOG_WARNING,
+                   "%s: the model never sees \"%s\", since the prompts go through no chat "
+                   "template; add --apply_chat_template, or write the tools into the prompts",
+                   l->path, tools->string);
+}
+
 static bool ends_in_answer(const cJSON *messages)
 {
     const cJSON *last = cJSON_GetArrayItem(messages, cJSON_GetArraySize(messages) - 1);
@@ -143,7 +157,7 @@ static cz_status check_tokens(const cz_loader *l, const cJSON *row, cz_error *er
     return CZ_OK;
 }
 
-cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error *err)
+cz_status cz_check_unused_columns(cz_loader *l, const cJSON *row, cz_error *err)
 {
     if (l->columns.is_guessed)
         CZ_TRY(check_guess(l, row, err));
@@ -157,6 +171,8 @@ cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error
                        "\"%s\" marks tokens, but the row has none yet; give it with \"input_ids\", "
                        "mark whole turns with \"train\", or remove it",
                        mask);
+    if (l->columns.kind == CZ_ROWS_OF_TEXT && l->columns.prompts != CZ_NO_PROMPTS)
+        report_tools(l, row);
     if (l->columns.kind == CZ_ROWS_OF_TEXT || l->columns.prompts != CZ_NO_PROMPTS)
         return check_text(l, row, err);
     return l->columns.kind == CZ_ROWS_OF_MESSAGES ? check_chat(l, row, err)

@@ -4,7 +4,7 @@
 
 #include "train/data/loader.h"
 
-/* Refuses a row that has one, and says how to settle it. */
-cz_status cz_check_unused_columns(const cz_loader *l, const cJSON *row, cz_error *err);
+/* Refuses a row that has one, and says how to settle it. Unread tools get a warning. */
+cz_status cz_check_unused_columns(cz_loader *l, const cJSON *row, cz_error *err);
 
 #endif

@@ -166,7 +166,7 @@ static cz_status make_file(cz_prepared_chats *chats, const char *path, cz_chat_b
         CZ_TRY(start_python(chats, err));
     cJSON *request = cz_request_add_text(cJSON_CreateObject(), "job", "tokenize");
     request = cz_request_add_text(request, "file", path);
-    request = cz_request_add(request, "chats", cJSON_CreateRaw(batch->json->data));
+    request = cz_request_add(request, "chats", cJSON_CreateRaw(batch->json));
     const cz_status status = cz_python_ask(chats->python, request, "chats", &answer, err);
     batch->failed = cz_min(answer.failed_row, batch->count);
     free(answer.result);
@@ -230,8 +230,8 @@ static cz_status read_file(cz_prepared_chats *chats, const char *path, cz_chat_b
 
 cz_status cz_prepared_chats_encode(cz_prepared_chats *chats, cz_chat_batch *batch, cz_error *err)
 {
-    const uint64_t hash = cz_hash_bytes(0, batch->json->data, batch->json->length);
-    const cz_name name = cz_name_of("%016" PRIx64 "-%zu.tokens", hash, batch->json->length);
+    const uint64_t hash = hash_text(0, batch->json);
+    const cz_name name = cz_name_of("%016" PRIx64 "-%zu.tokens", hash, strlen(batch->json));
     const cz_path path = cz_path_in(chats->folder, name.text);
     batch->failed = batch->count;
     if (!chats->lock_path.text[0])

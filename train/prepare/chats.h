@@ -19,7 +19,7 @@ cz_status cz_prepared_chats_open(cz_repo *repo, const char *jinja, const char *n
 void cz_prepared_chats_close(cz_prepared_chats *chats); /* Accepts NULL. */
 
 typedef struct cz_chat_batch {
-    const cz_string *json; /* A list of `count` objects, from cz_chat_request_append(). */
+    const char *json; /* A list of `count` objects, from cz_chat_requests_print(). */
     size_t count;
     cz_token_list *tokens; /* These two as cz_chat_encode_each() replaces them. */
     cz_token_list *labels;

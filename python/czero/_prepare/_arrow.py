@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from czero._prepare._report import RefusalError
 
 BATCH_ROWS = 1024
 _CHAT_COLUMNS = ("messages", "conversations", "conversation")  # As in train/data/columns.c.
+_MESSAGE_KEYS = (("role", "content"), ("from", "value"))
 
 _Decoder = Callable[[Any], Any]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
@@ -100,6 +102,16 @@ def _read_chat(value: Any) -> Any:  # noqa: ANN401
     return value
 
 
+def _restore_null_texts(kind: Any, values: list[Any]) -> None:  # noqa: ANN401
+    """No message lacks the key of its text, so in a list of messages a null is a null."""
+    item = getattr(kind, "value_type", None)
+    names = {field.name for field in item} if item and pa.types.is_struct(item) else set()
+    for speaker, text in (keys for keys in _MESSAGE_KEYS if names.issuperset(keys)):
+        for message in chain.from_iterable(filter(None, values)):
+            if message and speaker in message:
+                message.setdefault(text, None)
+
+
 def _read_column(name: str, column: Any, holds_classes: bool) -> list[Any]:  # noqa: ANN401
     if pa.types.is_float32(column.type):  # So that 0.1 does not become 0.10000000149011612.
         column = column.cast(pa.string()).cast(pa.float64())
@@ -107,7 +119,9 @@ def _read_column(name: str, column: Any, holds_classes: bool) -> list[Any]:  # n
     if holds_classes:
         return [None if value == -1 else value for value in values]
     if decode := _decoder(column.type):
-        return [None if value is None else decode(value) for value in values]
+        values = [None if value is None else decode(value) for value in values]
+        _restore_null_texts(column.type, values)
+        return values
     return list(map(_read_chat, values)) if name.lower() in _CHAT_COLUMNS else values
 
 

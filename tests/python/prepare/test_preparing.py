@@ -264,6 +264,12 @@ def test_tools_may_be_strings_and_have_any_letter_case(place):
     assert 'leaves "tools" out' in place.log
 
 
+def test_a_null_content_in_a_table_costs_only_its_chat(place):
+    rows = [{"messages": exchange("q", None)}, {"messages": exchange("q", "a")}]
+    assert place.learnt("--train_file", place.write("a.parquet", parquet(rows))) == ["a<|im_end|>"]
+    assert "1 of 2 rows had no completion" in place.log
+
+
 def test_a_chat_may_be_a_string_of_json(place):
     rows = [{"messages": json.dumps(calling(x=x)["messages"])} for x in (1, "two")]
     words = ["--train_file", place.write("a.parquet", parquet(rows))]

@@ -79,6 +79,39 @@ static void what_a_known_template_leaves_out_does_not_go_unsaid(void **state)
                  CZ_ERR_UNSUPPORTED, "give it as \"tool_calls\"");
 }
 
+static void tools_beside_a_plain_prompt_get_one_warning(void **state)
+{
+    (void)state;
+#define PAIR_WITH(tools) "{\"prompt\": \"q\", \"completion\": \"a\", \"tools\": " tools "}\n"
+    assert_string_equal(learnt_of(PAIR_WITH("\"[]\"") PAIR_WITH("null")), "a$|a$|");
+    assert_null(strstr(heard->text, "never sees"));
+    assert_string_equal(learnt_of(PAIR_WITH("[]") PAIR_WITH("[{}]") PAIR_WITH("[{}]")),
+                        "a$|a$|a$|");
+    assert_contains(heard->text, "never sees \"tools\"");
+    assert_null(strstr(strstr(heard->text, "never sees") + 1, "never sees"));
+}
+
+static void a_null_content_costs_only_its_chat(void **state)
+{
+    (void)state;
+#define MUTE(role) "{\"role\": \"" role "\", \"content\": null}"
+    const char *const rows[] = {
+        "{\"messages\": [" QUESTION "," MUTE("assistant") "]}",
+        "{\"messages\": [" MUTE("user") "," ANSWER "]}",
+        "{\"messages\": [" MUTE("system") "," QUESTION "," ANSWER "]}",
+        "{\"messages\": [" QUESTION ", {\"from\": \"gpt\", \"value\": null}]}",
+    };
+    const char *file = scratch_format("%s\n%s\n%s\n%s\n", rows[0], rows[1], rows[2], rows[3]);
+    assert_string_equal(rows_of("a.jsonl", file), EXCHANGE("q"));
+    assert_contains(heard->text, "2 of 4 rows had no completion");
+    assert_contains(heard->text, "1 of 4 rows had no text");
+    const char *pair = "{\"prompt\": [" QUESTION "], \"completion\": [" MUTE("assistant") "]}";
+    assert_fails(load("a.jsonl", pair, &err), CZ_ERR_FORMAT, "no completion or assistant's turn");
+    const char *call = "{\"role\": \"assistant\", \"content\": null, \"function_call\": \"f\"}";
+    assert_fails(load("a.jsonl", scratch_format("{\"messages\": [%s]}", call), &err),
+                 CZ_ERR_UNSUPPORTED, "line 1", "give it as \"tool_calls\"");
+}
+
 static void flags_name_any_other_columns(void **state)
 {
     (void)state;
@@ -170,6 +203,8 @@ int main(void)
         cmocka_unit_test_setup(no_part_of_an_instruction_is_lost, start_chatting),
         cmocka_unit_test_setup(a_number_is_learnt_as_it_is_spelt, start_chatting),
         cmocka_unit_test_setup(what_a_known_template_leaves_out_does_not_go_unsaid, start_chatting),
+        cmocka_unit_test_setup(tools_beside_a_plain_prompt_get_one_warning, start_chatting),
+        cmocka_unit_test_setup(a_null_content_costs_only_its_chat, start_chatting),
         cmocka_unit_test_setup(flags_name_any_other_columns, start_chatting),
         cmocka_unit_test_setup(a_prompt_goes_through_the_template_if_asked, start_chatting),
         cmocka_unit_test_setup(the_two_flags_choose_what_is_learnt, start_chatting),
