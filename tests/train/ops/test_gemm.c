@@ -2,7 +2,10 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "core/half.h"
 #include "tests/train/ops/twins.h"
 #include "train/ops/cpu.h"
 #include "train/ops/cpu/gemm.h"
@@ -84,13 +87,14 @@ static double mask_factor(const cz_term *term, cz_dropped matrix, size_t row, si
     return cz_mask_keeps(mask, (uint32_t)column) ? mask.factor : 0;
 }
 
-/* A term with dropout, and then the same one without. */
-static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_dropped dropped)
+/* A term with dropout, and as a second term the same one without. */
+static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_dropped dropped,
+                      size_t n_terms)
 {
     const size_t m = shape[0];
     const size_t n = shape[1];
     const size_t k = shape[2];
-    const cz_dtype *pair = random_types(rng);
+    const cz_dtype *pair = rng_chance(rng, 0.5) ? only_bf16 : random_types(rng);
     const side a = make_side(rng, m, k, pair[0], dropped != CZ_DROPPED_A && rng_chance(rng, 0.5));
     const side b = make_side(rng, k, n, pair[1], dropped != CZ_DROPPED_B && rng_chance(rng, 0.5));
     const size_t n_tokens = dropped == CZ_DROPPED_B ? k : m;
@@ -100,7 +104,7 @@ static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_drop
     const cz_cpu_gemm_args gemm = {m, n, k, a.operand, b.operand};
     const cz_term terms[] = {{gemm, {0.25, 3}, dropped, seeds}, {.gemm = gemm}};
     float *sums = scratch_alloc(m * n, sizeof *sums);
-    assert_ok(cz_cpu_sum_into(cpu, terms, CZ_LENGTH(terms), sums, CZ_FP32, n, false, &err));
+    assert_ok(cz_cpu_sum_into(cpu, terms, n_terms, sums, CZ_FP32, n, false, &err));
 
     for (size_t sample = 0; sample < N_SAMPLES; sample++) {
         const size_t row = rng_below(rng, m);
@@ -110,7 +114,8 @@ static void check_sum(cz_cpu *cpu, test_rng *rng, const size_t shape[3], cz_drop
             const double factor = mask_factor(terms, CZ_DROPPED_A, row, i) *
                                   mask_factor(terms, CZ_DROPPED_B, i, column) *
                                   mask_factor(terms, CZ_DROPPED_RESULT, row, column);
-            expected += (factor + 1) * element(&a, row, i) * element(&b, i, column);
+            expected +=
+                (factor + (n_terms == 2 ? 1 : 0)) * element(&a, row, i) * element(&b, i, column);
         }
         assert_near(sums[row * n + column], expected, 6e-6 * sqrt((double)k));
     }
@@ -199,6 +204,43 @@ static void results_are_rounded_once(void **state)
     }
 }
 
+/* The sanitizers do not see masked loads and stores, so each matrix ends where a page does that
+ * cannot be touched. The infinity in its last place shows that no padding is multiplied. */
+static void a_bf16_gemm_stays_within_its_matrices(void **state)
+{
+    (void)state;
+    const size_t nbytes = 16 * (size_t)sysconf(_SC_PAGESIZE);
+    const size_t numel = nbytes / sizeof(uint16_t);
+    uint16_t *pages = mmap(NULL, 6 * nbytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    uint16_t *ends[3];
+    for (size_t i = 0; i < CZ_LENGTH(ends); i++) {
+        uint16_t *start = pages + 2 * i * numel;
+        assert_int_equal(mprotect(start, nbytes, PROT_READ | PROT_WRITE), 0);
+        for (ends[i] = start; ends[i] < start + numel; ends[i]++)
+            *ends[i] = cz_float_to_bf16(1);
+    }
+    ends[1][-1] = cz_float_to_bf16(INFINITY);
+
+    cz_ops ops = make_ops(1);
+    for (size_t seed = 0; seed < 200; seed++) {
+        test_rng rng = {seed, 0};
+        const size_t m = 1 + rng_below(&rng, 70);
+        const size_t n = 1 + rng_below(&rng, 150);
+        const size_t k = 1 + rng_below(&rng, 40);
+        const cz_operand a = {ends[0] - m * k, CZ_BF16, seed % 2 ? m : k, seed % 2};
+        const cz_operand b = {ends[1] - k * n, CZ_BF16, seed / 2 % 2 ? k : n, seed / 2 % 2};
+        uint16_t *out = ends[2] - m * n;
+        memset(out, 0, m * n * sizeof *out);
+        assert_ok(cz_cpu_gemm_into(ops.context, &(cz_cpu_gemm_args){m, n, k, a, b}, out, CZ_BF16, n,
+                                   true, &err));
+        for (size_t i = 0; i < m * n; i++)
+            assert_int_equal(out[i], cz_float_to_bf16(i % n == n - 1 ? INFINITY : (float)k));
+    }
+    cz_ops_destroy(&ops);
+    munmap(pages, 6 * nbytes);
+}
+
 static void gemms_of_several_tiles_and_panels_are_right(void **state)
 {
     (void)state;
@@ -219,10 +261,11 @@ static void dropout_follows_tiles_and_panels(void **state)
 {
     (void)state;
     static const size_t shapes[][3] = {{1100, 8, 400}, {8, 1100, 400}, {256, 256, 512}, {1, 3, 2}};
-    for (size_t seed = 0; seed < 6 * CZ_LENGTH(shapes); seed++) {
+    for (size_t seed = 0; seed < 12 * CZ_LENGTH(shapes); seed++) {
         test_rng rng = {seed, 0};
         cz_ops ops = make_ops(1 + rng_below(&rng, 4));
-        check_sum(ops.context, &rng, shapes[seed % CZ_LENGTH(shapes)], (cz_dropped)(seed % 3));
+        check_sum(ops.context, &rng, shapes[seed % CZ_LENGTH(shapes)], (cz_dropped)(seed % 3),
+                  1 + seed / 12 % 2);
         cz_ops_destroy(&ops);
     }
 }
@@ -233,6 +276,7 @@ int main(void)
         cmocka_unit_test(small_gemms_are_right),
         cmocka_unit_test(bf16_gemms_of_ragged_sizes_are_right),
         cmocka_unit_test(results_are_rounded_once),
+        cmocka_unit_test(a_bf16_gemm_stays_within_its_matrices),
         cmocka_unit_test(gemms_of_several_tiles_and_panels_are_right),
         cmocka_unit_test(dropout_follows_tiles_and_panels),
     };

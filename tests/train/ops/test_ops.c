@@ -119,13 +119,14 @@ static void head_matches_its_twin(void **state)
 static void attention_in_bf16_is_right_across_tiles(void **state)
 {
     (void)state;
-    const trial_shape shape = {{131, 64, 1}, 1, .n_heads = 2, .head_width = 70, 1};
+    static const trial_shape shapes[] = {{{131, 64, 1}, 1, .n_heads = 2, .head_width = 70, 1},
+                                         {{40, 1}, 1, .n_heads = 2, .head_width = 257, 1}};
     cz_cpu_setup setup = {.n_threads = 2, .weight_dtype = CZ_BF16, .activation_dtype = CZ_BF16};
     cz_ops ops;
     assert_ok(cz_isa_select(&setup.isa, &err));
     assert_ok(cz_cpu_ops_create_with(&setup, &ops, &err));
-    for (uint64_t seed = 0; seed < 9; seed += 2) {
-        trial test = start_trial(&ops, &shape, seed);
+    for (uint64_t seed = 0; seed < 13; seed += 2) {
+        trial test = start_trial(&ops, &shapes[seed < 9 ? 0 : 1], seed);
         try_attention(&test);
         end_trial(&test);
     }

@@ -70,8 +70,8 @@ static cz_slice even_slice(size_t total, size_t step, size_t n_slices, size_t in
     return (cz_slice){begin * step, cz_min(end * step, total)};
 }
 
-/* Takes the largest tiles that leave no thread idle for long. A side is not cut below a band's
- * width for the sake of more threads. */
+/* Takes the largest tiles that leave no thread idle for long. A side within a band's width is not
+ * cut. */
 static void choose_tiles(tiled_gemm *tiled)
 {
     const cz_cpu_gemm_args *gemm = &tiled->terms[0].gemm;

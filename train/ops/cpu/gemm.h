@@ -1,5 +1,5 @@
 /* Large matmuls, cut into tiles for the threads. A tile is summed in fp32 in its thread's scratch,
- * and handed to the op while it is still in the cache. */
+ * and handed to the op while it is still in the cache, or goes straight to its matrix. */
 #ifndef CZ_TRAIN_OPS_CPU_GEMM_H
 #define CZ_TRAIN_OPS_CPU_GEMM_H
 

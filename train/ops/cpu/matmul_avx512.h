@@ -10,14 +10,15 @@
 #define CZ_BAND_WIDTH ((size_t)64)
 #define CZ_A_BAND_WIDTH ((size_t)60) /* Of a transposed left side: some whole patches of rows. */
 
-/* The floats of room for any matmul whose left side is transposed, and else with an `m` of 0. */
+/* The floats of room that a matmul needs. Pass an `m` of 0 unless its left side is transposed. */
 static inline size_t cz_matmul_avx512_room(size_t m, size_t k)
 {
     return cz_divide_up(k, 2) * CZ_BAND_WIDTH * (2 + cz_divide_up(m, CZ_A_BAND_WIDTH));
 }
 
-/* Gives `out`, which is fp32 or bf16, factor * a b + earlier. `earlier` is dense, or NULL. `room`
- * starts at a multiple of 64 bytes. Subnormals count as 0. */
+/* Gives `out`, which is fp32 or bf16, factor * a b + earlier. `earlier` is dense or NULL, and may
+ * be `out` itself, which does not overlap a side. `room` starts at a multiple of 64 bytes.
+ * Subnormals in bf16 count as 0. */
 void cz_matmul_avx512(const cz_cpu_gemm_args *gemm, float factor, const float *earlier,
                       cz_gemm_result out, float *room);
 

@@ -2,8 +2,8 @@
  * neighbours along `k`. A band is up to CZ_BAND_WIDTH columns of a right side, or rows of a left
  * one. Packed, it is [pairs, CZ_BAND_WIDTH], and an odd `k` gets a last element of 0.
  *
- * The work goes in pieces of four vectors, which take few registers. A matmul does them in passing,
- * and so never waits for the memory. */
+ * The work goes in pieces of four vectors, which take few registers. A matmul can do them in
+ * passing, while it multiplies the band before. */
 #ifndef CZ_TRAIN_OPS_CPU_PACKING_AVX512_H
 #define CZ_TRAIN_OPS_CPU_PACKING_AVX512_H
 
@@ -37,7 +37,7 @@ typedef struct cz_packer {
     size_t n_pieces; /* That are left. */
 } cz_packer;
 
-/* The element may lie past the array's end, where C allows no pointer arithmetic. */
+/* The element may lie far past the array's end, so its address is reckoned as an integer. */
 CZ_INLINE void cz_fetch(const void *array, size_t element_nbytes, size_t index)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
