@@ -3,7 +3,8 @@
 # mypy: disable-error-code="misc"
 # ruff: noqa: ANN401
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -28,10 +29,9 @@ class FusedAdam(torch.optim.Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
         self.adam_w_mode = adam_w_mode
-        self.defaults.update(bias_correction=bias_correction, decoupled_weight_decay=adam_w_mode)
+        self.defaults.update(bias_correction=bias_correction)
         for group in self.param_groups:
             group.setdefault("bias_correction", bias_correction)
-            group["decoupled_weight_decay"] = adam_w_mode
 
     def step(self, closure: Any = None) -> Any:
         if not all(group["bias_correction"] for group in self.param_groups):
@@ -39,7 +39,26 @@ class FusedAdam(torch.optim.Adam):
                 "only the engine has bias_correction=False; give this optimizer to initialize, "
                 "and call engine.step()"
             )
-        return super().step(closure)
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        with self._decaying_apart() if self.adam_w_mode else contextlib.nullcontext():
+            super().step()
+        return loss
+
+    @contextlib.contextmanager
+    def _decaying_apart(self) -> Iterator[None]:
+        """Decays the weights, and hides the decay from Adam: PyTorch 2.6's cannot decouple it."""
+        decays = [group["weight_decay"] for group in self.param_groups]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.detach().mul_(1 - group["lr"] * group["weight_decay"])
+            group["weight_decay"] = 0
+        try:
+            yield
+        finally:
+            for group, decay in zip(self.param_groups, decays, strict=True):
+                group["weight_decay"] = decay
 
 
 class DeepSpeedCPUAdam(FusedAdam):
