@@ -82,13 +82,20 @@ class Communicator:
         handle, self.handle = self.handle, None
         lib.cz_comm_destroy(handle)
         group, self._group = self._group, None
-        if group is not None and dist.is_initialized():
+        if group is None:
+            return
+        # Gloo's end waits for its workers, which need the GIL to free a tensor. A backend releases
+        # the GIL for that, and before PyTorch 2.8 a group does not, so the backend goes last.
+        backend = group._get_backend(torch.device("cpu"))
+        if dist.is_initialized():
             with contextlib.suppress(ValueError):  # It went with an earlier default group.
                 dist.destroy_process_group(group)
+        del group
+        del backend
 
     @property
     def group(self) -> Any:  # noqa: ANN401
-        """None for a lone rank."""
+        """None for a lone rank, and after close(), which must drop the last reference."""
         return self._group
 
     # Sends and receives start on the calling thread, while gloo's collectives wait for a worker.

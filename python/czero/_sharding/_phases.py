@@ -13,7 +13,6 @@ class Phases:
 
     def __init__(self, native: Native) -> None:
         self._native = native
-        self._group = native.comm.group
         self._phase = _c.CZ_PHASE_ANY
         self._running: list[object] = []  # The modules, or the backward pass, from the outermost.
         self.n_passes = 0
@@ -28,7 +27,7 @@ class Phases:
         return self._phase not in {_c.CZ_PHASE_ANY, _c.CZ_PHASE_OUTSIDE}
 
     def _set(self, phase: int) -> None:
-        if self._group is not None and phase != self._phase:
+        if self._native.comm.group is not None and phase != self._phase:
             self._phase = phase
             self._native.call(lib.cz_engine_set_phase, phase)
 
@@ -38,10 +37,10 @@ class Phases:
 
     def enter(self, phase: int, runner: object) -> None:
         self._running.append(runner)
-        if len(self._running) > 1 or self._group is None:
+        if len(self._running) > 1 or self._native.comm.group is None:
             return
         self.n_passes += 1
-        self._n_collectives = _torch_collectives.count_all(self._group)
+        self._n_collectives = _torch_collectives.count_all(self._native.comm.group)
         self._set(phase)
         if self._model_communicates:  # Other ranks may not know that, and hear it now.
             self.suspend()
@@ -50,7 +49,7 @@ class Phases:
         if self._running and self._running[-1] is runner:  # Or a hook failed before enter().
             self._running.pop()
         if not self._running and self.is_in_pass:
-            n_collectives = _torch_collectives.count_all(self._group)
+            n_collectives = _torch_collectives.count_all(self._native.comm.group)
             self._model_communicates |= n_collectives != self._n_collectives
             self.suspend()
 

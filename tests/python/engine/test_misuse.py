@@ -47,6 +47,16 @@ def test_initialize_refuses_and_leaves_the_model_usable(ranks):
     ranks(2).run(refused_at_initialize)
 
 
+def refused_again_and_again():
+    for _ in range(50):
+        with pytest.raises(errors.ArgumentError, match="differ at"):
+            czero.initialize(model=nn.Linear(2, 2 + dist.get_rank()), config=config(3))
+
+
+def test_closing_a_group_right_after_its_collective_does_not_hang(ranks):
+    ranks(2).run(refused_again_and_again, timeout=60)
+
+
 def refused_in_the_loop(stage, folder):
     pair = Pair(build("mlp"), row_loss, stage, accumulation=2)
     engine = pair.engine
