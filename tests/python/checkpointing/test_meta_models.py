@@ -42,7 +42,10 @@ def converted(folder):
 
 @pytest.mark.parametrize("kind", ["neox", "qwen_moe", "mixtral", "llava", "nomic"])
 def test_renamed_fused_and_split_tensors_load(ranks, tmp_path, kind):
-    pretrained.build(kind).save_pretrained(tmp_path)
+    model = pretrained.build(kind)
+    if "embed_out.weight" in model.state_dict():
+        pytest.skip("this transformers keeps the name that GPT-NeoX's head has in its files")
+    model.save_pretrained(tmp_path)
     ranks(2).run(converted, tmp_path)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -249,7 +250,7 @@ def test_an_adapter_of_pefts_goes_on_training(tmp_path, family, changes, task, t
 @pytest.mark.parametrize(
     ("shape", "named"), [("phi4-mini", "GPT2Tokenizer"), ("llama2", "LlamaTokenizer")]
 )
-def test_the_tokenizer_beside_an_adapter_of_phi_gives_the_ids_of_its_base(tmp_path, shape, named):
+def test_the_tokenizer_beside_an_adapter_of_phi_gives_the_ids_of_its_file(tmp_path, shape, named):
     """Phi's files name a class that splits otherwise, which only config.json overrules."""
     make_case(tmp_path, "phi3", "causal-lm")
     shapes = Path(__file__).parents[2] / "train/tokenizer/shapes"
@@ -258,5 +259,6 @@ def test_the_tokenizer_beside_an_adapter_of_phi_gives_the_ids_of_its_base(tmp_pa
     zero_train(tmp_path, "out", "--use_peft", "--max_steps", 1)
 
     text = "In 2024 it cost 1234567,  we'll   say\n\n  HelloWorld <s> ok"
-    base, out = (transformers.AutoTokenizer.from_pretrained(tmp_path / n) for n in ("base", "out"))
-    assert out(text).input_ids == base(text).input_ids
+    expected = tokenizers.Tokenizer.from_file(str(tmp_path / "base/tokenizer.json")).encode(text)
+    out = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert out(text).input_ids == expected.ids
