@@ -4,6 +4,7 @@ Gradients come in and weights go out in 16 bits. Masters and moments are fp32, a
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness import Command, Variables, Worker, describe_machine, python, start_worker
 from results import Contender, Row, Setting, asking, share_of_speed, speed_up, take_turns
@@ -25,7 +26,8 @@ def kernel_rows(command: Command, variables: Variables, rounds: int) -> Iterator
         samples = take_turns({"limit": fastest_traffic(ours)} | contenders, rounds)
     work = f"AdamW, 100M parameters, {ours.greeting.split()[0]}, {command[-1]}"
     yield share_of_speed(work, samples["fused"], "limit", samples["limit"], 0.92)
-    yield speed_up("with 8-bit state", samples["8-bit"], "fp32 state", samples["fused"], 1.5)
+    row = speed_up("with 8-bit state", samples["8-bit"], "fp32 state", samples["fused"], 1.5)
+    yield replace(row, is_beside_czero=True)
 
 
 def rows(setting: Setting) -> Iterator[Row]:

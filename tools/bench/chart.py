@@ -13,7 +13,8 @@ LINE_HEIGHT = 24
 
 def draw(rows: Sequence[Row]) -> str:
     """An SVG of the rows that have a speed-up as their target. A line marks the peer's speed."""
-    shown = [row for row in rows if row.target and not row.is_share and not row.lower_is_better]
+    speed_ups = [row for row in rows if row.target and not row.is_share and not row.lower_is_better]
+    shown = [row for row in speed_ups if not row.is_beside_czero]
     scale = BARS_WIDTH / max((row.ratio for row in shown), default=1)
     height = LINE_HEIGHT * (len(shown) + 1)
     lines = [

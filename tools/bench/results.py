@@ -81,6 +81,8 @@ class Row:
     is_share: bool = False
     """The ratio is shown in percent."""
     lower_is_better: bool = False
+    is_beside_czero: bool = False
+    """The rival is another of czero's settings, and no peer."""
 
     def cells(self) -> list[str]:
         def show(ratio: float) -> str:
