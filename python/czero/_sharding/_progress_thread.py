@@ -41,16 +41,16 @@ class ProgressThread:
         if self._comm.world_size > 1:
             self._comm.store.add("waiting", 0)
             self._thread.start()
-            atexit.register(self._linger)
+            atexit.register(self.linger)
 
     def stop(self) -> None:
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
-        atexit.unregister(self._linger)
+        atexit.unregister(self.linger)
 
-    def _linger(self) -> None:
-        """Scripts often end with rank 0 saving the model, so the others wait while it asks."""
+    def linger(self) -> None:
+        """Stops once no rank asks for more: one may be late, or saving the model alone."""
         self._last_need = time.monotonic()
         with contextlib.suppress(RuntimeError):  # The store has gone with rank 0.
             self._comm.store_barrier("ended", lambda _: self._quiet_seconds() < _LINGER_SECONDS)

@@ -243,4 +243,4 @@ class ShardedWeights(Weights):
                     point(weight.parameter, weight.parameter._czero.data.clone())
                     self._unbind(weight)
         self._gathered.clear()
-        self._progress.stop()
+        self._progress.linger()

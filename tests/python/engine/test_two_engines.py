@@ -43,6 +43,23 @@ def gan(stage, zero_grad, ranks_differ):
             step_twin(pair)
     maker.check()
     critic.check()
+    maker.engine.destroy()
+    critic.engine.destroy()
+
+
+def gather_late_and_destroy():
+    """Rank 1's progress thread serves rank 0, which is then done before rank 1 begins."""
+    pair = Pair(build("mlp"), None, 3)
+    if dist.get_rank() == 0:
+        pair.check()
+    dist.barrier()
+    if dist.get_rank() == 1:
+        pair.check()
+    pair.engine.destroy()
+
+
+def test_destroy_waits_for_a_rank_that_still_gathers(ranks):
+    ranks(2).run(gather_late_and_destroy, timeout=40)
 
 
 def to_zeros(model):
